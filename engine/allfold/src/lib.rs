@@ -1,0 +1,1 @@
+//! Fast, reproducible reductions across processes.

@@ -1,0 +1,1 @@
+//! The step language, algorithms and verifier of allfold.

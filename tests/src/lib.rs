@@ -1,0 +1,1 @@
+//! Whole allfold jobs, of threads and of real processes.

@@ -1,0 +1,75 @@
+//! How the ranks of a communicator get their transports.
+
+use crate::{Rank, Tag, Transport};
+use std::io;
+
+/// The ranks that are being connected.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Group {
+    /// This rank.
+    pub rank: Rank,
+    /// For each rank of the group, its rank in the job.
+    pub job_ranks: Vec<Rank>,
+    /// The tag that the first round starts at; the same on all ranks. A transport starts counters
+    /// of its own from this value too, so that a test can place them just below a wrap-around.
+    pub first_tag: Tag,
+}
+
+impl Group {
+    /// The group in which this process is `rank`, with tags from 0.
+    pub fn new(rank: Rank, job_ranks: Vec<Rank>) -> Self {
+        Self {
+            rank,
+            job_ranks,
+            first_tag: 0,
+        }
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.job_ranks.len()
+    }
+}
+
+/// A way for ranks to swap addresses before they have a transport.
+pub trait Exchange {
+    /// Gives `mine` to every rank and returns what each gave, in rank order. Lengths may differ.
+    fn allgather(&mut self, mine: &[u8]) -> io::Result<Vec<Vec<u8>>>;
+}
+
+impl<F: FnMut(&[u8]) -> io::Result<Vec<Vec<u8>>>> Exchange for F {
+    fn allgather(&mut self, mine: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+        self(mine)
+    }
+}
+
+/// Why ranks could not be connected.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConnectError {
+    /// The [`Exchange`] failed.
+    #[error(transparent)]
+    Exchange(#[from] io::Error),
+    /// A rank lacks something. Every rank of the group gets the same error.
+    #[error("rank {rank}: {reason}")]
+    Refused {
+        /// The lowest rank of the group that could not go on.
+        rank: Rank,
+        /// What it lacks, and what to do about it.
+        reason: String,
+    },
+}
+
+/// Makes the transport of a job's first communicator, and of each one that is split from it.
+pub trait Connector: Send + 'static {
+    /// What it makes.
+    type Transport: Transport;
+
+    /// Connects `group`. All its ranks call this together, and use `exchange` equally often.
+    fn connect(
+        &self,
+        group: &Group,
+        exchange: &mut dyn Exchange,
+    ) -> Result<Self::Transport, ConnectError>;
+}

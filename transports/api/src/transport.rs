@@ -1,0 +1,186 @@
+//! The trait itself.
+
+use crate::{Connector, Envelope, Poll, Rank, Tag};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+bitflags::bitflags! {
+    /// What a back end offers. The same on all ranks of a communicator.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Capabilities: u32 {
+        /// All readers of a message see one slot, so a further reader costs the writer nothing.
+        const SHARED_SLOTS = 1;
+        /// [`Transport::send`] may read the caller's memory later, and [`Transport::expect`] may
+        /// write to it. Without this flag the engine calls neither, and uses slots and views only.
+        const DIRECT = 1 << 1;
+    }
+}
+
+/// The sizes that a back end can take. The same on all ranks of a communicator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The most bytes that a rank writes in one round, and so the largest message; at least 64.
+    /// The engine cuts vectors, and even elements, to fit.
+    pub round_bytes: usize,
+}
+
+impl Limits {
+    /// Limits with the given [`round_bytes`](Self::round_bytes).
+    pub const fn new(round_bytes: usize) -> Self {
+        Self { round_bytes }
+    }
+}
+
+/// The length of a [`Board`].
+pub const BOARD_WORDS: usize = 1024;
+
+/// Words that one rank writes and its peers copy. All zero at first.
+pub type Board = [AtomicU64; BOARD_WORDS];
+
+/// Whether a peer can still act.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Presence {
+    /// It holds its transport, though it may be busy elsewhere or stopped.
+    Present,
+    /// It closed or dropped its transport.
+    Left,
+    /// It ended without doing so.
+    Dead,
+}
+
+/// Lets a rank sleep until a peer acts. It is apart from the transport, so that another thread can
+/// use the transport meanwhile, and it may outlive the transport.
+///
+/// To wait without missing anything: [`arm`](Self::arm), try the stalled method once more, then
+/// [`sleep`](Self::sleep).
+pub trait Bell: Send + Sync {
+    /// Asks `peer` to ring at its next post or release. Returns a ticket for `sleep`.
+    fn arm(&self, peer: Rank) -> u32;
+
+    /// Returns once `peer` has rung since `ticket` was given, after `limit`, or for no reason.
+    fn sleep(&self, peer: Rank, ticket: u32, limit: Duration);
+}
+
+/// One rank's end of a communicator. The [crate's documentation](crate) has the terms and the
+/// order of calls. A rank is never its own peer.
+///
+/// # Buffering
+///
+/// A write in one round may wait for the release of this rank's messages from two or more rounds
+/// before, and for nothing else.
+///
+/// # Safety
+///
+/// The engine reads and writes through the pointers that it gets here, and lends its caller's
+/// memory. An implementation must keep what each method says about how long, how large and how
+/// aligned slots and views are, and about when it touches memory that is not its own.
+pub unsafe trait Transport: Send + Sized + 'static {
+    /// What connects this transport's sub-groups.
+    type Connector: Connector<Transport = Self>;
+
+    /// The name that users know it by.
+    fn name(&self) -> &'static str;
+
+    /// What it offers.
+    fn capabilities(&self) -> Capabilities;
+
+    /// What it can take.
+    fn limits(&self) -> Limits;
+
+    /// A connector for groups of this transport's ranks. What it makes may outlive `self`.
+    fn connector(&self) -> Self::Connector;
+
+    /// Lends a slot of `message.len` bytes, aligned to [`Envelope::align`], until it is posted.
+    /// Slots are reserved in the order of their rounds, and posted in the round of their tag.
+    fn reserve(&mut self, message: Envelope, readers: &[Rank]) -> Poll<NonNull<u8>>;
+
+    /// Hands a reserved slot to its readers. The arguments are those given to `reserve`.
+    fn post(&mut self, message: Envelope, readers: &[Rank]);
+
+    /// Sends `message.len` bytes from `data`; by default, through a slot.
+    ///
+    /// # Safety
+    ///
+    /// `data` lies in [attached](Self::attach) memory, and stays valid and unchanged until
+    /// [`settle`](Self::settle) succeeds or the transport is closed.
+    #[inline]
+    unsafe fn send(&mut self, message: Envelope, readers: &[Rank], data: *const u8) -> Poll<()> {
+        let slot = self.reserve(message, readers)?;
+        // SAFETY: both hold `len` bytes, and a slot is never the caller's memory.
+        unsafe { data.copy_to_nonoverlapping(slot.as_ptr(), message.len) };
+        self.post(message, readers);
+        Ok(())
+    }
+
+    /// Announces a message of this round, so that it can be on its way before `receive` asks for
+    /// it. The transport may put it at `landing`, which is then its view.
+    ///
+    /// # Safety
+    ///
+    /// `landing` has room for `message.len` bytes in [attached](Self::attach) memory. It stays valid
+    /// and unused until the message is received or the transport is closed.
+    #[inline]
+    unsafe fn expect(
+        &mut self,
+        message: Envelope,
+        writer: Rank,
+        landing: Option<NonNull<u8>>,
+    ) -> Poll<()> {
+        let _ = (message, writer, landing);
+        Ok(())
+    }
+
+    /// Lends a view of `message.len` bytes until it is released. Unless it is the landing given to
+    /// [`expect`](Self::expect), it is aligned to [`Envelope::align`].
+    fn receive(&mut self, message: Envelope, writer: Rank) -> Poll<NonNull<u8>>;
+
+    /// Returns all views, and promises to receive no message with a tag before `next`.
+    fn release(&mut self, next: Tag);
+
+    /// Succeeds once the messages sent or posted so far need neither the caller's memory nor any
+    /// further call from this rank. It may wait until their readers have released them.
+    #[inline]
+    fn settle(&mut self) -> Poll<()> {
+        Ok(())
+    }
+
+    /// Names the memory that one collective call may pass to `send` and `expect`, so that a fabric
+    /// can register it once. The regions may overlap or be empty.
+    #[inline]
+    fn attach(&mut self, regions: &[NonNull<[u8]>]) {
+        let _ = regions;
+    }
+
+    /// Ends [`attach`](Self::attach), after `settle`. The addresses may mean other memory next time.
+    #[inline]
+    fn detach(&mut self) {}
+
+    /// Makes sure that peers asleep on this rank wake for what it has posted and released. Called
+    /// before this rank yields, sleeps or returns to its caller.
+    fn ring(&mut self);
+
+    /// What this rank sleeps on.
+    fn bell(&self) -> Arc<dyn Bell>;
+
+    /// This rank's board. Peers can still copy it after this rank has left or died.
+    fn board(&self) -> &Board;
+
+    /// Copies `peer`'s board from word `first` on into `words`: in ascending order, each with
+    /// acquire ordering, and after finding out the presence that it returns. Over a network the
+    /// copy may be one that arrived earlier; asking again brings a newer one.
+    fn inspect(&mut self, peer: Rank, first: usize, words: &mut [u64]) -> Presence;
+
+    /// What went wrong, after [`Stall::Failed`](crate::Stall::Failed).
+    fn failure(&self) -> Option<String> {
+        None
+    }
+
+    /// Leaves, without waiting for anyone. Afterwards no memory of the caller's is touched, while
+    /// settled messages still reach their readers. Only `board`, `bell` and `close` are called
+    /// after it. Dropping a transport closes it.
+    fn close(&mut self);
+}

@@ -1,0 +1,1 @@
+//! An allfold transport between threads, for tests.

@@ -1,0 +1,1 @@
+//! An allfold transport over POSIX shared memory.
