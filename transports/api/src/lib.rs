@@ -32,8 +32,10 @@
 pub mod conformance;
 mod connect;
 mod message;
+mod threads;
 mod transport;
 
 pub use connect::{ConnectError, Connector, Exchange, Group};
 pub use message::{Envelope, MAX_ALIGN, MAX_FAN, Poll, Rank, Stall, Tag};
+pub use threads::{ThreadExchange, thread_exchanges};
 pub use transport::{BOARD_WORDS, Bell, Board, Capabilities, Limits, Presence, Transport};
