@@ -1,1 +1,46 @@
 //! An allfold transport between threads, for tests.
+//!
+//! It is as strict as the [contract](allfold_transport) lets a transport be, so that an engine that
+//! passes on it passes on a fabric:
+//!
+//! - A call that breaks the contract panics, and says which rule it broke.
+//! - Slots and views have the promised alignment and no more.
+//! - A fresh slot, a posted slot, a released view and a landing that waits for its message all hold
+//!   [`POISON`], so that reading one gives a wrong result.
+//! - Sleepers wake at [`ring`](allfold_transport::Transport::ring), and not at the post or release.
+//!
+//! [`Options`] make it behave like a network, withhold buffers, stall for no reason, or die.
+//!
+//! ```
+//! use allfold_loopback::{LoopbackConnector, Options};
+//! use allfold_transport::{Connector, Group, Transport, thread_exchanges};
+//!
+//! let mut options = Options::default();
+//! options.starve = true;
+//! let connector = LoopbackConnector::new(options);
+//! std::thread::scope(|scope| {
+//!     for (rank, mut exchange) in thread_exchanges(2).into_iter().enumerate() {
+//!         let connector = connector.clone();
+//!         scope.spawn(move || {
+//!             let group = Group::new(rank, vec![0, 1]);
+//!             let transport = connector.connect(&group, &mut exchange).unwrap();
+//!             assert_eq!(transport.name(), "loopback");
+//!         });
+//!     }
+//! });
+//! ```
+
+mod bell;
+mod buffering;
+mod connect;
+mod contract;
+mod faults;
+mod memory;
+mod options;
+mod shared;
+mod transport;
+
+pub use connect::LoopbackConnector;
+pub use memory::POISON;
+pub use options::Options;
+pub use transport::Loopback;

@@ -1,0 +1,30 @@
+//! The ways in which the transport can be made difficult.
+
+use allfold_transport::Rank;
+
+/// How a [`Loopback`](crate::Loopback) behaves. Sub-groups inherit it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The most bytes that a rank writes in one round: at least 64, and 64 KiB by default.
+    pub round_bytes: usize,
+    /// Offer `DIRECT` instead of `SHARED_SLOTS`, and behave like a rendezvous network: `send` keeps
+    /// the caller's pointer, the bytes move when a reader receives them, and `settle` waits for that.
+    pub fabric: bool,
+    /// Buffer as little as the contract allows, instead of 64 messages per writer. A write waits
+    /// for the release of all messages from before the previous round, where a gap in the tags
+    /// stands for rounds that were skipped. With `fabric`, `settle` waits for all releases.
+    pub starve: bool,
+    /// A seed for stalls that have no cause, from every method that can stall. They name only peers
+    /// that are present, and cut the next sleep short.
+    pub delay: Option<u64>,
+    /// A rank of the job, and the write (`reserve` or `send`) at which it dies, counted from 1 in
+    /// each of its transports. That message is lost, as are those still in its caller's memory.
+    pub kill: Option<(Rank, u64)>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { round_bytes: 64 << 10, fabric: false, starve: false, delay: None, kill: None }
+    }
+}
