@@ -1,0 +1,71 @@
+//! The command line of `allfold run`, in pieces that other subcommands can share.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::str::FromStr;
+
+/// The most ranks on one machine: far above any core count, yet a slip of the finger cannot fill
+/// the process table.
+const MAX_RANKS: usize = 4096;
+
+/// The value of `-n`: a number of ranks that one machine may run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ranks(usize);
+
+impl Ranks {
+    pub(crate) fn get(self) -> usize {
+        self.0
+    }
+}
+
+impl FromStr for Ranks {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            Ok(ranks @ 1..=MAX_RANKS) => Ok(Self(ranks)),
+            _ => {
+                Err(format!("give a whole number from 1 to {MAX_RANKS}, the limit for one machine"))
+            }
+        }
+    }
+}
+
+/// Where ranks may run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Bind {
+    /// One core for each rank; hardware threads when cores run out, then round robin
+    Core,
+    /// Any CPU that the launcher may use
+    None,
+}
+
+/// The `--bind` option, for `#[command(flatten)]`.
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub(crate) struct BindOption {
+    /// Where ranks may run [default: core, or none if ranks outnumber the allowed CPUs]
+    #[arg(long, value_name = "TO", ignore_case = true)]
+    pub(crate) bind: Option<Bind>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// How many ranks to start
+    #[arg(short = 'n', long, allow_negative_numbers = true)]
+    ranks: Ranks,
+
+    #[command(flatten)]
+    binding: BindOption,
+
+    /// The program that every rank runs, and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Args {
+    pub(crate) fn execute(self) -> ExitCode {
+        let (program, args) = self.command.split_first().expect("clap requires a program");
+        super::launch(self.ranks, self.binding.bind, program, args)
+            .unwrap_or_else(|error| error.report())
+    }
+}

@@ -1,0 +1,57 @@
+//! What can keep the launcher from running a job.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use nix::errno::Errno;
+use nix::sys::resource::rlim_t;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("cannot find {0:?} or its interpreter: check the name and PATH, or give a full path")]
+    NotFound(PathBuf),
+
+    #[error("cannot run {program:?}: {source}; check that it is an executable for this machine")]
+    NotRunnable { program: PathBuf, source: io::Error },
+
+    #[error(
+        "cannot start rank {rank}: {source}; start fewer ranks or raise the limits (ulimit -a)"
+    )]
+    Exhausted { rank: usize, source: io::Error },
+
+    #[error(
+        "{ranks} ranks need {needed} open files but the hard limit is {limit}: \
+         start fewer ranks or have it raised (ulimit -Hn)"
+    )]
+    OpenFiles { ranks: usize, needed: rlim_t, limit: rlim_t },
+
+    #[error("cannot tell which CPUs the ranks may use: {0}; run with --bind none")]
+    Affinity(Errno),
+
+    #[error(
+        "cannot write to {destination}: {source}; the job was ended and its output is cut short"
+    )]
+    Write { destination: &'static str, source: io::Error },
+
+    #[error("the launcher cannot {action}: {source}")]
+    System { action: &'static str, source: io::Error },
+}
+
+impl Error {
+    /// For `map_err` on a system call that the launcher makes in order to do `action`.
+    pub(super) fn during<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
+        move |source| Self::System { action, source: source.into() }
+    }
+
+    /// Prints the error and returns the status that a shell would give for it.
+    pub(crate) fn report(&self) -> ExitCode {
+        // With stderr closed the status is all that is left to say.
+        let _ = writeln!(io::stderr(), "allfold: {self}");
+        match self {
+            Self::NotFound(_) => ExitCode::from(127),
+            Self::NotRunnable { .. } => ExitCode::from(126),
+            _ => ExitCode::FAILURE,
+        }
+    }
+}

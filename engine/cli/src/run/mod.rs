@@ -1,0 +1,41 @@
+//! `allfold run`: starts the ranks of a job on this machine and sees them out.
+//!
+//! Ranks stay in the launcher's process group, so a terminal treats the job like any pipeline:
+//! rank 0 can read from it, and Ctrl-C, Ctrl-Z, `fg` and `bg` need no help. The price is that no
+//! group id names the job alone, so `processes` finds its members by descent.
+
+pub(crate) mod args;
+mod error;
+mod job;
+mod lines;
+mod output;
+mod placement;
+mod processes;
+mod signals;
+mod spawn;
+pub(crate) mod sweeper;
+mod topology;
+
+use std::ffi::{OsStr, OsString};
+use std::process::ExitCode;
+
+pub(crate) use args::{Args, Bind, Ranks};
+pub(crate) use error::Error;
+
+/// Runs `ranks` copies of `program` to their end, and returns the status to exit with.
+///
+/// With no `bind`, ranks are bound to cores unless they outnumber the allowed CPUs. A rank's
+/// failure is reported on stderr and in the status; an `Err` means that the launcher itself could
+/// not go on. Either way the job's processes have been ended.
+///
+/// Call it while the process has no other thread: it takes over the signals and reaps every child.
+pub(crate) fn launch(
+    ranks: Ranks,
+    bind: Option<Bind>,
+    program: &OsStr,
+    args: &[OsString],
+) -> Result<ExitCode, Error> {
+    let placement = placement::choose(ranks.get(), bind)?;
+    let spawner = spawn::Spawner::new(ranks.get(), placement, program, args)?;
+    job::run(&spawner).map(ExitCode::from)
+}

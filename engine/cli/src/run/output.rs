@@ -1,0 +1,226 @@
+//! Carries the ranks' output to the launcher's stdout and stderr.
+//!
+//! Each destination has one thread, its only writer. A reader that stalls holds up that thread
+//! and, through their pipes, the ranks, but never the thread that handles signals.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, IsTerminal, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use super::lines::Merger;
+
+/// Bytes read from a stream in one turn: what a pipe holds by default. More favours loud ranks.
+const TURN: usize = 64 << 10;
+
+/// How long, and for how many bytes, a line that is too long to keep may hold the other streams
+/// back. More keeps more lines whole, but its rank may be waiting for one of those held back.
+const HOLD_TIME: Duration = Duration::from_secs(2);
+const HOLD_BYTES: usize = 64 << 20;
+
+/// What a thread tells the launcher.
+enum Report {
+    Failed(&'static str, io::Error),
+    Done,
+}
+
+/// The launcher's side of the threads. Its descriptor is readable when `failure` has news.
+pub(super) struct Output {
+    reports: mpsc::Receiver<Report>,
+    bell: Arc<EventFd>,
+    /// Closing it tells the threads to finish.
+    keep_going: Option<PipeWriter>,
+    busy: usize,
+}
+
+impl Output {
+    pub(super) fn start(mut stdout: Vec<PipeReader>, stderr: Vec<PipeReader>) -> io::Result<Self> {
+        let out = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        let err = File::from(io::stderr().as_fd().try_clone_to_owned()?);
+        let destinations = if same_destination(&out, &err)? {
+            stdout.extend(stderr);
+            vec![("stdout", out, stdout)]
+        } else {
+            vec![("stdout", out, stdout), ("stderr", err, stderr)]
+        };
+
+        let flags = EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC;
+        let bell = Arc::new(EventFd::from_flags(flags)?);
+        let (finish, keep_going) = io::pipe()?;
+        let (sender, reports) = mpsc::channel();
+        let busy = destinations.len();
+        for (name, file, streams) in destinations {
+            let (sender, bell, finish) = (sender.clone(), bell.clone(), finish.try_clone()?);
+            let report = move |report| {
+                // The launcher may have stopped listening.
+                let _ = sender.send(report);
+                let _ = bell.write(1);
+            };
+            let mut streams: Vec<_> = streams.into_iter().map(Some).collect();
+            thread::Builder::new().name(name.into()).spawn(move || {
+                if let Err(error) = forward(&mut streams, Blocking(file), &finish) {
+                    report(Report::Failed(name, error));
+                    // Ranks that are being ended should neither block nor complain of a pipe.
+                    let _ = forward(&mut streams, io::sink(), &finish);
+                }
+                report(Report::Done);
+            })?;
+        }
+        Ok(Self { reports, bell, keep_going: Some(keep_going), busy })
+    }
+
+    /// Takes in the threads' news, up to the next destination that could not be written.
+    pub(super) fn failure(&mut self) -> Option<(&'static str, io::Error)> {
+        // The only possible error says that the bell had not rung.
+        let _ = self.bell.read();
+        loop {
+            match self.reports.try_recv().ok()? {
+                Report::Failed(name, error) => return Some((name, error)),
+                Report::Done => self.busy -= 1,
+            }
+        }
+    }
+
+    /// Has the threads pass on what the pipes hold now, without waiting for them to close.
+    pub(super) fn finish(&mut self) {
+        self.keep_going = None;
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.busy == 0
+    }
+}
+
+impl AsFd for Output {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+}
+
+fn same_destination(a: &File, b: &File) -> io::Result<bool> {
+    let identity = |file: &File| file.metadata().map(|data| (data.dev(), data.ino()));
+    // One terminal can be open under two names.
+    Ok(identity(a)? == identity(b)? || a.is_terminal() && b.is_terminal())
+}
+
+/// Copies `streams` to `out` until `finish` closes. A stream that has ended becomes `None`.
+fn forward(
+    streams: &mut [Option<PipeReader>],
+    out: impl Write,
+    finish: &PipeReader,
+) -> io::Result<()> {
+    let mut merger = Merger::new(out, streams.len());
+    let mut buffer = vec![0; TURN];
+    loop {
+        let open = streams.iter().enumerate();
+        let (indices, mut fds): (Vec<_>, Vec<_>) =
+            open.filter_map(|(index, pipe)| Some((index, readable(pipe.as_ref()?)))).unzip();
+        fds.push(readable(finish));
+        wait(&mut fds, None)?;
+        if fds.last().is_some_and(is_ready) {
+            break;
+        }
+        let polled = indices.into_iter().zip(&fds);
+        let ready: Vec<_> = polled.filter(|(_, fd)| is_ready(fd)).map(|p| p.0).collect();
+        for index in ready {
+            if let Some(pipe) = &streams[index]
+                && !take_turn(pipe, index, &mut merger, &mut buffer)?
+            {
+                streams[index] = None;
+                merger.flush(index)?;
+            }
+        }
+    }
+
+    for (index, pipe) in streams.iter().enumerate() {
+        let Some(pipe) = pipe else { continue };
+        // Whoever still has the pipe open is outside the job, and might write for ever.
+        fcntl(pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        let capacity = fcntl(pipe, FcntlArg::F_GETPIPE_SZ)?;
+        let mut rest = Vec::new();
+        match pipe.take(capacity as u64).read_to_end(&mut rest) {
+            Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+            _ => merger.push(index, &rest)?,
+        }
+        merger.flush(index)?;
+    }
+    Ok(())
+}
+
+/// Reads from a pipe that is ready, and on to the end of an overlong line if that comes soon
+/// enough. Returns whether the pipe is still open.
+fn take_turn(
+    mut pipe: &PipeReader,
+    index: usize,
+    merger: &mut Merger<impl Write>,
+    buffer: &mut [u8],
+) -> io::Result<bool> {
+    // A line that has used up one hold does not get another.
+    let mut bytes_left = if merger.mid_line() == Some(index) { 0 } else { HOLD_BYTES };
+    let mut time_left = HOLD_TIME;
+    loop {
+        let length = pipe.read(buffer)?;
+        if length == 0 {
+            return Ok(false);
+        }
+        merger.push(index, &buffer[..length])?;
+        bytes_left = bytes_left.saturating_sub(length);
+        if merger.mid_line() != Some(index) || bytes_left == 0 || time_left.is_zero() {
+            return Ok(true);
+        }
+        // Only waiting for the rank counts: a slow reader is no reason to cut a line.
+        let began = Instant::now();
+        let mut fds = [readable(pipe)];
+        wait(&mut fds, Some(time_left))?;
+        if !is_ready(&fds[0]) {
+            return Ok(true);
+        }
+        time_left = time_left.saturating_sub(began.elapsed());
+    }
+}
+
+/// A destination that waits for room even if another program has made it non-blocking.
+struct Blocking(File);
+
+impl Write for Blocking {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match self.0.write(bytes) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    wait(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLOUT)], None)?;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+pub(super) fn readable(fd: &impl AsFd) -> PollFd<'_> {
+    PollFd::new(fd.as_fd(), PollFlags::POLLIN)
+}
+
+fn is_ready(fd: &PollFd) -> bool {
+    fd.any() != Some(false)
+}
+
+/// Sleeps until one of `fds` is ready or `limit` has passed; it may return early.
+pub(super) fn wait(fds: &mut [PollFd], limit: Option<Duration>) -> nix::Result<()> {
+    // Rounding down would spin through the last millisecond.
+    let millis = limit.map(|limit| u16::try_from(limit.as_millis() + 1).unwrap_or(u16::MAX));
+    match poll(fds, PollTimeout::from(millis)) {
+        Ok(_) | Err(Errno::EINTR) => Ok(()),
+        Err(errno) => Err(errno),
+    }
+}
