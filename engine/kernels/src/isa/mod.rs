@@ -1,0 +1,131 @@
+//! The little that differs between instruction sets.
+//!
+//! Operators are scalar code that the compiler vectorises once per instruction set. Only what it
+//! cannot be brought to emit is spelled out here: `f16` conversions, non-temporal stores, and
+//! loads that take in padding.
+
+#[cfg(all(target_arch = "aarch64", target_endian = "little", not(miri)))]
+#[path = "aarch64.rs"]
+mod native;
+#[cfg(all(target_arch = "x86_64", not(miri)))]
+#[path = "x86_64.rs"]
+mod native;
+#[cfg(any(miri, not(target_arch = "x86_64")))]
+mod portable;
+
+use std::mem::MaybeUninit;
+use std::ptr;
+
+#[cfg(all(target_arch = "x86_64", not(miri)))]
+pub(crate) use native::BASELINE;
+#[cfg(any(miri, not(target_arch = "x86_64")))]
+pub(crate) use portable::BASELINE;
+
+use crate::loops::Sweep;
+use crate::table::Table;
+use crate::{Kernel, Pass, Simd};
+
+/// Non-temporal stores are efficient only when they fill whole lines of this many bytes.
+pub(crate) const CACHE_LINE: usize = 64;
+
+/// The table for `simd`, if this CPU has it.
+pub(crate) fn detect(simd: Simd) -> Option<&'static Table> {
+    match simd {
+        Simd::Baseline => Some(&BASELINE),
+        #[cfg(all(target_arch = "x86_64", not(miri)))]
+        _ => native::detect(simd),
+        #[cfg(all(target_arch = "aarch64", target_endian = "little", not(miri)))]
+        Simd::Neon => Some(&native::NEON),
+        #[cfg(any(miri, not(target_arch = "x86_64")))]
+        _ => None,
+    }
+}
+
+/// An instruction set. All its unsafe functions require that the CPU has it.
+pub(crate) trait Isa: Sized {
+    const SIMD: Simd;
+
+    /// What one non-temporal store writes: a divisor of [`CACHE_LINE`].
+    type Vector: Copy;
+
+    fn table() -> &'static Table;
+
+    /// Runs `S`, which is inlined here and thereby compiled for this instruction set.
+    unsafe fn enter<S: Sweep>(pass: &Pass, kernel: &Kernel<'_>);
+
+    /// [`copy_lines`], compiled for this instruction set.
+    unsafe fn copy_streaming(from: *const u8, to: *mut u8, len: usize);
+
+    /// Writes to an aligned address past the cache. A [`fence`](Self::fence) must follow before
+    /// anything else touches these bytes.
+    unsafe fn stream(to: *mut Self::Vector, vector: MaybeUninit<Self::Vector>);
+
+    /// Orders earlier non-temporal stores before all later stores.
+    unsafe fn fence();
+
+    /// Gives uninitialised bytes some fixed value, at no cost, if there is a way to.
+    ///
+    /// Rust cannot compute on a word that holds padding, even to mask it off. A register that
+    /// comes out of an assembly block, on the other hand, holds plain bits.
+    unsafe fn freeze(vector: MaybeUninit<Self::Vector>) -> Option<Self::Vector>;
+
+    /// Converts the first of `count` unaligned `f16` in hardware, and says how many.
+    #[inline(always)]
+    unsafe fn widen_f16(_from: *const u16, _to: *mut f32, _count: usize) -> usize {
+        0
+    }
+
+    /// Rounds the first of `count` unaligned `f32` to `f16` in hardware, and says how many.
+    #[inline(always)]
+    unsafe fn narrow_f16(_from: *const f32, _to: *mut u16, _count: usize) -> usize {
+        0
+    }
+}
+
+/// Streams `len` bytes, a whole number of lines, to the start of a line. It does not fence.
+#[inline(always)]
+pub(crate) unsafe fn stream_lines<I: Isa>(from: *const u8, to: *mut u8, len: usize) {
+    let from = from.cast::<MaybeUninit<I::Vector>>();
+    for i in 0..len / size_of::<I::Vector>() {
+        // SAFETY: vector `i` is within both ranges, and aligned in the second.
+        unsafe { I::stream(to.cast::<I::Vector>().add(i), from.add(i).read_unaligned()) }
+    }
+}
+
+/// Copies bytes, streaming those that fill lines.
+#[inline(always)]
+unsafe fn copy_lines<I: Isa>(from: *const u8, to: *mut u8, len: usize) {
+    let head = (to.addr().wrapping_neg() % CACHE_LINE).min(len);
+    let body = (len - head) / CACHE_LINE * CACHE_LINE;
+    let done = head + body;
+    // SAFETY: the three parts make up the ranges that the caller vouches for.
+    unsafe {
+        ptr::copy_nonoverlapping(from, to, head);
+        stream_lines::<I>(from.add(head), to.add(head), body);
+        ptr::copy_nonoverlapping(from.add(done), to.add(done), len - done);
+        I::fence();
+    }
+}
+
+/// The items of an [`Isa`] that differ only in its table and in the features they enable.
+macro_rules! entry_points {
+    ($table:ident $(, $features:literal)?) => {
+        fn table() -> &'static $crate::table::Table {
+            &$table
+        }
+
+        $(#[target_feature(enable = $features)])?
+        #[inline(never)]
+        unsafe fn enter<S: $crate::loops::Sweep>(pass: &$crate::Pass, kernel: &$crate::Kernel<'_>) {
+            // SAFETY: the caller's promise.
+            unsafe { S::run::<Self>(pass, kernel) }
+        }
+
+        $(#[target_feature(enable = $features)])?
+        unsafe fn copy_streaming(from: *const u8, to: *mut u8, len: usize) {
+            // SAFETY: the caller's promise.
+            unsafe { $crate::isa::copy_lines::<Self>(from, to, len) }
+        }
+    };
+}
+use entry_points;

@@ -1,0 +1,149 @@
+//! SSE2, AVX2 and AVX-512.
+
+use std::arch::asm;
+use std::arch::x86_64::*;
+use std::mem::MaybeUninit;
+
+use super::{Isa, entry_points};
+use crate::Simd;
+use crate::table::Table;
+
+pub(crate) static BASELINE: Table = Table::new::<Sse2>();
+static AVX2: Table = Table::new::<Avx2>();
+static AVX512: Table = Table::new::<Avx512>();
+
+pub(super) fn detect(simd: Simd) -> Option<&'static Table> {
+    macro_rules! has {
+        ($($feature:tt),+) => { $(is_x86_feature_detected!($feature))&&+ };
+    }
+    match simd {
+        Simd::Avx2 if has!("avx2", "f16c") => Some(&AVX2),
+        // To the compiler, AVX-512 implies the first three.
+        Simd::Avx512
+            if has!("avx2", "f16c", "fma")
+                && has!("avx512f", "avx512bw", "avx512dq", "avx512vl") =>
+        {
+            Some(&AVX512)
+        }
+        _ => None,
+    }
+}
+
+/// The items of an [`Isa`] that differ only in the width of a register.
+macro_rules! registers {
+    ($vector:ty, $class:ident, $feature:literal, $stream:literal) => {
+        type Vector = $vector;
+
+        // Not the intrinsic, which would take padding for an integer.
+        #[inline]
+        #[target_feature(enable = $feature)]
+        unsafe fn stream(to: *mut $vector, vector: MaybeUninit<$vector>) {
+            // SAFETY: the caller vouches for the address and for the fence.
+            unsafe {
+                asm!(
+                    concat!($stream, " [{}], {}"),
+                    in(reg) to,
+                    in($class) vector,
+                    options(nostack, preserves_flags),
+                );
+            }
+        }
+
+        #[inline(always)]
+        unsafe fn fence() {
+            // SAFETY: every x86-64 CPU has SSE.
+            unsafe { _mm_sfence() }
+        }
+
+        #[inline]
+        #[target_feature(enable = $feature)]
+        unsafe fn freeze(vector: MaybeUninit<$vector>) -> Option<$vector> {
+            let frozen;
+            // SAFETY: there is no instruction, and any bits make a vector.
+            unsafe {
+                asm!(
+                    "/* {} */",
+                    inlateout($class) vector => frozen,
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            Some(frozen)
+        }
+    };
+}
+
+/// Converts `count` values, `N` at a time, as far as that goes.
+macro_rules! convert {
+    ($lanes:literal, $from:ident, $to:ident, $count:ident, $instruction:expr) => {{
+        for i in 0..$count / $lanes {
+            // SAFETY: these lanes are among the `count` that the caller vouches for.
+            unsafe {
+                let converted = $instruction(read($from.add(i * $lanes)));
+                write($to.add(i * $lanes), converted);
+            }
+        }
+        $count / $lanes * $lanes
+    }};
+}
+
+#[inline(always)]
+unsafe fn read<Lane, Vector>(from: *const Lane) -> Vector {
+    // SAFETY: the caller's promise.
+    unsafe { from.cast::<Vector>().read_unaligned() }
+}
+
+#[inline(always)]
+unsafe fn write<Lane, Vector>(to: *mut Lane, vector: Vector) {
+    // SAFETY: the caller's promise.
+    unsafe { to.cast::<Vector>().write_unaligned(vector) }
+}
+
+struct Sse2;
+
+impl Isa for Sse2 {
+    const SIMD: Simd = Simd::Baseline;
+    entry_points!(BASELINE);
+    registers!(__m128i, xmm_reg, "sse2", "movntdq");
+}
+
+struct Avx2;
+
+impl Isa for Avx2 {
+    const SIMD: Simd = Simd::Avx2;
+    entry_points!(AVX2, "avx2,f16c");
+    registers!(__m256i, ymm_reg, "avx2", "vmovntdq");
+
+    #[inline(always)]
+    unsafe fn widen_f16(from: *const u16, to: *mut f32, count: usize) -> usize {
+        convert!(8, from, to, count, _mm256_cvtph_ps)
+    }
+
+    #[inline(always)]
+    unsafe fn narrow_f16(from: *const f32, to: *mut u16, count: usize) -> usize {
+        convert!(8, from, to, count, _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>)
+    }
+}
+
+struct Avx512;
+
+impl Isa for Avx512 {
+    const SIMD: Simd = Simd::Avx512;
+    entry_points!(AVX512, "avx512f,avx512bw,avx512dq,avx512vl");
+    registers!(__m512i, zmm_reg, "avx512f", "vmovntdq");
+
+    #[inline(always)]
+    unsafe fn widen_f16(from: *const u16, to: *mut f32, count: usize) -> usize {
+        if count < 16 {
+            return convert!(8, from, to, count, _mm256_cvtph_ps);
+        }
+        convert!(16, from, to, count, _mm512_cvtph_ps)
+    }
+
+    #[inline(always)]
+    unsafe fn narrow_f16(from: *const f32, to: *mut u16, count: usize) -> usize {
+        if count < 16 {
+            return convert!(8, from, to, count, _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>);
+        }
+        convert!(16, from, to, count, _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>)
+    }
+}

@@ -1,0 +1,139 @@
+//! What each operator does to one lane, for all but pairs.
+
+use std::marker::PhantomData;
+
+use super::Ranking;
+use super::sweep::Fold;
+use crate::{Complex, bf16, f16};
+
+macro_rules! operators {
+    ($($name:ident),+) => {$(
+        pub(super) struct $name<T>(PhantomData<T>);
+    )+};
+}
+operators!(Sum, Prod, Min, Max, AbsMin, AbsMax);
+operators!(LogicalAnd, LogicalOr, LogicalXor, BitAnd, BitOr, BitXor);
+
+/// Implements [`Fold`] on lanes of the given type, and sets the constants that are named.
+macro_rules! fold {
+    ($operator:ty, $lane:ty, $($flag:ident,)* |$a:ident, $b:ident| $body:expr) => {
+        impl Fold for $operator {
+            type Lane = $lane;
+            $(const $flag: bool = true;)*
+
+            #[inline(always)]
+            fn fold($a: $lane, $b: $lane, _: &Ranking) -> $lane {
+                $body
+            }
+        }
+    };
+}
+
+macro_rules! integers {
+    ($($signed:ty, $unsigned:ty;)+) => {$(
+        // In two's complement these give the same bits for signed lanes.
+        fold!(Sum<$unsigned>, $unsigned, STREAMS, |a, b| a.wrapping_add(b));
+        fold!(Prod<$unsigned>, $unsigned, |a, b| a.wrapping_mul(b));
+        fold!(LogicalAnd<$unsigned>, $unsigned, |a, b| ((a != 0) & (b != 0)).into());
+        fold!(LogicalOr<$unsigned>, $unsigned, |a, b| (a | b != 0).into());
+        fold!(LogicalXor<$unsigned>, $unsigned, |a, b| ((a != 0) ^ (b != 0)).into());
+        fold!(BitAnd<$unsigned>, $unsigned, |a, b| a & b);
+        fold!(BitOr<$unsigned>, $unsigned, |a, b| a | b);
+        fold!(BitXor<$unsigned>, $unsigned, |a, b| a ^ b);
+
+        fold!(Min<$unsigned>, $unsigned, |a, b| a.min(b));
+        fold!(Max<$unsigned>, $unsigned, |a, b| a.max(b));
+        fold!(Min<$signed>, $signed, |a, b| a.min(b));
+        fold!(Max<$signed>, $signed, |a, b| a.max(b));
+
+        // Of two numbers, the greater is at least as far from zero just if their sum is not
+        // negative. Only opposite signs are in doubt, and then the sum cannot overflow.
+        fold!(AbsMax<$signed>, $signed, |a, b| {
+            let sum_is_negative = (a & b | (a ^ b) & a.wrapping_add(b)) < 0;
+            if sum_is_negative { a.min(b) } else { a.max(b) }
+        });
+        fold!(AbsMin<$signed>, $signed, |a, b| {
+            let (low, high) = (a.min(b), a.max(b));
+            if low.unsigned_abs() < high.unsigned_abs() { low } else { high }
+        });
+    )+};
+}
+integers! {
+    i8, u8;
+    i16, u16;
+    i32, u32;
+    i64, u64;
+}
+
+macro_rules! floats {
+    ($($float:ty),+) => {$(
+        fold!(Sum<$float>, $float, STREAMS, USES_FLOAT_UNIT, |a, b| a + b);
+        fold!(Prod<$float>, $float, USES_FLOAT_UNIT, |a, b| a * b);
+
+        // Rust never contracts these into fused multiply-adds.
+        fold!(Prod<Complex<$float>>, [$float; 2], USES_FLOAT_UNIT, |a, b| {
+            [a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]]
+        });
+
+        // The first line is x86's own minimum, which yields `b` for equal or unordered operands.
+        // Equal operands differ at most in the sign of zero.
+        fold!(Min<$float>, $float, USES_FLOAT_UNIT, |a, b| {
+            let least = if a < b { a } else { b };
+            let sign = if a == b { a.to_bits() } else { 0 };
+            if a.is_nan() { a } else { <$float>::from_bits(least.to_bits() | sign) }
+        });
+        fold!(Max<$float>, $float, USES_FLOAT_UNIT, |a, b| {
+            let greatest = if a > b { a } else { b };
+            let sign = if a == b { a.to_bits() } else { !0 };
+            if a.is_nan() { a } else { <$float>::from_bits(greatest.to_bits() & sign) }
+        });
+    )+};
+}
+floats!(f32, f64);
+
+/// Comparisons of floats by their bits. Without the sign, those order like the magnitudes, with
+/// the NaNs above infinity; adding the number of NaNs wraps these around to the other end.
+macro_rules! magnitudes {
+    ($($float:ty, $bits:ty;)+) => {$(
+        // Adding -1 for a negative `a` makes it lose a tie.
+        fold!(AbsMax<$float>, $bits, |a, b| {
+            let magnitude = |bits: $bits| bits & <$bits>::MAX;
+            if magnitude(b) > magnitude(a) + (a >> (<$bits>::BITS - 1)) { b } else { a }
+        });
+        fold!(AbsMin<$float>, $bits, |a, b| {
+            const NANS: $bits = <$bits>::MAX - <$float>::INFINITY.to_bits() as $bits;
+            let magnitude = |bits: $bits| bits.wrapping_add(NANS) & <$bits>::MAX;
+            if magnitude(b) + (a >> (<$bits>::BITS - 1)) < magnitude(a) { b } else { a }
+        });
+    )+};
+}
+magnitudes! {
+    f16, i16;
+    bf16, i16;
+    f32, i32;
+    f64, i64;
+}
+
+/// Compared by their bits, 16-bit floats need not be widened.
+macro_rules! halves {
+    ($($half:ty),+) => {$(
+        fold!(Min<$half>, i16, |a, b| {
+            const NANS: i16 = i16::MAX - <$half>::INFINITY.to_bits() as i16;
+            let key = |bits| total_order(bits).wrapping_add(NANS);
+            if key(b) < key(a) { b } else { a }
+        });
+        fold!(Max<$half>, i16, |a, b| {
+            const NANS: i16 = i16::MAX - <$half>::INFINITY.to_bits() as i16;
+            let key = |bits| total_order(bits).wrapping_sub(NANS);
+            if key(b) > key(a) { b } else { a }
+        });
+    )+};
+}
+halves!(f16, bf16);
+
+/// Maps a float's bits to an integer that orders as -NaN < -∞ < -0 < +0 < +∞ < +NaN. Shifting
+/// that by the number of NaNs of one sign gathers all of them at one end.
+#[inline(always)]
+fn total_order(bits: i16) -> i16 {
+    bits ^ (bits >> 15 & i16::MAX)
+}

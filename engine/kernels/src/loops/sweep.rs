@@ -1,0 +1,241 @@
+//! The one loop behind every built-in operator.
+//!
+//! It works in steps: load some lanes of each input, fold them into a local buffer, store that.
+//! The buffer aliases nothing and a step's length is a constant, so the compiler turns a step
+//! into straight vector code on registers, with no overlap checks, even if the output is an input.
+//!
+//! Long steps do the bulk, then come short ones, then single lanes. Nothing is touched twice or
+//! beyond the end: the next byte may be another rank's.
+
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::ptr;
+
+use crate::isa::{CACHE_LINE, Isa, stream_lines};
+use crate::{Kernel, Pass};
+
+/// The bytes of lanes in a long step. Two AVX-512 registers are the least that lets pairs fill
+/// one with values, and `f32` narrow to a whole line; more would lengthen the tail and spill SSE2.
+const LONG_STEP: usize = 128;
+
+/// The bytes, in the narrowest vector, of a short step: a register on every instruction set.
+pub(super) const SHORT_STEP: usize = 16;
+
+/// A loop that is yet to be compiled for an instruction set.
+pub(crate) trait Sweep {
+    /// # Safety
+    /// As for [`Kernel::run`], on a CPU that has `I`.
+    unsafe fn run<I: Isa>(pass: &Pass, kernel: &Kernel<'_>);
+}
+
+/// An operator on one lane, written without branches so that it can be vectorised.
+pub(super) trait Fold {
+    type Lane: Copy;
+
+    /// Whether [`Pass::stream`] is honoured, at the price of a second copy of the loop.
+    const STREAMS: bool = false;
+
+    /// Whether the floating-point mode matters.
+    const USES_FLOAT_UNIT: bool = false;
+
+    fn fold(a: Self::Lane, b: Self::Lane, ranking: &super::Ranking) -> Self::Lane;
+}
+
+/// How the bytes of an input become lanes.
+pub(super) trait Source<Lane> {
+    /// The lanes in a short step, or 1 for no such steps.
+    const SHORT: usize;
+
+    /// Finds `lanes` lanes of an input, from lane `at` on: where they lie, or else in `stage`.
+    unsafe fn load<I: Isa>(
+        frame: &Frame,
+        input: usize,
+        at: usize,
+        lanes: usize,
+        stage: &mut Stage,
+    ) -> *const Lane;
+}
+
+/// How lanes become the bytes of the output.
+pub(super) trait Sink<Lane> {
+    type Stored;
+
+    /// The last of the arithmetic.
+    #[inline(always)]
+    fn finish(lane: Lane, _operands: u32) -> Lane {
+        lane
+    }
+
+    /// Finds `lanes` lanes in their stored form: where they lie, or else in `stage`.
+    unsafe fn encode<I: Isa>(from: *const Lane, lanes: usize, stage: &mut Stage) -> *const u8;
+}
+
+/// Room for the lanes of one step. It exists in the source only; the compiler keeps it in
+/// registers.
+#[repr(align(64))]
+pub(super) struct Stage(MaybeUninit<[u8; LONG_STEP]>);
+
+impl Stage {
+    #[inline(always)]
+    fn new() -> Self {
+        Self(MaybeUninit::uninit())
+    }
+
+    #[inline(always)]
+    pub(super) fn lanes<Lane>(&mut self) -> *mut Lane {
+        self.0.as_mut_ptr().cast()
+    }
+}
+
+/// A loop's own copy of what it needs, which it would otherwise read again after every store.
+pub(super) struct Frame {
+    pub(super) pass: Pass,
+    pub(super) ranking: super::Ranking,
+}
+
+/// Folds `ARITY` inputs with `F`, reading them through `In` and writing through `Out`.
+pub(super) struct Fused<F, In, Out, const ARITY: usize>(PhantomData<(F, In, Out)>);
+
+impl<F, In, Out, const ARITY: usize> Sweep for Fused<F, In, Out, ARITY>
+where
+    F: Fold,
+    In: Source<F::Lane>,
+    Out: Sink<F::Lane>,
+{
+    #[inline(always)]
+    unsafe fn run<I: Isa>(pass: &Pass, kernel: &Kernel<'_>) {
+        let loops = &kernel.entry.loops;
+        let frame = &Frame { pass: *pass, ranking: *loops.ranking };
+        let end = pass.count * usize::from(loops.lanes_per_element);
+        let mut at = 0;
+
+        // SAFETY: every step lies within `0..end`, the lanes that the caller vouches for.
+        unsafe {
+            if end >= Self::SHORT {
+                if F::STREAMS && pass.stream {
+                    at = Self::stream::<I>(frame, end);
+                }
+                while end - at >= Self::LONG {
+                    Self::step::<I, false>(frame, at, Self::LONG);
+                    at = opaque(at + Self::LONG);
+                }
+                while Self::SHORT > 1 && end - at >= Self::SHORT {
+                    Self::step::<I, false>(frame, at, Self::SHORT);
+                    at = opaque(at + Self::SHORT);
+                }
+            }
+            Self::singles::<I>(frame, at, end);
+        }
+    }
+}
+
+impl<F, In, Out, const ARITY: usize> Fused<F, In, Out, ARITY>
+where
+    F: Fold,
+    In: Source<F::Lane>,
+    Out: Sink<F::Lane>,
+{
+    const LONG: usize = LONG_STEP / size_of::<F::Lane>();
+    const SHORT: usize = In::SHORT;
+    const STORED: usize = size_of::<Out::Stored>();
+
+    /// Streams as many long steps as fit, and returns the lane after them.
+    #[inline(always)]
+    unsafe fn stream<I: Isa>(frame: &Frame, end: usize) -> usize {
+        let to_line = frame.pass.output.addr().wrapping_neg() % CACHE_LINE;
+        let mut at = to_line / Self::STORED;
+        if !to_line.is_multiple_of(Self::STORED) || at + Self::LONG > end {
+            return 0;
+        }
+        // SAFETY: the steps lie within `0..end`, and each long one fills whole lines.
+        unsafe {
+            Self::singles::<I>(frame, 0, at);
+            while end - at >= Self::LONG {
+                Self::step::<I, true>(frame, at, Self::LONG);
+                at = opaque(at + Self::LONG);
+            }
+            I::fence();
+        }
+        at
+    }
+
+    #[inline(always)]
+    unsafe fn singles<I: Isa>(frame: &Frame, mut at: usize, end: usize) {
+        while at < end {
+            // SAFETY: the caller vouches for the lanes up to `end`.
+            unsafe { Self::step::<I, false>(frame, at, 1) };
+            at = opaque(at + 1);
+        }
+    }
+
+    /// Folds the lanes `at..at + lanes`, which must exist and be no more than a long step.
+    #[inline(always)]
+    unsafe fn step<I: Isa, const STREAM: bool>(frame: &Frame, at: usize, lanes: usize) {
+        let (mut stage_a, mut stage_b) = (Stage::new(), Stage::new());
+        let (mut stage_c, mut stage_d) = (Stage::new(), Stage::new());
+        let (mut folded, mut encoded) = (Stage::new(), Stage::new());
+        let folded = folded.lanes::<F::Lane>();
+        let ranking = &frame.ranking;
+
+        // SAFETY: the lanes exist in the first `ARITY` inputs and in the output, and fit a stage.
+        // All of them are read before any is written.
+        unsafe {
+            macro_rules! load {
+                ($input:literal, $stage:ident) => {
+                    if $input < ARITY {
+                        In::load::<I>(frame, $input, at, lanes, &mut $stage)
+                    } else {
+                        ptr::null()
+                    }
+                };
+            }
+            let (a, b) = (load!(0, stage_a), load!(1, stage_b));
+            let (c, d) = (load!(2, stage_c), load!(3, stage_d));
+
+            let mut i = 0;
+            while i < lanes {
+                let mut lane = a.add(i).read_unaligned();
+                if ARITY >= 2 {
+                    lane = F::fold(lane, b.add(i).read_unaligned(), ranking);
+                }
+                if ARITY >= 3 {
+                    let mut right = c.add(i).read_unaligned();
+                    if ARITY == 4 {
+                        right = F::fold(right, d.add(i).read_unaligned(), ranking);
+                    }
+                    lane = F::fold(lane, right, ranking);
+                }
+                folded.add(i).write(Out::finish(lane, frame.pass.finish));
+                i += 1;
+            }
+
+            let from = Out::encode::<I>(folded, lanes, &mut encoded);
+            let to = frame.pass.output.add(at * Self::STORED);
+            if STREAM {
+                stream_lines::<I>(from, to, lanes * Self::STORED);
+            } else {
+                ptr::copy_nonoverlapping(from, to, lanes * Self::STORED);
+            }
+        }
+    }
+}
+
+/// Hides a loop's counter, so that the compiler neither unrolls the loop nor vectorises it across
+/// steps. Either would multiply the code, and the cost of entering it, for no gain.
+#[inline(always)]
+fn opaque(at: usize) -> usize {
+    #[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
+    let at = {
+        let mut at = at;
+        // SAFETY: there is no instruction.
+        unsafe {
+            std::arch::asm!(
+                "/* {} */",
+                inout(reg) at,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        at
+    };
+    at
+}
