@@ -1,0 +1,122 @@
+//! Checks of the side path: boards and presence.
+
+use super::Suite;
+use super::member::Member;
+use crate::{BOARD_WORDS, Connector, Presence, Rank, Transport};
+use std::sync::atomic::Ordering;
+
+fn mark(rank: Rank, word: usize) -> u64 {
+    !(((rank as u64) << 32) | word as u64)
+}
+
+fn write_marks<T: Transport>(member: &Member<T>) {
+    for (index, word) in member.transport.board().iter().enumerate() {
+        // Pairs with the acquire loads of `inspect`.
+        word.store(mark(member.rank, index), Ordering::Release);
+    }
+}
+
+/// Asks until `peer` has the given presence and its marks are seen, as copies may lag.
+fn await_marks<T: Transport>(member: &mut Member<T>, peer: Rank, presence: Presence) {
+    for (first, len) in [
+        (0, BOARD_WORDS),
+        (5, 3),
+        (BOARD_WORDS - 1, 1),
+        (BOARD_WORDS, 0),
+    ] {
+        let what =
+            format!("rank {peer} to be {presence:?}, with {len} words from {first} on its board");
+        member.seat.clone().until(&what, || {
+            member.idle();
+            let mut words = vec![0; len];
+            let seen = member.transport.inspect(peer, first, &mut words);
+            assert!(
+                seen == presence || seen == Presence::Present,
+                "rank {peer} seems {seen:?}"
+            );
+            seen == presence
+                && words
+                    .into_iter()
+                    .eq((first..first + len).map(|word| mark(peer, word)))
+        });
+    }
+}
+
+impl<C: Connector + Clone> Suite<C> {
+    /// Boards start as zeros, and peers can copy any part of them.
+    pub fn boards(&self) {
+        self.run(3, 0, |mut member| {
+            let peers = [1, 2].map(|step| (member.rank + step) % 3);
+            for peer in peers {
+                let mut words = [1; BOARD_WORDS];
+                assert_eq!(
+                    member.transport.inspect(peer, 0, &mut words),
+                    Presence::Present
+                );
+                assert!(
+                    words == [0; BOARD_WORDS],
+                    "rank {peer}'s board is not zero at first"
+                );
+            }
+            member.meet();
+            write_marks(&member);
+            for peer in peers {
+                await_marks(&mut member, peer, Presence::Present);
+            }
+            member.meet();
+        });
+    }
+
+    /// A board is copied in ascending order, so words stored before a lower one are seen with it.
+    pub fn board_order(&self) {
+        const VERSIONS: u64 = 2000;
+        self.run(2, 0, |mut member| {
+            member.meet();
+            if member.rank == 0 {
+                for version in 1..=VERSIONS {
+                    for word in member.transport.board().iter().rev() {
+                        // Pairs with the acquire loads of `inspect`.
+                        word.store(version, Ordering::Release);
+                    }
+                }
+            } else {
+                let mut words = [0; BOARD_WORDS];
+                member.seat.clone().until("the board's last version", || {
+                    // In bursts, to overlap with the stores as often as possible.
+                    (0..100).any(|_| {
+                        member.transport.inspect(0, 0, &mut words);
+                        assert!(
+                            words.is_sorted(),
+                            "a copy has a word older than one below it"
+                        );
+                        words[0] == VERSIONS
+                    })
+                });
+            }
+            member.meet();
+        });
+    }
+
+    /// A rank that closes or drops its transport has left, and its last words stay on its board.
+    pub fn leaving(&self) {
+        self.run(3, 0, |mut member| {
+            let seat = member.seat.clone();
+            write_marks(&member);
+            match seat.rank {
+                0 => {
+                    await_marks(&mut member, 1, Presence::Left);
+                    await_marks(&mut member, 2, Presence::Left);
+                }
+                1 => {
+                    member.close();
+                    member.close();
+                    // This thread stored the word, so the load pairs with nothing.
+                    let word = member.transport.board()[7].load(Ordering::Relaxed);
+                    assert_eq!(word, mark(1, 7), "its own board changed at close");
+                }
+                _ => drop(member),
+            }
+            seat.meet(|| ());
+        });
+    }
+}

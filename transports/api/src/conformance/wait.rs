@@ -1,0 +1,105 @@
+//! How a rank waits: for its transport, and for its peers outside it.
+
+use super::job::{MOMENT, NAP};
+use super::member::Member;
+use crate::{Poll, Stall, Transport};
+use std::thread;
+use std::time::Instant;
+
+/// How often a stalled rank yields before it sleeps. Most waits end sooner, but not all.
+const YIELDS: usize = 8;
+
+impl<T: Transport> Member<T> {
+    /// Calls `poll` until it gives something other than `Waiting`.
+    pub(super) fn outcome<R>(
+        &mut self,
+        what: &dyn Fn() -> String,
+        mut poll: impl FnMut(&mut T) -> Poll<R>,
+    ) -> Poll<R> {
+        let since = Instant::now();
+        let bell = self.transport.bell();
+        let limit = if self.sleeps_long {
+            self.seat.patience / 2
+        } else {
+            NAP
+        };
+        let (mut yields, mut armed) = (0, None);
+        loop {
+            let peer = match poll(&mut self.transport) {
+                Err(Stall::Waiting(peer)) => peer,
+                outcome => return outcome,
+            };
+            let is_peer = peer < self.size && peer != self.rank;
+            assert!(
+                is_peer,
+                "{} waits for rank {peer}, which is no peer",
+                what()
+            );
+            self.seat
+                .persist(since, &|| format!("rank {peer} in {}", what()));
+            self.transport.ring();
+            // A long sleeper cannot time its wait, so it signals at once.
+            if self.sleeps_long || since.elapsed() > MOMENT {
+                self.signal_stall();
+            }
+            match armed.take() {
+                Some((on, ticket)) if on == peer => {
+                    let asleep = Instant::now();
+                    bell.sleep(peer, ticket, limit);
+                    let woken = !self.sleeps_long || asleep.elapsed() < limit;
+                    assert!(woken, "the bell did not ring in {limit:?} for {}", what());
+                }
+                _ if yields < YIELDS => {
+                    yields += 1;
+                    thread::yield_now();
+                }
+                _ => armed = Some((peer, bell.arm(peer))),
+            }
+        }
+    }
+
+    fn signal_stall(&self) {
+        if let (Some(number), None) = (self.signal_on_stall, self.seat.signalled()) {
+            self.seat.signal(number);
+        }
+    }
+
+    /// As `outcome`, but any stall that is final fails the check.
+    pub(super) fn finish<R>(
+        &mut self,
+        what: &dyn Fn() -> String,
+        poll: impl FnMut(&mut T) -> Poll<R>,
+    ) -> R {
+        self.outcome(what, poll).unwrap_or_else(|stall| {
+            let failure = self.transport.failure().unwrap_or_default();
+            panic!("{} gave {stall:?} {failure}", what())
+        })
+    }
+
+    /// Lets a transport with manual progress work while this rank waits for something else.
+    pub(super) fn idle(&mut self) {
+        let _ = self.transport.settle();
+        self.transport.ring();
+    }
+
+    pub(super) fn idle_a_moment(&mut self) {
+        let since = Instant::now();
+        while since.elapsed() < MOMENT {
+            self.idle();
+            thread::sleep(NAP);
+        }
+    }
+
+    pub(super) fn meet(&mut self) {
+        self.seat.clone().meet(|| self.idle());
+    }
+
+    pub(super) fn await_signal(&mut self) -> u64 {
+        let seat = self.seat.clone();
+        seat.until("a peer's signal", || {
+            self.idle();
+            seat.signalled().is_some()
+        });
+        seat.signalled().expect("a signal stays")
+    }
+}
