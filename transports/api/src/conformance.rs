@@ -46,10 +46,7 @@ pub struct Suite<C> {
 impl<C: Connector + Clone> Suite<C> {
     /// The checks of what `connector` makes. Each rank gets a clone of it.
     pub fn new(connector: C) -> Self {
-        Self {
-            connector,
-            patience: Duration::from_secs(30),
-        }
+        Self { connector, patience: Duration::from_secs(30) }
     }
 
     /// Sets how long a single wait may last before it counts as a hang; 30 seconds by default.
@@ -85,11 +82,7 @@ impl<C: Connector + Clone> Suite<C> {
             group.first_tag = first_tag;
             let connected = connector.connect(&group, exchange);
             let transport = connected.unwrap_or_else(|error| panic!("connect failed: {error}"));
-            let mine = (
-                transport.name(),
-                transport.capabilities(),
-                transport.limits(),
-            );
+            let mine = (transport.name(), transport.capabilities(), transport.limits());
             assert_eq!(
                 mine,
                 *agreed.get_or_init(|| mine),

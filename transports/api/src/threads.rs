@@ -51,10 +51,7 @@ pub fn thread_exchanges(size: usize) -> Vec<ThreadExchange> {
         }),
         changed: Condvar::new(),
     });
-    let end = |rank| ThreadExchange {
-        rank,
-        shared: Arc::clone(&shared),
-    };
+    let end = |rank| ThreadExchange { rank, shared: Arc::clone(&shared) };
     (0..size).map(end).collect()
 }
 

@@ -19,10 +19,7 @@ pub(super) struct Arena {
 impl Arena {
     /// Room for pieces whose lengths, with a guard each, add up to `room`.
     pub(super) fn new(room: usize) -> Self {
-        Self {
-            bytes: vec![FILLER; GUARD + room],
-            pieces: Vec::new(),
-        }
+        Self { bytes: vec![FILLER; GUARD + room], pieces: Vec::new() }
     }
 
     fn at(&mut self, offset: usize) -> NonNull<u8> {
@@ -35,10 +32,7 @@ impl Arena {
 
     pub(super) fn piece(&mut self, len: usize) -> NonNull<u8> {
         let start = self.pieces.last().map_or(0, |&(_, end)| end) + GUARD;
-        assert!(
-            start + len + GUARD <= self.bytes.len(),
-            "the arena is too small"
-        );
+        assert!(start + len + GUARD <= self.bytes.len(), "the arena is too small");
         self.pieces.push((start, start + len));
         self.at(start)
     }
@@ -52,10 +46,7 @@ impl Arena {
                 self.at(start).write_bytes(FILLER, end - start);
                 [start - GUARD, end].map(|offset| self.at(offset).cast::<[u8; GUARD]>().read())
             };
-            assert!(
-                guards == [[FILLER; GUARD]; 2],
-                "the transport wrote outside a landing"
-            );
+            assert!(guards == [[FILLER; GUARD]; 2], "the transport wrote outside a landing");
         }
     }
 

@@ -49,10 +49,7 @@ impl<C: Connector + Clone> Suite<C> {
             if let Some(ticket) = ticket {
                 let (since, limit) = (Instant::now(), member.seat.patience / 2);
                 bell.sleep(0, ticket, limit);
-                assert!(
-                    since.elapsed() < limit,
-                    "the bell lost a ring that came before the sleep"
-                );
+                assert!(since.elapsed() < limit, "the bell lost a ring that came before the sleep");
             }
             member.read(&rounds[0]);
             member.end(&rounds[0]);

@@ -18,26 +18,16 @@ fn write_marks<T: Transport>(member: &Member<T>) {
 
 /// Asks until `peer` has the given presence and its marks are seen, as copies may lag.
 fn await_marks<T: Transport>(member: &mut Member<T>, peer: Rank, presence: Presence) {
-    for (first, len) in [
-        (0, BOARD_WORDS),
-        (5, 3),
-        (BOARD_WORDS - 1, 1),
-        (BOARD_WORDS, 0),
-    ] {
+    for (first, len) in [(0, BOARD_WORDS), (5, 3), (BOARD_WORDS - 1, 1), (BOARD_WORDS, 0)] {
         let what =
             format!("rank {peer} to be {presence:?}, with {len} words from {first} on its board");
         member.seat.clone().until(&what, || {
             member.idle();
             let mut words = vec![0; len];
             let seen = member.transport.inspect(peer, first, &mut words);
-            assert!(
-                seen == presence || seen == Presence::Present,
-                "rank {peer} seems {seen:?}"
-            );
+            assert!(seen == presence || seen == Presence::Present, "rank {peer} seems {seen:?}");
             seen == presence
-                && words
-                    .into_iter()
-                    .eq((first..first + len).map(|word| mark(peer, word)))
+                && words.into_iter().eq((first..first + len).map(|word| mark(peer, word)))
         });
     }
 }
@@ -49,14 +39,8 @@ impl<C: Connector + Clone> Suite<C> {
             let peers = [1, 2].map(|step| (member.rank + step) % 3);
             for peer in peers {
                 let mut words = [1; BOARD_WORDS];
-                assert_eq!(
-                    member.transport.inspect(peer, 0, &mut words),
-                    Presence::Present
-                );
-                assert!(
-                    words == [0; BOARD_WORDS],
-                    "rank {peer}'s board is not zero at first"
-                );
+                assert_eq!(member.transport.inspect(peer, 0, &mut words), Presence::Present);
+                assert!(words == [0; BOARD_WORDS], "rank {peer}'s board is not zero at first");
             }
             member.meet();
             write_marks(&member);
@@ -85,10 +69,7 @@ impl<C: Connector + Clone> Suite<C> {
                     // In bursts, to overlap with the stores as often as possible.
                     (0..100).any(|_| {
                         member.transport.inspect(0, 0, &mut words);
-                        assert!(
-                            words.is_sorted(),
-                            "a copy has a word older than one below it"
-                        );
+                        assert!(words.is_sorted(), "a copy has a word older than one below it");
                         words[0] == VERSIONS
                     })
                 });

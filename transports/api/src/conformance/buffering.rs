@@ -23,10 +23,7 @@ pub(super) fn run_ahead<T: Transport>(member: &mut Member<T>, len: usize, route:
             match member.seat.signalled() {
                 Some(stall) if tag > stall + AFTER_STALL => break,
                 Some(_) => {}
-                None => assert!(
-                    tag < endless,
-                    "{tag} rounds of {len} bytes ahead, and no stall"
-                ),
+                None => assert!(tag < endless, "{tag} rounds of {len} bytes ahead, and no stall"),
             }
             // The first two writes must not wait for the reader, so a stall there does not free it.
             member.signal_on_stall = (tag >= 2).then_some(tag);
@@ -57,34 +54,17 @@ fn awkward_rounds(count: usize, size: usize, round_bytes: usize) -> Vec<Round> {
         let mut round = Round::new((number * tags) as Tag, tags);
         for writer in 0..size {
             let short = random.below(5) == 0;
-            let mut room = if short {
-                random.below(round_bytes)
-            } else {
-                round_bytes
-            };
+            let mut room = if short { random.below(round_bytes) } else { round_bytes };
             let pieces = [1, tags, 1 + random.below(tags)][random.below(3)];
             for index in 0..pieces {
                 let even = room / (pieces - index) / MAX_ALIGN * MAX_ALIGN;
-                let lengths = [
-                    1,
-                    MAX_ALIGN,
-                    MAX_ALIGN + 1,
-                    even,
-                    even + 1,
-                    random.below(room + 1),
-                ];
+                let lengths = [1, MAX_ALIGN, MAX_ALIGN + 1, even, even + 1, random.below(room + 1)];
                 let len = match index + 1 == pieces {
                     true => room,
                     false => lengths[random.below(lengths.len())].min(room),
                 };
                 room -= len;
-                round.add(
-                    index,
-                    writer,
-                    vec![(writer + 1 + index) % size],
-                    len,
-                    Route::SLOT,
-                );
+                round.add(index, writer, vec![(writer + 1 + index) % size], len, Route::SLOT);
             }
         }
         round

@@ -17,11 +17,7 @@ fn random_rounds(
     let mut next = first;
     let round = |_| {
         let tags = 1 + random.below(MAX_FAN);
-        let gap = if random.below(8) == 0 {
-            random.below(100)
-        } else {
-            0
-        };
+        let gap = if random.below(8) == 0 { random.below(100) } else { 0 };
         let mut round = Round::new(next.wrapping_add(gap as u64), tags);
         round.early = random.below(2) == 0;
         next = round.next;
@@ -146,21 +142,11 @@ impl<C: Connector + Clone> Suite<C> {
     pub fn signature_mismatch(&self) {
         const WRITER: Rank = 0;
         const FULL: usize = usize::MAX;
-        let cases = [
-            (0, 8, 8),
-            (31, 0, 0),
-            (32, FULL, 8),
-            (47, 8, FULL),
-            (63, FULL, FULL),
-        ];
+        let cases = [(0, 8, 8), (31, 0, 0), (32, FULL, 8), (47, 8, FULL), (63, FULL, FULL)];
         for route in [Route::SLOT, Route::DIRECT] {
             for (bit, written, expected) in cases {
                 self.run(2, 0, move |mut member| {
-                    let len = if member.rank == WRITER {
-                        written
-                    } else {
-                        expected
-                    };
+                    let len = if member.rank == WRITER { written } else { expected };
                     let mut round = Round::one_way(0, len.min(member.round_bytes), route);
                     round.messages[0].envelope.signature = (member.rank as u64) << bit;
                     member.attach(slice::from_ref(&round));
@@ -173,10 +159,7 @@ impl<C: Connector + Clone> Suite<C> {
                             member.outcome(&what, |end| end.receive(message.envelope, WRITER))
                         });
                         let right = outcome == Err(Stall::Mismatch(WRITER));
-                        assert!(
-                            right,
-                            "signatures that differ in bit {bit} gave {outcome:?}"
-                        );
+                        assert!(right, "signatures that differ in bit {bit} gave {outcome:?}");
                     }
                     member.meet();
                     member.close();

@@ -14,6 +14,10 @@ pub(super) const NAP: Duration = Duration::from_micros(200);
 /// too short on a busy machine, a check is the weaker for it but does not fail.
 pub(super) const MOMENT: Duration = Duration::from_millis(30);
 
+/// How often to try, a nap apart, what need never succeed. A count, so that a rank which loses its
+/// CPU still tries.
+pub(super) const TRIES: usize = 100;
+
 /// How long a failed job's other ranks get to drop their transports, and so to clean up.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -49,11 +53,7 @@ impl Seat {
             panic::resume_unwind(Box::new("another rank failed"));
         }
         let patience = self.patience;
-        assert!(
-            since.elapsed() < patience,
-            "waited {patience:?} for {}",
-            what()
-        );
+        assert!(since.elapsed() < patience, "waited {patience:?} for {}", what());
     }
 
     pub(super) fn until(&self, what: &str, mut done: impl FnMut() -> bool) {
@@ -70,9 +70,7 @@ impl Seat {
         let before = arrivals[self.rank].fetch_add(1, Ordering::Release);
         self.until("the other ranks to catch up", || {
             idle();
-            arrivals
-                .iter()
-                .all(|count| count.load(Ordering::Acquire) > before)
+            arrivals.iter().all(|count| count.load(Ordering::Acquire) > before)
         });
     }
 
@@ -102,11 +100,7 @@ where
     let (report, reports) = mpsc::channel();
     for (rank, (body, mut exchange)) in ranks.into_iter().zip(thread_exchanges(size)).enumerate() {
         let (job, report) = (Arc::clone(&job), report.clone());
-        let seat = Seat {
-            rank,
-            patience,
-            job,
-        };
+        let seat = Seat { rank, patience, job };
         let main = move || {
             let outcome = panic::catch_unwind(AssertUnwindSafe(|| body(seat, &mut exchange)));
             // The exchange is dropped after this, so a failure is reported before those it causes.
@@ -138,8 +132,6 @@ where
         }
     };
     job.failed.store(true, Ordering::Relaxed);
-    let _ = running
-        .iter()
-        .try_for_each(|_| reports.recv_timeout(GRACE).map(drop));
+    let _ = running.iter().try_for_each(|_| reports.recv_timeout(GRACE).map(drop));
     panic!("{failure}");
 }

@@ -1,12 +1,11 @@
 //! Checks of how transports are made and ended.
 
 use super::Suite;
-use super::job::{MOMENT, NAP};
+use super::job::{NAP, TRIES};
 use super::member::Member;
 use super::round::{ROUTES, Round, Route};
 use crate::{ConnectError, Connector, Exchange, Group, Stall, Transport, thread_exchanges};
 use std::sync::Mutex;
-use std::time::Instant;
 use std::{io, slice, thread};
 
 /// A small message and a full one, which a transport may well move in different ways.
@@ -38,16 +37,10 @@ impl<C: Connector + Clone> Suite<C> {
         let ends: Mutex<[Vec<_>; 2]> = Mutex::new(ends);
         self.run(SIZE, 0, move |mut parent| {
             let part = PARTS[parent.rank % 2];
-            let rank = part
-                .iter()
-                .position(|&rank| rank == parent.rank)
-                .expect("it has a part");
+            let rank = part.iter().position(|&rank| rank == parent.rank).expect("it has a part");
             let end = ends.lock().expect("no panic under the lock")[parent.rank % 2][rank].take();
             let group = Group::new(rank, part.to_vec());
-            let child = parent
-                .transport
-                .connector()
-                .connect(&group, &mut end.expect("its own"));
+            let child = parent.transport.connector().connect(&group, &mut end.expect("its own"));
             let mut child = Member::new(child.expect("connect"), parent.seat.clone(), &group);
 
             let len = parent.round_bytes.min(child.round_bytes).min(3000);
@@ -64,11 +57,7 @@ impl<C: Connector + Clone> Suite<C> {
             }
             drop(parent);
             child.meet();
-            child.play(
-                &(8..100)
-                    .map(|tag| round(tag, part.len()))
-                    .collect::<Vec<_>>(),
-            );
+            child.play(&(8..100).map(|tag| round(tag, part.len())).collect::<Vec<_>>());
         });
     }
 
@@ -88,10 +77,7 @@ impl<C: Connector + Clone> Suite<C> {
                 };
                 match connector.connect(&group, &mut failing) {
                     Ok(transport) => {
-                        assert!(
-                            uses <= working,
-                            "connect hid the failure of exchange {uses}"
-                        );
+                        assert!(uses <= working, "connect hid the failure of exchange {uses}");
                         let mut member = Member::new(transport, seat, &group);
                         return member.play(&[Round::shift(0, 3, 8, Route::SLOT)]);
                     }
@@ -133,11 +119,7 @@ impl<C: Connector + Clone> Suite<C> {
     pub fn close_revokes_sources(&self) {
         for len in LENGTHS {
             self.run(2, 0, move |mut member| {
-                let rounds = [Round::one_way(
-                    0,
-                    len.min(member.round_bytes),
-                    Route::DIRECT,
-                )];
+                let rounds = [Round::one_way(0, len.min(member.round_bytes), Route::DIRECT)];
                 let message = &rounds[0].messages[0];
                 member.attach(&rounds);
                 if member.rank == 0 {
@@ -146,18 +128,17 @@ impl<C: Connector + Clone> Suite<C> {
                     member.seat.signal(0);
                 } else {
                     member.await_signal();
-                    let since = Instant::now();
-                    let mut expected = member.try_expect(message).is_ok();
-                    while expected && since.elapsed() < MOMENT {
-                        match member.transport.receive(message.envelope, 0) {
-                            Ok(view) => {
-                                member.hold(message, view);
-                                expected = false;
-                            }
-                            Err(Stall::Waiting(_)) => thread::sleep(NAP),
-                            Err(Stall::Failed) => expected = false,
-                            Err(stall) => panic!("a revoked message gave {stall:?}"),
+                    let mut outcome = member.try_expect(message).and(Err(Stall::Waiting(0)));
+                    for _ in 0..TRIES {
+                        if let Err(Stall::Waiting(_)) = outcome {
+                            thread::sleep(NAP);
+                            outcome = member.transport.receive(message.envelope, 0);
                         }
+                    }
+                    match outcome {
+                        Ok(view) => member.hold(message, view),
+                        Err(Stall::Waiting(_) | Stall::Failed) => {}
+                        Err(stall) => panic!("a revoked message gave {stall:?}"),
                     }
                 }
                 // The writer's memory stays, so a late read gives wrong bytes and not a crash.
@@ -171,11 +152,7 @@ impl<C: Connector + Clone> Suite<C> {
     pub fn close_revokes_landings(&self) {
         for len in LENGTHS {
             self.run(2, 0, move |mut member| {
-                let rounds = [Round::one_way(
-                    0,
-                    len.min(member.round_bytes),
-                    Route::DIRECT,
-                )];
+                let rounds = [Round::one_way(0, len.min(member.round_bytes), Route::DIRECT)];
                 member.attach(&rounds);
                 member.expect(&rounds[0]);
                 if member.rank == 1 {

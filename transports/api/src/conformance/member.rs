@@ -1,11 +1,10 @@
 //! One rank's calls to its transport, in the order in which the engine makes them.
 
 use super::arena::{Arena, GUARD};
-use super::job::{MOMENT, NAP, Seat};
+use super::job::{NAP, Seat, TRIES};
 use super::round::{Message, Random, Round};
 use crate::{Capabilities, Envelope, Group, Poll, Rank, Stall, Tag, Transport};
 use std::ptr::NonNull;
-use std::time::Instant;
 use std::{slice, thread};
 
 pub(super) struct Member<T> {
@@ -43,12 +42,7 @@ impl View {
         let seen = unsafe { slice::from_raw_parts(self.start.as_ptr(), self.payload.len()) };
         if seen != self.payload {
             let same = seen.iter().zip(&self.payload).take_while(|(a, b)| a == b);
-            let (
-                byte,
-                Self {
-                    envelope, writer, ..
-                },
-            ) = (same.count(), self);
+            let (byte, Self { envelope, writer, .. }) = (same.count(), self);
             panic!("byte {byte} of {envelope:?} from rank {writer} is wrong {when}");
         }
     }
@@ -108,12 +102,7 @@ impl<T: Transport> Member<T> {
         if !self.direct {
             return Ok(());
         }
-        let Message {
-            envelope,
-            writer,
-            route,
-            ..
-        } = *message;
+        let Message { envelope, writer, route, .. } = *message;
         let landing = route.landing.then(|| self.arena.piece(envelope.len));
         self.landings.extend(landing.map(|start| (writer, start)));
         // SAFETY: the piece is attached, and is left alone until `settle` or `close` reclaims it.
@@ -179,8 +168,7 @@ impl<T: Transport> Member<T> {
     /// Writes to a reader that has left, which a transport may refuse for ever or fail at.
     pub(super) fn write_in_vain(&mut self, message: &Message) {
         let (envelope, readers) = (message.envelope, &message.readers);
-        let since = Instant::now();
-        while since.elapsed() < MOMENT {
+        for _ in 0..TRIES {
             match self.transport.reserve(envelope, readers) {
                 Ok(slot) => {
                     self.fill(slot, message);
@@ -194,28 +182,19 @@ impl<T: Transport> Member<T> {
 
     /// Checks the view that `receive` gave, and keeps it to be checked again at its release.
     pub(super) fn hold(&mut self, message: &Message, start: NonNull<u8>) {
-        let Message {
-            envelope, writer, ..
-        } = *message;
+        let Message { envelope, writer, .. } = *message;
         if !self.landings.contains(&(writer, start)) {
             assert_aligned("view", start, envelope);
         }
         let payload = message.payload(self.salt);
-        let view = View {
-            start,
-            payload,
-            envelope,
-            writer,
-        };
+        let view = View { start, payload, envelope, writer };
         view.verify("on arrival");
         self.views.push(view);
     }
 
     pub(super) fn read(&mut self, round: &Round) {
         for message in round.read_by(self.rank) {
-            let Message {
-                envelope, writer, ..
-            } = *message;
+            let Message { envelope, writer, .. } = *message;
             let receive = |transport: &mut T| transport.receive(envelope, writer);
             let start = self.finish(&|| format!("receive of {envelope:?}"), receive);
             self.hold(message, start);

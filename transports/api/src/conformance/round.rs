@@ -38,12 +38,8 @@ impl Route {
     }
 }
 
-pub(super) const ROUTES: [Route; 4] = [
-    Route::SLOT,
-    Route::DIRECT,
-    Route::new(true, false),
-    Route::new(false, true),
-];
+pub(super) const ROUTES: [Route; 4] =
+    [Route::SLOT, Route::DIRECT, Route::new(true, false), Route::new(false, true)];
 
 pub(super) struct Message {
     pub(super) envelope: Envelope,
@@ -76,12 +72,7 @@ pub(super) struct Round {
 
 impl Round {
     pub(super) fn new(first: Tag, tags: usize) -> Self {
-        Self {
-            first,
-            next: first.wrapping_add(tags as u64),
-            messages: Vec::new(),
-            early: false,
-        }
+        Self { first, next: first.wrapping_add(tags as u64), messages: Vec::new(), early: false }
     }
 
     /// A round in which rank 0 writes to rank 1.
@@ -115,30 +106,18 @@ impl Round {
             signature: Random(Random(self.first).word() ^ len as u64).word(),
             len,
         };
-        self.messages.push(Message {
-            envelope,
-            writer,
-            readers,
-            route,
-        });
+        self.messages.push(Message { envelope, writer, readers, route });
     }
 
     pub(super) fn written_by(&self, rank: Rank) -> impl Iterator<Item = &Message> {
-        self.messages
-            .iter()
-            .filter(move |message| message.writer == rank)
+        self.messages.iter().filter(move |message| message.writer == rank)
     }
 
     pub(super) fn read_by(&self, rank: Rank) -> impl Iterator<Item = &Message> {
-        self.messages
-            .iter()
-            .filter(move |message| message.readers.contains(&rank))
+        self.messages.iter().filter(move |message| message.readers.contains(&rank))
     }
 
     pub(super) fn involves(&self, rank: Rank) -> bool {
-        self.written_by(rank)
-            .chain(self.read_by(rank))
-            .next()
-            .is_some()
+        self.written_by(rank).chain(self.read_by(rank)).next().is_some()
     }
 }

@@ -18,11 +18,7 @@ impl<T: Transport> Member<T> {
     ) -> Poll<R> {
         let since = Instant::now();
         let bell = self.transport.bell();
-        let limit = if self.sleeps_long {
-            self.seat.patience / 2
-        } else {
-            NAP
-        };
+        let limit = if self.sleeps_long { self.seat.patience / 2 } else { NAP };
         let (mut yields, mut armed) = (0, None);
         loop {
             let peer = match poll(&mut self.transport) {
@@ -30,13 +26,8 @@ impl<T: Transport> Member<T> {
                 outcome => return outcome,
             };
             let is_peer = peer < self.size && peer != self.rank;
-            assert!(
-                is_peer,
-                "{} waits for rank {peer}, which is no peer",
-                what()
-            );
-            self.seat
-                .persist(since, &|| format!("rank {peer} in {}", what()));
+            assert!(is_peer, "{} waits for rank {peer}, which is no peer", what());
+            self.seat.persist(since, &|| format!("rank {peer} in {}", what()));
             self.transport.ring();
             // A long sleeper cannot time its wait, so it signals at once.
             if self.sleeps_long || since.elapsed() > MOMENT {
@@ -49,7 +40,7 @@ impl<T: Transport> Member<T> {
                     let woken = !self.sleeps_long || asleep.elapsed() < limit;
                     assert!(woken, "the bell did not ring in {limit:?} for {}", what());
                 }
-                _ if yields < YIELDS => {
+                _ if yields < YIELDS && !self.sleeps_long => {
                     yields += 1;
                     thread::yield_now();
                 }
