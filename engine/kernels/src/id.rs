@@ -1,5 +1,6 @@
 //! What ranks compare to learn that they fold the same way.
 
+use crate::kernel::Arithmetic;
 use crate::{DataType, Operator};
 
 /// Names a kernel in 64 bits that are the same in every process, for every instruction set, and
@@ -36,7 +37,7 @@ impl KernelId {
 
     /// The part of a list's id that does not hang on the hash, so that even lists whose hashes
     /// collide are planned alike.
-    pub(crate) const fn list(data_type: DataType, arithmetic: crate::kernel::Arithmetic) -> Self {
+    pub(crate) const fn list(data_type: DataType, arithmetic: Arithmetic) -> Self {
         Self::pack(LIST, data_type as u8, arithmetic as u8, 0)
     }
 

@@ -19,7 +19,10 @@ pub(crate) enum Reason {
     Listed(Operator, DataType, usize),
     #[error("element {index} is {byte}, but a bool is 0 or 1; use u8 for other truth values")]
     NotBool { index: usize, byte: u8 },
-    #[error("{0} bytes are not a whole number of {1} elements, which have {size} bytes each", size = .1.size())]
+    #[error(
+        "{0} bytes are not a whole number of {1} elements, which have {size} bytes each",
+        size = .1.size()
+    )]
     Ragged(usize, DataType),
     #[error("the elements have {0} bytes, but a closure takes from 1 to {MAX_ELEMENT_SIZE}")]
     Size(usize),

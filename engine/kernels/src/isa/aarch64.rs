@@ -2,9 +2,9 @@
 
 use std::arch::aarch64::{float32x4_t, uint16x4_t, uint64x2_t};
 use std::arch::asm;
-use std::mem::{MaybeUninit, transmute};
+use std::mem::MaybeUninit;
 
-use super::{Isa, entry_points};
+use super::{CACHE_LINE, Isa, Two, entry_points};
 use crate::Simd;
 use crate::table::Table;
 
@@ -12,31 +12,46 @@ pub(super) static NEON: Table = Table::new::<Neon>();
 
 struct Neon;
 
-#[inline(always)]
-fn halves(pair: MaybeUninit<[uint64x2_t; 2]>) -> [MaybeUninit<uint64x2_t>; 2] {
-    // SAFETY: the layouts agree, and neither type promises anything of its bytes.
-    unsafe { transmute(pair) }
+/// Applies the two forms of a shuffle to the same two vectors.
+macro_rules! shuffles {
+    ($vectors:ident, $name:literal, $words:literal) => {{
+        let (first, second);
+        // SAFETY: the instructions only move bits between registers, and any make a vector.
+        unsafe {
+            asm!(
+                concat!($name, "1 {0:v}.", $words, ", {2:v}.", $words, ", {3:v}.", $words),
+                concat!($name, "2 {1:v}.", $words, ", {2:v}.", $words, ", {3:v}.", $words),
+                out(vreg) first,
+                lateout(vreg) second,
+                in(vreg) $vectors[0],
+                in(vreg) $vectors[1],
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        [first, second]
+    }};
 }
 
 impl Isa for Neon {
     const SIMD: Simd = Simd::Neon;
-    /// The non-temporal store takes a pair of registers.
-    type Vector = [uint64x2_t; 2];
+    type Vector = uint64x2_t;
 
     entry_points!(NEON);
 
     #[inline(always)]
-    unsafe fn stream(to: *mut Self::Vector, vector: MaybeUninit<Self::Vector>) {
-        let [low, high] = halves(vector);
-        // SAFETY: the caller vouches for the 32 bytes at `to`.
-        unsafe {
-            asm!(
-                "stnp {:q}, {:q}, [{}]",
-                in(vreg) low,
-                in(vreg) high,
-                in(reg) to,
-                options(nostack, preserves_flags),
-            );
+    unsafe fn stream_line(from: *const u8, to: *mut u8) {
+        for i in 0..CACHE_LINE / size_of::<Two<uint64x2_t>>() {
+            // SAFETY: the caller vouches for the line.
+            unsafe {
+                let from = from.cast::<MaybeUninit<uint64x2_t>>().add(2 * i);
+                asm!(
+                    "stnp {:q}, {:q}, [{}]",
+                    in(vreg) from.read_unaligned(),
+                    in(vreg) from.add(1).read_unaligned(),
+                    in(reg) to.cast::<Two<uint64x2_t>>().add(i),
+                    options(nostack, preserves_flags),
+                );
+            }
         }
     }
 
@@ -47,19 +62,19 @@ impl Isa for Neon {
     }
 
     #[inline(always)]
-    unsafe fn freeze(vector: MaybeUninit<Self::Vector>) -> Option<Self::Vector> {
-        let [low, high] = halves(vector);
-        let (frozen_low, frozen_high);
-        // SAFETY: there is no instruction, and any bits make a vector.
-        unsafe {
-            asm!(
-                "/* {:q} {:q} */",
-                inlateout(vreg) low => frozen_low,
-                inlateout(vreg) high => frozen_high,
-                options(pure, nomem, nostack, preserves_flags),
-            );
-        }
-        Some([frozen_low, frozen_high])
+    unsafe fn unzip<W>(vectors: Two<uint64x2_t>) -> Option<[uint64x2_t; 2]> {
+        Some(match size_of::<W>() {
+            4 => shuffles!(vectors, "uzp", "4s"),
+            _ => shuffles!(vectors, "uzp", "2d"),
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn zip<W>(vectors: Two<uint64x2_t>) -> Option<[uint64x2_t; 2]> {
+        Some(match size_of::<W>() {
+            4 => shuffles!(vectors, "zip", "4s"),
+            _ => shuffles!(vectors, "zip", "2d"),
+        })
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 //!
 //! Operators are scalar code that the compiler vectorises once per instruction set. Only what it
 //! cannot be brought to emit is spelled out here: `f16` conversions, non-temporal stores, and
-//! loads that take in padding.
+//! the shuffles that take pairs apart.
 
 #[cfg(all(target_arch = "aarch64", target_endian = "little", not(miri)))]
 #[path = "aarch64.rs"]
@@ -28,6 +28,9 @@ use crate::{Kernel, Pass, Simd};
 /// Non-temporal stores are efficient only when they fill whole lines of this many bytes.
 pub(crate) const CACHE_LINE: usize = 64;
 
+/// Two registers that may hold padding.
+pub(crate) type Two<Vector> = [MaybeUninit<Vector>; 2];
+
 /// The table for `simd`, if this CPU has it.
 pub(crate) fn detect(simd: Simd) -> Option<&'static Table> {
     match simd {
@@ -45,7 +48,7 @@ pub(crate) fn detect(simd: Simd) -> Option<&'static Table> {
 pub(crate) trait Isa: Sized {
     const SIMD: Simd;
 
-    /// What one non-temporal store writes: a divisor of [`CACHE_LINE`].
+    /// A register.
     type Vector: Copy;
 
     fn table() -> &'static Table;
@@ -56,18 +59,28 @@ pub(crate) trait Isa: Sized {
     /// [`copy_lines`], compiled for this instruction set.
     unsafe fn copy_streaming(from: *const u8, to: *mut u8, len: usize);
 
-    /// Writes to an aligned address past the cache. A [`fence`](Self::fence) must follow before
+    /// Copies to a whole cache line, past the cache. A [`fence`](Self::fence) must follow before
     /// anything else touches these bytes.
-    unsafe fn stream(to: *mut Self::Vector, vector: MaybeUninit<Self::Vector>);
+    unsafe fn stream_line(from: *const u8, to: *mut u8);
 
     /// Orders earlier non-temporal stores before all later stores.
     unsafe fn fence();
 
-    /// Gives uninitialised bytes some fixed value, at no cost, if there is a way to.
+    /// Sorts words `W`, of 4 or 8 bytes, into those at even and those at odd places. The two come
+    /// out in the same order, which is whichever is cheapest. `None` leaves it to scalar code.
     ///
-    /// Rust cannot compute on a word that holds padding, even to mask it off. A register that
-    /// comes out of an assembly block, on the other hand, holds plain bits.
-    unsafe fn freeze(vector: MaybeUninit<Self::Vector>) -> Option<Self::Vector>;
+    /// This is assembly because Rust cannot compute on a word that holds padding, even to mask it
+    /// off, whereas a register that comes out of an assembly block holds plain bits.
+    #[inline(always)]
+    unsafe fn unzip<W>(_: Two<Self::Vector>) -> Option<[Self::Vector; 2]> {
+        None
+    }
+
+    /// Undoes [`unzip`](Self::unzip). An instruction set has both or neither.
+    #[inline(always)]
+    unsafe fn zip<W>(_: Two<Self::Vector>) -> Option<[Self::Vector; 2]> {
+        None
+    }
 
     /// Converts the first of `count` unaligned `f16` in hardware, and says how many.
     #[inline(always)]
@@ -85,10 +98,9 @@ pub(crate) trait Isa: Sized {
 /// Streams `len` bytes, a whole number of lines, to the start of a line. It does not fence.
 #[inline(always)]
 pub(crate) unsafe fn stream_lines<I: Isa>(from: *const u8, to: *mut u8, len: usize) {
-    let from = from.cast::<MaybeUninit<I::Vector>>();
-    for i in 0..len / size_of::<I::Vector>() {
-        // SAFETY: vector `i` is within both ranges, and aligned in the second.
-        unsafe { I::stream(to.cast::<I::Vector>().add(i), from.add(i).read_unaligned()) }
+    for line in 0..len / CACHE_LINE {
+        // SAFETY: the line is within both ranges.
+        unsafe { I::stream_line(from.add(line * CACHE_LINE), to.add(line * CACHE_LINE)) }
     }
 }
 

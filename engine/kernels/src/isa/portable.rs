@@ -1,8 +1,6 @@
 //! The baseline of architectures other than x86-64: plain Rust.
 
-use std::mem::MaybeUninit;
-
-use super::{Isa, entry_points};
+use super::{CACHE_LINE, Isa, entry_points};
 use crate::Simd;
 use crate::table::Table;
 
@@ -12,22 +10,17 @@ struct Portable;
 
 impl Isa for Portable {
     const SIMD: Simd = Simd::Baseline;
-    type Vector = [u64; 8];
+    type Vector = u64;
 
     entry_points!(BASELINE);
 
     /// An ordinary store, which needs no fence.
     #[inline(always)]
-    unsafe fn stream(to: *mut Self::Vector, vector: MaybeUninit<Self::Vector>) {
+    unsafe fn stream_line(from: *const u8, to: *mut u8) {
         // SAFETY: the caller's promise.
-        unsafe { to.cast::<MaybeUninit<Self::Vector>>().write(vector) }
+        unsafe { std::ptr::copy_nonoverlapping(from, to, CACHE_LINE) }
     }
 
     #[inline(always)]
     unsafe fn fence() {}
-
-    #[inline(always)]
-    unsafe fn freeze(_: MaybeUninit<Self::Vector>) -> Option<Self::Vector> {
-        None
-    }
 }

@@ -4,7 +4,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
 
-use super::{Isa, entry_points};
+use super::{CACHE_LINE, Isa, Two, entry_points};
 use crate::Simd;
 use crate::table::Table;
 
@@ -29,23 +29,55 @@ pub(super) fn detect(simd: Simd) -> Option<&'static Table> {
     }
 }
 
+/// An instruction with two sources, in the encoding of a register class.
+macro_rules! instruction {
+    (xmm_reg, $name:literal $(, $immediate:literal)?) => {
+        concat!("movaps {0}, {1}\n", $name, " {0}, {2}" $(, ", ", $immediate)?)
+    };
+    ($class:ident, $name:literal $(, $immediate:literal)?) => {
+        concat!("v", $name, " {0}, {1}, {2}" $(, ", ", $immediate)?)
+    };
+}
+
+/// Applies each of the shuffles to the same two vectors.
+macro_rules! shuffles {
+    ($class:ident, $vectors:ident, $([$($instruction:tt)+]),+) => {
+        [$({
+            let shuffled;
+            // SAFETY: the instruction only moves bits between registers, and any make a vector.
+            unsafe {
+                asm!(
+                    instruction!($class, $($instruction)+),
+                    out($class) shuffled,
+                    in($class) $vectors[0],
+                    in($class) $vectors[1],
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            shuffled
+        }),+]
+    };
+}
+
 /// The items of an [`Isa`] that differ only in the width of a register.
 macro_rules! registers {
     ($vector:ty, $class:ident, $feature:literal, $stream:literal) => {
         type Vector = $vector;
 
-        // Not the intrinsic, which would take padding for an integer.
         #[inline]
         #[target_feature(enable = $feature)]
-        unsafe fn stream(to: *mut $vector, vector: MaybeUninit<$vector>) {
-            // SAFETY: the caller vouches for the address and for the fence.
-            unsafe {
-                asm!(
-                    concat!($stream, " [{}], {}"),
-                    in(reg) to,
-                    in($class) vector,
-                    options(nostack, preserves_flags),
-                );
+        unsafe fn stream_line(from: *const u8, to: *mut u8) {
+            for i in 0..CACHE_LINE / size_of::<$vector>() {
+                // SAFETY: the caller vouches for the line and for the fence. This is not the
+                // intrinsic, which would take padding for an integer.
+                unsafe {
+                    asm!(
+                        concat!($stream, " [{}], {}"),
+                        in(reg) to.cast::<$vector>().add(i),
+                        in($class) from.cast::<MaybeUninit<$vector>>().add(i).read_unaligned(),
+                        options(nostack, preserves_flags),
+                    );
+                }
             }
         }
 
@@ -55,19 +87,23 @@ macro_rules! registers {
             unsafe { _mm_sfence() }
         }
 
+        // These shuffles stay within 16-byte parts of a register, where they are cheapest.
         #[inline]
         #[target_feature(enable = $feature)]
-        unsafe fn freeze(vector: MaybeUninit<$vector>) -> Option<$vector> {
-            let frozen;
-            // SAFETY: there is no instruction, and any bits make a vector.
-            unsafe {
-                asm!(
-                    "/* {} */",
-                    inlateout($class) vector => frozen,
-                    options(pure, nomem, nostack, preserves_flags),
-                );
-            }
-            Some(frozen)
+        unsafe fn unzip<W>(vectors: Two<$vector>) -> Option<[$vector; 2]> {
+            Some(match size_of::<W>() {
+                4 => shuffles!($class, vectors, ["shufps", "0x88"], ["shufps", "0xdd"]),
+                _ => shuffles!($class, vectors, ["punpcklqdq"], ["punpckhqdq"]),
+            })
+        }
+
+        #[inline]
+        #[target_feature(enable = $feature)]
+        unsafe fn zip<W>(vectors: Two<$vector>) -> Option<[$vector; 2]> {
+            Some(match size_of::<W>() {
+                4 => shuffles!($class, vectors, ["punpckldq"], ["punpckhdq"]),
+                _ => shuffles!($class, vectors, ["punpcklqdq"], ["punpckhqdq"]),
+            })
         }
     };
 }

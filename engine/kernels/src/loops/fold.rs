@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use super::Ranking;
+use super::couple::Couple;
 use super::sweep::Fold;
 use crate::{Complex, bf16, f16};
 
@@ -46,11 +47,9 @@ macro_rules! integers {
         fold!(Min<$signed>, $signed, |a, b| a.min(b));
         fold!(Max<$signed>, $signed, |a, b| a.max(b));
 
-        // Of two numbers, the greater is at least as far from zero just if their sum is not
-        // negative. Only opposite signs are in doubt, and then the sum cannot overflow.
         fold!(AbsMax<$signed>, $signed, |a, b| {
-            let sum_is_negative = (a & b | (a ^ b) & a.wrapping_add(b)) < 0;
-            if sum_is_negative { a.min(b) } else { a.max(b) }
+            let (low, high) = (a.min(b), a.max(b));
+            if low.unsigned_abs() > high.unsigned_abs() { low } else { high }
         });
         fold!(AbsMin<$signed>, $signed, |a, b| {
             let (low, high) = (a.min(b), a.max(b));
@@ -71,8 +70,8 @@ macro_rules! floats {
         fold!(Prod<$float>, $float, USES_FLOAT_UNIT, |a, b| a * b);
 
         // Rust never contracts these into fused multiply-adds.
-        fold!(Prod<Complex<$float>>, [$float; 2], USES_FLOAT_UNIT, |a, b| {
-            [a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]]
+        fold!(Prod<Complex<$float>>, Couple<$float>, USES_FLOAT_UNIT, |a, b| {
+            Couple(a.0 * b.0 - a.1 * b.1, a.0 * b.1 + a.1 * b.0)
         });
 
         // The first line is x86's own minimum, which yields `b` for equal or unordered operands.

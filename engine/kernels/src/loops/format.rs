@@ -1,10 +1,12 @@
 //! How lanes lie in memory: as they are, or as 16-bit floats.
 
 use std::marker::PhantomData;
+use std::ptr;
 
+use super::half::{Half, add_rounding};
 use super::sweep::{Frame, SHORT_STEP, Sink, Source, Stage};
+use crate::bf16;
 use crate::isa::Isa;
-use crate::{bf16, f16};
 
 /// Lanes that are stored as they are.
 pub(super) struct Plain;
@@ -34,17 +36,19 @@ impl<Lane> Sink<Lane> for Plain {
     }
 }
 
-/// Lanes that are divided by the number of operands on their way into `Out`.
-pub(super) struct Divided<Out>(PhantomData<Out>);
+/// Lanes that are divided by the number of operands on their way into `Out`, if `DIVIDE`.
+pub(super) struct Divided<Out, const DIVIDE: bool = true>(PhantomData<Out>);
 
 macro_rules! divided {
     ($($float:ty),+) => {$(
-        impl<Out: Sink<$float>> Sink<$float> for Divided<Out> {
+        impl<Out: Sink<$float>, const DIVIDE: bool> Sink<$float> for Divided<Out, DIVIDE> {
             type Stored = Out::Stored;
 
             #[inline(always)]
-            fn finish(lane: $float, operands: u32) -> $float {
-                lane / operands as $float
+            unsafe fn put(to: *mut $float, i: usize, lanes: usize, sum: $float, frame: &Frame) {
+                let lane = if DIVIDE { sum / frame.pass.finish as $float } else { sum };
+                // SAFETY: the caller's promise.
+                unsafe { Out::put(to, i, lanes, lane, frame) }
             }
 
             #[inline(always)]
@@ -123,7 +127,10 @@ impl<H: Half> Source<f32> for Mixed<H> {
         // SAFETY: the caller's promise, which covers `partials`.
         unsafe {
             if frame.pass.partials >> input & 1 == 1 {
-                Plain::load::<I>(frame, input, at, lanes, stage)
+                // Staged like the other, so that the branches meet in registers.
+                let from: *const f32 = Plain::load::<I>(frame, input, at, lanes, stage);
+                ptr::copy_nonoverlapping(from.cast(), stage.lanes::<u8>(), 4 * lanes);
+                stage.lanes()
             } else {
                 Narrow::<H>::load::<I>(frame, input, at, lanes, stage)
             }
@@ -131,88 +138,61 @@ impl<H: Half> Source<f32> for Mixed<H> {
     }
 }
 
-/// A 16-bit float. The conversions are our own because those of `half` branch, which keeps them
-/// from being vectorised.
-pub(super) trait Half {
-    /// Whether this is binary16, which some instruction sets convert.
-    const IS_IEEE: bool;
+/// `bf16` for passes that both read and write it, and may therefore keep lanes in any order.
+///
+/// Two neighbours share a 32-bit word. A mask widens the high one and a shift the low one, with
+/// none of the shuffles that keeping them in order takes.
+pub(super) struct Bf16Twins;
 
-    fn widen(bits: u16) -> f32;
+const HIGH: u32 = 0xffff_0000;
 
-    /// Rounds to nearest even.
-    fn narrow(value: f32) -> u16;
-}
-
-impl Half for bf16 {
-    const IS_IEEE: bool = false;
+impl Source<f32> for Bf16Twins {
+    const SHORT: usize = Narrow::<bf16>::SHORT;
 
     #[inline(always)]
-    fn widen(bits: u16) -> f32 {
-        f32::from_bits(u32::from(bits) << 16)
-    }
-
-    #[inline(always)]
-    fn narrow(value: f32) -> u16 {
-        let bits = value.to_bits();
-        // Rounding a NaN could carry it into infinity or zero.
-        let nan = bits | QUIET;
-        let number = add_rounding(bits, 16);
-        (if value.is_nan() { nan } else { number } >> 16) as u16
-    }
-}
-
-const SIGN: u32 = 1 << 31;
-const INFINITY: u32 = f32::INFINITY.to_bits();
-const QUIET: u32 = 1 << 22;
-/// The bits of the fraction that `f32` has and `f16` lacks.
-const EXTRA_BITS: u32 = f32::MANTISSA_DIGITS - f16::MANTISSA_DIGITS;
-/// The difference between the two exponent biases, in its place in an `f32`.
-const REBIAS: u32 = (127 - 15) << 23;
-
-impl Half for f16 {
-    const IS_IEEE: bool = true;
-
-    #[inline(always)]
-    fn widen(bits: u16) -> f32 {
-        let sign = u32::from(bits) << 16 & SIGN;
-        let magnitude = i32::from(bits) & 0x7fff;
-        let shifted = (magnitude as u32) << EXTRA_BITS;
-        // A subnormal counts units of the smallest one.
-        let subnormal = magnitude as f32 * const { f16::MIN_POSITIVE_SUBNORMAL.to_f32_const() };
-        let wide = if magnitude < i32::from(f16::MIN_POSITIVE.to_bits()) {
-            subnormal.to_bits()
-        } else if magnitude < i32::from(f16::INFINITY.to_bits()) {
-            shifted + REBIAS
-        } else {
-            shifted | INFINITY
-        };
-        f32::from_bits(sign | wide)
-    }
-
-    #[inline(always)]
-    fn narrow(value: f32) -> u16 {
-        let magnitude = value.abs();
-        let bits = magnitude.to_bits();
-        // The last place of 0.5 is worth the smallest `f16`, so the addition does the rounding.
-        let subnormal = (magnitude + 0.5).to_bits().wrapping_sub(0.5_f32.to_bits());
-        let normal = add_rounding(bits.wrapping_sub(REBIAS), EXTRA_BITS) >> EXTRA_BITS;
-        let nan = (bits | QUIET) >> EXTRA_BITS & 0x7fff;
-        let narrow = if magnitude < const { f16::MIN_POSITIVE.to_f32_const() } {
-            subnormal
-        } else if magnitude < 65536.0 {
-            normal
-        } else if magnitude.is_nan() {
-            nan
-        } else {
-            u32::from(f16::INFINITY.to_bits())
-        };
-        ((value.to_bits() & SIGN) >> 16 | narrow) as u16
+    unsafe fn load<I: Isa>(
+        frame: &Frame,
+        input: usize,
+        at: usize,
+        lanes: usize,
+        stage: &mut Stage,
+    ) -> *const f32 {
+        // SAFETY: the caller vouches that the lanes exist and fit the stage.
+        unsafe {
+            if !lanes.is_multiple_of(2) {
+                return Narrow::<bf16>::load::<I>(frame, input, at, lanes, stage);
+            }
+            let from = frame.pass.inputs[input].add(2 * at).cast::<u32>();
+            let (to, words) = (stage.lanes::<f32>(), lanes / 2);
+            for i in 0..words {
+                let word = from.add(i).read_unaligned();
+                to.add(i).write(f32::from_bits(word << 16));
+                to.add(words + i).write(f32::from_bits(word & HIGH));
+            }
+            to
+        }
     }
 }
 
-/// Adds what makes cutting off the low `dropped` bits round to nearest even.
-#[inline(always)]
-fn add_rounding(bits: u32, dropped: u32) -> u32 {
-    let under_half = (1 << (dropped - 1)) - 1;
-    bits.wrapping_add(under_half + (bits >> dropped & 1))
+impl Sink<f32> for Bf16Twins {
+    type Stored = u16;
+
+    #[inline(always)]
+    unsafe fn encode<I: Isa>(from: *const f32, lanes: usize, stage: &mut Stage) -> *const u8 {
+        // SAFETY: the caller vouches that the lanes exist and fit the stage.
+        unsafe {
+            if !lanes.is_multiple_of(2) {
+                return Narrow::<bf16>::encode::<I>(from, lanes, stage);
+            }
+            let (to, words) = (stage.lanes::<u32>(), lanes / 2);
+            for i in 0..words {
+                // NaNs need no care. Each is an operand's or the CPU's own, so its low half is
+                // zero and rounding leaves it alone.
+                let low = add_rounding(from.add(i).read().to_bits(), 16);
+                let high = add_rounding(from.add(words + i).read().to_bits(), 16);
+                to.add(i).write(low >> 16 | high & HIGH);
+            }
+            to.cast()
+        }
+    }
 }

@@ -24,7 +24,7 @@ unsafe fn run(kernels: Kernels, pass: &Pass, list: &Kernel<'_>) {
         let kernel = kernels.get(data_type, operator);
         kernel.expect("the list was checked when its kernel was made")
     };
-    let all_raw = !super::has_partials(pass) && pass.finish != 0;
+    let no_partials = pass.partials & ((1 << pass.arity) - 1) == 0 && pass.finish != 0;
 
     let mut at = 0;
     for run in operators[pass.first..][..pass.count].chunk_by(|a, b| a == b) {
@@ -32,7 +32,7 @@ unsafe fn run(kernels: Kernels, pass: &Pass, list: &Kernel<'_>) {
         let part = part(pass, list, at, run.len());
         // SAFETY: `part` lies within the pass, and each kernel gets the widths that it expects.
         unsafe {
-            if kernel.partial_size() == list.partial_size() || all_raw {
+            if kernel.partial_size() == list.partial_size() || no_partials {
                 kernel.dispatch(&part);
             } else {
                 let convert = kernel_of(data_type, Operator::Sum);

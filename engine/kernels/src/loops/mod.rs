@@ -1,20 +1,24 @@
 //! Which loops serve which type and operator.
 //!
 //! A loop is [`Fused`] from an operator on lanes ([`fold`], [`pair`]), a way to read them and a
-//! way to write them ([`format`](mod@format)). Types share loops wherever the bits agree.
+//! way to write them ([`format`](mod@format), [`couple`]). Types share loops wherever the bits agree.
 
+mod couple;
 mod fold;
 mod format;
+mod half;
 mod list;
 mod pair;
 mod sweep;
 
+use self::half::Half;
+use couple::Couples;
 use fold::{
     AbsMax, AbsMin, BitAnd, BitOr, BitXor, LogicalAnd, LogicalOr, LogicalXor, Max, Min, Prod, Sum,
 };
-use format::{Divided, Half, Mixed, Narrow, Plain};
+use format::{Divided, Mixed, Narrow, Plain};
 pub(crate) use list::list;
-use pair::{Locate, Padded, Ranking};
+use pair::{Locate, Ranking};
 pub(crate) use sweep::Sweep;
 use sweep::{Fold, Fused, Sink, Source};
 
@@ -95,24 +99,24 @@ pub(crate) const fn select<I: Isa>(data_type: DataType, operator: Operator) -> L
     }
 
     match (operator, data_type) {
-        (O::Sum, T::F16) => widening::<I, Sum<f32>, f16, Narrow<f16>>(),
-        (O::Sum, T::Bf16) => widening::<I, Sum<f32>, bf16, Narrow<bf16>>(),
+        (O::Sum, T::F16) => widening::<I, Sum<f32>, f16, false>(),
+        (O::Sum, T::Bf16) => widening::<I, Sum<f32>, bf16, false>(),
         (O::Sum, T::F32) => plain::<I, Sum<f32>>(),
         (O::Sum, T::F64) => plain::<I, Sum<f64>>(),
         (O::Sum, T::C32) => plain::<I, Sum<f32>>().twice(),
         (O::Sum, T::C64) => plain::<I, Sum<f64>>().twice(),
         (O::Sum, _) => any_sign!(Sum),
 
-        (O::Prod, T::F16) => widening::<I, Prod<f32>, f16, Narrow<f16>>(),
-        (O::Prod, T::Bf16) => widening::<I, Prod<f32>, bf16, Narrow<bf16>>(),
+        (O::Prod, T::F16) => widening::<I, Prod<f32>, f16, false>(),
+        (O::Prod, T::Bf16) => widening::<I, Prod<f32>, bf16, false>(),
         (O::Prod, T::F32) => plain::<I, Prod<f32>>(),
         (O::Prod, T::F64) => plain::<I, Prod<f64>>(),
-        (O::Prod, T::C32) => plain::<I, Prod<Complex<f32>>>(),
-        (O::Prod, T::C64) => plain::<I, Prod<Complex<f64>>>(),
+        (O::Prod, T::C32) => uniform::<I, Prod<Complex<f32>>, Couples<false>>(),
+        (O::Prod, T::C64) => uniform::<I, Prod<Complex<f64>>, Couples<false>>(),
         (O::Prod, _) => any_sign!(Prod),
 
-        (O::Avg, T::F16) => widening::<I, Sum<f32>, f16, Divided<Narrow<f16>>>(),
-        (O::Avg, T::Bf16) => widening::<I, Sum<f32>, bf16, Divided<Narrow<bf16>>>(),
+        (O::Avg, T::F16) => widening::<I, Sum<f32>, f16, true>(),
+        (O::Avg, T::Bf16) => widening::<I, Sum<f32>, bf16, true>(),
         (O::Avg, T::F32) => averaging::<I, Sum<f32>>(),
         (O::Avg, T::C32) => averaging::<I, Sum<f32>>().twice(),
         (O::Avg, T::F64) => averaging::<I, Sum<f64>>(),
@@ -136,14 +140,14 @@ pub(crate) const fn select<I: Isa>(data_type: DataType, operator: Operator) -> L
 }
 
 /// Loops whose partials are like their results.
-const fn uniform<I: Isa, F: Fold, In: Source<F::Lane>>() -> Loops {
+const fn uniform<I: Isa, F: Fold, Format: Source<F::Lane> + Sink<F::Lane>>() -> Loops {
     Loops {
         uses_float_unit: F::USES_FLOAT_UNIT,
         ..Loops::new([
             copy,
-            I::enter::<Fused<F, In, Plain, 2>>,
-            I::enter::<Fused<F, In, Plain, 3>>,
-            I::enter::<Fused<F, In, Plain, 4>>,
+            I::enter::<Fused<F, Format, Format, 2>>,
+            I::enter::<Fused<F, Format, Format, 3>>,
+            I::enter::<Fused<F, Format, Format, 4>>,
         ])
     }
 }
@@ -157,12 +161,12 @@ const fn locating<I: Isa>(pair: DataType, greatest_wins: bool) -> Loops {
         panic!("minloc and maxloc fit only pairs");
     };
     let loops = match (pair.size(), value.is_floating(), index.is_floating()) {
-        (8, false, _) => uniform::<I, Locate<i32, false, false>, Padded>(),
-        (8, true, false) => uniform::<I, Locate<i32, true, false>, Padded>(),
-        (8, true, true) => uniform::<I, Locate<i32, true, true>, Padded>(),
-        (16, false, _) => uniform::<I, Locate<i64, false, false>, Padded>(),
-        (16, true, false) => uniform::<I, Locate<i64, true, false>, Padded>(),
-        (16, true, true) => uniform::<I, Locate<i64, true, true>, Padded>(),
+        (8, false, _) => uniform::<I, Locate<i32, false, false>, Couples<true>>(),
+        (8, true, false) => uniform::<I, Locate<i32, true, false>, Couples<true>>(),
+        (8, true, true) => uniform::<I, Locate<i32, true, true>, Couples<true>>(),
+        (16, false, _) => uniform::<I, Locate<i64, false, false>, Couples<true>>(),
+        (16, true, false) => uniform::<I, Locate<i64, true, false>, Couples<true>>(),
+        (16, true, true) => uniform::<I, Locate<i64, true, true>, Couples<true>>(),
         _ => panic!("a pair is two words of 32 or 64 bits"),
     };
     Loops { ranking: Ranking::of(pair, greatest_wins), ..loops }
@@ -189,34 +193,34 @@ where
     Loops::floating([body::<I, F, 1>, body::<I, F, 2>, body::<I, F, 3>, body::<I, F, 4>])
 }
 
-/// Arithmetic on the 16-bit float `H` in `f32`, which is finished by `Out`.
-const fn widening<I: Isa, F: Fold<Lane = f32>, H: Half, Out: Sink<f32>>() -> Loops {
-    unsafe fn body<I: Isa, F: Fold<Lane = f32>, H: Half, Out: Sink<f32>, const ARITY: usize>(
+/// Arithmetic on the 16-bit float `H` in `f32`, which is divided when it is finished if `AVG`.
+const fn widening<I: Isa, F: Fold<Lane = f32>, H: Half, const AVG: bool>() -> Loops {
+    unsafe fn body<I: Isa, F: Fold<Lane = f32>, H: Half, const AVG: bool, const ARITY: usize>(
         pass: &Pass,
         kernel: &Kernel<'_>,
     ) {
-        // SAFETY: the caller's promise; each loop reads and writes the widths that the pass has.
-        unsafe {
-            match (has_partials(pass), pass.finish) {
-                (false, 0) => I::enter::<Fused<F, Narrow<H>, Plain, ARITY>>(pass, kernel),
-                (false, _) => I::enter::<Fused<F, Narrow<H>, Out, ARITY>>(pass, kernel),
-                (true, 0) => I::enter::<Fused<F, Mixed<H>, Plain, ARITY>>(pass, kernel),
-                (true, _) => I::enter::<Fused<F, Mixed<H>, Out, ARITY>>(pass, kernel),
-            }
+        macro_rules! enter {
+            ($source:ty => $sink:ty) => {
+                // SAFETY: the caller's promise; and the arm has the widths that the pass has.
+                unsafe { I::enter::<Fused<F, $source, $sink, ARITY>>(pass, kernel) }
+            };
+        }
+        let all = (1 << ARITY) - 1;
+        match (pass.partials & all, pass.finish) {
+            (0, 0) => enter!(Narrow<H> => Plain),
+            (0, _) => enter!(H::RoundTrip => Divided<H::RoundTrip, AVG>),
+            (partials, 0) if partials == all => enter!(Plain => Plain),
+            (_, 0) => enter!(Mixed<H> => Plain),
+            (_, _) => enter!(Mixed<H> => Divided<Narrow<H>, AVG>),
         }
     }
     Loops::floating([
         // With one input the operator is never applied.
-        body::<I, Sum<f32>, H, Out, 1>,
-        body::<I, F, H, Out, 2>,
-        body::<I, F, H, Out, 3>,
-        body::<I, F, H, Out, 4>,
+        body::<I, Sum<f32>, H, AVG, 1>,
+        body::<I, F, H, AVG, 2>,
+        body::<I, F, H, AVG, 3>,
+        body::<I, F, H, AVG, 4>,
     ])
-}
-
-#[inline]
-fn has_partials(pass: &Pass) -> bool {
-    pass.partials & ((1 << pass.arity) - 1) != 0
 }
 
 /// A lone operand comes back as it is.

@@ -54,16 +54,24 @@ pub(super) trait Source<Lane> {
         lanes: usize,
         stage: &mut Stage,
     ) -> *const Lane;
+
+    /// Lane `i` of the `lanes` that [`load`](Self::load) found.
+    #[inline(always)]
+    unsafe fn get(from: *const Lane, i: usize, _lanes: usize) -> Lane {
+        // SAFETY: the caller's promise.
+        unsafe { from.add(i).read_unaligned() }
+    }
 }
 
 /// How lanes become the bytes of the output.
 pub(super) trait Sink<Lane> {
     type Stored;
 
-    /// The last of the arithmetic.
+    /// Sets lane `i` of the `lanes` that [`encode`](Self::encode) will be given.
     #[inline(always)]
-    fn finish(lane: Lane, _operands: u32) -> Lane {
-        lane
+    unsafe fn put(to: *mut Lane, i: usize, _lanes: usize, lane: Lane, _: &Frame) {
+        // SAFETY: the caller's promise.
+        unsafe { to.add(i).write(lane) }
     }
 
     /// Finds `lanes` lanes in their stored form: where they lie, or else in `stage`.
@@ -111,7 +119,7 @@ where
 
         // SAFETY: every step lies within `0..end`, the lanes that the caller vouches for.
         unsafe {
-            if end >= Self::SHORT {
+            if end >= Self::SHORT.max(2) {
                 if F::STREAMS && pass.stream {
                     at = Self::stream::<I>(frame, end);
                 }
@@ -194,18 +202,18 @@ where
 
             let mut i = 0;
             while i < lanes {
-                let mut lane = a.add(i).read_unaligned();
+                let mut lane = In::get(a, i, lanes);
                 if ARITY >= 2 {
-                    lane = F::fold(lane, b.add(i).read_unaligned(), ranking);
+                    lane = F::fold(lane, In::get(b, i, lanes), ranking);
                 }
                 if ARITY >= 3 {
-                    let mut right = c.add(i).read_unaligned();
+                    let mut right = In::get(c, i, lanes);
                     if ARITY == 4 {
-                        right = F::fold(right, d.add(i).read_unaligned(), ranking);
+                        right = F::fold(right, In::get(d, i, lanes), ranking);
                     }
                     lane = F::fold(lane, right, ranking);
                 }
-                folded.add(i).write(Out::finish(lane, frame.pass.finish));
+                Out::put(folded, i, lanes, lane, frame);
                 i += 1;
             }
 
