@@ -1,1 +1,46 @@
-//! The step language, algorithms and verifier of allfold.
+//! The step language, algorithms and verifier of allfold. No I/O and no `unsafe`.
+//!
+//! An algorithm is a pure function from a rank and a [`Shape`] to a [`Schedule`]. It is written
+//! against a builder, in terms of values that are sent, received and joined; where those values are
+//! kept, and which joins share a pass over memory, is worked out afterwards.
+//!
+//! # Terms
+//!
+//! - A *piece* is the part of the vector that one run of a schedule handles. The executor repeats
+//!   the schedule, piece by piece.
+//! - A piece is cut into numbered *blocks*. In a reduce-scatter or an allgather, block `x` is the
+//!   part that belongs to rank `x`.
+//! - All ranks go through the same *rounds*, and a message is received in the round in which it is
+//!   sent. A rank's part in a round is a [`Step`]. No barrier separates rounds.
+//! - A round has one or more *lanes*, which tell apart the messages of one writer.
+//! - A *span* is a run of ranks, and its *total* is the join of their inputs.
+//!
+//! ```
+//! use allfold_schedule::{Algorithm, Brackets, Collective, Shape, verify};
+//!
+//! let shape = Shape::new(Collective::Allreduce, 6);
+//! let schedules: Vec<_> = (0..6).map(|rank| Algorithm::Sliced.schedule(shape, rank)).collect();
+//! verify(shape, &schedules)?;
+//! assert_eq!(Brackets::reduction(6).to_string(), "((a+b)+(c+d))+(e+f)");
+//! # Ok::<(), allfold_schedule::Flaw>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod algorithms;
+mod brackets;
+mod builder;
+mod groups;
+mod lower;
+mod names;
+mod shape;
+mod step;
+mod totals;
+mod verify;
+
+pub use algorithms::Algorithm;
+pub use brackets::Brackets;
+pub use names::UnknownName;
+pub use shape::{Collective, Shape};
+pub use step::{Blocks, Expr, Fold, Form, MAX_FAN, Place, Rank, Receive, Schedule, Send, Step};
+pub use verify::{Flaw, verify};

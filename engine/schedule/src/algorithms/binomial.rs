@@ -1,0 +1,16 @@
+//! `binomial`: neighbouring subtrees of the result's tree join two by two on the way to the root,
+//! so that any root gets the default bits. A broadcast doubles the ranks that have the vector.
+//!
+//! Cost for `n` bytes on `P` ranks: `ceil(log2 P)` rounds, each moving `n`.
+
+use super::flat;
+use crate::Collective::Broadcast;
+use crate::builder::Builder;
+use crate::groups::Radix;
+
+pub(super) fn build(b: &mut Builder) {
+    match b.shape.collective {
+        Broadcast => flat::broadcast(b, Radix::Two),
+        _ => flat::reduce(b, Radix::Two),
+    }
+}

@@ -1,0 +1,140 @@
+//! `flat`: everyone publishes once, and whoever needs a total folds all its inputs.
+//!
+//! Up to 16 ranks take a single round. More work level by level, in groups that are subtrees of the
+//! result's tree: a rank publishes its subtree's total to the ranks that sit where it does in the
+//! group's other subtrees.
+//!
+//! Cost for `n` bytes: at each level a rank writes `n` and reads up to `15 n`.
+//!
+//! With groups of two, the same code gives `binomial` and most of `recursive-doubling`.
+
+use crate::Collective::*;
+use crate::builder::Builder;
+use crate::groups::{Group, Radix, aligned};
+use crate::totals::{Span, Totals};
+use crate::{Blocks, Rank};
+
+pub(super) fn build(b: &mut Builder) {
+    match b.shape.collective {
+        Allreduce | Barrier | ReduceScatter => allreduce(b),
+        Reduce => reduce(b, Radix::Wide),
+        Scan | Exscan => scan(b, Radix::Wide),
+        Broadcast => broadcast(b, Radix::Wide),
+        Allgather => allgather(b, Radix::Wide),
+    }
+}
+
+/// A reduce-scatter is the same, but folds only the rank's own block at the last level.
+fn allreduce(b: &mut Builder) {
+    let mut totals = Totals::new(b);
+    for group in Group::climb(b.size, b.rank, Radix::Wide) {
+        b.round(1);
+        let total = totals.of(b, &group.own.span);
+        b.send(group.readers(b.rank), 0, b.all(), total);
+        for other in &group.others {
+            totals.receive(b, other.twins.start, 0, b.all(), &other.span);
+        }
+    }
+    totals.output(b, b.shape.output_blocks(b.rank, b.all().end));
+}
+
+/// A subtree's total is collected by the root if the root is in it, and else by its first rank.
+pub(super) fn reduce(b: &mut Builder, radix: Radix) {
+    let root = b.shape.root;
+    let collector = |span: &Span| if span.contains(&root) { root } else { span.start };
+    let mut totals = Totals::new(b);
+    for group in Group::climb(b.size, b.rank, radix) {
+        b.round(1);
+        if b.rank == collector(&group.span) {
+            for other in &group.others {
+                totals.receive(b, collector(&other.span), 0, b.all(), &other.span);
+            }
+        } else if b.rank == collector(&group.own.span) {
+            let total = totals.of(b, &group.own.span);
+            b.send([collector(&group.span)], 0, b.all(), total);
+        }
+    }
+    if b.rank == root {
+        totals.output(b, b.all());
+    }
+}
+
+pub(super) fn scan(b: &mut Builder, radix: Radix) {
+    let mut totals = Totals::new(b);
+    let row = Row { len: b.size, width: 1 };
+    row.pass_totals_up(b, &mut totals, b.all(), radix);
+    totals.output(b, b.all());
+}
+
+/// The first `len` aligned spans of `width` ranks. A rank deals with those at its own offset in them.
+pub(super) struct Row {
+    pub(super) len: usize,
+    pub(super) width: usize,
+}
+
+impl Row {
+    /// From the total of its own span, gets each rank the totals of the subtrees before that span.
+    /// A total goes to lower ranks only if they will have to pass on the larger one that it is in.
+    pub(super) fn pass_totals_up(
+        &self,
+        b: &mut Builder,
+        totals: &mut Totals,
+        blocks: Blocks,
+        radix: Radix,
+    ) {
+        let (me, offset) = (b.rank / self.width, b.rank % self.width);
+        let rank_at = |index: usize| index * self.width + offset;
+        let mut stride = 1;
+        for radix in radix.levels(self.len) {
+            b.round(1);
+            let subtree = |index: usize| aligned(rank_at(index), stride * self.width);
+            let group = aligned(me, stride * radix);
+            let passes_on = group.end < self.len;
+            let twins = (group.start + me % stride..group.end.min(self.len)).step_by(stride);
+            let twins = twins.filter(|&twin| twin != me && me < self.len);
+
+            let readers: Vec<Rank> =
+                twins.clone().filter(|&twin| twin > me || passes_on).map(rank_at).collect();
+            if !readers.is_empty() {
+                let total = totals.of(b, &subtree(me));
+                b.send(readers, 0, blocks.clone(), total);
+            }
+            for twin in twins.filter(|&twin| twin < me || passes_on) {
+                totals.receive(b, rank_at(twin), 0, blocks.clone(), &subtree(twin));
+            }
+            stride *= radix;
+        }
+    }
+}
+
+/// Ranks are numbered by their distance from the root, and the longest strides go first.
+pub(super) fn broadcast(b: &mut Builder, radix: Radix) {
+    let (size, root) = (b.size, b.shape.root);
+    let distance = (b.rank + size - root) % size;
+    let rank_at = |distance: usize| (distance + root) % size;
+    let mut vector = b.input();
+    let mut width = size.next_power_of_two();
+    for radix in radix.levels(size).into_iter().rev() {
+        b.round(1);
+        let (group, stride) = (aligned(distance, width), width / radix);
+        if distance == group.start {
+            let children = (group.start + stride..group.end.min(size)).step_by(stride);
+            b.send(children.map(rank_at), 0, b.all(), vector);
+        } else if distance.is_multiple_of(stride) {
+            vector = b.receive_result(rank_at(group.start), 0, b.all());
+        }
+        width = stride;
+    }
+}
+
+pub(super) fn allgather(b: &mut Builder, radix: Radix) {
+    let mut gathered = b.output(b.rank..b.rank + 1, b.input());
+    for group in Group::climb(b.size, b.rank, radix) {
+        b.round(1);
+        b.send(group.readers(b.rank), 0, group.own.span.clone(), gathered);
+        for other in &group.others {
+            b.receive_result(other.twins.start, 0, other.span.clone());
+            gathered = b.written();
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! What algorithms are written against: values, and the rounds in which they travel.
+
+use crate::{Blocks, Form, Rank, Receive, Schedule, Send, Shape, Step};
+use std::ops::Range;
+
+/// A vector that this rank has or can compute. It names no memory and no blocks: only the blocks
+/// that are sent or output are ever computed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Value {
+    node: usize,
+    /// The inputs joined in it; 1 again once it is finished.
+    operands: usize,
+}
+
+/// How a value comes about. Nodes refer to earlier ones by index.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Origin {
+    Input,
+    /// What earlier steps have written to the output.
+    Written,
+    /// The receive of this index in the node's step.
+    Received(usize),
+    Join(usize, usize),
+    Finish {
+        total: usize,
+        operands: usize,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) struct Node {
+    pub(crate) origin: Origin,
+    pub(crate) form: Form,
+    /// The first step in which it can be computed.
+    pub(crate) step: usize,
+}
+
+/// What a value is wanted for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Sink {
+    Send {
+        step: usize,
+        index: usize,
+    },
+    Output,
+    /// As a side of this later node.
+    Node(usize),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Use {
+    pub(crate) sink: Sink,
+    pub(crate) blocks: Blocks,
+}
+
+/// All that an algorithm asked for: steps with their messages, but no places and no folds yet.
+#[derive(Debug)]
+pub(crate) struct Graph {
+    pub(crate) nodes: Vec<Node>,
+    /// For each node, its sends and outputs.
+    pub(crate) uses: Vec<Vec<Use>>,
+    pub(crate) steps: Vec<Step>,
+}
+
+/// Records one rank's part in an algorithm. Every rank must open the same rounds.
+#[derive(Debug)]
+pub(crate) struct Builder {
+    pub(crate) shape: Shape,
+    pub(crate) rank: Rank,
+    pub(crate) size: usize,
+    blocks: usize,
+    round: Range<u64>,
+    graph: Graph,
+}
+
+impl Builder {
+    pub(crate) fn new(shape: Shape, rank: Rank) -> Self {
+        let input = Node { origin: Origin::Input, form: Form::Raw, step: 0 };
+        Self {
+            shape,
+            rank,
+            size: shape.size,
+            blocks: if shape.collective.has_blocks() { shape.size } else { 1 },
+            round: 0..0,
+            graph: Graph { nodes: vec![input], uses: vec![Vec::new()], steps: Vec::new() },
+        }
+    }
+
+    /// Cuts a piece into `blocks` even blocks, unless the collective has blocks of its own.
+    pub(crate) fn cut(&mut self, blocks: usize) {
+        if !self.shape.collective.has_blocks() {
+            self.blocks = blocks;
+        }
+    }
+
+    /// The whole piece.
+    pub(crate) fn all(&self) -> Blocks {
+        0..self.blocks
+    }
+
+    /// This rank's input.
+    pub(crate) fn input(&self) -> Value {
+        Value { node: 0, operands: 1 }
+    }
+
+    /// What has been [output](Self::output) so far, to be sent in a later round. For use once the
+    /// input has been read for the last time.
+    pub(crate) fn written(&mut self) -> Value {
+        self.node(Origin::Written, 1, self.graph.steps.len().saturating_sub(1))
+    }
+
+    /// Opens the next round.
+    pub(crate) fn round(&mut self, lanes: usize) {
+        self.round = self.round.end..self.round.end + lanes as u64;
+    }
+
+    /// Passes over `rounds` rounds of one lane each.
+    pub(crate) fn skip(&mut self, rounds: usize) {
+        let end = self.round.end + rounds as u64;
+        self.round = end..end;
+    }
+
+    /// Sends `blocks` of `value` to `readers`, if there are any.
+    pub(crate) fn send(
+        &mut self,
+        readers: impl IntoIterator<Item = Rank>,
+        lane: usize,
+        blocks: Blocks,
+        value: Value,
+    ) {
+        let readers: Vec<_> = readers.into_iter().collect();
+        if readers.is_empty() {
+            return;
+        }
+        let (step, form) = (self.step(), self.form(value.operands));
+        let sends = &mut self.graph.steps[step].sends;
+        let sink = Sink::Send { step, index: sends.len() };
+        sends.push(Send { readers, lane: lane as u64, blocks: blocks.clone(), form, source: None });
+        self.graph.uses[value.node].push(Use { sink, blocks });
+    }
+
+    /// Receives `blocks` of a total of `operands` inputs. A result counts as 1.
+    pub(crate) fn receive(
+        &mut self,
+        writer: Rank,
+        lane: usize,
+        blocks: Blocks,
+        operands: usize,
+    ) -> Value {
+        let (step, form) = (self.step(), self.form(operands));
+        let receives = &mut self.graph.steps[step].receives;
+        let origin = Origin::Received(receives.len());
+        receives.push(Receive { writer, lane: lane as u64, blocks, form });
+        self.node(origin, operands, step)
+    }
+
+    /// Receives `blocks` of this rank's result, and outputs them.
+    pub(crate) fn receive_result(&mut self, writer: Rank, lane: usize, blocks: Blocks) -> Value {
+        let result = self.receive(writer, lane, blocks.clone(), 1);
+        self.output(blocks, result)
+    }
+
+    /// `left op right`.
+    pub(crate) fn join(&mut self, left: Value, right: Value) -> Value {
+        let step = self.graph.nodes[left.node].step.max(self.graph.nodes[right.node].step);
+        self.node(Origin::Join(left.node, right.node), left.operands + right.operands, step)
+    }
+
+    /// Turns a total into a result.
+    pub(crate) fn finish(&mut self, Value { node, operands }: Value) -> Value {
+        match self.form(operands) {
+            Form::Raw => Value { node, operands: 1 },
+            Form::Partial => {
+                self.node(Origin::Finish { total: node, operands }, 1, self.graph.nodes[node].step)
+            }
+        }
+    }
+
+    /// Finishes `total`, writes `blocks` of it to the output, and returns it finished.
+    pub(crate) fn output(&mut self, blocks: Blocks, total: Value) -> Value {
+        let result = self.finish(total);
+        self.graph.uses[result.node].push(Use { sink: Sink::Output, blocks });
+        result
+    }
+
+    pub(crate) fn into_schedule(self) -> Schedule {
+        let (steps, registers) = crate::lower::lower(self.graph);
+        Schedule { blocks: self.blocks, tags: self.round.end, registers, steps }
+    }
+
+    fn form(&self, operands: usize) -> Form {
+        if self.shape.finishes && operands > 1 { Form::Partial } else { Form::Raw }
+    }
+
+    fn node(&mut self, origin: Origin, operands: usize, step: usize) -> Value {
+        self.graph.nodes.push(Node { origin, form: self.form(operands), step });
+        self.graph.uses.push(Vec::new());
+        Value { node: self.graph.nodes.len() - 1, operands }
+    }
+
+    /// The index of the open round's step, which is made at its first message.
+    fn step(&mut self) -> usize {
+        let steps = &mut self.graph.steps;
+        if steps.last().is_none_or(|step| step.tags != self.round) {
+            steps.push(Step { tags: self.round.clone(), ..Step::default() });
+        }
+        steps.len() - 1
+    }
+}

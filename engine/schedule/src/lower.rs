@@ -1,0 +1,233 @@
+//! Gives an algorithm's values their places, so that each is touched as seldom as can be.
+//!
+//! A value is computed in the first step that has all its operands, since received messages are
+//! given back when their step ends. Then, in order of preference, it is
+//!
+//! 1. never stored, if only one join of the same step wants it, which becomes a wider fold;
+//! 2. folded straight into its slot, if only one send of the very next round wants it;
+//! 3. folded straight into the output, and read from there, unless an in-place call still needs the
+//!    input that this would overwrite;
+//! 4. kept in a scratch register until its last use.
+
+use crate::builder::{Graph, Origin, Sink, Use};
+use crate::step::{covers, overlap};
+use crate::{Blocks, Expr, Fold, Place, Step};
+
+/// When something happens: a step, and in it 0 for the sends or the node of a fold.
+type Moment = (usize, usize);
+
+/// The moment after every fold of a step.
+const LAST: usize = usize::MAX;
+
+/// Returns the finished steps and their number of scratch registers.
+pub(crate) fn lower(mut graph: Graph) -> (Vec<Step>, usize) {
+    if graph.steps.is_empty() {
+        graph.steps.push(Step::default());
+    }
+    let folded_by = trace_uses(&mut graph);
+    let mut input_reads: Vec<_> = (graph.uses[0].iter())
+        .filter_map(|used| {
+            let moment = match used.sink {
+                Sink::Send { step, .. } => (step, 0),
+                Sink::Node(node) => (graph.nodes[node].step, folded_by[node]),
+                // In place, this copies a block onto itself.
+                Sink::Output => return None,
+            };
+            Some((moment, used.blocks.clone()))
+        })
+        .collect();
+    input_reads.sort_by_key(|(moment, _)| *moment);
+
+    let mut order: Vec<_> = (0..graph.nodes.len()).filter(|&n| folded_by[n] == n).collect();
+    order.sort_by_key(|&node| graph.nodes[node].step);
+    let mut lowering = Lowering {
+        homes: vec![None; graph.nodes.len()],
+        late_copies: Vec::new(),
+        registers: Registers::new(graph.steps.len()),
+        input_reads,
+        graph,
+    };
+    for node in order {
+        lowering.place(node);
+    }
+    for (step, copy) in lowering.late_copies {
+        lowering.graph.steps[step].folds.push(copy);
+    }
+    (lowering.graph.steps, lowering.registers.count)
+}
+
+/// Adds the uses of nodes by nodes. Returns, for each node, the node whose fold computes it.
+fn trace_uses(graph: &mut Graph) -> Vec<usize> {
+    let mut folded_by: Vec<_> = (0..graph.nodes.len()).collect();
+    for node in (0..graph.nodes.len()).rev() {
+        let Some(blocks) = hull(&graph.uses[node]) else { continue };
+        let sides = match graph.nodes[node].origin {
+            Origin::Join(left, right) => vec![left, right],
+            Origin::Finish { total, .. } => vec![total],
+            Origin::Input | Origin::Written | Origin::Received(_) => continue,
+        };
+        if let [Use { sink: Sink::Node(user), .. }] = graph.uses[node][..]
+            && matches!(graph.nodes[node].origin, Origin::Join(..))
+            && graph.nodes[user].step == graph.nodes[node].step
+        {
+            folded_by[node] = folded_by[user];
+        }
+        for side in sides {
+            graph.uses[side].push(Use { sink: Sink::Node(node), blocks: blocks.clone() });
+        }
+    }
+    folded_by
+}
+
+/// The shortest run that has the blocks of all `uses`.
+fn hull(uses: &[Use]) -> Option<Blocks> {
+    uses.iter()
+        .map(|used| used.blocks.clone())
+        .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+}
+
+struct Lowering {
+    graph: Graph,
+    /// Where each node that is stored can be read.
+    homes: Vec<Option<Place>>,
+    input_reads: Vec<(Moment, Blocks)>,
+    /// Copies to the output that go last in the given step.
+    late_copies: Vec<(usize, Fold)>,
+    registers: Registers,
+}
+
+impl Lowering {
+    /// Finds `node` a home, and adds the folds that put it there and in the output.
+    fn place(&mut self, node: usize) {
+        let (origin, step) = (self.graph.nodes[node].origin, self.graph.nodes[node].step);
+        let mut uses = std::mem::take(&mut self.graph.uses[node]);
+        if let Origin::Received(_) = origin {
+            // Folds of the same step read the message where it lies.
+            uses.retain(
+                |used| !matches!(used.sink, Sink::Node(user) if self.step_of(user) == step),
+            );
+        }
+        let Some(blocks) = hull(&uses) else { return };
+        let home = match origin {
+            Origin::Input => Place::Input,
+            Origin::Written => Place::Output,
+            _ => {
+                let target = self.choose_home(node, &uses, &blocks);
+                let fold = self.fold(node, target, blocks);
+                self.graph.steps[step].folds.push(fold);
+                target
+            }
+        };
+        self.homes[node] = Some(home);
+
+        for Use { sink, blocks } in uses {
+            match (sink, home) {
+                (Sink::Node(_), _) | (_, Place::Outgoing(_)) | (Sink::Output, Place::Output) => {}
+                (Sink::Send { step, index }, _) => {
+                    self.graph.steps[step].sends[index].source = Some(home);
+                }
+                (Sink::Output, _) => {
+                    let form = self.graph.nodes[node].form;
+                    let when = self.output_step(node, &blocks);
+                    let expr = Expr::Read(home, form);
+                    let copy = Fold { target: Place::Output, blocks, form, expr, finish: None };
+                    self.late_copies.push((when, copy));
+                }
+            }
+        }
+    }
+
+    fn choose_home(&mut self, node: usize, uses: &[Use], blocks: &Blocks) -> Place {
+        let now = self.step_of(node);
+        if let [Use { sink: Sink::Send { step, index }, .. }] = *uses
+            && self.graph.steps[step].tags.start == self.graph.steps[now].tags.end
+        {
+            return Place::Outgoing(index);
+        }
+        let is_output =
+            |used: &Use| matches!(used.sink, Sink::Output) && covers(&used.blocks, blocks);
+        if uses.iter().any(is_output) && self.last_input_read((now, node), blocks).is_none() {
+            return Place::Output;
+        }
+        let last_use = (uses.iter())
+            .map(|used| match used.sink {
+                Sink::Send { step, .. } => step,
+                Sink::Node(user) => self.step_of(user),
+                Sink::Output => self.output_step(node, &used.blocks),
+            })
+            .fold(now, usize::max);
+        Place::Scratch { register: self.registers.take(now, last_use), first: blocks.start }
+    }
+
+    fn fold(&self, node: usize, target: Place, blocks: Blocks) -> Fold {
+        let (step, form) = (self.step_of(node), self.graph.nodes[node].form);
+        let (expr, finish) = match self.graph.nodes[node].origin {
+            Origin::Finish { total, operands } => (self.expr(total, step), Some(operands)),
+            _ => (self.expr(node, step), None),
+        };
+        Fold { target, blocks, form, expr, finish }
+    }
+
+    /// `node` as a fold of `step` reads it.
+    fn expr(&self, node: usize, step: usize) -> Expr {
+        let form = self.graph.nodes[node].form;
+        match (self.graph.nodes[node].origin, self.homes[node]) {
+            (Origin::Received(index), _) if self.step_of(node) == step => {
+                Expr::Read(Place::Received(index), form)
+            }
+            (_, Some(home)) => Expr::Read(home, form),
+            (Origin::Join(left, right), None) => {
+                Expr::Join(Box::new(self.expr(left, step)), Box::new(self.expr(right, step)))
+            }
+            (origin, None) => unreachable!("{origin:?} is placed before its users"),
+        }
+    }
+
+    fn step_of(&self, node: usize) -> usize {
+        self.graph.nodes[node].step
+    }
+
+    /// The first step at whose end `node` may be copied to `blocks` of the output.
+    fn output_step(&self, node: usize, blocks: &Blocks) -> usize {
+        let step = self.step_of(node);
+        self.last_input_read((step, LAST), blocks).unwrap_or(step)
+    }
+
+    /// The last step that reads any of `blocks` of the input after `moment`.
+    fn last_input_read(&self, moment: Moment, blocks: &Blocks) -> Option<usize> {
+        (self.input_reads.iter().rev())
+            .take_while(|(when, _)| *when > moment)
+            .find(|(_, read)| overlap(read, blocks))
+            .map(|((step, _), _)| *step)
+    }
+}
+
+/// Hands out scratch registers. One is busy for whole steps, so that a fold never overwrites its
+/// own operands, and a message may land in a register as soon as its step begins.
+struct Registers {
+    count: usize,
+    free: Vec<usize>,
+    /// For each step from `swept` on, the registers that it is the last to use.
+    expiring: Vec<Vec<usize>>,
+    swept: usize,
+}
+
+impl Registers {
+    fn new(steps: usize) -> Self {
+        Self { count: 0, free: Vec::new(), expiring: vec![Vec::new(); steps], swept: 0 }
+    }
+
+    /// A register for steps `first..=last`. `first` never decreases.
+    fn take(&mut self, first: usize, last: usize) -> usize {
+        for expired in &mut self.expiring[self.swept..first] {
+            self.free.append(expired);
+        }
+        self.swept = first;
+        let register = self.free.pop().unwrap_or_else(|| {
+            self.count += 1;
+            self.count - 1
+        });
+        self.expiring[last].push(register);
+        register
+    }
+}

@@ -1,0 +1,128 @@
+//! What a schedule is asked to compute.
+
+use crate::names::{self, UnknownName};
+use crate::{Blocks, Rank};
+use std::fmt;
+use std::str::FromStr;
+
+/// An operation that all ranks of a communicator call together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Collective {
+    /// Every rank gets the reduction of all inputs.
+    Allreduce,
+    /// The root gets the reduction of all inputs.
+    Reduce,
+    /// Rank `x` gets the reduction of the inputs of ranks `0..=x`.
+    Scan,
+    /// Rank `x` gets the reduction of the inputs of ranks `0..x`; rank 0 gets nothing.
+    Exscan,
+    /// Rank `x` gets block `x` of the reduction of all inputs.
+    ReduceScatter,
+    /// No rank leaves before all have entered.
+    Barrier,
+    /// Every rank gets the root's vector.
+    Broadcast,
+    /// Every rank gets all inputs, in rank order.
+    Allgather,
+}
+
+impl Collective {
+    /// Every collective.
+    pub const ALL: &[Self] = &[
+        Self::Allreduce,
+        Self::Reduce,
+        Self::Scan,
+        Self::Exscan,
+        Self::ReduceScatter,
+        Self::Barrier,
+        Self::Broadcast,
+        Self::Allgather,
+    ];
+
+    /// Whether a call names a root.
+    #[inline]
+    pub const fn has_root(self) -> bool {
+        matches!(self, Self::Reduce | Self::Broadcast)
+    }
+
+    /// Whether the vector consists of one block per rank.
+    #[inline]
+    pub const fn has_blocks(self) -> bool {
+        matches!(self, Self::ReduceScatter | Self::Allgather)
+    }
+}
+
+impl fmt::Display for Collective {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Allreduce => "allreduce",
+            Self::Reduce => "reduce",
+            Self::Scan => "scan",
+            Self::Exscan => "exscan",
+            Self::ReduceScatter => "reduce-scatter",
+            Self::Barrier => "barrier",
+            Self::Broadcast => "broadcast",
+            Self::Allgather => "allgather",
+        })
+    }
+}
+
+impl FromStr for Collective {
+    type Err = UnknownName;
+
+    fn from_str(text: &str) -> Result<Self, UnknownName> {
+        names::parse("collective", Self::ALL, text)
+    }
+}
+
+/// All that a schedule depends on, apart from the algorithm and the rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Shape {
+    /// What is computed.
+    pub collective: Collective,
+    /// The number of ranks; at least 1.
+    pub size: usize,
+    /// The root, or 0 for a collective that has none.
+    pub root: Rank,
+    /// Whether a total needs a last touch to become a result: rounding to 16 bits, or avg's division.
+    pub finishes: bool,
+}
+
+impl Shape {
+    /// `collective` on `size` ranks, with root 0 and nothing to finish.
+    pub const fn new(collective: Collective, size: usize) -> Self {
+        Self { collective, size, root: 0, finishes: false }
+    }
+
+    /// Which of a piece's `blocks` are in `rank`'s input.
+    pub fn input_blocks(&self, rank: Rank, blocks: usize) -> Blocks {
+        match self.collective {
+            Collective::Allgather => rank..rank + 1,
+            Collective::Broadcast if rank != self.root => 0..0,
+            _ => 0..blocks,
+        }
+    }
+
+    /// Which of a piece's `blocks` are written to `rank`'s output.
+    pub fn output_blocks(&self, rank: Rank, blocks: usize) -> Blocks {
+        match self.collective {
+            Collective::ReduceScatter => rank..rank + 1,
+            Collective::Reduce if rank != self.root => 0..0,
+            Collective::Broadcast if rank == self.root => 0..0,
+            Collective::Exscan if rank == 0 => 0..0,
+            _ => 0..blocks,
+        }
+    }
+
+    /// The number of inputs in `rank`'s result.
+    pub(crate) fn operands(&self, rank: Rank) -> usize {
+        match self.collective {
+            Collective::Scan => rank + 1,
+            Collective::Exscan => rank,
+            Collective::Broadcast | Collective::Allgather => 1,
+            _ => self.size,
+        }
+    }
+}

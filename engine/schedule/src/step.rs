@@ -1,0 +1,155 @@
+//! The step language: what one rank does for one piece.
+
+use std::ops::Range;
+
+/// A rank's number in its communicator.
+pub type Rank = usize;
+
+/// A run of block numbers.
+pub type Blocks = Range<usize>;
+
+/// The most lanes in a round, readers of a message, and messages that a step receives.
+pub const MAX_FAN: usize = 16;
+
+/// One rank's steps for one piece.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Schedule {
+    /// The number of blocks in a piece; the same on all ranks.
+    pub blocks: usize,
+    /// The number of lanes in all rounds together; the same on all ranks.
+    pub tags: u64,
+    /// The number of scratch registers.
+    pub registers: usize,
+    /// A step for each round that this rank has a part in.
+    pub steps: Vec<Step>,
+}
+
+/// One rank's part in one round: it posts its sends and receives together, then folds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Step {
+    /// The round's lanes, numbered through the whole schedule.
+    pub tags: Range<u64>,
+    /// Outgoing messages: together, no more blocks than a piece has.
+    pub sends: Vec<Send>,
+    /// Incoming messages, each from another writer.
+    pub receives: Vec<Receive>,
+    /// What is computed once they are all there, in this order.
+    pub folds: Vec<Fold>,
+}
+
+/// How elements are stored. Without [`Shape::finishes`](crate::Shape::finishes), all are raw.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// As in the caller's buffers: a lone operand, or a result.
+    Raw,
+    /// The total of several operands, unfinished and perhaps wider.
+    Partial,
+}
+
+/// Where blocks are kept. In an in-place call, a block of the output is that block of the input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// The caller's input; never written.
+    Input,
+    /// The caller's output.
+    Output,
+    /// Memory of the executor's own.
+    Scratch {
+        /// Which register.
+        register: usize,
+        /// The block at the register's start.
+        first: usize,
+    },
+    /// The message that this step's receive of that index got; never written.
+    Received(usize),
+    /// The slot of the next step's send of that index; never read.
+    Outgoing(usize),
+}
+
+/// An outgoing message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Send {
+    /// Who gets it.
+    pub readers: Vec<Rank>,
+    /// Its lane in the round.
+    pub lane: u64,
+    /// What it carries.
+    pub blocks: Blocks,
+    /// How it is stored.
+    pub form: Form,
+    /// Where it comes from, or `None` if the step before has folded it into its slot.
+    pub source: Option<Place>,
+}
+
+/// An incoming message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Receive {
+    /// Who sends it.
+    pub writer: Rank,
+    /// Its lane in the round.
+    pub lane: u64,
+    /// What it carries.
+    pub blocks: Blocks,
+    /// How it is stored.
+    pub form: Form,
+}
+
+/// A tree of joins, evaluated element by element.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Expr {
+    /// What is at a place.
+    Read(Place, Form),
+    /// The operator, applied to a left and a right side.
+    Join(Box<Expr>, Box<Expr>),
+}
+
+impl Expr {
+    /// Whether `test` holds for any place that it reads.
+    pub fn reads(&self, test: &impl Fn(Place) -> bool) -> bool {
+        match self {
+            Self::Read(place, _) => test(*place),
+            Self::Join(left, right) => left.reads(test) || right.reads(test),
+        }
+    }
+}
+
+/// One pass over some blocks. With a lone [`Expr::Read`] and nothing to finish, it is a copy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fold {
+    /// Where the value goes.
+    pub target: Place,
+    /// The blocks that are read and written.
+    pub blocks: Blocks,
+    /// How the value is stored.
+    pub form: Form,
+    /// The value.
+    pub expr: Expr,
+    /// If the value is to be finished, its number of operands.
+    pub finish: Option<usize>,
+}
+
+/// Whether two runs of blocks have a block in common.
+pub(crate) fn overlap(a: &Blocks, b: &Blocks) -> bool {
+    a.start.max(b.start) < a.end.min(b.end)
+}
+
+/// Whether every block of `inner` is in `outer`.
+pub(crate) fn covers(outer: &Blocks, inner: &Blocks) -> bool {
+    outer.start <= inner.start && inner.end <= outer.end
+}
+
+impl Step {
+    /// Whether a fold of this step writes any of `blocks` of the output.
+    pub fn writes_output(&self, blocks: &Blocks) -> bool {
+        self.folds.iter().any(|fold| fold.target == Place::Output && overlap(&fold.blocks, blocks))
+    }
+
+    /// Whether a send or fold of this step reads any of `blocks` of the input.
+    pub fn reads_input(&self, blocks: &Blocks) -> bool {
+        let sent = |send: &Send| send.source == Some(Place::Input) && overlap(&send.blocks, blocks);
+        let folded = |fold: &Fold| {
+            overlap(&fold.blocks, blocks) && fold.expr.reads(&|place| place == Place::Input)
+        };
+        self.sends.iter().any(sent) || self.folds.iter().any(folded)
+    }
+}

@@ -1,0 +1,75 @@
+//! What can be checked without running: that each step is one that a transport can take.
+
+use super::Flaw;
+use crate::{MAX_FAN, Place, Rank, Schedule, Shape, Step};
+
+pub(super) fn check(shape: Shape, schedules: &[Schedule]) -> Result<(), Flaw> {
+    let flaw = |rank, step, problem: &str| Flaw { rank, step, problem: problem.to_owned() };
+    if schedules.len() != shape.size {
+        return Err(flaw(schedules.len(), 0, "there is not one schedule for each rank"));
+    }
+    for (rank, schedule) in schedules.iter().enumerate() {
+        if (schedule.blocks, schedule.tags) != (schedules[0].blocks, schedules[0].tags) {
+            return Err(flaw(rank, 0, "its blocks or rounds differ from rank 0's"));
+        }
+        // Only a message can tell a rank that its peers made another call.
+        let talks = |step: &Step| !step.sends.is_empty() || !step.receives.is_empty();
+        if shape.size > 1 && !schedule.steps.iter().any(talks) {
+            return Err(flaw(rank, 0, "it neither sends nor receives"));
+        }
+        for index in 0..schedule.steps.len() {
+            if let Some(problem) = problem(shape, rank, schedule, index) {
+                return Err(flaw(rank, index, problem));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn problem(shape: Shape, rank: Rank, schedule: &Schedule, index: usize) -> Option<&'static str> {
+    let (step, next) = (&schedule.steps[index], schedule.steps.get(index + 1));
+    let lanes = step.tags.end.saturating_sub(step.tags.start);
+    let are_peers = |ranks: &[Rank]| {
+        let is_peer = |&peer: &Rank| peer != rank && peer < shape.size;
+        ranks.len() <= MAX_FAN && ranks.iter().all(is_peer) && distinct(ranks)
+    };
+    let writers: Vec<_> = step.receives.iter().map(|receive| receive.writer).collect();
+    let sent_lanes: Vec<_> = step.sends.iter().map(|send| send.lane).collect();
+    let all_lanes = step.receives.iter().map(|receive| &receive.lane).chain(&sent_lanes);
+    let fills_a_slot_in_time = |place| match place {
+        Place::Outgoing(send) => {
+            next.is_some_and(|next| next.tags.start == step.tags.end && send < next.sends.len())
+        }
+        _ => true,
+    };
+
+    let rules = [
+        (
+            step.tags.end <= next.map_or(schedule.tags, |next| next.tags.start),
+            "its rounds are out of order",
+        ),
+        (lanes <= MAX_FAN as u64, "the round has too many lanes"),
+        (
+            all_lanes.clone().all(|&lane| lane < lanes) && distinct(&sent_lanes),
+            "a lane is out of range or used twice",
+        ),
+        (are_peers(&writers), "its writers are not a few distinct peers"),
+        (
+            step.sends.iter().all(|send| !send.readers.is_empty() && are_peers(&send.readers)),
+            "a message's readers are not a few distinct peers",
+        ),
+        (
+            step.sends.iter().map(|send| send.blocks.len()).sum::<usize>() <= schedule.blocks,
+            "it sends more than a piece",
+        ),
+        (
+            step.folds.iter().all(|fold| fills_a_slot_in_time(fold.target)),
+            "it fills a slot that is not one of the very next round",
+        ),
+    ];
+    rules.into_iter().find(|(holds, _)| !holds).map(|(_, problem)| problem)
+}
+
+fn distinct<T: PartialEq>(items: &[T]) -> bool {
+    items.iter().enumerate().all(|(index, item)| !items[..index].contains(item))
+}

@@ -1,0 +1,154 @@
+//! One rank's memory during one call, holding a symbol for each block.
+
+use super::symbols::{Symbol, Symbols};
+use crate::step::covers;
+use crate::{Blocks, Expr, Fold, Form, Place, Rank, Schedule, Send, Shape};
+use std::collections::HashMap;
+
+/// The content of a run of blocks.
+#[derive(Clone, Debug)]
+pub(super) struct Run {
+    pub(super) blocks: Blocks,
+    pub(super) form: Form,
+    pub(super) symbols: Vec<Symbol>,
+}
+
+impl Run {
+    fn part(&self, blocks: &Blocks) -> Option<Self> {
+        let offset = blocks.start.checked_sub(self.blocks.start)?;
+        let symbols = self.symbols.get(offset..offset + blocks.len())?.to_vec();
+        Some(Self { blocks: blocks.clone(), form: self.form, symbols })
+    }
+}
+
+pub(super) struct Memory {
+    finishes: bool,
+    in_place: bool,
+    input: Run,
+    writable: Blocks,
+    /// For each block of the piece, what has been written to the output.
+    output: Vec<Option<Symbol>>,
+    scratch: Vec<Option<Run>>,
+    /// The next step's slots that have been filled, by the index of their send.
+    slots: HashMap<usize, Run>,
+}
+
+impl Memory {
+    pub(super) fn new(
+        shape: Shape,
+        rank: Rank,
+        schedule: &Schedule,
+        in_place: bool,
+        input: Symbol,
+    ) -> Self {
+        let blocks = shape.input_blocks(rank, schedule.blocks);
+        Self {
+            finishes: shape.finishes,
+            in_place,
+            input: Run { symbols: vec![input; blocks.len()], blocks, form: Form::Raw },
+            writable: shape.output_blocks(rank, schedule.blocks),
+            output: vec![None; schedule.blocks],
+            scratch: vec![None; schedule.registers],
+            slots: HashMap::new(),
+        }
+    }
+
+    /// The content of the step's send of that `index`.
+    pub(super) fn outgoing(&mut self, index: usize, send: &Send) -> Result<Run, String> {
+        let run = match (send.source, self.slots.remove(&index)) {
+            (Some(place), None) => self.read(place, &send.blocks, &[])?,
+            (None, Some(slot)) => slot,
+            _ => return Err("a send has no source, or two".into()),
+        };
+        if (&run.blocks, run.form) != (&send.blocks, send.form) {
+            return Err("a send's source has other blocks or another form".into());
+        }
+        Ok(run)
+    }
+
+    pub(super) fn read(
+        &self,
+        place: Place,
+        blocks: &Blocks,
+        received: &[Run],
+    ) -> Result<Run, String> {
+        let run = match place {
+            Place::Input => self.input.part(blocks),
+            Place::Output => (blocks.clone().map(|block| *self.output.get(block)?))
+                .collect::<Option<_>>()
+                .map(|symbols| Run { blocks: blocks.clone(), form: Form::Raw, symbols }),
+            Place::Scratch { register, first } => (self.scratch.get(register))
+                .and_then(|run| run.as_ref().filter(|run| run.blocks.start == first)?.part(blocks)),
+            Place::Received(index) => received.get(index).and_then(|run| run.part(blocks)),
+            Place::Outgoing(_) => None,
+        };
+        run.ok_or_else(|| format!("{place:?} does not hold blocks {blocks:?}"))
+    }
+
+    pub(super) fn fold(
+        &mut self,
+        fold: &Fold,
+        received: &[Run],
+        symbols: &mut Symbols,
+    ) -> Result<(), String> {
+        let mut values = self.evaluate(&fold.expr, &fold.blocks, received, symbols)?;
+        for value in &mut values {
+            if let Some(operands) = fold.finish {
+                *value = symbols.finish(*value, operands);
+            }
+            if (fold.form == Form::Partial) != (self.finishes && symbols.is_join(*value)) {
+                return Err(format!("{} is not stored as {:?}", symbols.show(*value), fold.form));
+            }
+        }
+        self.write(
+            fold.target,
+            Run { blocks: fold.blocks.clone(), form: fold.form, symbols: values },
+        )
+    }
+
+    fn evaluate(
+        &self,
+        expr: &Expr,
+        blocks: &Blocks,
+        received: &[Run],
+        symbols: &mut Symbols,
+    ) -> Result<Vec<Symbol>, String> {
+        match expr {
+            Expr::Read(place, form) => match self.read(*place, blocks, received)? {
+                run if run.form == *form => Ok(run.symbols),
+                run => Err(format!("{place:?} is {:?}, but is read as {form:?}", run.form)),
+            },
+            Expr::Join(left, right) => {
+                let left = self.evaluate(left, blocks, received, symbols)?;
+                let right = self.evaluate(right, blocks, received, symbols)?;
+                Ok(left.into_iter().zip(right).map(|(l, r)| symbols.join(l, r)).collect())
+            }
+        }
+    }
+
+    fn write(&mut self, place: Place, run: Run) -> Result<(), String> {
+        match place {
+            Place::Output if run.form == Form::Raw && covers(&self.writable, &run.blocks) => {
+                for (block, symbol) in run.blocks.zip(run.symbols) {
+                    self.output[block] = Some(symbol);
+                    if self.in_place && self.input.blocks.contains(&block) {
+                        self.input.symbols[block - self.input.blocks.start] = symbol;
+                    }
+                }
+            }
+            Place::Scratch { register, first }
+                if register < self.scratch.len() && first == run.blocks.start =>
+            {
+                self.scratch[register] = Some(run);
+            }
+            Place::Outgoing(index) => drop(self.slots.insert(index, run)),
+            _ => {
+                return Err(format!(
+                    "{place:?} has no room for {:?} blocks {:?}",
+                    run.form, run.blocks
+                ));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,218 @@
+//! Runs all ranks' schedules on symbols instead of numbers.
+
+mod limits;
+mod memory;
+mod symbols;
+
+use crate::{Blocks, Brackets, Collective, Place, Rank, Schedule, Shape, Step};
+use memory::{Memory, Run};
+use std::collections::HashMap;
+use std::ops::Range;
+use symbols::{Symbol, Symbols};
+
+/// Two calls in a row show whether one can disturb the next.
+const CALLS: usize = 2;
+
+/// What is wrong with a set of schedules.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("rank {rank}, step {step}: {problem}")]
+pub struct Flaw {
+    /// The rank at which it shows.
+    pub rank: Rank,
+    /// The index of its step, or the number of steps if the result is wrong.
+    pub step: usize,
+    /// What is wrong.
+    pub problem: String,
+}
+
+/// Checks `schedules`, one for each rank of `shape`, in place and not, over two calls in a row.
+///
+/// It allows the least buffering that a transport may offer: a step ends only when the readers of
+/// all its messages have folded them. It shows that nobody deadlocks, that steps keep the limits of
+/// a round, that every block is written before it is read, and that each output is the default
+/// expression, brackets included.
+pub fn verify(shape: Shape, schedules: &[Schedule]) -> Result<(), Flaw> {
+    limits::check(shape, schedules)?;
+    for in_place in [false, true] {
+        Job::new(shape, schedules, in_place).run()?;
+    }
+    Ok(())
+}
+
+/// A message on its way, under the key (writer, call, tag).
+struct Message {
+    round: Range<u64>,
+    content: Run,
+    unread_by: Vec<Rank>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Send,
+    Fold,
+    Settle,
+}
+
+struct Process {
+    call: usize,
+    step: usize,
+    phase: Phase,
+    memory: Memory,
+}
+
+struct Job<'a> {
+    shape: Shape,
+    schedules: &'a [Schedule],
+    in_place: bool,
+    symbols: Symbols,
+    processes: Vec<Process>,
+    messages: HashMap<(Rank, usize, u64), Message>,
+}
+
+impl<'a> Job<'a> {
+    fn new(shape: Shape, schedules: &'a [Schedule], in_place: bool) -> Self {
+        let mut symbols = Symbols::default();
+        let start = |(rank, schedule)| {
+            let memory = Memory::new(shape, rank, schedule, in_place, symbols.input(rank, 0));
+            Process { call: 0, step: 0, phase: Phase::Send, memory }
+        };
+        let processes = schedules.iter().enumerate().map(start).collect();
+        Self { shape, schedules, in_place, symbols, processes, messages: HashMap::new() }
+    }
+
+    fn run(mut self) -> Result<(), Flaw> {
+        let mut moved = true;
+        while std::mem::take(&mut moved) {
+            for rank in 0..self.shape.size {
+                while self.advance(rank).map_err(|problem| self.flaw(rank, problem))? {
+                    moved = true;
+                }
+            }
+        }
+        // Ranks that are stuck in a later call or round only suffer from the first.
+        let moment = |&rank: &Rank| {
+            let Process { call, step, .. } = self.processes[rank];
+            (call, self.schedules[rank].steps[step].tags.start)
+        };
+        let stuck = (0..self.shape.size).filter(|&rank| self.processes[rank].call < CALLS);
+        match stuck.min_by_key(moment) {
+            None => Ok(()),
+            Some(rank) if self.processes[rank].phase == Phase::Fold => {
+                Err(self.flaw(rank, "deadlock: a message never comes".into()))
+            }
+            Some(rank) => Err(self.flaw(rank, "deadlock: a message is never read".into())),
+        }
+    }
+
+    fn flaw(&self, rank: Rank, mut problem: String) -> Flaw {
+        if self.in_place {
+            problem.push_str(", in place");
+        }
+        Flaw { rank, step: self.processes[rank].step, problem }
+    }
+
+    /// Takes `rank` through one phase, if it can move.
+    fn advance(&mut self, rank: Rank) -> Result<bool, String> {
+        let Process { call, step, phase, .. } = self.processes[rank];
+        if call == CALLS {
+            return Ok(false);
+        }
+        let Some(step) = self.schedules[rank].steps.get(step) else {
+            self.end_call(rank)?;
+            return Ok(true);
+        };
+        let key = |writer, lane| (writer, call, step.tags.start + lane);
+        self.processes[rank].phase = match phase {
+            Phase::Send => {
+                for (index, send) in step.sends.iter().enumerate() {
+                    let content = self.processes[rank].memory.outgoing(index, send)?;
+                    let unread_by = send.readers.clone();
+                    let message = Message { round: step.tags.clone(), content, unread_by };
+                    self.messages.insert(key(rank, send.lane), message);
+                }
+                Phase::Fold
+            }
+            Phase::Fold => {
+                let keys = step.receives.iter().map(|receive| key(receive.writer, receive.lane));
+                if !keys.clone().all(|key| self.messages.contains_key(&key)) {
+                    return Ok(false);
+                }
+                self.fold(rank, step, keys.collect())?;
+                Phase::Settle
+            }
+            Phase::Settle => {
+                if step.sends.iter().any(|send| self.messages.contains_key(&key(rank, send.lane))) {
+                    return Ok(false);
+                }
+                self.processes[rank].step += 1;
+                Phase::Send
+            }
+        };
+        Ok(true)
+    }
+
+    /// Takes the messages under `keys`, one for each receive of `step`, and folds.
+    fn fold(
+        &mut self,
+        rank: Rank,
+        step: &Step,
+        keys: Vec<(Rank, usize, u64)>,
+    ) -> Result<(), String> {
+        let mut received = Vec::new();
+        for (receive, key) in step.receives.iter().zip(keys) {
+            let message = self.messages.get_mut(&key).ok_or("a message is received twice")?;
+            let (writer, content) = (receive.writer, &message.content);
+            if !message.unread_by.contains(&rank) || message.round != step.tags {
+                return Err(format!("rank {writer}'s message is for another rank or round"));
+            }
+            if (&content.blocks, content.form) != (&receive.blocks, receive.form) {
+                return Err(format!("rank {writer} sends other blocks or another form"));
+            }
+            received.push(content.clone());
+            message.unread_by.retain(|&reader| reader != rank);
+            if message.unread_by.is_empty() {
+                self.messages.remove(&key);
+            }
+        }
+        let memory = &mut self.processes[rank].memory;
+        step.folds.iter().try_for_each(|fold| memory.fold(fold, &received, &mut self.symbols))
+    }
+
+    /// Compares `rank`'s output with what it should be, and starts its next call.
+    fn end_call(&mut self, rank: Rank) -> Result<(), String> {
+        let (shape, schedule, call) =
+            (self.shape, &self.schedules[rank], self.processes[rank].call);
+        let blocks: Blocks = shape.output_blocks(rank, schedule.blocks);
+        let output = self.processes[rank].memory.read(Place::Output, &blocks, &[])?;
+        let mut whole = None;
+        for (block, actual) in blocks.zip(output.symbols) {
+            let expected = match shape.collective {
+                Collective::Allgather => self.symbols.input(block, call),
+                Collective::Broadcast => self.symbols.input(shape.root, call),
+                _ => *whole.get_or_insert_with(|| self.reduction(rank, call)),
+            };
+            if actual != expected {
+                let [actual, expected] = [actual, expected].map(|symbol| self.symbols.show(symbol));
+                return Err(format!("block {block} of the output is {actual}, not {expected}"));
+            }
+        }
+        let input = self.symbols.input(rank, call + 1);
+        let memory = Memory::new(shape, rank, schedule, self.in_place, input);
+        self.processes[rank] = Process { call: call + 1, step: 0, phase: Phase::Send, memory };
+        Ok(())
+    }
+
+    fn reduction(&mut self, rank: Rank, call: usize) -> Symbol {
+        let operands = self.shape.operands(rank);
+        let brackets = match self.shape.collective {
+            Collective::Scan | Collective::Exscan => Brackets::prefix(operands),
+            _ => Brackets::reduction(operands),
+        };
+        let total = self.symbols.brackets(&brackets, call);
+        if self.shape.finishes && operands > 1 {
+            self.symbols.finish(total, operands)
+        } else {
+            total
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Expressions over the ranks' inputs, stored once each, so that equal ones have equal numbers.
+
+use crate::{Brackets, Rank};
+use std::collections::HashMap;
+
+/// An expression, by its number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Symbol(usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Term {
+    Input { rank: Rank, call: usize },
+    Join(Symbol, Symbol),
+    Finish { total: Symbol, operands: usize },
+}
+
+#[derive(Default)]
+pub(super) struct Symbols {
+    terms: Vec<Term>,
+    numbers: HashMap<Term, Symbol>,
+}
+
+impl Symbols {
+    pub(super) fn input(&mut self, rank: Rank, call: usize) -> Symbol {
+        self.intern(Term::Input { rank, call })
+    }
+
+    pub(super) fn join(&mut self, left: Symbol, right: Symbol) -> Symbol {
+        self.intern(Term::Join(left, right))
+    }
+
+    pub(super) fn finish(&mut self, total: Symbol, operands: usize) -> Symbol {
+        self.intern(Term::Finish { total, operands })
+    }
+
+    pub(super) fn brackets(&mut self, brackets: &Brackets, call: usize) -> Symbol {
+        match brackets {
+            Brackets::Input(rank) => self.input(*rank, call),
+            Brackets::Join(left, right) => {
+                let (left, right) = (self.brackets(left, call), self.brackets(right, call));
+                self.join(left, right)
+            }
+        }
+    }
+
+    /// Whether it is a total that has not been finished.
+    pub(super) fn is_join(&self, symbol: Symbol) -> bool {
+        matches!(self.terms[symbol.0], Term::Join(..))
+    }
+
+    /// Inputs of later calls get a prime each.
+    pub(super) fn show(&self, symbol: Symbol) -> String {
+        match self.terms[symbol.0] {
+            Term::Input { rank, call } => format!("{}{}", Brackets::Input(rank), "'".repeat(call)),
+            Term::Join(left, right) => format!("({}+{})", self.show(left), self.show(right)),
+            Term::Finish { total, operands } => format!("finish({}, {operands})", self.show(total)),
+        }
+    }
+
+    fn intern(&mut self, term: Term) -> Symbol {
+        *self.numbers.entry(term).or_insert_with(|| {
+            self.terms.push(term);
+            Symbol(self.terms.len() - 1)
+        })
+    }
+}
