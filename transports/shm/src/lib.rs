@@ -1,1 +1,17 @@
 //! An allfold transport over POSIX shared memory.
+//!
+//! A communicator has one segment, and each rank has one *outbox* in it, whatever the number of its
+//! peers. Only the owner writes messages there, and any number of readers fold straight out of it.
+//! A message's tag picks its *cell*, so a reader polls one cache line and searches nothing.
+
+mod connect;
+mod lifeline;
+mod mailbox;
+mod outbox;
+mod segment;
+mod transport;
+
+pub use connect::ShmConnector;
+pub use outbox::Geometry;
+pub use segment::Segment;
+pub use transport::Shm;

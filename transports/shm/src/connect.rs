@@ -1,0 +1,49 @@
+//! Bringing a group of ranks onto one segment.
+
+use crate::lifeline::Lifeline;
+use crate::mailbox::Mailbox;
+use crate::outbox::Outboxes;
+use crate::segment::sweep;
+use crate::{Geometry, Segment, Shm};
+use allfold_transport::{ConnectError, Connector, Exchange, Group};
+use std::sync::Arc;
+
+/// Connects ranks that can all map the same POSIX shared memory.
+#[derive(Clone, Debug, Default)]
+pub struct ShmConnector {
+    geometry: Option<Geometry>,
+    /// The job's, once its first group is connected.
+    lifeline: Option<Arc<Lifeline>>,
+}
+
+impl ShmConnector {
+    /// A connector that uses `geometry` instead of the tuned one. All ranks must give the same.
+    pub fn with_geometry(geometry: Geometry) -> Self {
+        Self { geometry: Some(geometry), lifeline: None }
+    }
+}
+
+impl Connector for ShmConnector {
+    type Transport = Shm;
+
+    fn connect(&self, group: &Group, exchange: &mut dyn Exchange) -> Result<Shm, ConnectError> {
+        if self.lifeline.is_none() && group.rank == 0 {
+            sweep();
+        }
+        let geometry = self.geometry.unwrap_or_else(|| Geometry::tuned(group.size()));
+        Segment::share_with(group, geometry.outbox_bytes(), exchange, |segment, name| {
+            let lifeline = match &self.lifeline {
+                Some(lifeline) => Arc::clone(lifeline),
+                None => Arc::new(Lifeline::new(name, group.job_ranks[group.rank])?),
+            };
+            let outboxes = Outboxes::new(Arc::new(segment), geometry);
+            Ok(Shm {
+                mailbox: Mailbox::new(outboxes, group.rank, group.first_tag),
+                connector: Self { geometry: self.geometry, lifeline: Some(Arc::clone(&lifeline)) },
+                job_ranks: group.job_ranks.clone(),
+                geometry,
+                lifeline,
+            })
+        })
+    }
+}

@@ -1,0 +1,51 @@
+//! Telling whether a rank is alive by a lock that the kernel releases when it ends.
+//!
+//! Each rank locks one byte of the job's first segment. Process ids play no part, so ranks may be in
+//! separate namespaces, or several in one process.
+
+use crate::segment::{Name, is_locked, try_lock};
+use allfold_transport::Rank;
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use std::fs::File;
+use std::io;
+
+/// Shared by all communicators of one rank, which therefore need one descriptor between them.
+#[derive(Debug)]
+pub(crate) struct Lifeline {
+    /// The only reference to the open file that holds the lock. A forked child would inherit a
+    /// descriptor, and keep a dead rank alive; it does not inherit this mapping.
+    anchor: Option<MmapRaw>,
+    probe: File,
+    process: u32,
+}
+
+impl Lifeline {
+    pub(crate) fn new(segment: &Name, job_rank: Rank) -> io::Result<Self> {
+        let holder = segment.open()?;
+        if !try_lock(&holder, 1 + job_rank)? {
+            return Err(io::Error::other(format!("two processes claim to be rank {job_rank}")));
+        }
+        let anchor = MmapOptions::new().len(1).map_raw(&holder)?;
+        anchor.advise(Advice::DontFork)?;
+        Ok(Self { anchor: Some(anchor), probe: segment.open()?, process: std::process::id() })
+    }
+
+    /// A probe that fails is no proof of death; the time-out still bounds the wait.
+    pub(crate) fn is_alive(&self, job_rank: Rank) -> bool {
+        is_locked(&self.probe, 1 + job_rank).unwrap_or(true)
+    }
+
+    /// Whether this is a forked child's copy, which must not speak for the rank.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+}
+
+impl Drop for Lifeline {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            // Something else may be mapped at that address by now.
+            std::mem::forget(self.anchor.take());
+        }
+    }
+}

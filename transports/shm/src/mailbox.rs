@@ -1,0 +1,233 @@
+//! The protocol: all the synchronisation between the ranks of a segment.
+//!
+//! - A writer fills a slot, then *stamps* the cell with the message's tag.
+//! - A reader that has seen the stamp reads the slot where it lies. When its round ends it moves
+//!   its one *released* mark past the round's tags.
+//! - A writer reuses a cell or ring space once the marks of the message's readers have passed it.
+//!   It remembers the marks, so most writes read nothing that another core wrote.
+//! - A rank that has waited long sets the low bit of its peer's *bell* and sleeps on that word.
+
+use crate::outbox::{CELL_BYTES, CELLS, HEADER_BYTES, Outboxes, fence};
+use allfold_transport::{Bell, Envelope, MAX_ALIGN, MAX_FAN, Poll, Rank, Stall, Tag};
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::time::Duration;
+
+/// The bit of a bell that says that someone sleeps on it, or is about to.
+const ARMED: u32 = 1;
+
+/// A message that may still have readers.
+#[derive(Clone, Copy, Default)]
+struct Lease {
+    held: bool,
+    fan: u8,
+    readers: [u16; MAX_FAN],
+    /// The ring space that it takes, with any gap before it.
+    ring_bytes: u32,
+    tag: Tag,
+}
+
+/// One rank's end of the protocol.
+pub(crate) struct Mailbox {
+    pub(crate) outboxes: Outboxes,
+    pub(crate) rank: Rank,
+    /// By cell.
+    leases: [Lease; CELLS],
+    /// The cells of the held leases, oldest first: `queue[retired..leased]`, around the end.
+    queue: [u8; CELLS],
+    leased: usize,
+    retired: usize,
+    /// Where the next slot starts in the ring, and how much of the ring is leased.
+    ring_head: usize,
+    ring_used: usize,
+    /// Each peer's released mark, as last read.
+    marks: Box<[Tag]>,
+    /// Whether a stamp or the mark has changed since the last `ring`.
+    unrung: bool,
+}
+
+/// Never 0, as a fresh cell is. The bit that is lost follows from the cell's index.
+#[inline]
+fn stamp(tag: Tag) -> u64 {
+    tag | 1
+}
+
+#[inline]
+fn cell_of(tag: Tag) -> usize {
+    tag as usize % CELLS
+}
+
+/// Where a payload lies in its cell, if it fits there.
+#[inline]
+fn offset_in_cell(message: Envelope) -> Option<usize> {
+    let offset = message.align().max(HEADER_BYTES);
+    (message.len <= CELL_BYTES - offset).then_some(offset)
+}
+
+impl Mailbox {
+    /// Readies `rank`'s outbox. Every rank does this before any of them writes.
+    pub(crate) fn new(outboxes: Outboxes, rank: Rank, first_tag: Tag) -> Self {
+        assert!(outboxes.ranks() <= usize::from(u16::MAX));
+        // Published by the exchange that ends the connecting.
+        outboxes.released(rank).store(first_tag, Relaxed);
+        outboxes.bell(rank).store(first_tag as u32 & !ARMED, Relaxed);
+        Self {
+            marks: vec![first_tag; outboxes.ranks()].into(),
+            leases: [Lease::default(); CELLS],
+            queue: [0; CELLS],
+            leased: first_tag as usize,
+            retired: first_tag as usize,
+            ring_head: 0,
+            ring_used: 0,
+            unrung: false,
+            outboxes,
+            rank,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn reserve(&mut self, message: Envelope, readers: &[Rank]) -> Poll<NonNull<u8>> {
+        let index = cell_of(message.tag);
+        while self.leases[index].held {
+            self.retire_oldest()?;
+        }
+        let (slot, ring_bytes) = match offset_in_cell(message) {
+            Some(offset) => (self.outboxes.in_cell(self.rank, index, offset), 0),
+            None => self.reserve_in_ring(index, message.len)?,
+        };
+        let lease = &mut self.leases[index];
+        (lease.held, lease.tag, lease.ring_bytes) = (true, message.tag, ring_bytes);
+        lease.fan = readers.len() as u8;
+        for (kept, &reader) in lease.readers[..readers.len()].iter_mut().zip(readers) {
+            *kept = reader as u16;
+        }
+        self.queue[self.leased % CELLS] = index as u8;
+        self.leased = self.leased.wrapping_add(1);
+        Ok(slot)
+    }
+
+    /// Returns the slot, and the ring space that it takes.
+    fn reserve_in_ring(&mut self, index: usize, len: usize) -> Poll<(NonNull<u8>, u32)> {
+        let capacity = self.outboxes.ring_bytes();
+        assert!(len <= capacity / 3, "a message of {len} bytes is longer than a round");
+        let len = len.next_multiple_of(MAX_ALIGN);
+        let (offset, taken) = match capacity - self.ring_head {
+            to_end if to_end < len => (0, to_end + len),
+            _ => (self.ring_head, len),
+        };
+        while capacity - self.ring_used < taken {
+            self.retire_oldest()?;
+        }
+        (self.ring_head, self.ring_used) = (offset + len, self.ring_used + taken);
+        // Published by the stamp.
+        self.outboxes.cell(self.rank, index).offset.store(offset as u64, Relaxed);
+        Ok((self.outboxes.in_ring(self.rank, offset, len).ok_or(Stall::Failed)?, taken as u32))
+    }
+
+    #[inline]
+    fn retire_oldest(&mut self) -> Poll<()> {
+        let lease = &mut self.leases[usize::from(self.queue[self.retired % CELLS]) % CELLS];
+        let has_passed = |mark: Tag| mark.wrapping_sub(lease.tag).cast_signed() > 0;
+        for &reader in &lease.readers[..usize::from(lease.fan)] {
+            let reader = Rank::from(reader);
+            let mark = &mut self.marks[reader];
+            if !has_passed(*mark) {
+                // Pairs with the store in `release`: the reader's reads come before our next writes.
+                *mark = self.outboxes.released(reader).load(Acquire);
+                if !has_passed(*mark) {
+                    return Err(Stall::Waiting(reader));
+                }
+            }
+        }
+        lease.held = false;
+        self.ring_used -= lease.ring_bytes as usize;
+        self.retired = self.retired.wrapping_add(1);
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn post(&mut self, message: Envelope) {
+        let cell = self.outboxes.cell(self.rank, cell_of(message.tag));
+        // Published by the stamp.
+        cell.signature.store(message.signature, Relaxed);
+        // Pairs with the load in `receive`.
+        cell.stamp.store(stamp(message.tag), Release);
+        self.ring_in_passing();
+    }
+
+    #[inline]
+    pub(crate) fn receive(&mut self, message: Envelope, writer: Rank) -> Poll<NonNull<u8>> {
+        let index = cell_of(message.tag);
+        let cell = self.outboxes.cell(writer, index);
+        // Pairs with the store in `post`, and makes the rest of the message visible.
+        if cell.stamp.load(Acquire) != stamp(message.tag) {
+            return Err(Stall::Waiting(writer));
+        }
+        if cell.signature.load(Relaxed) != message.signature {
+            return Err(Stall::Mismatch(writer));
+        }
+        match offset_in_cell(message) {
+            Some(offset) => Ok(self.outboxes.in_cell(writer, index, offset)),
+            None => {
+                (self.outboxes.in_ring(writer, cell.offset.load(Relaxed) as usize, message.len))
+                    .ok_or(Stall::Failed)
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn release(&mut self, next: Tag) {
+        // Pairs with the load in `retire_oldest`.
+        self.outboxes.released(self.rank).store(next, Release);
+        // With the line already ours, the next message costs one transfer instead of two.
+        self.outboxes.claim(self.rank, cell_of(next.wrapping_add(1)));
+        self.ring_in_passing();
+    }
+
+    /// Wakes those who have slept for a while. A fence here would stall until the stamp's line had
+    /// arrived, so one who is just falling asleep is left to `ring`.
+    #[inline]
+    fn ring_in_passing(&mut self) {
+        self.unrung = true;
+        self.wake_if_armed();
+    }
+
+    #[inline]
+    pub(crate) fn ring(&mut self) {
+        if std::mem::take(&mut self.unrung) {
+            // Pairs with the fence in `arm`: either we see the bit, or the sleeper sees our stores.
+            fence(SeqCst);
+            self.wake_if_armed();
+        }
+    }
+
+    #[inline]
+    fn wake_if_armed(&self) {
+        // Ordered by the fence in `ring`, where it matters.
+        if self.outboxes.bell(self.rank).load(Relaxed) & ARMED != 0 {
+            self.wake();
+        }
+    }
+
+    #[cold]
+    fn wake(&self) {
+        // Only the owner clears the bit, so this clears it and voids every ticket. Pairs with the
+        // update in `arm`: one who arms afterwards sees our stores.
+        self.outboxes.bell(self.rank).fetch_add(ARMED, Release);
+        self.outboxes.wake(self.rank);
+    }
+}
+
+impl Bell for Outboxes {
+    fn arm(&self, peer: Rank) -> u32 {
+        // Pairs with the update in `wake`.
+        let ticket = self.bell(peer).fetch_or(ARMED, Acquire) | ARMED;
+        // Pairs with the fence in `ring`.
+        fence(SeqCst);
+        ticket
+    }
+
+    fn sleep(&self, peer: Rank, ticket: u32, limit: Duration) {
+        Outboxes::sleep(self, peer, ticket, limit);
+    }
+}

@@ -1,0 +1,219 @@
+//! How an outbox is laid out, and the machine's primitives that act on it.
+//!
+//! `mailbox` sees shared memory only through this module, so the model checker can put another in
+//! its place.
+
+use crate::Segment;
+use allfold_transport::{Board, MAX_ALIGN, MAX_FAN, Rank};
+use rustix::thread::futex;
+use std::cell::UnsafeCell;
+use std::ptr::NonNull;
+use std::sync::Arc;
+pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::time::Duration;
+
+/// Messages that a rank can have out. More let it look at its readers' progress less often, but
+/// take more cache, and let it run further ahead of a fault. Two rounds' tags must fit.
+pub(crate) const CELLS: usize = 64;
+const _: () = assert!(CELLS.is_power_of_two() && CELLS >= 2 * MAX_FAN);
+
+/// Two cache lines, since processors fetch them in pairs.
+pub(crate) const CELL_BYTES: usize = 128;
+
+/// The bytes of a cell before its payload.
+pub(crate) const HEADER_BYTES: usize = 16;
+
+/// A multiple of every page size in use, so that no page has two owners.
+const OUTBOX_ALIGN: usize = 64 << 10;
+
+/// A round's bytes for each rank of the group, and their bounds. Short rounds keep a piece in L2
+/// and let readers start early; long ones keep the slices of a large group worth a message.
+const ROUND_BYTES_PER_RANK: usize = 32 << 10;
+const ROUND_BYTES: std::ops::RangeInclusive<usize> = 64 << 10..=256 << 10;
+
+/// The least ring. A deep one absorbs a reader's hiccups; a shallow one stays in cache.
+const RING_BYTES: usize = 512 << 10;
+
+/// The sizes of a group's outboxes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    pub(crate) round_bytes: usize,
+    pub(crate) ring_bytes: usize,
+}
+
+impl Geometry {
+    /// The tuned sizes for `ranks` ranks.
+    pub fn tuned(ranks: usize) -> Self {
+        let round_bytes = (ranks * ROUND_BYTES_PER_RANK).min(*ROUND_BYTES.end());
+        let least = Self::with_round_bytes(round_bytes.max(*ROUND_BYTES.start()));
+        let ring_bytes = if ranks == 1 { 0 } else { least.ring_bytes.max(RING_BYTES) };
+        Self { ring_bytes, ..least }
+    }
+
+    /// The least that carries rounds of `round_bytes`, brought within 64 B to 256 KiB.
+    pub fn with_round_bytes(round_bytes: usize) -> Self {
+        let round_bytes = round_bytes.clamp(MAX_ALIGN, *ROUND_BYTES.end());
+        // Two rounds must fit, with their padding and the gap that a slot leaves when it skips
+        // the ring's end.
+        let padded = round_bytes.next_multiple_of(MAX_ALIGN) + MAX_FAN * MAX_ALIGN;
+        Self { round_bytes, ring_bytes: 3 * padded }
+    }
+
+    /// The most bytes that a rank writes in a round.
+    pub fn round_bytes(self) -> usize {
+        self.round_bytes
+    }
+
+    /// The shared memory that each rank takes.
+    pub fn outbox_bytes(self) -> usize {
+        (size_of::<Head>() + self.ring_bytes).next_multiple_of(OUTBOX_ALIGN)
+    }
+}
+
+/// A message's header, followed by the payload if that is short and else by its offset in the ring.
+#[repr(C, align(128))]
+pub(crate) struct Cell {
+    pub(crate) stamp: AtomicU64,
+    pub(crate) signature: AtomicU64,
+    pub(crate) offset: AtomicU64,
+    rest: UnsafeCell<[u8; CELL_BYTES - HEADER_BYTES - 8]>,
+}
+
+#[repr(C, align(128))]
+struct Alone<T>(T);
+
+/// The part of an outbox before its ring. All zero is valid.
+#[repr(C, align(4096))]
+struct Head {
+    cells: [Cell; CELLS],
+    board: Board,
+    released: Alone<AtomicU64>,
+    bell: Alone<AtomicU32>,
+    left: Alone<AtomicU32>,
+}
+
+/// The outboxes of all ranks of a group.
+#[derive(Clone)]
+pub(crate) struct Outboxes {
+    base: NonNull<u8>,
+    stride: usize,
+    ranks: usize,
+    ring_bytes: usize,
+    _mapped: Arc<Segment>,
+}
+
+// SAFETY: `base` is the segment's, which lives as long. This type hands out only atomics and raw
+// pointers.
+unsafe impl Send for Outboxes {}
+// SAFETY: as above.
+unsafe impl Sync for Outboxes {}
+
+impl Outboxes {
+    /// `segment` has one part of `geometry.outbox_bytes()` for each rank.
+    pub(crate) fn new(segment: Arc<Segment>, geometry: Geometry) -> Self {
+        assert_eq!(segment.part_bytes(), geometry.outbox_bytes());
+        Self {
+            base: segment.part(0),
+            stride: segment.part_bytes(),
+            ranks: segment.ranks(),
+            ring_bytes: geometry.ring_bytes,
+            _mapped: segment,
+        }
+    }
+
+    pub(crate) fn ranks(&self) -> usize {
+        self.ranks
+    }
+
+    #[inline]
+    pub(crate) fn ring_bytes(&self) -> usize {
+        self.ring_bytes
+    }
+
+    #[inline]
+    fn start(&self, rank: Rank) -> NonNull<u8> {
+        assert!(rank < self.ranks);
+        // SAFETY: the mapping has `ranks` parts of `stride` bytes.
+        unsafe { self.base.add(rank * self.stride) }
+    }
+
+    #[inline]
+    fn head(&self, rank: Rank) -> &Head {
+        // SAFETY: a part is page-aligned and longer than a head, in which any bits are valid and
+        // every field may change under a shared reference.
+        unsafe { self.start(rank).cast().as_ref() }
+    }
+
+    #[inline]
+    pub(crate) fn cell(&self, rank: Rank, index: usize) -> &Cell {
+        &self.head(rank).cells[index]
+    }
+
+    /// The address `offset` bytes into a cell.
+    #[inline]
+    pub(crate) fn in_cell(&self, rank: Rank, index: usize, offset: usize) -> NonNull<u8> {
+        assert!(offset < CELL_BYTES);
+        // SAFETY: within the cell, as just checked.
+        unsafe { NonNull::from(self.cell(rank, index)).cast::<u8>().add(offset) }
+    }
+
+    /// The address of `len` bytes at `offset` in a ring, if they are all in it.
+    #[inline]
+    pub(crate) fn in_ring(&self, rank: Rank, offset: usize, len: usize) -> Option<NonNull<u8>> {
+        let fits = offset.checked_add(len).is_some_and(|end| end <= self.ring_bytes);
+        // SAFETY: within the part, whose ring follows its head.
+        fits.then(|| unsafe { self.start(rank).add(size_of::<Head>() + offset) })
+    }
+
+    /// The tag before which `rank` has let go of every message.
+    #[inline]
+    pub(crate) fn released(&self, rank: Rank) -> &AtomicU64 {
+        &self.head(rank).released.0
+    }
+
+    /// The word on which the ranks that wait for `rank` sleep.
+    #[inline]
+    pub(crate) fn bell(&self, rank: Rank) -> &AtomicU32 {
+        &self.head(rank).bell.0
+    }
+
+    /// Non-zero once `rank` has closed its transport.
+    pub(crate) fn left(&self, rank: Rank) -> &AtomicU32 {
+        &self.head(rank).left.0
+    }
+
+    #[inline]
+    pub(crate) fn board(&self, rank: Rank) -> &Board {
+        &self.head(rank).board
+    }
+
+    /// Sleeps while `rank`'s bell is `ticket`, for at most `limit`.
+    pub(crate) fn sleep(&self, rank: Rank, ticket: u32, limit: Duration) {
+        let limit = futex::Timespec::try_from(limit).ok();
+        // A changed word, a signal and the limit all just mean that the caller should look again.
+        let _ = futex::wait(self.bell(rank), futex::Flags::empty(), ticket, limit.as_ref());
+    }
+
+    /// Wakes all that sleep on `rank`'s bell.
+    pub(crate) fn wake(&self, rank: Rank) {
+        // It fails only for a bad address, and a sleeper's limit would end its sleep even then.
+        let _ = futex::wake(self.bell(rank), futex::Flags::empty(), i32::MAX as u32);
+    }
+
+    /// Starts taking a cell's first line back from the caches of its last readers.
+    #[inline]
+    pub(crate) fn claim(&self, rank: Rank, index: usize) {
+        let line: *const Cell = self.cell(rank, index);
+        // SAFETY: a prefetch changes no memory and cannot fault.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
+        // SAFETY: as above.
+        #[cfg(target_arch = "aarch64")]
+        unsafe {
+            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
+        let _ = line;
+    }
+}

@@ -1,0 +1,195 @@
+//! Making, sharing and removing segments, so that none is left behind and no access can fault.
+
+use allfold_transport::{ConnectError, Exchange, Group, Rank};
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl, posix_fallocate};
+use nix::libc;
+use nix::sys::mman::{shm_open, shm_unlink};
+use nix::sys::stat::Mode;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::ptr::NonNull;
+
+/// Where Linux shows POSIX shared memory.
+const FOLDER: &str = "/dev/shm";
+
+/// A segment's name is this and 32 random hexadecimal digits.
+const PREFIX: &str = "allfold-";
+
+/// Memory that all ranks of a group have mapped, with an equal part for each. It has no name any
+/// more, so it goes when the last of them unmaps it.
+#[derive(Debug)]
+pub struct Segment {
+    map: MmapRaw,
+    part_bytes: usize,
+}
+
+impl Segment {
+    /// Makes a segment of zeros. All ranks of `group` call this together, and all fail if one does.
+    /// `part_bytes` is a multiple of the page size.
+    pub fn share(
+        group: &Group,
+        part_bytes: usize,
+        exchange: &mut dyn Exchange,
+    ) -> Result<Self, ConnectError> {
+        Self::share_with(group, part_bytes, exchange, |segment, _| Ok(segment))
+    }
+
+    /// Like `share`, but each rank runs `ready` while the segment still has its name, and before any
+    /// rank returns.
+    pub(crate) fn share_with<T>(
+        group: &Group,
+        part_bytes: usize,
+        exchange: &mut dyn Exchange,
+        ready: impl FnOnce(Self, &Name) -> io::Result<T>,
+    ) -> Result<T, ConnectError> {
+        let total = part_bytes * group.size();
+        let explain = |error| explain(&error, total, group.size());
+        let created = (group.rank == 0).then(|| Name::create(total).map_err(explain)).transpose();
+        let offer = created.as_ref().map(|made| made.as_ref().map_or("", |(name, _)| &name.0));
+        let name = Name(agree(exchange, offer.map_err(String::as_str))?);
+
+        let attached = Self::attach(&name, group, part_bytes);
+        let readied = attached.and_then(|segment| ready(segment, &name)).map_err(explain);
+        agree(exchange, readied.as_ref().map(|_| "").map_err(String::as_str))?;
+        readied.map_err(|reason| ConnectError::Refused { rank: group.rank, reason })
+    }
+
+    fn attach(name: &Name, group: &Group, part_bytes: usize) -> io::Result<Self> {
+        let file = name.open()?;
+        let mine = group.rank * part_bytes;
+        // A full tmpfs refuses here rather than with SIGBUS later, and the pages come from this
+        // rank's own NUMA node. A signal undoes the whole call.
+        while let Err(errno) =
+            posix_fallocate(&file, mine as libc::off_t, part_bytes as libc::off_t)
+        {
+            if errno != Errno::EINTR {
+                return Err(errno.into());
+            }
+        }
+        let map = MmapOptions::new().len(part_bytes * group.size()).map_raw(&file)?;
+        // Spares the first calls their page faults. Kernels before 5.14 refuse, which does no harm.
+        let _ = map.advise_range(Advice::PopulateWrite, mine, part_bytes);
+        Ok(Self { map, part_bytes })
+    }
+
+    /// The start of `rank`'s part.
+    pub fn part(&self, rank: Rank) -> NonNull<u8> {
+        assert!(rank < self.ranks(), "no rank {rank} in this segment");
+        let start = self.map.as_mut_ptr().wrapping_add(rank * self.part_bytes);
+        NonNull::new(start).expect("a mapping is never at address 0")
+    }
+
+    /// The length of each part.
+    pub fn part_bytes(&self) -> usize {
+        self.part_bytes
+    }
+
+    pub(crate) fn ranks(&self) -> usize {
+        self.map.len() / self.part_bytes
+    }
+}
+
+/// Tells all ranks how a stage went on this one. Returns rank 0's text, or the first refusal.
+fn agree(exchange: &mut dyn Exchange, outcome: Result<&str, &str>) -> Result<String, ConnectError> {
+    let mine = outcome.map_or_else(|reason| format!("-{reason}"), |text| format!("+{text}"));
+    let all = exchange.allgather(mine.as_bytes())?;
+    let text = |rank: Rank| String::from_utf8_lossy(all[rank].get(1..).unwrap_or_default()).into();
+    match all.iter().position(|answer| !answer.starts_with(b"+")) {
+        Some(rank) => Err(ConnectError::Refused { rank, reason: text(rank) }),
+        None => Ok(text(0)),
+    }
+}
+
+fn explain(error: &io::Error, total: usize, ranks: usize) -> String {
+    let cure = match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::OutOfMemory => {
+            "; free some space there or enlarge it (for a container, with --shm-size)"
+        }
+        io::ErrorKind::NotFound => "; all ranks must be on one machine and see the same folder",
+        io::ErrorKind::ReadOnlyFilesystem | io::ErrorKind::PermissionDenied => {
+            "; it must be writable, and all ranks must run as one user"
+        }
+        _ => "",
+    };
+    format!(
+        "cannot get {total} bytes of shared memory in {FOLDER} for {ranks} ranks: {error}{cure}"
+    )
+}
+
+/// A segment's name, which is removed on drop. Every rank holds one, so that it goes even if the
+/// rank that made it is killed.
+pub(crate) struct Name(String);
+
+impl Name {
+    /// Makes a segment that only this user can open. It is safe from `sweep` while the file is open.
+    fn create(len: usize) -> io::Result<(Self, File)> {
+        loop {
+            let name = format!("/{PREFIX}{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
+            let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL;
+            let file = File::from(shm_open(&*name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
+            let name = Self(name);
+            // Another job's sweep may have come between these two steps.
+            if try_lock(&file, 0)? && file.metadata()?.nlink() > 0 {
+                file.set_len(len as u64)?;
+                return Ok((name, file));
+            }
+        }
+    }
+
+    pub(crate) fn open(&self) -> io::Result<File> {
+        Ok(shm_open(&*self.0, OFlag::O_RDWR, Mode::empty())?.into())
+    }
+}
+
+impl Drop for Name {
+    fn drop(&mut self) {
+        // Only the first rank to get here succeeds.
+        let _ = shm_unlink(&*self.0);
+    }
+}
+
+/// Removes the segments of this user's jobs that were killed while they were connecting.
+pub(crate) fn sweep() {
+    let is_random = |id: &str| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
+    for entry in std::fs::read_dir(FOLDER).into_iter().flatten().flatten() {
+        if let Ok(name) = entry.file_name().into_string()
+            && name.strip_prefix(PREFIX).is_some_and(is_random)
+            && entry.metadata().is_ok_and(|file| file.uid() == nix::unistd::geteuid().as_raw())
+            && let Ok(file) = shm_open(&*format!("/{name}"), OFlag::O_RDWR, Mode::empty())
+            && let file = File::from(file)
+            && try_lock(&file, 0).unwrap_or(false)
+        {
+            drop(Name(format!("/{name}")));
+        }
+    }
+}
+
+fn byte_lock(byte: usize) -> libc::flock {
+    libc::flock {
+        l_type: libc::F_WRLCK as libc::c_short,
+        l_whence: libc::SEEK_SET as libc::c_short,
+        l_start: byte as libc::off_t,
+        l_len: 1,
+        l_pid: 0,
+    }
+}
+
+/// Locks a byte until the last descriptor and mapping made from this `open` are gone. Byte 0 is the
+/// maker's.
+pub(crate) fn try_lock(file: &File, byte: usize) -> io::Result<bool> {
+    match fcntl(file, FcntlArg::F_OFD_SETLK(&byte_lock(byte))) {
+        Ok(_) => Ok(true),
+        Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+/// Whether a byte is locked through another `open` than `file`'s.
+pub(crate) fn is_locked(file: &File, byte: usize) -> io::Result<bool> {
+    let mut lock = byte_lock(byte);
+    fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock))?;
+    Ok(lock.l_type != libc::F_UNLCK as libc::c_short)
+}

@@ -1,0 +1,238 @@
+//! Model-checks `src/mailbox.rs` itself, compiled against an outbox made of loom's atomics.
+//!
+//! Loom tries the interleavings and the stale reads that the memory model allows. It fails a test
+//! when a payload is accessed without a happens-before edge, and when every thread is asleep: the
+//! model's sleep has no time limit, so a lost wake-up is a deadlock.
+
+#[path = "../src/mailbox.rs"]
+mod mailbox;
+
+mod outbox {
+    use loom::cell::UnsafeCell;
+    pub(crate) use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
+    use loom::sync::{Condvar, Mutex};
+    use std::ptr::NonNull;
+    use std::sync::Arc;
+    use std::sync::atomic::Ordering::Relaxed;
+    use std::time::Duration;
+
+    /// So few that the third message already has to wait for the first.
+    pub(crate) const CELLS: usize = 2;
+    pub(crate) const CELL_BYTES: usize = 128;
+    pub(crate) const HEADER_BYTES: usize = 16;
+    const RING_BYTES: usize = 576;
+    const LINE: usize = 64;
+    const OUTBOX_BYTES: usize = CELLS * CELL_BYTES + RING_BYTES;
+    /// Addresses are only numbers here; `Outboxes::lines` gives them content.
+    const BASE: usize = 4096;
+
+    #[derive(Default)]
+    pub(crate) struct Cell {
+        pub(crate) stamp: AtomicU64,
+        pub(crate) signature: AtomicU64,
+        pub(crate) offset: AtomicU64,
+    }
+
+    #[derive(Default)]
+    struct Outbox {
+        cells: [Cell; CELLS],
+        lines: [UnsafeCell<u64>; OUTBOX_BYTES / LINE],
+        released: AtomicU64,
+        bell: AtomicU32,
+        futex: (Mutex<()>, Condvar),
+    }
+
+    // SAFETY: loom checks every access to `lines`.
+    unsafe impl Sync for Outbox {}
+
+    #[derive(Clone)]
+    pub(crate) struct Outboxes(Arc<Vec<Outbox>>);
+
+    fn address(rank: usize, offset: usize) -> NonNull<u8> {
+        NonNull::without_provenance((BASE + rank * OUTBOX_BYTES + offset).try_into().unwrap())
+    }
+
+    impl Outboxes {
+        pub(crate) fn new(ranks: usize) -> Self {
+            Self(Arc::new((0..ranks).map(|_| Outbox::default()).collect()))
+        }
+
+        pub(crate) fn lines(&self, start: NonNull<u8>, len: usize) -> &[UnsafeCell<u64>] {
+            let start = start.addr().get() - BASE;
+            let (rank, offset) = (start / OUTBOX_BYTES, start % OUTBOX_BYTES);
+            &self.0[rank].lines[offset / LINE..(offset + len).div_ceil(LINE)]
+        }
+
+        pub(crate) fn ranks(&self) -> usize {
+            self.0.len()
+        }
+
+        pub(crate) fn ring_bytes(&self) -> usize {
+            RING_BYTES
+        }
+
+        pub(crate) fn cell(&self, rank: usize, index: usize) -> &Cell {
+            &self.0[rank].cells[index]
+        }
+
+        pub(crate) fn in_cell(&self, rank: usize, index: usize, offset: usize) -> NonNull<u8> {
+            address(rank, index * CELL_BYTES + offset)
+        }
+
+        pub(crate) fn in_ring(&self, rank: usize, at: usize, len: usize) -> Option<NonNull<u8>> {
+            (at + len <= RING_BYTES).then(|| address(rank, CELLS * CELL_BYTES + at))
+        }
+
+        pub(crate) fn released(&self, rank: usize) -> &AtomicU64 {
+            &self.0[rank].released
+        }
+
+        pub(crate) fn bell(&self, rank: usize) -> &AtomicU32 {
+            &self.0[rank].bell
+        }
+
+        /// As futex(2): the comparison and the falling asleep are one step with respect to `wake`.
+        pub(crate) fn sleep(&self, rank: usize, ticket: u32, _limit: Duration) {
+            let (lock, sleepers) = &self.0[rank].futex;
+            let guard = lock.lock().unwrap();
+            if self.bell(rank).load(Relaxed) == ticket {
+                drop(sleepers.wait(guard).unwrap());
+            }
+        }
+
+        pub(crate) fn wake(&self, rank: usize) {
+            let (lock, sleepers) = &self.0[rank].futex;
+            let _guard = lock.lock().unwrap();
+            sleepers.notify_all();
+        }
+
+        pub(crate) fn claim(&self, _rank: usize, _index: usize) {}
+    }
+}
+
+use allfold_transport::{Bell, Envelope, Poll, Stall, Tag};
+use mailbox::Mailbox;
+use outbox::Outboxes;
+use std::time::Duration;
+
+/// Payloads that go in the cell, and in the ring.
+const SHORT: usize = 8;
+const LONG: usize = 192;
+
+fn message(tag: Tag, len: usize) -> Envelope {
+    Envelope { tag, signature: !tag, len }
+}
+
+/// Waits as the engine does once it has stopped spinning.
+fn wait<T>(mailbox: &mut Mailbox, mut attempt: impl FnMut(&mut Mailbox) -> Poll<T>) -> T {
+    let mut armed = None;
+    loop {
+        let peer = match attempt(mailbox) {
+            Ok(done) => return done,
+            Err(Stall::Waiting(peer)) => peer,
+            Err(stall) => panic!("{stall:?}"),
+        };
+        mailbox.ring();
+        match armed.take() {
+            Some((bell, ticket)) if bell == peer => {
+                Bell::sleep(&mailbox.outboxes, peer, ticket, Duration::MAX);
+            }
+            _ => armed = Some((peer, mailbox.outboxes.arm(peer))),
+        }
+    }
+}
+
+fn write(mailbox: &mut Mailbox, message: Envelope, readers: &[usize]) {
+    let slot = wait(mailbox, |mailbox| mailbox.reserve(message, readers));
+    for line in mailbox.outboxes.lines(slot, message.len) {
+        // SAFETY: loom checks that nobody else has access.
+        line.with_mut(|content| unsafe { *content = message.signature });
+    }
+    mailbox.post(message);
+}
+
+fn read(mailbox: &mut Mailbox, message: Envelope, writer: usize) {
+    let view = wait(mailbox, |mailbox| mailbox.receive(message, writer));
+    for line in mailbox.outboxes.lines(view, message.len) {
+        // SAFETY: loom checks that nobody is writing.
+        assert_eq!(line.with(|content| unsafe { *content }), message.signature);
+    }
+}
+
+/// Runs `rank` on each of `ranks` threads, under every schedule with so many preemptions.
+fn model(
+    ranks: usize,
+    first_tag: Tag,
+    preemptions: usize,
+    rank: impl Fn(&mut Mailbox) + Copy + Send + Sync + 'static,
+) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(preemptions);
+    model.check(move || {
+        let outboxes = Outboxes::new(ranks);
+        let mut ends: Vec<_> =
+            (0..ranks).map(|rank| Mailbox::new(outboxes.clone(), rank, first_tag)).collect();
+        let run = move |mut mailbox: Mailbox| {
+            rank(&mut mailbox);
+            mailbox.ring();
+        };
+        let mine = ends.remove(0);
+        let threads: Vec<_> =
+            ends.into_iter().map(|end| loom::thread::spawn(move || run(end))).collect();
+        run(mine);
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+    });
+}
+
+/// Rank 0 sends one message for each of `lens`, to all others.
+fn stream(mailbox: &mut Mailbox, first_tag: Tag, lens: &[usize]) {
+    let readers = Vec::from_iter(1..mailbox.outboxes.ranks());
+    for (round, &len) in lens.iter().enumerate() {
+        let tag = first_tag.wrapping_add(round as u64);
+        match mailbox.rank {
+            0 => write(mailbox, message(tag, len), &readers),
+            _ => read(mailbox, message(tag, len), 0),
+        }
+        mailbox.release(tag.wrapping_add(1));
+    }
+}
+
+#[test]
+fn a_cell_is_reused_only_after_its_reader_is_done() {
+    model(2, 0, 3, |mailbox| stream(mailbox, 0, &[SHORT; 3]));
+}
+
+#[test]
+fn the_ring_wraps_while_tags_and_bell_do() {
+    model(2, Tag::MAX - 1, 2, |mailbox| stream(mailbox, Tag::MAX - 1, &[LONG, 128, LONG, LONG]));
+}
+
+#[test]
+fn a_slot_waits_for_all_its_readers_and_one_bell_wakes_them_all() {
+    model(3, 0, 1, |mailbox| stream(mailbox, 0, &[SHORT; 3]));
+}
+
+#[test]
+fn two_ranks_that_swap_never_both_sleep() {
+    model(2, 0, 2, |mailbox| {
+        let peer = 1 - mailbox.rank;
+        for (tag, len) in [(0, LONG), (1, SHORT), (2, SHORT)] {
+            write(mailbox, message(tag, len), &[peer]);
+            read(mailbox, message(tag, len), peer);
+            mailbox.release(tag + 1);
+        }
+    });
+}
+
+#[test]
+#[should_panic(expected = "Causality violation")]
+fn the_model_catches_a_read_after_the_release() {
+    model(2, 0, 2, |mailbox| {
+        if mailbox.rank == 0 {
+            return stream(mailbox, 0, &[SHORT; 3]);
+        }
+        let view = wait(mailbox, |mailbox| mailbox.receive(message(0, SHORT), 0));
+        mailbox.release(1);
+        mailbox.outboxes.lines(view, SHORT)[0].with(|_| ());
+    });
+}
