@@ -1,1 +1,67 @@
-//! Fast, reproducible reductions across processes.
+//! Fast, reproducible reductions across processes: allreduce, reduce, scan, exscan and
+//! reduce-scatter, with barrier, broadcast and allgather beside them.
+//!
+//! A result's bits depend on the inputs and the number of ranks, and on nothing else. A rank that
+//! dies, is late or makes another call becomes an [`Error`] that names it.
+//!
+//! ```
+//! use allfold::{Communicator, InPlace, op::{Max, Sum}};
+//!
+//! // One of the ranks of `allfold run -n 4 -- PROGRAM`; alone, rank 0 of 1.
+//! let comm = Communicator::from_env()?;
+//! let mut values = vec![comm.rank() as f64; 1000];
+//! let mut sums = vec![0.0; 1000];
+//! comm.allreduce(&values, &mut sums, Sum)?;
+//! comm.allreduce(InPlace, &mut values, Max)?;
+//! let ranks = comm.allreduce_scalar(1, Sum)?;
+//! assert_eq!(ranks, comm.size());
+//! comm.finish()?;
+//! # Ok::<(), allfold::Error>(())
+//! ```
+//!
+//! # Where things are
+//!
+//! - [`Communicator`] has a method for each collective. [`op`] has the operators.
+//! - A [`Call`] is a collective as a value. Give it options and [`run`](Communicator::run) it, or
+//!   [`start`](Communicator::start) it and go on working. [`scope`] lets a started call borrow.
+//! - [`loopback`] runs ranks as threads, for unit tests.
+//! - [`Builder`] connects ranks over a runtime's own start-up exchange.
+
+mod call;
+mod collectives;
+mod communicator;
+mod config;
+mod engine;
+mod error;
+mod local;
+mod plan;
+mod queue;
+mod request;
+mod roster;
+mod signature;
+mod split;
+mod startup;
+mod task;
+mod wait;
+
+pub use allfold_kernels::{
+    Complex, DataType, Element, Operator, Pair, Simd, UnknownName, bf16, f16, op,
+};
+pub use allfold_schedule::{Algorithm, Collective};
+/// The traits that a transport from outside implements; see [`Builder::connect_over`].
+pub use allfold_transport as transport;
+pub use call::{Call, InPlace, Input, Outcome};
+pub use communicator::Communicator;
+pub use config::{Config, Order, TransportKind};
+pub use error::{Culprit, Error, ErrorKind, Result};
+pub use local::LocalReducer;
+pub use request::{Request, Scope, scope};
+pub use startup::{Builder, MAX_RANKS, loopback};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/guide.md")]
+struct Guide;

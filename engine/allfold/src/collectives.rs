@@ -1,0 +1,221 @@
+//! The blocking collectives.
+
+use crate::op::Op;
+use crate::signature::Purpose;
+use crate::task::Spec;
+use crate::{Collective, Communicator, InPlace, Input, Result};
+use bytemuck::AnyBitPattern;
+use std::slice;
+
+/// Every rank makes the same call with the same lengths, operator and root; if not, the call fails
+/// with a [mismatch](crate::ErrorKind::Mismatch). Any input may be [`InPlace`], on some ranks or all.
+impl Communicator {
+    /// Combines all ranks' inputs element by element, and gives every rank the result.
+    ///
+    /// ```
+    /// use allfold::op::Sum;
+    ///
+    /// allfold::loopback(4, |comm| {
+    ///     let mut sums = [0; 2];
+    ///     comm.allreduce(&[1, comm.rank()], &mut sums, Sum).unwrap();
+    ///     assert_eq!(sums, [4, 6]);
+    /// });
+    /// ```
+    #[inline]
+    pub fn allreduce<T>(
+        &self,
+        input: impl Input<T>,
+        output: &mut [T],
+        op: impl Op<T> + Send,
+    ) -> Result<()> {
+        self.combine(Spec::of(Collective::Allreduce), input, output, op).map(drop)
+    }
+
+    /// Like [`allreduce`](Self::allreduce), but only `root` gets the result. The others get `None`;
+    /// their output is untouched, and may be empty unless it is also their input.
+    #[inline]
+    pub fn reduce<'o, T>(
+        &self,
+        input: impl Input<T>,
+        output: &'o mut [T],
+        op: impl Op<T> + Send,
+        root: usize,
+    ) -> Result<Option<&'o mut [T]>> {
+        let has_result =
+            self.combine(Spec { root, ..Spec::of(Collective::Reduce) }, input, output, op)?;
+        Ok(has_result.then_some(output))
+    }
+
+    /// Gives rank `x` the combination of the inputs of ranks `0..=x`.
+    #[inline]
+    pub fn scan<T>(
+        &self,
+        input: impl Input<T>,
+        output: &mut [T],
+        op: impl Op<T> + Send,
+    ) -> Result<()> {
+        self.combine(Spec::of(Collective::Scan), input, output, op).map(drop)
+    }
+
+    /// Gives rank `x` the combination of the inputs of ranks `0..x`. Rank 0 gets `None`, and its
+    /// output is untouched.
+    #[inline]
+    pub fn exscan<'o, T>(
+        &self,
+        input: impl Input<T>,
+        output: &'o mut [T],
+        op: impl Op<T> + Send,
+    ) -> Result<Option<&'o mut [T]>> {
+        let has_result = self.combine(Spec::of(Collective::Exscan), input, output, op)?;
+        Ok(has_result.then_some(output))
+    }
+
+    /// Combines all inputs, cuts the result into one equal block for each rank, and gives rank `x`
+    /// block `x`. In place, the block is left at the start of the buffer.
+    #[inline]
+    pub fn reduce_scatter_block<T>(
+        &self,
+        input: impl Input<T>,
+        output: &mut [T],
+        op: impl Op<T> + Send,
+    ) -> Result<()> {
+        self.combine(Spec::of(Collective::ReduceScatter), input, output, op).map(drop)
+    }
+
+    /// Like [`reduce_scatter_block`](Self::reduce_scatter_block), but block `x` has `counts[x]`
+    /// elements, which may be none.
+    ///
+    /// ```
+    /// use allfold::op::Sum;
+    ///
+    /// let blocks = allfold::loopback(3, |comm| {
+    ///     let counts = [1, 0, 2];
+    ///     let mut block = vec![0; counts[comm.rank()]];
+    ///     comm.reduce_scatter(&[1, 10, 100], &mut block, &counts, Sum).unwrap();
+    ///     block
+    /// });
+    /// assert_eq!(blocks, [vec![3], vec![], vec![30, 300]]);
+    /// ```
+    #[inline]
+    pub fn reduce_scatter<T>(
+        &self,
+        input: impl Input<T>,
+        output: &mut [T],
+        counts: &[usize],
+        op: impl Op<T> + Send,
+    ) -> Result<()> {
+        let spec = Spec { counts: Some(counts), ..Spec::of(Collective::ReduceScatter) };
+        self.combine(spec, input, output, op).map(drop)
+    }
+
+    /// [`allreduce`](Self::allreduce) of one value.
+    #[inline]
+    pub fn allreduce_scalar<T>(&self, mut value: T, op: impl Op<T> + Send) -> Result<T> {
+        self.allreduce(InPlace, slice::from_mut(&mut value), op)?;
+        Ok(value)
+    }
+
+    /// [`reduce`](Self::reduce) of one value.
+    #[inline]
+    pub fn reduce_scalar<T>(
+        &self,
+        mut value: T,
+        op: impl Op<T> + Send,
+        root: usize,
+    ) -> Result<Option<T>> {
+        let has_result = self.reduce(InPlace, slice::from_mut(&mut value), op, root)?.is_some();
+        Ok(has_result.then_some(value))
+    }
+
+    /// [`scan`](Self::scan) of one value.
+    #[inline]
+    pub fn scan_scalar<T>(&self, mut value: T, op: impl Op<T> + Send) -> Result<T> {
+        self.scan(InPlace, slice::from_mut(&mut value), op)?;
+        Ok(value)
+    }
+
+    /// [`exscan`](Self::exscan) of one value.
+    ///
+    /// ```
+    /// use allfold::op::Sum;
+    ///
+    /// let offsets = allfold::loopback(3, |comm| comm.exscan_scalar(10, Sum).unwrap());
+    /// assert_eq!(offsets, [None, Some(10), Some(20)]);
+    /// ```
+    #[inline]
+    pub fn exscan_scalar<T>(&self, mut value: T, op: impl Op<T> + Send) -> Result<Option<T>> {
+        let has_result = self.exscan(InPlace, slice::from_mut(&mut value), op)?.is_some();
+        Ok(has_result.then_some(value))
+    }
+
+    /// Returns once every rank has called it.
+    #[inline]
+    pub fn barrier(&self) -> Result<()> {
+        self.convey::<u8>(Spec::of(Collective::Barrier), InPlace, &mut [])
+    }
+
+    /// Copies `root`'s buffer to all others. Ranks are compared by their length in bytes only, so
+    /// any bits must be a valid `T`: send a `bool` as a `u8`.
+    #[inline]
+    pub fn broadcast<T: AnyBitPattern>(&self, buffer: &mut [T], root: usize) -> Result<()> {
+        self.convey(Spec { root, ..Spec::of(Collective::Broadcast) }, InPlace, buffer)
+    }
+
+    /// Gives every rank all inputs, end to end in rank order. In place, rank `x`'s input is block
+    /// `x` of the output.
+    #[inline]
+    pub fn allgather<T: AnyBitPattern>(
+        &self,
+        input: impl Input<T>,
+        output: &mut [T],
+    ) -> Result<()> {
+        self.convey(Spec::of(Collective::Allgather), input, output)
+    }
+
+    /// Completes the started calls, waits for all ranks, and reports any fault that has gone
+    /// unnoticed: a rank that only sends in a call returns without hearing from the others.
+    ///
+    /// It is optional, but if one rank calls it, all must.
+    pub fn finish(self) -> Result<()> {
+        let spec = Spec { purpose: Purpose::Finish, ..Spec::of(Collective::Barrier) };
+        self.convey::<u8>(spec, InPlace, &mut [])
+    }
+
+    /// A call with an operator. Returns whether this rank has a result.
+    #[inline(always)]
+    fn combine<T>(
+        &self,
+        spec: Spec<'_>,
+        input: impl Input<T>,
+        output: &mut [T],
+        op: impl Op<T> + Send,
+    ) -> Result<bool> {
+        self.block(spec, input.slice(), output, Some(&op))
+    }
+
+    /// A call that only moves data.
+    #[inline(always)]
+    pub(crate) fn convey<T: AnyBitPattern>(
+        &self,
+        spec: Spec<'_>,
+        input: impl Input<T>,
+        output: &mut [T],
+    ) -> Result<()> {
+        self.block(spec, input.slice(), output, None::<&(dyn Op<T> + Send)>).map(drop)
+    }
+
+    #[inline(always)]
+    fn block<T, F: Op<T> + Send + ?Sized>(
+        &self,
+        spec: Spec<'_>,
+        input: Option<&[T]>,
+        output: &mut [T],
+        op: Option<&F>,
+    ) -> Result<bool> {
+        let task = self.task(spec, input, output, op);
+        let task = task.map_err(|rejection| self.reject(spec.collective, rejection))?;
+        // SAFETY: the buffers are borrowed until we return, and our callers own the operator.
+        unsafe { self.block_on(&task)? };
+        Ok(task.result_bytes.is_some())
+    }
+}

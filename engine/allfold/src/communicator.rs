@@ -1,0 +1,167 @@
+//! The handle on a group of ranks, and how a call gets from it to the engine.
+
+use crate::engine::{Connected, Context, Engine, Spawner};
+use crate::error::{Error, ErrorKind, Result};
+use crate::queue::{self, Shared, Ticket, inside_an_operator};
+use crate::roster::Roster;
+use crate::task::{Rejection, Task};
+use crate::{Collective, Simd, wait};
+use std::cell::RefCell;
+use std::fmt;
+use std::sync::Arc;
+
+/// One rank's end of a group of ranks that make the same calls in the same order.
+///
+/// After an error the communicator is broken: its peers are told why, and every later call fails at
+/// once with the same cause. Only [`split`](Self::split) and [`duplicate`](Self::duplicate) can fail
+/// without that, for lack of [resources](ErrorKind::Resources).
+///
+/// It can move to another thread, but not be shared: give each thread a duplicate. Dropping it never
+/// waits for a peer.
+pub struct Communicator {
+    /// `None` while the queue has it.
+    engine: RefCell<Option<Box<dyn Engine>>>,
+    pub(crate) place: (usize, usize),
+    pub(crate) kernels: allfold_kernels::Kernels,
+    spins: u32,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) context: Arc<Context>,
+    pub(crate) spawner: Box<dyn Spawner>,
+    transport: &'static str,
+}
+
+impl Communicator {
+    pub(crate) fn new(context: Arc<Context>, roster: Roster, connected: Connected) -> Self {
+        Self {
+            engine: RefCell::new(Some(connected.engine)),
+            place: (roster.rank, roster.size()),
+            kernels: context.kernels,
+            spins: context.spins,
+            shared: Arc::new(Shared::new(connected.bell, roster, context.spins)),
+            spawner: connected.spawner,
+            transport: connected.transport,
+            context,
+        }
+    }
+
+    /// This rank's number, from 0.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.place.0
+    }
+
+    /// The number of ranks.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.place.1
+    }
+
+    /// The name of the transport that connects the ranks, such as `shm`.
+    pub fn transport(&self) -> &str {
+        self.transport
+    }
+
+    /// The instruction set of this rank's kernels.
+    pub fn simd(&self) -> Simd {
+        self.kernels.simd()
+    }
+
+    /// Runs `task` to its end.
+    ///
+    /// # Safety
+    ///
+    /// What it refers to is ours until we return, and its operator may run on another thread.
+    #[inline]
+    pub(crate) unsafe fn block_on(&self, task: &Task<'_>) -> Result<()> {
+        let mut home = self.engine.try_borrow_mut().map_err(|_| inside_an_operator())?;
+        let engine = match &mut *home {
+            Some(engine) => engine,
+            None => match self.fetch_engine()? {
+                Some(engine) => home.insert(engine),
+                // SAFETY: passed on from our caller.
+                None => return unsafe { self.block_in_queue(task) },
+            },
+        };
+        // SAFETY: with the engine here no call is under way, and we leave only when this one has
+        // completed or the engine has failed.
+        if unsafe { engine.start(task, self.spins)? }.is_some() {
+            return self.wait_at_home(&mut **engine);
+        }
+        queue::advance_others(&self.shared);
+        Ok(())
+    }
+
+    #[cold]
+    fn fetch_engine(&self) -> Result<Option<Box<dyn Engine>>> {
+        Ok(self.shared.lock()?.idle_engine())
+    }
+
+    #[inline(never)]
+    fn wait_at_home(&self, engine: &mut dyn Engine) -> Result<()> {
+        // Waiting runs other calls' operators. If one panics, this call's buffers go away.
+        let mut engine = scopeguard::guard(engine, |engine| {
+            engine
+                .fail(self.shared.roster.own_fault(ErrorKind::Panicked, "panicked during a call"));
+        });
+        let Shared { bell, spins, .. } = &*self.shared;
+        let waited =
+            wait::until_complete(&**bell, *spins, None, &self.shared, || engine.resume(*spins));
+        scopeguard::ScopeGuard::into_inner(engine);
+        waited.map(drop)
+    }
+
+    /// # Safety
+    ///
+    /// As for `block_on`; the queue has the engine.
+    #[inline(never)]
+    unsafe fn block_in_queue(&self, task: &Task<'_>) -> Result<()> {
+        // SAFETY: the guard below ends the call before we return or unwind.
+        let ticket = unsafe { self.shared.lock()?.push(*task)? };
+        scopeguard::defer! { self.shared.abandon(ticket); }
+        crate::request::wait_for(&self.shared, ticket, None).map(drop)
+    }
+
+    /// Puts `task` last in the queue.
+    ///
+    /// # Safety
+    ///
+    /// As for `Queue::push`.
+    pub(crate) unsafe fn enqueue(&self, task: Task<'_>) -> Result<Ticket> {
+        let mut home = self.engine.try_borrow_mut().map_err(|_| inside_an_operator())?;
+        let mut queue = self.shared.lock()?;
+        queue.host(&mut home);
+        self.shared.follow();
+        // SAFETY: passed on from our caller.
+        unsafe { queue.push(task) }
+    }
+
+    /// Breaks the communicator over a call's arguments. Returns the first cause.
+    #[cold]
+    pub(crate) fn reject(&self, collective: Collective, rejection: Rejection) -> Error {
+        let what = format!("passed bad arguments to {collective}: {rejection}");
+        let cause = self.shared.roster.own_fault(ErrorKind::InvalidArgument, what);
+        let Ok(mut home) = self.engine.try_borrow_mut() else { return inside_an_operator() };
+        match &mut *home {
+            Some(engine) => engine.fail(cause),
+            None => self.shared.lock().map_or_else(|error| error, |mut queue| queue.fail(cause)),
+        }
+    }
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        if let Ok(mut queue) = self.shared.lock() {
+            queue.orphan();
+        }
+    }
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Communicator"))
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .field("transport", &self.transport)
+            .finish_non_exhaustive()
+    }
+}

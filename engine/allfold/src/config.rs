@@ -1,0 +1,342 @@
+//! A job's settings, and the variables that they are read from.
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::task::serving;
+use crate::{Algorithm, Collective, Simd};
+use allfold_kernels::Kernels;
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::time::Duration;
+
+/// Long enough for a rank that writes a checkpoint, short enough to save most of an allocation.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1800);
+
+/// Every variable that allfold reads.
+const VARIABLES: &[&str] = &[
+    "ALLFOLD_TRANSPORT",
+    "ALLFOLD_ALGORITHM",
+    "ALLFOLD_ORDER",
+    "ALLFOLD_SIMD",
+    "ALLFOLD_TIMEOUT",
+    "ALLFOLD_RANK",
+    "ALLFOLD_SIZE",
+    "ALLFOLD_ROOT",
+    "ALLFOLD_TOKEN",
+];
+
+/// Which transport connects the ranks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TransportKind {
+    /// The fastest that reaches all ranks.
+    #[default]
+    Auto,
+    /// POSIX shared memory.
+    Shm,
+}
+
+/// How freely a reduction may be bracketed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Order {
+    /// One tree for each number of ranks, so that results can be repeated bit for bit.
+    #[default]
+    Fixed,
+    /// Whatever is fastest, for commutative operators. It allows another order, and promises none.
+    Any,
+}
+
+/// A job's settings. All ranks must agree on `transport`, `algorithms` and `order`.
+///
+/// ```
+/// use allfold::{Algorithm, Collective, Config};
+///
+/// let mut config = Config::default();
+/// config.algorithms.insert(Collective::Allreduce, Algorithm::Pairwise);
+/// config.timeout = Some(std::time::Duration::from_secs(60));
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// `ALLFOLD_TRANSPORT`.
+    pub transport: TransportKind,
+    /// `ALLFOLD_ALGORITHM`: the collectives whose algorithm is forced.
+    pub algorithms: BTreeMap<Collective, Algorithm>,
+    /// `ALLFOLD_ORDER`.
+    pub order: Order,
+    /// `ALLFOLD_SIMD`: the kernels' instruction set, or `None` for the best that the CPU has.
+    pub simd: Option<Simd>,
+    /// `ALLFOLD_TIMEOUT`: how long a call or the start-up may make no progress. `None` or zero
+    /// means for ever.
+    pub timeout: Option<Duration>,
+    /// Caps a piece, so that tests reach pipelining with short vectors. Not part of the stable API.
+    #[doc(hidden)]
+    pub piece_bytes: Option<usize>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            transport: TransportKind::default(),
+            algorithms: BTreeMap::new(),
+            order: Order::default(),
+            simd: None,
+            timeout: Some(DEFAULT_TIMEOUT),
+            piece_bytes: None,
+        }
+    }
+}
+
+impl Config {
+    /// The defaults, overridden by the `ALLFOLD_` variables. Case and surrounding space do not
+    /// matter in values, and an empty variable counts as unset.
+    pub fn from_env() -> Result<Self> {
+        Self::from_variables(&Variables::from_env())
+    }
+
+    pub(crate) fn from_variables(variables: &Variables) -> Result<Self> {
+        variables.check_spelling()?;
+        let mut config = Self::default();
+        let transports = [("auto", TransportKind::Auto), ("shm", TransportKind::Shm)];
+        let orders = [("fixed", Order::Fixed), ("any", Order::Any)];
+        variables
+            .set(&mut config.transport, "ALLFOLD_TRANSPORT", |text| one_of(&transports, text))?;
+        variables.set(&mut config.algorithms, "ALLFOLD_ALGORITHM", parse_algorithms)?;
+        variables.set(&mut config.order, "ALLFOLD_ORDER", |text| one_of(&orders, text))?;
+        variables.set(&mut config.simd, "ALLFOLD_SIMD", parse_simd)?;
+        variables.set(&mut config.timeout, "ALLFOLD_TIMEOUT", parse_timeout)?;
+        Ok(config)
+    }
+
+    /// Checks what the fields' types cannot, and returns the kernels to use.
+    pub(crate) fn check(&self) -> Result<Kernels> {
+        let invalid = |problem| Error::local(ErrorKind::InvalidSetting, problem);
+        for (&collective, &algorithm) in &self.algorithms {
+            check_serves(algorithm, collective).map_err(invalid)?;
+        }
+        self.simd.map_or(Ok(Kernels::best()), kernels_for).map_err(invalid)
+    }
+
+    /// The settings that ranks must agree on, as text that is equal if they are.
+    pub(crate) fn shared_part(&self) -> String {
+        let Self { transport, algorithms, order, simd: _, timeout: _, piece_bytes } = self;
+        let forced: Vec<_> =
+            algorithms.iter().map(|(of, forced)| format!("{of}={forced}")).collect();
+        let forced = if forced.is_empty() { "auto".to_owned() } else { forced.join(",") };
+        let cap = piece_bytes.map_or(String::new(), |bytes| format!(", pieces of {bytes} bytes"));
+        format!("transport {transport:?}, algorithm {forced}, order {order:?}{cap}").to_lowercase()
+    }
+
+    pub(crate) fn cap_round_bytes(&self, round_bytes: usize) -> usize {
+        let least = allfold_transport::MAX_ALIGN;
+        self.piece_bytes.map_or(round_bytes, |cap| round_bytes.min(cap.max(least)))
+    }
+}
+
+/// A copy of the environment, with values trimmed and empty ones left out.
+#[derive(Debug)]
+pub(crate) struct Variables(BTreeMap<String, String>);
+
+impl Variables {
+    pub(crate) fn from_env() -> Self {
+        Self::new(std::env::vars_os().map(|(name, value)| {
+            (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned())
+        }))
+    }
+
+    pub(crate) fn new(all: impl IntoIterator<Item = (impl Into<String>, impl AsRef<str>)>) -> Self {
+        let trimmed =
+            all.into_iter().map(|(name, value)| (name.into(), value.as_ref().trim().to_owned()));
+        Self(trimmed.filter(|(_, value)| !value.is_empty()).collect())
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    /// The variable's value as `parse` reads it, if it is set.
+    pub(crate) fn read<T, E: Display>(
+        &self,
+        name: &str,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<Option<T>> {
+        let Some(text) = self.get(name) else { return Ok(None) };
+        let invalid = |problem| {
+            Error::local(ErrorKind::InvalidSetting, format_args!("{name}={text:?}: {problem}"))
+        };
+        parse(text).map(Some).map_err(invalid)
+    }
+
+    fn set<T>(
+        &self,
+        field: &mut T,
+        name: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<()> {
+        if let Some(value) = self.read(name, parse)? {
+            *field = value;
+        }
+        Ok(())
+    }
+
+    /// Refuses a name that is a slip of the pen away from one of ours. Others with our prefix, such
+    /// as a site's `ALLFOLD_HOME`, are not our business.
+    fn check_spelling(&self) -> Result<()> {
+        for name in self.0.keys().filter(|name| !VARIABLES.contains(&name.as_str())) {
+            let upper = name.to_uppercase();
+            let is_close = |known: &&&str| {
+                let slips = if known.len() < "ALLFOLD_TIMEOUT".len() { 1 } else { 2 };
+                strsim::damerau_levenshtein(&upper, known) <= slips
+            };
+            if let Some(known) = VARIABLES.iter().find(is_close) {
+                let message = format!("{name} is not a setting; did you mean {known}?");
+                return Err(Error::local(ErrorKind::InvalidSetting, message));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn one_of<T: Copy>(choices: &[(&str, T)], text: &str) -> Result<T, String> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    found.map(|&(_, choice)| choice).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+        format!("the valid values are {}", names.join(", "))
+    })
+}
+
+fn is_auto(text: &str) -> bool {
+    text.trim().eq_ignore_ascii_case("auto")
+}
+
+/// `COLLECTIVE=ALGORITHM,...`. An algorithm alone stands for all collectives that it serves, and a
+/// later item wins over an earlier one.
+fn parse_algorithms(text: &str) -> Result<BTreeMap<Collective, Algorithm>, String> {
+    let mut forced = BTreeMap::new();
+    for item in text.split(',').filter(|item| !item.trim().is_empty()) {
+        let (collective, name) = match item.split_once('=') {
+            Some((collective, name)) => (Some(parse::<Collective>(collective)?), name),
+            None => (None, item),
+        };
+        let algorithm = if is_auto(name) { None } else { Some(parse::<Algorithm>(name)?) };
+        match (collective, algorithm) {
+            (Some(collective), Some(algorithm)) => {
+                check_serves(algorithm, collective)?;
+                forced.insert(collective, algorithm);
+            }
+            (None, Some(algorithm)) => {
+                let served = Collective::ALL.iter().filter(|&&of| algorithm.serves(of));
+                forced.extend(served.map(|&of| (of, algorithm)));
+            }
+            (_, None) => forced.retain(|&of, _| collective.is_some_and(|freed| freed != of)),
+        }
+    }
+    Ok(forced)
+}
+
+fn parse<T: std::str::FromStr<Err: Display>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: T::Err| error.to_string())
+}
+
+fn check_serves(algorithm: Algorithm, collective: Collective) -> Result<(), String> {
+    match algorithm.serves(collective) {
+        true => Ok(()),
+        false => Err(format!("{algorithm} cannot do {collective}; {} can", serving(collective))),
+    }
+}
+
+fn parse_simd(text: &str) -> Result<Option<Simd>, String> {
+    if is_auto(text) {
+        return Ok(None);
+    }
+    let simd = parse::<Simd>(text).map_err(|problem| format!("{problem}, and auto"))?;
+    kernels_for(simd).map(|_| Some(simd))
+}
+
+fn kernels_for(simd: Simd) -> Result<Kernels, String> {
+    Kernels::new(simd).ok_or_else(|| {
+        let available = Simd::ALL.iter().filter(|simd| simd.is_available());
+        let available: Vec<_> = available.map(Simd::to_string).collect();
+        format!("this CPU lacks {simd}; it has {}", available.join(", "))
+    })
+}
+
+fn parse_timeout(text: &str) -> Result<Option<Duration>, String> {
+    let seconds = text.strip_suffix(['s', 'S']).unwrap_or(text).trim_end().parse().ok();
+    match seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
+        Some(timeout) => Ok(Some(timeout).filter(|timeout| !timeout.is_zero())),
+        None => Err("expected a number of seconds, such as 60 or 0.5, or 0 for no limit".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(name: &str, value: &str) -> Result<Config> {
+        Config::from_variables(&Variables::new([(name, value)]))
+    }
+
+    #[test]
+    fn values_are_read_as_people_type_them() {
+        assert_eq!(read("ALLFOLD_TRANSPORT", " SHM\r\n").unwrap().transport, TransportKind::Shm);
+        assert_eq!(read("ALLFOLD_ORDER", "Any").unwrap().order, Order::Any);
+        assert_eq!(read("ALLFOLD_SIMD", "Baseline ").unwrap().simd, Some(Simd::Baseline));
+        assert_eq!(read("ALLFOLD_SIMD", "AUTO").unwrap().simd, None);
+        assert_eq!(read("ALLFOLD_TIMEOUT", "0").unwrap().timeout, None);
+        for half in ["0.5", ".5 s", "5e-1S"] {
+            let timeout = read("ALLFOLD_TIMEOUT", half).unwrap().timeout;
+            assert_eq!(timeout, Some(Duration::from_millis(500)));
+        }
+        for name in VARIABLES {
+            assert_eq!(read(name, "  "), Ok(Config::default()));
+        }
+    }
+
+    #[test]
+    fn later_algorithms_win_over_earlier_ones() {
+        let text = "Binomial, ALLREDUCE = recursive_doubling ,reduce=auto, reduce_scatter=flat,";
+        assert_eq!(
+            Vec::from_iter(read("ALLFOLD_ALGORITHM", text).unwrap().algorithms),
+            [
+                (Collective::Allreduce, Algorithm::RecursiveDoubling),
+                (Collective::ReduceScatter, Algorithm::Flat),
+                (Collective::Broadcast, Algorithm::Binomial),
+            ]
+        );
+        assert_eq!(read("ALLFOLD_ALGORITHM", "flat,auto"), Ok(Config::default()));
+    }
+
+    #[test]
+    fn what_is_not_understood_is_refused_with_what_would_be() {
+        for (name, value, cure) in [
+            (
+                "ALLFOLD_TRANSPORT",
+                "tcp",
+                "ALLFOLD_TRANSPORT=\"tcp\": the valid values are auto, shm",
+            ),
+            ("ALLFOLD_ORDER", "1", "fixed, any"),
+            ("ALLFOLD_SIMD", "sse9", "baseline, and auto"),
+            ("ALLFOLD_ALGORITHM", "allreduce=best", "the algorithms are flat, sliced"),
+            ("ALLFOLD_ALGORITHM", "sum=flat", "the collectives are allreduce, reduce"),
+            ("ALLFOLD_ALGORITHM", "barrier=sliced", "flat, recursive-doubling can"),
+            ("ALLFOLD_TIMEOUT", "-1", "seconds"),
+            ("ALLFOLD_TIMEOUT", "5ms", "seconds"),
+            ("ALLFOLD_TIMEOUT", "nan", "seconds"),
+            ("ALLFOLD_TIME_OUT", "5", "did you mean ALLFOLD_TIMEOUT?"),
+            ("allfold_simd", "avx2", "did you mean ALLFOLD_SIMD?"),
+        ] {
+            let error = read(name, value).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::InvalidSetting);
+            assert!(error.to_string().contains(cure), "{error}");
+        }
+        assert_eq!(read("ALLFOLD_HOME", "/opt"), Ok(Config::default()));
+    }
+
+    #[test]
+    fn an_instruction_set_that_the_cpu_lacks_is_refused() {
+        let foreign = Simd::ALL.iter().find(|simd| !simd.is_available()).unwrap();
+        let error = read("ALLFOLD_SIMD", &foreign.to_string()).unwrap_err();
+        assert!(error.to_string().contains(&format!("lacks {foreign}; it has ")), "{error}");
+    }
+}

@@ -1,0 +1,230 @@
+//! Runs a plan, piece by piece. It sees only bytes and a kernel, and can stop at any instruction.
+
+use crate::plan::Plan;
+use crate::plan::program::{Address, BASES, INPUT, Instruction, Message, OUTPUT, SCRATCH};
+use crate::task::Task;
+use allfold_kernels::{Kernel, Kernels, Pass};
+use allfold_transport::{Envelope, Poll, Stall, Tag, Transport};
+use std::mem::MaybeUninit;
+use std::ptr::{self, NonNull};
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Line(#[expect(dead_code, reason = "reached through pointers")] MaybeUninit<[u8; 64]>);
+
+/// Where a rank is in its current call.
+pub(super) struct Executor {
+    /// The first tag of the current piece, or between calls of the next call.
+    tag: Tag,
+    piece: usize,
+    next_instruction: usize,
+    /// The position of the program's element 0 in the caller's vector.
+    shift: usize,
+    /// Not really `'static`: see `begin`.
+    kernel: Kernel<'static>,
+    kernels: Kernels,
+    scratch: Vec<Line>,
+    bases: [*mut u8; BASES],
+}
+
+// SAFETY: the pointers and the kernel are those of a call that was handed over with `begin`, whose
+// caller vouches for their use on whichever thread advances it.
+unsafe impl Send for Executor {}
+
+impl Executor {
+    pub(super) fn new(kernels: Kernels, first_tag: Tag) -> Self {
+        Self {
+            tag: first_tag,
+            piece: 0,
+            next_instruction: 0,
+            shift: 0,
+            kernel: Kernel::bytes(),
+            kernels,
+            scratch: Vec::new(),
+            bases: [ptr::null_mut(); BASES],
+        }
+    }
+
+    /// Changes whenever the call moves on.
+    pub(super) fn position(&self) -> (Tag, usize) {
+        (self.tag, self.next_instruction)
+    }
+
+    /// # Safety
+    ///
+    /// `plan` is `task`'s. All that `task` refers to stays valid, and is left alone by everyone
+    /// else, for as long as `advance` is called for it.
+    #[inline]
+    pub(super) unsafe fn begin(
+        &mut self,
+        transport: &mut impl Transport,
+        plan: &mut Plan,
+        task: &Task<'_>,
+    ) {
+        if plan.scratch_bytes > size_of_val(self.scratch.as_slice()) {
+            self.grow_scratch(plan.scratch_bytes);
+        }
+        if plan.pieces > 1 {
+            plan.turn_to(0);
+        }
+        (self.piece, self.next_instruction, self.shift) = (0, 0, 0);
+        // SAFETY: the caller keeps the operator alive for as long as we use the kernel.
+        self.kernel = unsafe { std::mem::transmute::<Kernel<'_>, Kernel<'static>>(task.kernel) };
+        let scratch = NonNull::from(self.scratch.as_mut_slice()).cast::<u8>();
+        // A buffer that holds just one block is addressed as if the blocks before it were there.
+        self.bases[usize::from(INPUT)] =
+            task.input.cast::<u8>().as_ptr().wrapping_sub(plan.input_start);
+        self.bases[usize::from(OUTPUT)] =
+            task.output.cast::<u8>().as_ptr().wrapping_sub(plan.output_start);
+        self.bases[usize::from(SCRATCH)] = scratch.as_ptr();
+        let scratch = NonNull::slice_from_raw_parts(scratch, plan.scratch_bytes);
+        transport.attach(&[task.input, task.output, scratch]);
+    }
+
+    #[cold]
+    fn grow_scratch(&mut self, bytes: usize) {
+        self.scratch = vec![Line(MaybeUninit::uninit()); bytes.div_ceil(size_of::<Line>())];
+    }
+
+    /// Runs until the call is complete or an instruction has stalled `spins` times in a row.
+    ///
+    /// # Safety
+    ///
+    /// `begin` was called with this `plan`, its promise still holds, and the call is not complete.
+    #[inline]
+    pub(super) unsafe fn advance(
+        &mut self,
+        transport: &mut impl Transport,
+        plan: &mut Plan,
+        signature: u64,
+        spins: u32,
+    ) -> Poll<()> {
+        loop {
+            let program = &plan.program;
+            for instruction in &program.instructions[self.next_instruction..] {
+                // SAFETY: passed on from our caller.
+                unsafe {
+                    self.execute(transport, instruction, &program.readers, signature, spins)?
+                };
+                self.next_instruction += 1;
+            }
+            if self.piece + 1 == plan.pieces {
+                break;
+            }
+            self.next_piece(plan);
+        }
+        retry(spins, || transport.settle())?;
+        transport.detach();
+        self.tag = self.tag.wrapping_add(plan.tags_per_piece);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn next_piece(&mut self, plan: &mut Plan) {
+        self.tag = self.tag.wrapping_add(plan.tags_per_piece);
+        self.piece += 1;
+        self.next_instruction = 0;
+        let shift = plan.turn_to(self.piece);
+        let bytes = (shift - self.shift) * self.kernel.element_size();
+        self.shift = shift;
+        for base in [INPUT, OUTPUT].map(usize::from) {
+            self.bases[base] = self.bases[base].wrapping_add(bytes);
+        }
+    }
+
+    #[inline]
+    fn at(&self, address: Address) -> *mut u8 {
+        self.bases[usize::from(address.base) % BASES].wrapping_add(address.offset)
+    }
+
+    /// # Safety
+    ///
+    /// `instruction` is the next of the program. Its addresses then lie in the caller's buffers, in
+    /// scratch, or in slots and views that earlier instructions got: the verifier shows this of the
+    /// schedule's blocks, and the layout maps blocks into the lengths that `Task` checked.
+    #[inline(always)]
+    unsafe fn execute(
+        &mut self,
+        transport: &mut impl Transport,
+        instruction: &Instruction,
+        all_readers: &[usize],
+        signature: u64,
+        spins: u32,
+    ) -> Poll<()> {
+        let first_tag = self.tag;
+        let seal = |message: &Message| Envelope {
+            tag: first_tag.wrapping_add(message.tag),
+            signature,
+            len: message.len,
+        };
+        match instruction {
+            Instruction::Expect { message, writer, landing } => {
+                let landing = landing.and_then(|address| NonNull::new(self.at(address)));
+                // SAFETY: the resolver offers only attached places that the step leaves alone.
+                retry(spins, || unsafe { transport.expect(seal(message), *writer, landing) })?;
+            }
+            Instruction::Send { message, readers, from } => {
+                let (readers, from) = (&all_readers[readers.clone()], self.at(*from));
+                // SAFETY: the resolver lends only attached places that the step does not write,
+                // and the step ends by settling.
+                retry(spins, || unsafe { transport.send(seal(message), readers, from) })?;
+            }
+            Instruction::Stage { message, readers, from } => {
+                let readers = &all_readers[readers.clone()];
+                let slot = retry(spins, || transport.reserve(seal(message), readers))?;
+                // SAFETY: the source is in bounds, and the slot is as long and apart from it.
+                unsafe { slot.as_ptr().copy_from_nonoverlapping(self.at(*from), message.len) };
+                transport.post(seal(message), readers);
+            }
+            Instruction::Reserve { message, readers, slot } => {
+                let readers = &all_readers[readers.clone()];
+                let lent = retry(spins, || transport.reserve(seal(message), readers))?;
+                self.bases[usize::from(*slot) % BASES] = lent.as_ptr();
+            }
+            Instruction::Post { message, readers } => {
+                transport.post(seal(message), &all_readers[readers.clone()]);
+            }
+            Instruction::Receive { message, writer, view } => {
+                let lent = retry(spins, || transport.receive(seal(message), *writer))?;
+                self.bases[usize::from(*view) % BASES] = lent.as_ptr();
+            }
+            Instruction::Copy { from, to, len, stream } => match (self.at(*from), self.at(*to)) {
+                // An in-place call's own block, or a message that has landed where it belongs.
+                (from, to) if from == to => {}
+                // SAFETY: both are in bounds, and two places are the same or apart.
+                (from, to) if *stream => unsafe { self.kernels.copy_streaming(from, to, *len) },
+                // SAFETY: as above.
+                (from, to) => unsafe { to.copy_from_nonoverlapping(from, *len) },
+            },
+            Instruction::Fold(pass) => {
+                let pass = Pass {
+                    inputs: pass.inputs.map(|input| self.at(input).cast_const()),
+                    output: self.at(pass.output),
+                    count: pass.count,
+                    first: self.shift + pass.first,
+                    arity: pass.arity,
+                    partials: pass.partials,
+                    stream: pass.stream,
+                    finish: pass.finish,
+                };
+                // SAFETY: all are in bounds and aligned for the element. The output is apart from
+                // the inputs or, in place, the same as one that the kernel lets it be.
+                unsafe { self.kernel.run(&pass) };
+            }
+            Instruction::Release { next } => transport.release(first_tag.wrapping_add(*next)),
+            Instruction::Settle => retry(spins, || transport.settle())?,
+        }
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn retry<T>(mut spins: u32, mut attempt: impl FnMut() -> Poll<T>) -> Poll<T> {
+    loop {
+        match attempt() {
+            Err(Stall::Waiting(_)) if spins > 0 => spins -= 1,
+            outcome => return outcome,
+        }
+        std::hint::spin_loop();
+    }
+}

@@ -1,0 +1,251 @@
+//! One rank's end of a communicator: it runs one call at a time, and remembers why it broke.
+
+mod board;
+mod executor;
+mod patrol;
+
+use crate::Config;
+use crate::error::{Error, ErrorKind, Result};
+use crate::plan::{Plans, Setting};
+use crate::roster::Roster;
+use crate::task::Task;
+use allfold_kernels::Kernels;
+use allfold_schedule::Collective;
+use allfold_transport::{
+    Bell, ConnectError, Connector, Exchange, Group, Rank, Stall, Tag, Transport,
+};
+use board::Journal;
+use executor::Executor;
+use patrol::Watch;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Tags start just below their wrap-around, so that every job and every test goes through it.
+const FIRST_TAG: Tag = Tag::MAX - 1000;
+
+/// What all communicators of one rank have in common.
+#[derive(Debug)]
+pub(crate) struct Context {
+    pub(crate) config: Config,
+    pub(crate) kernels: Kernels,
+    /// How often to retry a stalled instruction on the spot.
+    pub(crate) spins: u32,
+}
+
+/// A call that cannot go on until a peer acts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stalled {
+    pub(crate) peer: Rank,
+    /// Whether the call has moved on since it last stalled.
+    pub(crate) moved: bool,
+    /// When to try again even if the peer does nothing.
+    pub(crate) recheck: Duration,
+}
+
+/// `None` once the call is complete.
+pub(crate) type Status = Result<Option<Stalled>>;
+
+/// An engine, whatever its transport. After an error every method returns that error.
+pub(crate) trait Engine: Send {
+    /// Starts a call, and takes it as far as it goes with `spins` retries of each instruction.
+    ///
+    /// # Safety
+    ///
+    /// No call is under way. All that `task` refers to stays valid, and is left alone by everyone
+    /// else, until the call is complete or the engine has failed or been dropped.
+    unsafe fn start(&mut self, task: &Task<'_>, spins: u32) -> Status;
+
+    /// Takes the call under way further, if there is one.
+    fn resume(&mut self, spins: u32) -> Status;
+
+    /// Breaks the communicator and tells the peers. Returns the first cause.
+    fn fail(&mut self, cause: Error) -> Error;
+
+    /// The first cause, if it is broken.
+    fn failure(&self) -> Option<&Error>;
+}
+
+/// A connected engine, and what its communicator needs beside it.
+pub(crate) struct Connected {
+    pub(crate) engine: Box<dyn Engine>,
+    pub(crate) bell: Arc<dyn Bell>,
+    pub(crate) transport: &'static str,
+    /// For the groups that are split from this one.
+    pub(crate) spawner: Box<dyn Spawner>,
+}
+
+/// A connector, whatever its transport.
+pub(crate) trait Spawner: Send {
+    fn spawn(
+        &self,
+        context: &Context,
+        roster: &Roster,
+        exchange: &mut dyn Exchange,
+    ) -> Result<Connected, ConnectError>;
+}
+
+impl<C: Connector> Spawner for C {
+    fn spawn(
+        &self,
+        context: &Context,
+        roster: &Roster,
+        exchange: &mut dyn Exchange,
+    ) -> Result<Connected, ConnectError> {
+        let mut group = Group::new(roster.rank, roster.job_ranks());
+        group.first_tag = FIRST_TAG;
+        let transport = self.connect(&group, exchange)?;
+        let config = &context.config;
+        let setting = Setting {
+            rank: roster.rank,
+            size: roster.size(),
+            capabilities: transport.capabilities(),
+            round_bytes: config.cap_round_bytes(transport.limits().round_bytes),
+            forced: config.algorithms.clone(),
+        };
+        Ok(Connected {
+            bell: transport.bell(),
+            transport: transport.name(),
+            spawner: Box::new(transport.connector()),
+            engine: Box::new(Core {
+                executor: Executor::new(context.kernels, FIRST_TAG),
+                plans: Plans::default(),
+                journal: Journal::default(),
+                watch: Watch::default(),
+                roster: roster.clone(),
+                default_timeout: config.timeout,
+                timeout: None,
+                to_compact: None,
+                failure: None,
+                process: std::process::id(),
+                transport,
+                setting,
+            }),
+        })
+    }
+}
+
+/// Compiled once for each transport.
+struct Core<T: Transport> {
+    // First, so that it is closed before the scratch that it may be using is freed.
+    transport: T,
+    executor: Executor,
+    plans: Plans,
+    journal: Journal,
+    failure: Option<Error>,
+    /// The buffer of an in-place reduce-scatter under way.
+    to_compact: Option<NonNull<u8>>,
+    /// The current call's own.
+    timeout: Option<Duration>,
+    default_timeout: Option<Duration>,
+    setting: Setting,
+    watch: Watch,
+    roster: Roster,
+    process: u32,
+}
+
+// SAFETY: only `to_compact` is not `Send`, and it is part of the call that `start` was given.
+unsafe impl<T: Transport> Send for Core<T> {}
+
+impl<T: Transport> Engine for Core<T> {
+    unsafe fn start(&mut self, task: &Task<'_>, spins: u32) -> Status {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        let is_another_plan = self.plans.prepare(task, &self.setting);
+        let plan = self.plans.current();
+        if is_another_plan {
+            self.journal.record(self.transport.board(), &plan.signature);
+        }
+        self.journal.enter(self.transport.board());
+        self.timeout = task.options.timeout;
+        let compacts = task.in_place && task.collective == Collective::ReduceScatter;
+        self.to_compact = compacts.then_some(task.output.cast());
+        // SAFETY: the plan is the task's, and we stop advancing it when our caller's promise ends.
+        unsafe { self.executor.begin(&mut self.transport, plan, task) };
+        self.advance(spins)
+    }
+
+    fn resume(&mut self, spins: u32) -> Status {
+        match &self.failure {
+            Some(failure) => Err(failure.clone()),
+            None if self.journal.is_in_call() => self.advance(spins),
+            None => Ok(None),
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, cause: Error) -> Error {
+        let first = self.failure.get_or_insert_with(|| {
+            // A forked child has a copy of the engine, but does not speak for the rank.
+            if self.process == std::process::id() {
+                board::post_notice(self.transport.board(), &cause);
+            }
+            self.transport.close();
+            tracing::debug!(%cause, "communicator broken");
+            cause
+        });
+        first.clone()
+    }
+
+    fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+}
+
+impl<T: Transport> Core<T> {
+    /// A call is under way, and the engine has not failed.
+    #[inline(always)]
+    fn advance(&mut self, spins: u32) -> Status {
+        let guard = FailOnUnwind(self);
+        let Self { transport, executor, plans, journal, .. } = &mut *guard.0;
+        // SAFETY: `start` began this call with the current plan.
+        let outcome =
+            unsafe { executor.advance(transport, plans.current(), journal.chain(), spins) };
+        std::mem::forget(guard);
+        if let Err(stall) = outcome {
+            self.transport.ring();
+            return self.stalled(stall).map(Some).map_err(|cause| self.fail(cause));
+        }
+        if let Some(buffer) = self.to_compact {
+            let block = self.plans.current().own_block(self.setting.rank);
+            // SAFETY: the block lies in the buffer, which is ours until we return.
+            unsafe { buffer.copy_from(buffer.add(block.start), block.len()) };
+        }
+        self.journal.leave(self.transport.board());
+        self.transport.ring();
+        Ok(None)
+    }
+
+    #[inline(never)]
+    fn stalled(&mut self, stall: Stall) -> Result<Stalled> {
+        match stall {
+            Stall::Waiting(peer) => self.keep_watch(peer),
+            // Over a network the peer's board may lag behind its message; the watch looks again.
+            Stall::Mismatch(peer) => self.compare_with(peer).and_then(|()| self.keep_watch(peer)),
+            _ => {
+                let what = self.transport.failure().unwrap_or_default();
+                Err(self
+                    .roster
+                    .own_fault(ErrorKind::Transport, format_args!("lost its transport: {what}")))
+            }
+        }
+    }
+}
+
+struct FailOnUnwind<'a, T: Transport>(&'a mut Core<T>);
+
+impl<T: Transport> Drop for FailOnUnwind<'_, T> {
+    fn drop(&mut self) {
+        let what = format!("panicked in the operator of {}", self.0.current_call());
+        self.0.fail(self.0.roster.own_fault(ErrorKind::Panicked, what));
+    }
+}
+
+impl<T: Transport> Drop for Core<T> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.fail(self.roster.own_fault(ErrorKind::Panicked, "panicked"));
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! What a stalled call does to make sure that it is not waiting in vain. None of this runs while
+//! peers keep up, and none of it allocates unless it finds a fault.
+
+use super::board::{Divergence, Head, Snapshot};
+use super::{Core, Stalled};
+use crate::Error;
+use crate::error::{ErrorKind, Result};
+use allfold_transport::{BOARD_WORDS, Presence, Rank, Tag, Transport};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+/// How long a call stalls before its first look at the peers. Each look costs a system call for
+/// every peer, so it should not come while a peer is merely off its core.
+const FIRST_PATROL: Duration = Duration::from_millis(10);
+
+/// The longest time between looks, and so about the time that a fault takes to be noticed.
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+/// For how long a call has stood still.
+#[derive(Debug, Default)]
+pub(super) struct Watch {
+    stalled: Option<((Tag, usize), Instant)>,
+    /// The length of the stall at which to look next.
+    next_patrol: Duration,
+}
+
+impl<T: Transport> Core<T> {
+    /// Notes that the call waits for `peer`, and looks for a fault if it is time to.
+    pub(super) fn keep_watch(&mut self, peer: Rank) -> Result<Stalled> {
+        let (position, now) = (self.executor.position(), Instant::now());
+        let (since, moved) = match self.watch.stalled {
+            Some((stalled_at, since)) if stalled_at == position => (since, false),
+            _ => {
+                self.watch = Watch { stalled: Some((position, now)), next_patrol: FIRST_PATROL };
+                (now, true)
+            }
+        };
+        let waited = now - since;
+        let timeout = self.timeout.or(self.default_timeout).filter(|timeout| !timeout.is_zero());
+        let timeout = timeout.unwrap_or(Duration::MAX);
+        if waited >= self.watch.next_patrol.min(timeout) {
+            self.watch.next_patrol = waited + waited.min(LONGEST_PAUSE);
+            self.look_for_quitters()?;
+            // If those that wait for each other all agree, one of them can move.
+            self.compare_with(peer)?;
+            if waited >= timeout {
+                return Err(self.timed_out(peer, timeout));
+            }
+        }
+        Ok(Stalled { peer, moved, recheck: self.watch.next_patrol.min(timeout) - waited })
+    }
+
+    /// Fails if a peer will never do its part in this call. One that has done it is free to go.
+    fn look_for_quitters(&mut self) -> Result<()> {
+        let mut gone = None;
+        for peer in self.roster.peers() {
+            let (presence, head) = self.head(peer);
+            if head.calls_completed() >= self.journal.call() {
+                continue;
+            }
+            // A peer that gave up knows the first cause, which may be another's death.
+            if head.has_notice()
+                && let Some(notice) = self.snapshot(peer).notice()
+            {
+                return Err(self.roster.error(notice));
+            }
+            if presence != Presence::Present {
+                gone = gone.or(Some((peer, presence)));
+            }
+        }
+        let Some((peer, presence)) = gone else { return Ok(()) };
+        // It may have left early because it made other calls.
+        self.compare_with(peer)?;
+        let (kind, how) = match presence {
+            Presence::Left => (ErrorKind::Left, "left the communicator"),
+            _ => (ErrorKind::Died, "died"),
+        };
+        let what = format!("{how} before doing its part in {}", self.current_call());
+        Err(self.roster.fault(kind, peer, what))
+    }
+
+    /// Fails if `peer`'s calls differ from this rank's.
+    pub(super) fn compare_with(&mut self, peer: Rank) -> Result<()> {
+        // Only this rank writes its own board.
+        let mine = Snapshot(std::array::from_fn(|word| self.transport.board()[word].load(Relaxed)));
+        let (me, theirs) = (self.roster.rank, self.snapshot(peer));
+        // The higher rank first, so that both ends word it alike.
+        let (ranks, divergence) = match peer > me {
+            true => ([peer, me], theirs.divergence(&mine)),
+            false => ([me, peer], mine.divergence(&theirs)),
+        };
+        let Some(divergence) = divergence else { return Ok(()) };
+        let [a, b] = ranks.map(|rank| self.roster.name(rank));
+        let message = match divergence {
+            Divergence::At { call, signatures: [x, y] } => {
+                let (x, y) = (x.describe_against(&y), y.describe_against(&x));
+                format!("{a} called {x} but {b} called {y} (call {call})")
+            }
+            Divergence::Before { call } => {
+                format!("{a} and {b} made different calls some time before call {call}")
+            }
+        };
+        Err(self.roster.blame(ErrorKind::Mismatch, &ranks, message))
+    }
+
+    fn timed_out(&mut self, awaited: Rank, timeout: Duration) -> Error {
+        let call = self.journal.call();
+        let mut absent: Vec<_> = self.roster.peers().collect();
+        absent.retain(|&peer| self.head(peer).1.calls_entered() < call);
+        let (ranks, what) = match absent.is_empty() {
+            true => (vec![awaited], "entered it but has not answered"),
+            false => (absent, "never entered it"),
+        };
+        let message = format!(
+            "{} made no progress for {timeout:?}: {} {what}; if that is just slow, raise ALLFOLD_TIMEOUT",
+            self.current_call(),
+            self.roster.names(&ranks),
+        );
+        self.roster.blame(ErrorKind::TimedOut, &ranks, message)
+    }
+
+    pub(super) fn current_call(&mut self) -> String {
+        format!("{} (call {})", self.plans.current().signature, self.journal.call())
+    }
+
+    fn head(&mut self, peer: Rank) -> (Presence, Head) {
+        let mut head = Head::default();
+        (self.transport.inspect(peer, 0, &mut head.0), head)
+    }
+
+    fn snapshot(&mut self, peer: Rank) -> Snapshot {
+        let mut snapshot = Snapshot([0; BOARD_WORDS]);
+        self.transport.inspect(peer, 0, &mut snapshot.0);
+        snapshot
+    }
+}

@@ -1,0 +1,128 @@
+//! Turns a fold into copies and kernel passes. A tree too wide for one pass is evaluated tile by
+//! tile, with its inner totals in scratch that stays in L1.
+
+use super::layout::Run;
+use super::program::{Address, Instruction, Pass};
+use super::resolve::{Resolver, scratch};
+use allfold_schedule::{Blocks, Expr, Fold, Form, Place};
+use allfold_transport::MAX_ALIGN;
+
+/// A tile's bytes. The four that a 16-way fold keeps take half of a small L1; smaller ones would
+/// spend more on kernel calls.
+const TILE_BYTES: usize = 4 << 10;
+
+impl Resolver<'_> {
+    pub(super) fn copy(&mut self, from: Place, to: Place, form: Form, blocks: &Blocks) {
+        let stream = self.traits.stream && to == Place::Output;
+        for run in self.layout.runs(blocks) {
+            let [from, to] = [from, to].map(|place| self.address(place, form, run));
+            self.push(Instruction::Copy { from, to, len: run.len * self.width(form), stream });
+        }
+    }
+
+    pub(super) fn fold(&mut self, fold: &Fold) {
+        if let (&Expr::Read(from, form), None) = (&fold.expr, fold.finish) {
+            return self.copy(from, fold.target, form, &fold.blocks);
+        }
+        let (inputs, arity) = self.inputs(&fold.expr);
+        let must_detour = !self.traits.may_overwrite_left
+            && self.traits.in_place
+            && (fold.target, inputs[0]) == (Place::Output, &Expr::Read(Place::Input, Form::Raw));
+        let needs_tiles = must_detour || inputs[..arity].iter().any(|input| height(input) > 0);
+        let tile_len = match needs_tiles {
+            true => (TILE_BYTES / self.traits.partial_bytes).max(1),
+            false => usize::MAX,
+        };
+
+        for run in self.layout.runs(&fold.blocks) {
+            let first_tile = Tile {
+                start: self.tiles_start,
+                bytes: (tile_len.min(run.len) * self.traits.partial_bytes)
+                    .next_multiple_of(MAX_ALIGN),
+            };
+            for done in (0..run.len).step_by(tile_len) {
+                let len = tile_len.min(run.len - done);
+                let part = Run { position: run.position + done, packed: run.packed + done, len };
+                let target = self.address(fold.target, fold.form, part);
+                if must_detour {
+                    let from = self.total_in_tile(&fold.expr, part, first_tile);
+                    let len = len * self.width(fold.form);
+                    self.push(Instruction::Copy { from, to: target, len, stream: false });
+                } else {
+                    let mut pass = self.pass(&fold.expr, part, target, first_tile);
+                    pass.finish = fold.finish.unwrap_or(0) as u32;
+                    pass.stream = self.traits.stream && fold.target == Place::Output;
+                    self.push(Instruction::Fold(pass));
+                }
+            }
+        }
+    }
+
+    /// Adds the passes for `expr`'s inner totals, in tiles from `free` on, and returns its last one.
+    fn pass(&mut self, expr: &Expr, run: Run, output: Address, mut free: Tile) -> Pass {
+        let (inputs, arity) = self.inputs(expr);
+        let mut pass = Pass {
+            output,
+            count: run.len,
+            first: run.position,
+            arity: arity as u8,
+            ..Pass::default()
+        };
+        for (index, &input) in inputs[..arity].iter().enumerate() {
+            let (address, form) = match *input {
+                Expr::Read(place, form) => (self.address(place, form, run), form),
+                Expr::Join(..) => {
+                    let total = self.total_in_tile(input, run, free);
+                    free = free.next();
+                    (total, Form::Partial)
+                }
+            };
+            pass.inputs[index] = address;
+            pass.partials |= u8::from(form == Form::Partial) << index;
+        }
+        pass
+    }
+
+    fn total_in_tile(&mut self, expr: &Expr, run: Run, tile: Tile) -> Address {
+        self.program.scratch_bytes = self.program.scratch_bytes.max(tile.next().start);
+        let pass = self.pass(expr, run, scratch(tile.start), tile.next());
+        self.push(Instruction::Fold(pass));
+        pass.output
+    }
+
+    /// The inputs of the pass at the top of `expr`, and their number. A fused pass covers two levels
+    /// of joins, so it takes in a side's top join if that leaves an even number below.
+    fn inputs<'e>(&self, expr: &'e Expr) -> ([&'e Expr; 4], usize) {
+        let Expr::Join(left, right) = expr else { return ([expr; 4], 1) };
+        let open = |side: &'e Expr| match side {
+            Expr::Join(a, b) if self.traits.fuses && height(side) % 2 == 1 => Some((&**a, &**b)),
+            _ => None,
+        };
+        match (open(left), open(right)) {
+            (None, None) => ([left, right, expr, expr], 2),
+            (Some((a, b)), None) => ([a, b, right, expr], 3),
+            (None, Some((b, c))) => ([b, c, left, expr], 3),
+            (Some((a, b)), Some((c, d))) => ([a, b, c, d], 4),
+        }
+    }
+}
+
+/// Room in scratch for one tile of one total.
+#[derive(Clone, Copy)]
+struct Tile {
+    start: usize,
+    bytes: usize,
+}
+
+impl Tile {
+    fn next(self) -> Self {
+        Self { start: self.start + self.bytes, ..self }
+    }
+}
+
+fn height(expr: &Expr) -> usize {
+    match expr {
+        Expr::Read(..) => 0,
+        Expr::Join(left, right) => 1 + height(left).max(height(right)),
+    }
+}

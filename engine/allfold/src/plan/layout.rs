@@ -1,0 +1,162 @@
+//! How a vector is cut into pieces, and a piece into blocks. All ranks cut alike.
+
+use crate::task::Task;
+use allfold_schedule::{Blocks, MAX_FAN};
+
+/// Blocks start on multiples of this many bytes where they can, so that vector loads do not
+/// straddle cache lines.
+const LINE_BYTES: usize = 64;
+
+/// Elements that follow each other both in the caller's vector and in the packed piece.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Run {
+    /// The first one's position in the vector, less the layout's shift.
+    pub(super) position: usize,
+    /// The first one's position in the piece, with its blocks packed end to end.
+    pub(super) packed: usize,
+    pub(super) len: usize,
+}
+
+#[derive(Debug)]
+enum Cut {
+    /// A piece is `piece_len` consecutive elements, shared out in `grain`s.
+    Even { count: usize, piece_len: usize, blocks: usize, grain: usize },
+    /// The vector has a block for each rank, and a piece takes the next chunk of each.
+    Ranked {
+        starts: Vec<usize>,
+        chunks: Vec<usize>,
+        /// Where each block of the selected piece starts when packed.
+        packed: Vec<usize>,
+    },
+}
+
+/// A vector's pieces, one of which is selected.
+#[derive(Debug)]
+pub(super) struct Layout {
+    cut: Cut,
+    pieces: usize,
+    fragments: usize,
+    selected: usize,
+}
+
+impl Layout {
+    /// Cuts so that a piece fits in `round_bytes`, unless its elements are too large for that.
+    pub(super) fn new(task: &Task<'_>, blocks: usize, round_bytes: usize) -> Self {
+        let (count, element_bytes) = (task.count, task.kernel.element_size());
+        let widest = element_bytes.max(task.kernel.partial_size());
+        let room = round_bytes / widest;
+        let grain = match LINE_BYTES >> (element_bytes | LINE_BYTES).trailing_zeros() {
+            grain if room >= 4 * blocks * grain => grain,
+            _ => 1,
+        };
+
+        let (cut, pieces, piece_len) = if task.collective.has_blocks() {
+            let even = vec![count / blocks; blocks];
+            Self::ranked(task.uneven_counts.unwrap_or(&even), room, grain)
+        } else {
+            let piece_len = if count <= room { count } else { room - room % grain }.max(1);
+            (Cut::Even { count, piece_len, blocks, grain }, count.div_ceil(piece_len), piece_len)
+        };
+        let fragments = match piece_len.min(count) * widest {
+            bytes if bytes <= round_bytes => 1,
+            // Each of a round's messages may round its fragment up by a byte.
+            bytes => bytes.div_ceil(round_bytes - MAX_FAN),
+        };
+        Self { cut, pieces: pieces.max(1), fragments, selected: usize::MAX }
+    }
+
+    /// Gives each block a share of a piece in proportion to its count, so that one long block among
+    /// short ones still moves in long messages. Returns the cut, its pieces and the longest's length.
+    fn ranked(counts: &[usize], room: usize, grain: usize) -> (Cut, usize, usize) {
+        let starts: Vec<_> = std::iter::once(0)
+            .chain(counts.iter().scan(0, |end, count| {
+                *end += count;
+                Some(*end)
+            }))
+            .collect();
+        let total = starts[counts.len()];
+        // Rounding a chunk up adds less than a grain.
+        let slack = grain * counts.iter().filter(|&&count| count > 0).count();
+        let parts = if total <= room { 1 } else { total.div_ceil(room.max(2 * slack) - slack) };
+        let chunk = |&count: &usize| count.div_ceil(parts).next_multiple_of(grain).min(count);
+        let chunks: Vec<_> = counts.iter().map(chunk).collect();
+        let pieces = counts.iter().zip(&chunks).map(|(count, &chunk)| count.div_ceil(chunk.max(1)));
+        let (pieces, longest) = (pieces.max().unwrap_or(0), chunks.iter().sum());
+        (Cut::Ranked { packed: vec![0; starts.len()], starts, chunks }, pieces, longest)
+    }
+
+    pub(super) fn pieces(&self) -> usize {
+        self.pieces
+    }
+
+    /// Into how many rounds each round of the schedule is split, to fit the transport.
+    pub(super) fn fragments(&self) -> usize {
+        self.fragments
+    }
+
+    /// Where a rank's block starts in the vector; 0 if the vector has no such blocks.
+    pub(super) fn start_of_block(&self, block: usize) -> usize {
+        match &self.cut {
+            Cut::Even { .. } => 0,
+            Cut::Ranked { starts, .. } => starts[block],
+        }
+    }
+
+    /// Selects a piece. Returns whether its runs differ from those of the one before.
+    pub(super) fn select(&mut self, piece: usize) -> bool {
+        let before = std::mem::replace(&mut self.selected, piece);
+        match &mut self.cut {
+            _ if before == piece => false,
+            Cut::Even { count, piece_len, .. } => {
+                !count.is_multiple_of(*piece_len) && piece.max(before) == self.pieces - 1
+            }
+            Cut::Ranked { starts, chunks, packed } => {
+                for (block, &chunk) in chunks.iter().enumerate() {
+                    let left = (starts[block + 1] - starts[block]).saturating_sub(piece * chunk);
+                    packed[block + 1] = packed[block] + left.min(chunk);
+                }
+                true
+            }
+        }
+    }
+
+    /// What to add to the selected piece's positions. Whole even pieces differ in nothing else.
+    pub(super) fn shift(&self) -> usize {
+        match self.cut {
+            Cut::Even { piece_len, .. } => self.selected * piece_len,
+            Cut::Ranked { .. } => 0,
+        }
+    }
+
+    /// The elements of the selected piece before `block`.
+    pub(super) fn packed(&self, block: usize) -> usize {
+        match &self.cut {
+            &Cut::Even { count, piece_len, blocks, grain } => {
+                let len = piece_len.min(count - self.shift());
+                len.min(len.div_ceil(grain) * block / blocks * grain)
+            }
+            Cut::Ranked { packed, .. } => packed[block],
+        }
+    }
+
+    /// The elements of the selected piece in `blocks`.
+    pub(super) fn len(&self, blocks: &Blocks) -> usize {
+        self.packed(blocks.end) - self.packed(blocks.start)
+    }
+
+    /// `blocks` of the selected piece, as runs that are not empty.
+    pub(super) fn runs(&self, blocks: &Blocks) -> impl Iterator<Item = Run> {
+        let scattered = match &self.cut {
+            Cut::Ranked { starts, chunks, .. } if self.pieces > 1 => Some((starts, chunks)),
+            _ => None,
+        };
+        let stride = if scattered.is_some() { 1 } else { blocks.len().max(1) };
+        let run = move |block| {
+            let packed = self.packed(block);
+            let position = scattered
+                .map_or(packed, |(starts, chunks)| starts[block] + self.selected * chunks[block]);
+            Run { position, packed, len: self.packed(block + stride) - packed }
+        };
+        blocks.clone().step_by(stride).map(run).filter(|run| run.len > 0)
+    }
+}

@@ -1,0 +1,111 @@
+//! A schedule with the bytes of one piece filled in: what the executor runs.
+
+use allfold_schedule::MAX_FAN;
+use allfold_transport::Rank;
+use std::ops::Range;
+
+/// One of the pointers that the executor keeps, by index.
+pub(crate) type Base = u8;
+
+pub(crate) const INPUT: Base = 0;
+pub(crate) const OUTPUT: Base = 1;
+pub(crate) const SCRATCH: Base = 2;
+/// The first of the slots, one for each send of a step.
+pub(crate) const SLOTS: Base = 3;
+/// The first of the views, one for each receive of a step.
+pub(crate) const VIEWS: Base = SLOTS + MAX_FAN as Base;
+/// How many there are, rounded up so that a mask replaces the bounds check.
+pub(crate) const BASES: usize = (VIEWS as usize + MAX_FAN).next_power_of_two();
+
+/// So many bytes past a base.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Address {
+    pub(crate) base: Base,
+    pub(crate) offset: usize,
+}
+
+impl Address {
+    pub(crate) fn plus(self, bytes: usize) -> Self {
+        Self { offset: self.offset + bytes, ..self }
+    }
+}
+
+/// A message, with its tag counted from the piece's first.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Message {
+    pub(crate) tag: u64,
+    pub(crate) len: usize,
+}
+
+/// A run of [`Program::readers`].
+pub(crate) type Readers = Range<usize>;
+
+/// One call of a kernel; the fields are those of [`allfold_kernels::Pass`].
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Pass {
+    pub(crate) inputs: [Address; 4],
+    pub(crate) output: Address,
+    pub(crate) count: usize,
+    pub(crate) first: usize,
+    pub(crate) arity: u8,
+    pub(crate) partials: u8,
+    pub(crate) stream: bool,
+    pub(crate) finish: u32,
+}
+
+/// Each either completes or stalls having done nothing, so the executor can stop at any of them.
+/// Those named after a method of the transport call it.
+#[derive(Clone, Debug)]
+#[repr(u8)]
+pub(crate) enum Instruction {
+    Expect {
+        message: Message,
+        writer: Rank,
+        landing: Option<Address>,
+    },
+    Send {
+        message: Message,
+        readers: Readers,
+        from: Address,
+    },
+    /// Reserves a slot, copies into it and posts it.
+    Stage {
+        message: Message,
+        readers: Readers,
+        from: Address,
+    },
+    Reserve {
+        message: Message,
+        readers: Readers,
+        slot: Base,
+    },
+    Post {
+        message: Message,
+        readers: Readers,
+    },
+    Receive {
+        message: Message,
+        writer: Rank,
+        view: Base,
+    },
+    Copy {
+        from: Address,
+        to: Address,
+        len: usize,
+        stream: bool,
+    },
+    Fold(Pass),
+    Release {
+        next: u64,
+    },
+    Settle,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Program {
+    pub(crate) instructions: Vec<Instruction>,
+    pub(crate) readers: Vec<Rank>,
+    /// Where each scratch register starts.
+    pub(super) registers: Vec<usize>,
+    pub(super) scratch_bytes: usize,
+}

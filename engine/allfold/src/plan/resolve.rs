@@ -1,0 +1,304 @@
+//! Turns a schedule's steps into instructions for one piece.
+
+use super::layout::{Layout, Run};
+use super::program::{
+    Address, Base, INPUT, Instruction, Message, OUTPUT, Program, Readers, SCRATCH, SLOTS, VIEWS,
+};
+use allfold_schedule::{Blocks, Expr, Fold, Form, Place, Schedule, Send, Step};
+use allfold_transport::MAX_ALIGN;
+
+/// What the resolver needs to know of the kernel, the call and the transport.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Traits {
+    pub(super) element_bytes: usize,
+    pub(super) partial_bytes: usize,
+    /// Whether the kernel takes up to four inputs, in any order.
+    pub(super) fuses: bool,
+    pub(super) in_place: bool,
+    pub(super) may_overwrite_left: bool,
+    /// Whether the transport reads and writes the caller's memory itself.
+    pub(super) direct: bool,
+    /// Whether stores to the output bypass the cache.
+    pub(super) stream: bool,
+}
+
+/// Scratch holds the registers, then messages that travel in fragments, then the folds' tiles.
+pub(super) struct Resolver<'a> {
+    pub(super) layout: &'a Layout,
+    pub(super) traits: Traits,
+    pub(super) program: &'a mut Program,
+    pub(super) tiles_start: usize,
+    /// Where whole messages are put together and taken apart, if they travel in fragments.
+    outgoing_start: usize,
+    incoming_start: usize,
+    /// The step whose messages are `Place::Received`, and the one whose are `Place::Outgoing`.
+    receiving: &'a Step,
+    sending: &'a Step,
+}
+
+impl<'a> Resolver<'a> {
+    /// Overwrites `program` with the one for `layout`'s selected piece.
+    pub(super) fn run(
+        schedule: &'a Schedule,
+        layout: &'a Layout,
+        traits: Traits,
+        program: &'a mut Program,
+    ) {
+        program.instructions.clear();
+        program.readers.clear();
+        let first = &schedule.steps[0];
+        let mut resolver = Self {
+            layout,
+            traits,
+            program,
+            tiles_start: 0,
+            outgoing_start: 0,
+            incoming_start: 0,
+            receiving: first,
+            sending: first,
+        };
+        resolver.lay_out_scratch(schedule);
+        for (index, step) in schedule.steps.iter().enumerate() {
+            (resolver.receiving, resolver.sending) = (step, step);
+            let next = schedule.steps.get(index + 1).unwrap_or(step);
+            if layout.fragments() == 1 {
+                resolver.step(step, next);
+            } else {
+                resolver.step_in_fragments(step, next);
+            }
+        }
+    }
+
+    fn lay_out_scratch(&mut self, schedule: &Schedule) {
+        self.program.registers.clear();
+        self.program.registers.resize(schedule.registers, 0);
+        for fold in schedule.steps.iter().flat_map(|step| &step.folds) {
+            if let Place::Scratch { register, .. } = fold.target {
+                let bytes = self.padded(&fold.blocks, fold.form);
+                self.program.registers[register] = bytes.max(self.program.registers[register]);
+            }
+        }
+        let mut end = 0;
+        for register in &mut self.program.registers {
+            end += std::mem::replace(register, end);
+        }
+        let (mut outgoing, mut incoming) = (0, 0);
+        if self.layout.fragments() > 1 {
+            for step in &schedule.steps {
+                outgoing = self.outgoing_before(step, step.sends.len()).max(outgoing);
+                incoming = self.incoming_before(step, step.receives.len()).max(incoming);
+            }
+        }
+        self.outgoing_start = end;
+        self.incoming_start = end + outgoing;
+        self.tiles_start = end + outgoing + incoming;
+        self.program.scratch_bytes = self.tiles_start;
+    }
+
+    fn step(&mut self, step: &'a Step, next: &'a Step) {
+        if self.traits.direct {
+            for (index, receive) in step.receives.iter().enumerate() {
+                let message = self.message(step, receive.lane, &receive.blocks, receive.form);
+                let landing = self.landing(step, index);
+                self.push(Instruction::Expect { message, writer: receive.writer, landing });
+            }
+        }
+        for (index, send) in step.sends.iter().enumerate() {
+            self.send(step, index, send);
+        }
+        for (index, receive) in step.receives.iter().enumerate() {
+            let message = self.message(step, receive.lane, &receive.blocks, receive.form);
+            let view = VIEWS + index as Base;
+            self.push(Instruction::Receive { message, writer: receive.writer, view });
+        }
+        self.sending = next;
+        for fold in &step.folds {
+            if let Place::Outgoing(index) = fold.target {
+                self.reserve(next, index);
+            }
+            self.fold(fold);
+        }
+        if !step.tags.is_empty() {
+            self.end_round(step.tags.end);
+        }
+    }
+
+    fn send(&mut self, step: &Step, index: usize, send: &Send) {
+        let message = self.message(step, send.lane, &send.blocks, send.form);
+        let readers = self.readers(send);
+        let Some(source) = send.source else {
+            return self.push(Instruction::Post { message, readers });
+        };
+        let instruction = match self.whole(source, send.form, &send.blocks) {
+            Some(from) => {
+                let is_overwritten = self.traits.in_place
+                    && source == Place::Input
+                    && step.writes_output(&send.blocks);
+                if self.traits.direct && message.len > 0 && !is_overwritten {
+                    Instruction::Send { message, readers, from }
+                } else {
+                    Instruction::Stage { message, readers, from }
+                }
+            }
+            None => {
+                self.reserve(step, index);
+                self.copy(source, Place::Outgoing(index), send.form, &send.blocks);
+                Instruction::Post { message, readers }
+            }
+        };
+        self.push(instruction);
+    }
+
+    fn reserve(&mut self, step: &Step, index: usize) {
+        let send = &step.sends[index];
+        let message = self.message(step, send.lane, &send.blocks, send.form);
+        let readers = self.readers(send);
+        self.push(Instruction::Reserve { message, readers, slot: SLOTS + index as Base });
+    }
+
+    /// Where a message may be put at once: the place that it is copied to whole, if nothing in the
+    /// step needs what is there.
+    fn landing(&self, step: &Step, index: usize) -> Option<Address> {
+        let receive = &step.receives[index];
+        let is_copy = |fold: &&Fold| {
+            fold.expr == Expr::Read(Place::Received(index), receive.form)
+                && (&fold.blocks, fold.finish) == (&receive.blocks, None)
+        };
+        let target = step.folds.iter().find(is_copy)?.target;
+        let is_free = match target {
+            Place::Output => !(self.traits.in_place && step.reads_input(&receive.blocks)),
+            Place::Scratch { .. } => true,
+            _ => false,
+        };
+        let is_worthwhile = is_free && self.layout.len(&receive.blocks) > 0;
+        self.whole(target, receive.form, &receive.blocks).filter(|_| is_worthwhile)
+    }
+
+    /// For elements too large for the transport: messages are put together in scratch, and the
+    /// round becomes several, each of which carries a fragment of every message.
+    fn step_in_fragments(&mut self, step: &'a Step, next: &'a Step) {
+        for (index, send) in step.sends.iter().enumerate() {
+            if let Some(source) = send.source {
+                self.copy(source, Place::Outgoing(index), send.form, &send.blocks);
+            }
+        }
+        let (fragments, lanes) = (self.layout.fragments(), step.tags.end - step.tags.start);
+        for fragment in (0..fragments).filter(|_| lanes > 0) {
+            let first_tag = step.tags.start * fragments as u64 + fragment as u64 * lanes;
+            let cut = |lane, bytes: usize| {
+                let [start, end] =
+                    [0, 1].map(|n| bytes.min(bytes.div_ceil(fragments) * (fragment + n)));
+                (Message { tag: first_tag + lane, len: end - start }, start)
+            };
+            let direct = self.traits.direct;
+            for receive in step.receives.iter().filter(|_| direct) {
+                let (message, _) = cut(receive.lane, self.bytes(&receive.blocks, receive.form));
+                self.push(Instruction::Expect { message, writer: receive.writer, landing: None });
+            }
+            for (index, send) in step.sends.iter().enumerate() {
+                let (message, start) = cut(send.lane, self.bytes(&send.blocks, send.form));
+                let (from, readers) = (self.slot(index).plus(start), self.readers(send));
+                self.push(Instruction::Stage { message, readers, from });
+            }
+            for (index, receive) in step.receives.iter().enumerate() {
+                let (message, start) = cut(receive.lane, self.bytes(&receive.blocks, receive.form));
+                self.push(Instruction::Receive { message, writer: receive.writer, view: VIEWS });
+                let (from, to) = (Address { base: VIEWS, offset: 0 }, self.view(index).plus(start));
+                self.push(Instruction::Copy { from, to, len: message.len, stream: false });
+            }
+            self.end_round(first_tag + lanes);
+        }
+        self.sending = next;
+        step.folds.iter().for_each(|fold| self.fold(fold));
+    }
+
+    fn end_round(&mut self, next: u64) {
+        self.push(Instruction::Release { next });
+        if self.traits.direct {
+            self.push(Instruction::Settle);
+        }
+    }
+
+    pub(super) fn push(&mut self, instruction: Instruction) {
+        self.program.instructions.push(instruction);
+    }
+
+    fn readers(&mut self, send: &Send) -> Readers {
+        let start = self.program.readers.len();
+        self.program.readers.extend(&send.readers);
+        start..self.program.readers.len()
+    }
+
+    fn message(&self, step: &Step, lane: u64, blocks: &Blocks, form: Form) -> Message {
+        Message { tag: step.tags.start + lane, len: self.bytes(blocks, form) }
+    }
+
+    pub(super) fn width(&self, form: Form) -> usize {
+        match form {
+            Form::Raw => self.traits.element_bytes,
+            Form::Partial => self.traits.partial_bytes,
+        }
+    }
+
+    fn bytes(&self, blocks: &Blocks, form: Form) -> usize {
+        self.layout.len(blocks) * self.width(form)
+    }
+
+    fn padded(&self, blocks: &Blocks, form: Form) -> usize {
+        self.bytes(blocks, form).next_multiple_of(MAX_ALIGN)
+    }
+
+    fn outgoing_before(&self, step: &Step, index: usize) -> usize {
+        step.sends[..index].iter().map(|send| self.padded(&send.blocks, send.form)).sum()
+    }
+
+    fn incoming_before(&self, step: &Step, index: usize) -> usize {
+        step.receives[..index]
+            .iter()
+            .map(|receive| self.padded(&receive.blocks, receive.form))
+            .sum()
+    }
+
+    fn slot(&self, index: usize) -> Address {
+        match self.layout.fragments() {
+            1 => Address { base: SLOTS + index as Base, offset: 0 },
+            _ => scratch(self.outgoing_start + self.outgoing_before(self.sending, index)),
+        }
+    }
+
+    fn view(&self, index: usize) -> Address {
+        match self.layout.fragments() {
+            1 => Address { base: VIEWS + index as Base, offset: 0 },
+            _ => scratch(self.incoming_start + self.incoming_before(self.receiving, index)),
+        }
+    }
+
+    /// Where `run` starts in `place`.
+    pub(super) fn address(&self, place: Place, form: Form, run: Run) -> Address {
+        let width = self.width(form);
+        let (start, first_block) = match place {
+            Place::Input => return Address { base: INPUT, offset: run.position * width },
+            Place::Output => return Address { base: OUTPUT, offset: run.position * width },
+            Place::Scratch { register, first } => {
+                (scratch(self.program.registers[register]), first)
+            }
+            Place::Received(index) => {
+                (self.view(index), self.receiving.receives[index].blocks.start)
+            }
+            Place::Outgoing(index) => (self.slot(index), self.sending.sends[index].blocks.start),
+        };
+        start.plus((run.packed - self.layout.packed(first_block)) * width)
+    }
+
+    /// Where `blocks` start in `place`, unless they lie apart there.
+    fn whole(&self, place: Place, form: Form, blocks: &Blocks) -> Option<Address> {
+        let mut runs = self.layout.runs(blocks);
+        let Some(first) = runs.next() else { return Some(scratch(0)) };
+        let is_packed = !matches!(place, Place::Input | Place::Output);
+        (is_packed || runs.next().is_none()).then(|| self.address(place, form, first))
+    }
+}
+
+pub(super) fn scratch(offset: usize) -> Address {
+    Address { base: SCRATCH, offset }
+}

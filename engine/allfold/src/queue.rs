@@ -1,0 +1,263 @@
+//! A communicator's started calls. They run one after another, in the order in which they were
+//! started, whichever of them is waited for.
+//!
+//! The engine moves in here with the first of them, and back out with the next blocking call that
+//! finds the queue empty. That is how requests can go to other threads while a program that only
+//! blocks takes no lock.
+
+use crate::engine::{Engine, Stalled, Status};
+use crate::error::{Error, ErrorKind, Result};
+use crate::roster::Roster;
+use crate::task::Task;
+use allfold_transport::Bell;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError, Weak};
+
+thread_local! {
+    /// The queues in which this thread has started calls that may not be complete.
+    static STARTED: RefCell<Vec<Weak<Shared>>> = const { RefCell::new(Vec::new()) };
+    /// Whether `STARTED` has any. Having no destructor, it is cheaper to read.
+    static HAS_STARTED: Cell<bool> = const { Cell::new(false) };
+    /// Whether this thread holds a queue. If it comes here again, it is inside an operator.
+    static HOLDS_A_QUEUE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// A call's number in its queue.
+pub(crate) type Ticket = u64;
+
+/// What a communicator shares with its requests.
+pub(crate) struct Shared {
+    queue: Mutex<Queue>,
+    pub(crate) bell: Arc<dyn Bell>,
+    pub(crate) roster: Roster,
+    pub(crate) spins: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Queue {
+    engine: Option<Box<dyn Engine>>,
+    /// The calls from ticket `completed` on. Not really `'static`: see `push`.
+    tasks: VecDeque<Task<'static>>,
+    completed: Ticket,
+    first_has_begun: bool,
+    /// Why the calls that are not complete never will be.
+    failure: Option<Error>,
+    /// Whether the communicator has been dropped.
+    orphaned: bool,
+}
+
+// SAFETY: whoever pushes a task vouches that it may be run on any thread.
+unsafe impl Send for Queue {}
+
+pub(crate) fn inside_an_operator() -> Error {
+    Error::local(ErrorKind::InvalidArgument, "an operator must not call into a communicator")
+}
+
+impl Shared {
+    pub(crate) fn new(bell: Arc<dyn Bell>, roster: Roster, spins: u32) -> Self {
+        Self { queue: Mutex::default(), bell, roster, spins }
+    }
+
+    /// Nobody waits for a peer while holding the lock. A thread never takes two, so that no two
+    /// threads can wait for each other.
+    pub(crate) fn lock(&self) -> Result<Held<'_>> {
+        if HOLDS_A_QUEUE.get() {
+            return Err(inside_an_operator());
+        }
+        // An operator's panic breaks the engine, but leaves the queue in order.
+        Ok(Held::new(self.queue.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// `None` if another thread is at work on the queue.
+    pub(crate) fn try_lock(&self) -> Result<Option<Held<'_>>> {
+        if HOLDS_A_QUEUE.get() {
+            return Err(inside_an_operator());
+        }
+        Ok(match self.queue.try_lock() {
+            Ok(guard) => Some(Held::new(guard)),
+            Err(TryLockError::Poisoned(poisoned)) => Some(Held::new(poisoned.into_inner())),
+            Err(TryLockError::WouldBlock) => None,
+        })
+    }
+
+    /// Has this thread's waits advance this queue too.
+    pub(crate) fn follow(self: &Arc<Self>) {
+        // A thread that is ending has no waits left to do that.
+        let _ = STARTED.try_with(|started| {
+            let mut started = started.borrow_mut();
+            if !started.iter().any(|known| known.as_ptr() == Arc::as_ptr(self)) {
+                started.push(Arc::downgrade(self));
+            }
+            HAS_STARTED.set(true);
+        });
+    }
+
+    /// Gives up the call with `ticket`, unless it is complete. Returns whether it is sure that
+    /// nothing touches the call's memory any more, which inside an operator it cannot be.
+    pub(crate) fn abandon(&self, ticket: Ticket) -> bool {
+        let Ok(mut queue) = self.lock() else { return false };
+        if let Some(task) =
+            ticket.checked_sub(queue.completed).and_then(|n| queue.tasks.get(n as usize))
+        {
+            let (kind, how) = match std::thread::panicking() {
+                true => (ErrorKind::Panicked, "panicked during"),
+                false => (ErrorKind::Abandoned, "dropped the request of"),
+            };
+            let what = format!("{how} an unfinished {}", task.collective);
+            queue.fail(self.roster.own_fault(kind, what));
+        }
+        true
+    }
+}
+
+pub(crate) struct Held<'a>(MutexGuard<'a, Queue>);
+
+impl<'a> Held<'a> {
+    fn new(guard: MutexGuard<'a, Queue>) -> Self {
+        HOLDS_A_QUEUE.set(true);
+        Self(guard)
+    }
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        HOLDS_A_QUEUE.set(false);
+    }
+}
+
+impl Deref for Held<'_> {
+    type Target = Queue;
+
+    fn deref(&self) -> &Queue {
+        &self.0
+    }
+}
+
+impl DerefMut for Held<'_> {
+    fn deref_mut(&mut self) -> &mut Queue {
+        &mut self.0
+    }
+}
+
+impl Queue {
+    /// Takes in the engine, if it is still with the communicator.
+    pub(crate) fn host(&mut self, home: &mut Option<Box<dyn Engine>>) {
+        self.engine = self.engine.take().or(home.take());
+    }
+
+    /// Hands the engine back, if no call needs it.
+    pub(crate) fn idle_engine(&mut self) -> Option<Box<dyn Engine>> {
+        self.engine.take_if(|_| self.tasks.is_empty())
+    }
+
+    /// Notes that the communicator is gone. The engine follows when the last call ends.
+    pub(crate) fn orphan(&mut self) {
+        self.orphaned = true;
+        drop(self.idle_engine());
+    }
+
+    /// # Safety
+    ///
+    /// The queue hosts the engine. All that `task` refers to may be used from any thread, stays
+    /// valid, and is left alone, until `advance` has shown the call to have ended or `abandon` has
+    /// returned true.
+    pub(crate) unsafe fn push(&mut self, task: Task<'_>) -> Result<Ticket> {
+        if let Some(failure) = self.engine.as_ref().and_then(|engine| engine.failure()) {
+            return Err(failure.clone());
+        }
+        // SAFETY: the task leaves the queue before the caller's promise ends.
+        self.tasks.push_back(unsafe { std::mem::transmute::<Task<'_>, Task<'static>>(task) });
+        Ok(self.completed + self.tasks.len() as Ticket - 1)
+    }
+
+    /// Whether the call with `ticket` is complete or has failed.
+    pub(crate) fn has_ended(&self, ticket: Ticket) -> bool {
+        ticket < self.completed || self.failure.is_some()
+    }
+
+    /// Runs calls until one stalls, and reports on the one with `ticket`.
+    pub(crate) fn advance(&mut self, ticket: Ticket, spins: u32) -> Status {
+        let stalled = self.advance_all(spins);
+        match &self.failure {
+            _ if ticket < self.completed => Ok(None),
+            Some(failure) => Err(failure.clone()),
+            None => Ok(stalled),
+        }
+    }
+
+    fn advance_all(&mut self, spins: u32) -> Option<Stalled> {
+        while let (Some(engine), Some(task)) = (&mut self.engine, self.tasks.front()) {
+            let status = match std::mem::replace(&mut self.first_has_begun, true) {
+                true => engine.resume(spins),
+                // SAFETY: the call before has ended, and `push`'s caller vouches for the task.
+                false => unsafe { engine.start(task, spins) },
+            };
+            match status {
+                Ok(Some(stalled)) => return Some(stalled),
+                Ok(None) => {
+                    self.tasks.pop_front();
+                    self.completed += 1;
+                    self.first_has_begun = false;
+                }
+                Err(cause) => drop(self.fail(cause)),
+            }
+        }
+        if self.orphaned {
+            self.engine = None;
+        }
+        None
+    }
+
+    /// Breaks the engine, and with it every call that is not complete. Returns the first cause.
+    pub(crate) fn fail(&mut self, cause: Error) -> Error {
+        let first = match &mut self.engine {
+            Some(engine) => engine.fail(cause),
+            None => cause,
+        };
+        self.tasks.clear();
+        self.failure.get_or_insert(first).clone()
+    }
+}
+
+/// How this thread's other calls are doing.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Others {
+    pub(crate) pending: bool,
+    pub(crate) moved: bool,
+}
+
+/// Advances the calls that this thread has started in any queue but `own`.
+#[inline]
+pub(crate) fn advance_others(own: &Shared) -> Others {
+    if HAS_STARTED.get() { advance_started(own) } else { Others::default() }
+}
+
+#[inline(never)]
+fn advance_started(own: &Shared) -> Others {
+    let mut others = Others::default();
+    let mut is_pending = |shared: Arc<Shared>| {
+        let is_own = std::ptr::eq(own, &*shared);
+        let Ok(Some(mut queue)) = shared.try_lock() else {
+            others.pending |= !is_own;
+            return true;
+        };
+        if !is_own {
+            let completed = queue.completed;
+            let stalled = queue.advance_all(0);
+            others.pending |= stalled.is_some();
+            others.moved |=
+                completed != queue.completed || stalled.is_some_and(|stall| stall.moved);
+        }
+        !queue.tasks.is_empty()
+    };
+    let _ = STARTED.try_with(|started| {
+        // It is borrowed if one of the operators that it runs has come here.
+        if let Ok(mut started) = started.try_borrow_mut() {
+            started.retain(|shared| shared.upgrade().is_some_and(&mut is_pending));
+            HAS_STARTED.set(!started.is_empty());
+        }
+    });
+    others
+}

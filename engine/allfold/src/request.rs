@@ -1,0 +1,255 @@
+//! Calls that have been started and not yet waited for.
+
+use crate::call::Recipe;
+use crate::queue::{self, Shared, Ticket};
+use crate::{Call, Communicator, Input, Outcome, Result, wait};
+use std::cell::RefCell;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// A call that is under way, and holds its buffers.
+///
+/// It moves on only inside allfold: whenever it is tested or waited for, and during every other
+/// wait or test of the thread that started it, on any communicator. Requests may be waited for in
+/// any order.
+///
+/// Dropping one that is not complete [breaks](crate::ErrorKind::Abandoned) its communicator, since
+/// the peers can no longer count on this rank.
+#[must_use = "dropping a request that is not complete breaks its communicator"]
+pub struct Request<'a, I, O> {
+    /// Boxes, kept as pointers because the queue points into them. `None` once they are freed.
+    owned: Option<Owned<'a, I, O>>,
+    shared: Arc<Shared>,
+    /// The call's place in the queue, or why it got none.
+    ticket: Result<Ticket>,
+    result_bytes: Option<usize>,
+    buffers: PhantomData<(I, O)>,
+}
+
+struct Owned<'a, I, O> {
+    buffers: NonNull<(I, O)>,
+    recipe: NonNull<dyn Send + 'a>,
+}
+
+// SAFETY: it owns the buffers and the recipe, which is `Send`.
+unsafe impl<I: Send, O: Send> Send for Request<'_, I, O> {}
+
+impl Communicator {
+    /// Starts a call that owns its buffers, and returns at once. Bad arguments break the
+    /// communicator at once too, but it is the request that reports them.
+    ///
+    /// ```
+    /// use allfold::{Call, InPlace, op::Sum};
+    ///
+    /// allfold::loopback(2, |comm| {
+    ///     let request = comm.start(Call::allreduce(InPlace, vec![1.5; 100], Sum));
+    ///     // Other work, and other calls.
+    ///     assert_eq!(request.wait().unwrap().output, [3.0; 100]);
+    /// });
+    /// ```
+    ///
+    /// To lend buffers instead, use a [`scope`]. Otherwise a forgotten request could outlive them:
+    ///
+    /// ```compile_fail,E0597
+    /// # use allfold::{Call, InPlace, op::Sum};
+    /// # let comm = allfold::Communicator::from_env().unwrap();
+    /// let mut data = vec![1.5; 100];
+    /// std::mem::forget(comm.start(Call::allreduce(InPlace, &mut data, Sum)));
+    /// ```
+    pub fn start<T: 'static, I, O>(&self, call: Call<'static, T, I, O>) -> Request<'static, I, O>
+    where
+        I: Input<T> + Send + 'static,
+        O: AsMut<[T]> + Send + 'static,
+    {
+        // SAFETY: the call borrows nothing that ends.
+        unsafe { Request::start(self, call, |_| {}) }
+    }
+}
+
+impl<'a, I, O> Request<'a, I, O> {
+    /// # Safety
+    ///
+    /// What `call` borrows stays valid until the request is dropped or the ticket given to `track`
+    /// has been abandoned.
+    unsafe fn start<T: 'a>(
+        comm: &Communicator,
+        call: Call<'a, T, I, O>,
+        track: impl FnOnce(Ticket),
+    ) -> Self
+    where
+        I: Input<T> + Send,
+        O: AsMut<[T]> + Send,
+    {
+        let buffers = NonNull::from(Box::leak(Box::new((call.input, call.output))));
+        let recipe: NonNull<Recipe<'a, T>> = NonNull::from(Box::leak(Box::new(call.recipe)));
+        // SAFETY: both were just made, and nothing else touches them until the call has ended.
+        let (input, output, kept) =
+            unsafe { (&(*buffers.as_ptr()).0, &mut (*buffers.as_ptr()).1, recipe.as_ref()) };
+        let mut result_bytes = None;
+        let ticket = kept.task(comm, input, output).and_then(|task| {
+            result_bytes = task.result_bytes;
+            // SAFETY: all is `Send`, and is freed only by `reclaim`, after `abandon`.
+            unsafe { comm.enqueue(task) }
+        });
+        let request = Self {
+            owned: Some(Owned { buffers, recipe }),
+            shared: Arc::clone(&comm.shared),
+            buffers: PhantomData,
+            result_bytes,
+            ticket,
+        };
+        if let Ok(ticket) = request.ticket {
+            track(ticket);
+            // Gets the first messages out. The queue keeps any error for `test` and `wait`.
+            let _ = request.shared.lock().and_then(|mut queue| queue.advance(ticket, 0));
+        }
+        request
+    }
+
+    /// Advances the call, and says whether it is complete. It never blocks.
+    pub fn test(&mut self) -> Result<bool> {
+        let ticket = self.ticket.clone()?;
+        let status = self.shared.try_lock()?.map(|mut queue| queue.advance(ticket, 0));
+        queue::advance_others(&self.shared);
+        Ok(status.transpose()?.is_some_and(|stalled| stalled.is_none()))
+    }
+
+    /// Waits until the call is complete, and gives its buffers back. After an error they are dropped;
+    /// to keep them, use [`wait_for`](Self::wait_for) and [`into_buffers`](Self::into_buffers).
+    pub fn wait(mut self) -> Result<Outcome<I, O>> {
+        self.wait_for(Duration::MAX)?;
+        let result_bytes = self.result_bytes;
+        let (input, output) = self.into_buffers();
+        Ok(Outcome { input, output, result_bytes })
+    }
+
+    /// Waits for at most `limit`, and says whether the call is complete. Running out of time here
+    /// breaks nothing.
+    pub fn wait_for(&mut self, limit: Duration) -> Result<bool> {
+        wait_for(&self.shared, self.ticket.clone()?, Instant::now().checked_add(limit))
+    }
+
+    /// Gives the input and the output back, whatever became of the call. If it is still under way,
+    /// this has the effect of dropping the request.
+    ///
+    /// # Panics
+    ///
+    /// If called from inside an operator.
+    pub fn into_buffers(mut self) -> (I, O) {
+        self.reclaim().expect("an operator must not take a request apart")
+    }
+
+    /// Ends the call and takes back what it had. Inside an operator all is leaked instead.
+    fn reclaim(&mut self) -> Option<(I, O)> {
+        let Owned { buffers, recipe } = self.owned.take()?;
+        if self.ticket.as_ref().is_ok_and(|&ticket| !self.shared.abandon(ticket)) {
+            return None;
+        }
+        // SAFETY: both came from boxes, and the queue no longer has the call.
+        unsafe {
+            drop(Box::from_raw(recipe.as_ptr()));
+            Some(*Box::from_raw(buffers.as_ptr()))
+        }
+    }
+}
+
+impl<I, O> Drop for Request<'_, I, O> {
+    fn drop(&mut self) {
+        self.reclaim();
+    }
+}
+
+impl<I, O> fmt::Debug for Request<'_, I, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").finish_non_exhaustive()
+    }
+}
+
+/// Whether the call with `ticket` completed before `deadline`.
+pub(crate) fn wait_for(shared: &Shared, ticket: Ticket, deadline: Option<Instant>) -> Result<bool> {
+    let attempt = || shared.lock()?.advance(ticket, shared.spins);
+    wait::until_complete(&*shared.bell, shared.spins, deadline, shared, attempt)
+}
+
+/// Starts calls that borrow their buffers; see [`scope`].
+pub struct Scope<'scope, 'env: 'scope> {
+    /// The calls that may not have ended.
+    started: RefCell<Vec<(Arc<Shared>, Ticket)>>,
+    /// Both invariant, so that neither can be shortened to fit a buffer.
+    lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
+}
+
+/// Runs `body` with a [`Scope`], in which started calls may borrow what outlives it. A call that is
+/// not complete when `body` returns or panics is given up, even if its request was forgotten.
+///
+/// ```
+/// use allfold::{Call, op::{Max, Sum}};
+///
+/// allfold::loopback(4, |comm| {
+///     let input = [comm.rank()];
+///     let (mut sum, mut max) = ([0], [0]);
+///     allfold::scope(|scope| {
+///         let first = scope.start(&comm, Call::allreduce(&input, &mut sum, Sum));
+///         let second = scope.start(&comm, Call::allreduce(&input, &mut max, Max));
+///         second.wait()?;
+///         first.wait().map(drop)
+///     })
+///     .unwrap();
+///     assert_eq!((sum, max), ([6], [3]));
+/// });
+/// ```
+///
+/// A buffer cannot end before the scope does:
+///
+/// ```compile_fail,E0597
+/// # use allfold::{Call, InPlace, op::Sum};
+/// # let comm = allfold::Communicator::from_env().unwrap();
+/// allfold::scope(|scope| {
+///     let mut data = vec![1.5; 100];
+///     std::mem::forget(scope.start(&comm, Call::allreduce(InPlace, &mut data, Sum)));
+/// });
+/// ```
+pub fn scope<'env, R>(body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R) -> R {
+    let scope = Scope { started: RefCell::default(), lifetimes: PhantomData };
+    // Inside an operator `abandon` can do nothing, but then no call can have been started either.
+    scopeguard::defer! {
+        for (shared, ticket) in scope.started.take() {
+            shared.abandon(ticket);
+        }
+    }
+    body(&scope)
+}
+
+impl<'scope> Scope<'scope, '_> {
+    /// Like [`Communicator::start`], for a call that borrows.
+    pub fn start<T: 'scope, I, O>(
+        &'scope self,
+        comm: &Communicator,
+        call: Call<'scope, T, I, O>,
+    ) -> Request<'scope, I, O>
+    where
+        I: Input<T> + Send + 'scope,
+        O: AsMut<[T]> + Send + 'scope,
+    {
+        let track = |ticket| {
+            let mut started = self.started.borrow_mut();
+            if started.len() == started.capacity() {
+                // Keeps a long-lived scope from growing with every call.
+                started
+                    .retain(|(shared, ticket)| !shared.lock().is_ok_and(|q| q.has_ended(*ticket)));
+            }
+            started.push((Arc::clone(&comm.shared), ticket));
+        };
+        // SAFETY: what the call borrows outlives the scope, which abandons the ticket as it ends.
+        unsafe { Request::start(comm, call, track) }
+    }
+}
+
+impl fmt::Debug for Scope<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,69 @@
+//! The first exchange of a job: who the ranks are, and whether they can work together.
+
+use super::crowding::{self, Cpus};
+use crate::roster::Roster;
+use crate::{Error, ErrorKind, Result};
+use allfold_transport::Exchange;
+use serde::{Deserialize, Serialize};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Follows the version and a line end, which is all that ranks of different versions can rely on.
+#[derive(Serialize, Deserialize)]
+struct Hello {
+    host: String,
+    cpus: Cpus,
+    /// The settings that must agree, or what is wrong with this rank's.
+    settings: Result<String, String>,
+}
+
+/// Returns the job's roster, and whether its ranks outnumber their CPUs.
+pub(super) fn swap(
+    strangers: &Roster,
+    settings: Result<String, &Error>,
+    exchange: &mut dyn Exchange,
+) -> Result<(Roster, bool)> {
+    let mine = Hello {
+        host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
+        cpus: Cpus::of_this_thread(),
+        settings: settings.map_err(Error::to_string),
+    };
+    let mine =
+        format!("{VERSION}\n{}", serde_json::to_string(&mine).expect("a hello is plain data"));
+    let all = exchange
+        .allgather(mine.as_bytes())
+        .map_err(|error| strangers.connect_error(error.into()))?;
+
+    let read = |(rank, bytes): (usize, &Vec<u8>)| {
+        let text = String::from_utf8_lossy(bytes);
+        let (version, hello) = text.split_once('\n').unwrap_or_default();
+        serde_json::from_str::<Hello>(hello).ok().filter(|_| version == VERSION).ok_or_else(|| {
+            let what =
+                format!("runs allfold {version:?}, but rank {} runs {VERSION:?}", strangers.rank);
+            strangers.fault(ErrorKind::Startup, rank, what)
+        })
+    };
+    let all: Vec<_> = all.iter().enumerate().map(read).collect::<Result<_>>()?;
+    let roster =
+        Roster::of_job(strangers.rank, all.iter().map(|hello| Some(hello.host.as_str().into())));
+
+    let usable = |(rank, hello): (usize, &Hello)| {
+        hello.settings.clone().map_err(|problem| {
+            roster.fault(
+                ErrorKind::InvalidSetting,
+                rank,
+                format_args!("has a bad setting: {problem}"),
+            )
+        })
+    };
+    let settings: Vec<_> = all.iter().enumerate().map(usable).collect::<Result<_>>()?;
+    if let Some(odd) = settings.iter().position(|theirs| *theirs != settings[0]) {
+        let [a, b] = [odd, 0].map(|rank| format!("{} has {}", roster.name(rank), settings[rank]));
+        let message = format!("ranks must agree on their settings, but {a}, and {b}");
+        return Err(roster.blame(ErrorKind::InvalidSetting, &[odd, 0], message));
+    }
+
+    let neighbours = all.iter().filter(|hello| hello.host == all[roster.rank].host);
+    let is_crowded = crowding::is_crowded(&neighbours.map(|hello| &hello.cpus).collect::<Vec<_>>());
+    Ok((roster, is_crowded))
+}

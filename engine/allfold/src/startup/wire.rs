@@ -1,0 +1,106 @@
+//! The sockets of the start-up, and the frames that go over them.
+
+use socket2::{Domain, SockAddr, Socket, Type};
+use std::io::{self, Read, Write};
+use std::net::ToSocketAddrs;
+use std::time::{Duration, Instant};
+
+/// No address or error text comes near this; it bounds what a peer can make us allocate.
+const MAX_FRAME_BYTES: usize = 1 << 20;
+
+/// A moment by which something must have happened, or never.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Deadline(Option<Instant>);
+
+impl Deadline {
+    pub(super) fn after(limit: Option<Duration>) -> Self {
+        Self(limit.and_then(|limit| Instant::now().checked_add(limit)))
+    }
+
+    pub(super) fn left(self) -> Option<Duration> {
+        self.0.map(|deadline| deadline.saturating_duration_since(Instant::now()))
+    }
+
+    pub(super) fn has_passed(self) -> bool {
+        self.left().is_some_and(|left| left.is_zero())
+    }
+
+    pub(super) fn earlier(self, other: Self) -> Self {
+        Self(self.0.into_iter().chain(other.0).min())
+    }
+
+    /// As a socket's time-out, where zero would mean none.
+    fn as_timeout(self) -> Option<Duration> {
+        self.left().map(|left| left.max(Duration::from_millis(1)))
+    }
+}
+
+/// `@name` is an abstract Unix socket, and anything else `host:port`.
+pub(super) fn resolve(root: &str) -> io::Result<SockAddr> {
+    match root.strip_prefix('@') {
+        Some(name) => SockAddr::unix(format!("\0{name}")),
+        None => Ok(root.to_socket_addrs()?.next().ok_or(io::ErrorKind::NotFound)?.into()),
+    }
+}
+
+/// Its `accept` does not block.
+pub(super) fn listen(address: &SockAddr, backlog: usize) -> io::Result<Socket> {
+    let socket = Socket::new(address.domain(), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(address)?;
+    socket.listen(backlog as i32)?;
+    socket.set_nonblocking(true)?;
+    Ok(socket)
+}
+
+pub(super) fn dial(address: &SockAddr, deadline: Deadline) -> io::Result<Socket> {
+    let socket = Socket::new(address.domain(), Type::STREAM, None)?;
+    // Linux holds a connect to the time-out for sending.
+    socket.set_write_timeout(deadline.as_timeout())?;
+    socket.connect(address)?;
+    if address.domain() != Domain::UNIX {
+        socket.set_tcp_nodelay(true)?;
+    }
+    Ok(socket)
+}
+
+/// Each part, after its length.
+pub(super) fn frames<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
+    let frame =
+        |part: &'a [u8]| (part.len() as u32).to_le_bytes().into_iter().chain(part.iter().copied());
+    parts.into_iter().flat_map(frame).collect()
+}
+
+pub(super) fn read_frame(stream: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut len = [0; 4];
+    stream.read_exact(&mut len)?;
+    let len = u32::from_le_bytes(len) as usize;
+    if len > MAX_FRAME_BYTES {
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "a start-up message is too long"));
+    }
+    let mut frame = vec![0; len];
+    stream.read_exact(&mut frame)?;
+    Ok(frame)
+}
+
+/// A socket whose reads and writes end at a deadline, with `WouldBlock`.
+pub(super) struct Timed<'a>(pub(super) &'a Socket, pub(super) Deadline);
+
+impl Read for Timed<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.set_read_timeout(self.1.as_timeout())?;
+        self.0.read(buffer)
+    }
+}
+
+impl Write for Timed<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.set_write_timeout(self.1.as_timeout())?;
+        // A C program does not ignore SIGPIPE.
+        self.0.send_with_flags(bytes, nix::libc::MSG_NOSIGNAL)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

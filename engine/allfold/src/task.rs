@@ -1,0 +1,249 @@
+//! A call with its types erased and its arguments checked. The executor relies on these checks.
+
+use crate::signature::Purpose;
+use allfold_kernels::Kernel;
+use allfold_schedule::{Algorithm, Collective};
+use std::ptr::NonNull;
+use std::time::Duration;
+
+/// What a call may override.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Options {
+    pub(crate) algorithm: Option<Algorithm>,
+    pub(crate) timeout: Option<Duration>,
+}
+
+/// What kind of call it is: all of it but the buffers and the operator.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Spec<'a> {
+    pub(crate) collective: Collective,
+    pub(crate) purpose: Purpose,
+    pub(crate) root: usize,
+    /// A reduce-scatter's block counts, unless the blocks are equal.
+    pub(crate) counts: Option<&'a [usize]>,
+    pub(crate) options: Options,
+}
+
+impl Spec<'_> {
+    #[inline]
+    pub(crate) fn of(collective: Collective) -> Self {
+        Self {
+            collective,
+            purpose: Purpose::User,
+            root: 0,
+            counts: None,
+            options: Options::default(),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Task<'a> {
+    pub(crate) collective: Collective,
+    pub(crate) purpose: Purpose,
+    pub(crate) root: usize,
+    /// The elements of the whole vector: all blocks, if it has blocks.
+    pub(crate) count: usize,
+    pub(crate) uneven_counts: Option<&'a [usize]>,
+    pub(crate) kernel: Kernel<'a>,
+    /// In place, both are the one buffer.
+    pub(crate) input: NonNull<[u8]>,
+    pub(crate) output: NonNull<[u8]>,
+    pub(crate) in_place: bool,
+    /// The bytes at the start of the output that will hold this rank's result, if it gets one.
+    pub(crate) result_bytes: Option<usize>,
+    pub(crate) options: Options,
+}
+
+/// What is wrong with a call's arguments. Lengths are in the units of the caller's slices.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Rejection {
+    #[error("root {root} is out of range: the ranks are 0 to {last}")]
+    Root { root: usize, last: usize },
+    #[error("the output has length {actual}, but must have length {needed}")]
+    OutputLength { actual: usize, needed: usize },
+    #[error("the inputs have lengths {left} and {right}")]
+    InputLengths { left: usize, right: usize },
+    #[error("a vector of {count} elements cannot be cut into {size} equal blocks")]
+    UnequalBlocks { count: usize, size: usize },
+    #[error("there are {given} block counts for {size} ranks")]
+    CountsLength { given: usize, size: usize },
+    #[error("the block counts add up to {sum}, but the vector has {count} elements")]
+    CountsSum { sum: u128, count: usize },
+    #[error("{bytes} bytes are not a whole number of {element}-byte elements")]
+    PartOfAnElement { bytes: usize, element: usize },
+    #[error("the list has {operators} operators for {count} elements")]
+    ListLength { operators: usize, count: usize },
+    #[error("the input and the output overlap; to reduce in place, pass the one buffer as such")]
+    Overlap,
+    #[error("{algorithm} cannot do that; {} can", serving(*collective))]
+    Algorithm { algorithm: Algorithm, collective: Collective },
+    #[error(transparent)]
+    Unfit(#[from] allfold_kernels::Unfit),
+}
+
+/// The names of the algorithms that serve `collective`.
+pub(crate) fn serving(collective: Collective) -> String {
+    let able = Algorithm::ALL.iter().filter(|algorithm| algorithm.serves(collective));
+    able.map(Algorithm::to_string).collect::<Vec<_>>().join(", ")
+}
+
+/// A call's buffers. The input is `None` in place.
+#[derive(Clone, Copy)]
+pub(crate) struct Buffers {
+    pub(crate) input: Option<NonNull<[u8]>>,
+    pub(crate) output: NonNull<[u8]>,
+    /// The size of the items of the caller's slices.
+    pub(crate) item_bytes: usize,
+}
+
+impl Buffers {
+    #[inline]
+    pub(crate) fn new<T>(input: Option<&[T]>, output: &mut [T]) -> Self {
+        let bytes = |items: NonNull<[T]>| {
+            NonNull::slice_from_raw_parts(items.cast(), items.len() * size_of::<T>())
+        };
+        Self {
+            input: input.map(|input| bytes(input.into())),
+            output: bytes(output.into()),
+            item_bytes: size_of::<T>().max(1),
+        }
+    }
+
+    /// The elements in `bytes`, which a list of operators must match. Typed slices are spared the division.
+    #[inline]
+    pub(crate) fn count(&self, bytes: usize, kernel: Kernel<'_>) -> Result<usize, Rejection> {
+        let count = match kernel.element_size() {
+            element if element == self.item_bytes => bytes / self.item_bytes,
+            element if bytes.is_multiple_of(element) => bytes / element,
+            element => return Err(Rejection::PartOfAnElement { bytes, element }),
+        };
+        match kernel.list_len() {
+            Some(operators) if operators != count => {
+                Err(Rejection::ListLength { operators, count })
+            }
+            _ => Ok(count),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn expect_output(&self, bytes: usize) -> Result<(), Rejection> {
+        let (actual, needed) = (self.output.len() / self.item_bytes, bytes / self.item_bytes);
+        if self.output.len() == bytes {
+            Ok(())
+        } else {
+            Err(Rejection::OutputLength { actual, needed })
+        }
+    }
+
+    #[inline]
+    fn overlap(&self) -> bool {
+        self.input.is_some_and(|input| {
+            let (a, b) = (input.addr().get(), self.output.addr().get());
+            a.max(b) < (a + input.len()).min(b + self.output.len())
+        })
+    }
+}
+
+impl<'a> Task<'a> {
+    /// Checks the call of `rank` among `size` ranks. Inlined, most of it folds away.
+    #[inline(always)]
+    pub(crate) fn new(
+        spec: Spec<'a>,
+        buffers: Buffers,
+        kernel: Kernel<'a>,
+        (rank, size): (usize, usize),
+    ) -> Result<Self, Rejection> {
+        let Spec { collective, purpose, root, counts, options } = spec;
+        if collective.has_root() && root >= size {
+            return Err(Rejection::Root { root, last: size - 1 });
+        }
+        if let Some(algorithm) = options.algorithm.filter(|forced| !forced.serves(collective)) {
+            return Err(Rejection::Algorithm { algorithm, collective });
+        }
+        if buffers.overlap() {
+            return Err(Rejection::Overlap);
+        }
+
+        let (output, in_place) = (buffers.output, buffers.input.is_none());
+        let input = buffers.input.unwrap_or(output);
+        let vector_bytes = match collective {
+            Collective::Allgather if !in_place => input.len().saturating_mul(size),
+            _ => input.len(),
+        };
+        let count = buffers.count(vector_bytes, kernel)?;
+        let uneven_counts = match counts {
+            Some(counts) => check_counts(counts, count, size)?,
+            None if collective.has_blocks() => {
+                // An allgather's elements are bytes, but its blocks must be whole items.
+                let count = vector_bytes / buffers.item_bytes.max(kernel.element_size());
+                if !count.is_multiple_of(size) {
+                    return Err(Rejection::UnequalBlocks { count, size });
+                }
+                None
+            }
+            None => None,
+        };
+
+        let result_bytes = match collective {
+            Collective::Reduce if rank != root => None,
+            Collective::Exscan if rank == 0 => None,
+            Collective::ReduceScatter => Some(match uneven_counts {
+                Some(counts) => counts[rank] * kernel.element_size(),
+                None => vector_bytes / size,
+            }),
+            _ => Some(vector_bytes),
+        };
+        if let Some(bytes) = result_bytes.filter(|_| !in_place) {
+            buffers.expect_output(bytes)?;
+        }
+        Ok(Self {
+            collective,
+            purpose,
+            root,
+            count,
+            uneven_counts,
+            kernel,
+            input,
+            output,
+            in_place,
+            result_bytes,
+            options,
+        })
+    }
+}
+
+/// Returns the counts unless they are all equal, so that both ways to say that are one call.
+fn check_counts(
+    counts: &[usize],
+    count: usize,
+    size: usize,
+) -> Result<Option<&[usize]>, Rejection> {
+    if counts.len() != size {
+        return Err(Rejection::CountsLength { given: counts.len(), size });
+    }
+    match counts.iter().map(|&count| count as u128).sum() {
+        sum if sum != count as u128 => Err(Rejection::CountsSum { sum, count }),
+        _ => Ok(counts.iter().any(|&count| count != counts[0]).then_some(counts)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Safe Rust cannot make buffers overlap, so this is tested from inside.
+    #[test]
+    fn buffers_may_touch_but_not_overlap() {
+        let start = NonNull::from(&[0u8; 32]).cast::<u8>().addr();
+        let part = |offset| {
+            let first = NonNull::<u8>::without_provenance(start.saturating_add(offset));
+            NonNull::slice_from_raw_parts(first, 8)
+        };
+        for output in 0..=16 {
+            let buffers = Buffers { input: Some(part(8)), output: part(output), item_bytes: 1 };
+            let task = Task::new(Spec::of(Collective::Allreduce), buffers, Kernel::bytes(), (0, 2));
+            assert_eq!(matches!(task, Err(Rejection::Overlap)), (1..16).contains(&output));
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Waiting for a peer: spin, then yield, then sleep.
+
+use crate::engine::{Stalled, Status};
+use crate::{Result, queue};
+use allfold_transport::{Bell, Rank};
+use std::time::{Duration, Instant};
+
+/// Retries of a stalled instruction before the executor looks up: a few microseconds' worth. More
+/// would delay this thread's other calls; fewer would put a clock reading into short waits.
+pub(crate) const SPINS: u32 = 128;
+
+/// For how long a rank with a core of its own only spins. It covers a peer's work on one piece, and
+/// is what a rank wastes when another program turns out to want its core.
+const SPIN_TIME: Duration = Duration::from_micros(30);
+
+/// For how long it then offers its core to others. Waking a sleeper costs tens of microseconds,
+/// which hardly shows after a wait of this length.
+const YIELD_TIME: Duration = Duration::from_millis(1);
+
+/// A thread sleeps on one bell. If it has calls on other communicators too, it wakes this often.
+const SHARED_SLEEP: Duration = Duration::from_millis(1);
+
+/// Calls `attempt` until the call is complete, or returns `false` at `deadline`. In between it
+/// advances the other calls that this thread has started; `own` is the queue to leave out of that.
+pub(crate) fn until_complete(
+    bell: &dyn Bell,
+    spins: u32,
+    deadline: Option<Instant>,
+    own: &queue::Shared,
+    mut attempt: impl FnMut() -> Status,
+) -> Result<bool> {
+    let spin_time = if spins == 0 { Duration::ZERO } else { SPIN_TIME };
+    let mut last_move = Instant::now();
+    let mut armed: Option<(Rank, u32)> = None;
+    loop {
+        let status = attempt();
+        let others = queue::advance_others(own);
+        let Some(Stalled { peer, moved, recheck }) = status? else { return Ok(true) };
+        let now = Instant::now();
+        if moved || others.moved {
+            (last_move, armed) = (now, None);
+        }
+        let left = deadline.map_or(Duration::MAX, |deadline| deadline.duration_since(now));
+        match now - last_move {
+            _ if left.is_zero() => return Ok(false),
+            waited if waited < spin_time => {}
+            waited if waited < YIELD_TIME => std::thread::yield_now(),
+            // One attempt lies between arming and sleeping, for what came just before the arming.
+            _ => match armed.take() {
+                Some((armed_on, ticket)) if armed_on == peer => {
+                    let shared = if others.pending { SHARED_SLEEP } else { Duration::MAX };
+                    bell.sleep(peer, ticket, recheck.min(left).min(shared));
+                }
+                _ => armed = Some((peer, bell.arm(peer))),
+            },
+        }
+    }
+}
