@@ -19,11 +19,7 @@ pub struct Group {
 impl Group {
     /// The group in which this process is `rank`, with tags from 0.
     pub fn new(rank: Rank, job_ranks: Vec<Rank>) -> Self {
-        Self {
-            rank,
-            job_ranks,
-            first_tag: 0,
-        }
+        Self { rank, job_ranks, first_tag: 0 }
     }
 
     /// The number of ranks.

@@ -10,7 +10,8 @@
 //! - A *round* is a run of up to [`MAX_FAN`] consecutive tags. Ranks go through the same rounds in
 //!   the same order, skipping those that they have no part in, and a message is received in the
 //!   round in which it is sent. In one round a rank writes at most [`MAX_FAN`] messages, of
-//!   [`Limits::round_bytes`] in all, and reads at most [`MAX_FAN`], each from another writer.
+//!   [`Limits::round_bytes`] in all, and reads at most [`MAX_FAN`], from distinct writers. Tags
+//!   that no rank uses count as rounds too.
 //! - A *slot* is memory that the transport lends to a writer, and a *view* is memory that it lends
 //!   to a reader. On a fabric both are registered ahead of time.
 //! - A rank's *board* is [`BOARD_WORDS`] words that it writes and its peers can copy. It is the
@@ -22,12 +23,14 @@
 //! 2. [`send`](Transport::send) each outgoing one, or [`reserve`](Transport::reserve), fill and
 //!    [`post`](Transport::post) it.
 //! 3. [`receive`](Transport::receive) each incoming one.
-//! 4. Compute. The result may go straight into slots reserved for the round that follows at once.
+//! 4. Compute. The result may go straight into slots reserved for the next round, if that
+//!    starts at the very next tag.
 //! 5. [`release`](Transport::release) the views, then [`settle`](Transport::settle).
 //!
 //! Nothing here blocks, apart from [`Bell::sleep`] and [`Connector::connect`]. A method that cannot
 //! finish returns [`Stall::Waiting`] and is called again with the same arguments. Those calls are
-//! also where a transport with manual progress reads its completion queue.
+//! also where a transport with manual progress reads its completion queue, and `settle` and `ring`
+//! may be called at any time for that alone.
 
 pub mod conformance;
 mod connect;

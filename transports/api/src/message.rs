@@ -18,8 +18,8 @@ pub const MAX_ALIGN: usize = 64;
 pub struct Envelope {
     /// The message's number.
     pub tag: Tag,
-    /// A digest of the calls made so far. It travels with the data. Ranks that agree on `tag` and
-    /// `signature` agree on `len`.
+    /// A digest of the calls made so far. It travels with the data. A writer and a reader that
+    /// agree on `tag` and `signature` agree on `len`.
     pub signature: u64,
     /// The payload's length in bytes, which may be 0.
     pub len: usize,
@@ -44,6 +44,7 @@ pub enum Stall {
     /// This rank has to act first. Try again.
     Waiting(Rank),
     /// This rank's message has the expected tag and another signature. No byte of it is lent out.
+    /// Ranks that differ need not get this, since their messages may never meet.
     Mismatch(Rank),
     /// The transport is broken for good; [`failure`](crate::Transport::failure) says how.
     Failed,

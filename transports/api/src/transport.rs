@@ -40,7 +40,8 @@ pub const BOARD_WORDS: usize = 1024;
 /// Words that one rank writes and its peers copy. All zero at first.
 pub type Board = [AtomicU64; BOARD_WORDS];
 
-/// Whether a peer can still act.
+/// Whether a peer can still act. It says nothing of messages that are on their way: the engine reads
+/// from the peer's board whether it had done its part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Presence {
@@ -62,6 +63,7 @@ pub trait Bell: Send + Sync {
     fn arm(&self, peer: Rank) -> u32;
 
     /// Returns once `peer` has rung since `ticket` was given, after `limit`, or for no reason.
+    /// Where a stall can end without a post or release, as with manual progress, it returns for that too.
     fn sleep(&self, peer: Rank, ticket: u32, limit: Duration);
 }
 
@@ -71,7 +73,8 @@ pub trait Bell: Send + Sync {
 /// # Buffering
 ///
 /// A write in one round may wait for the release of this rank's messages from two or more rounds
-/// before, and for nothing else.
+/// before, and for nothing else. It must wait at some point: a writer gets only a bounded way ahead
+/// of its readers. A reader that has left has released nothing more by leaving.
 ///
 /// # Safety
 ///
@@ -149,7 +152,7 @@ pub unsafe trait Transport: Send + Sized + 'static {
     }
 
     /// Names the memory that one collective call may pass to `send` and `expect`, so that a fabric
-    /// can register it once. The regions may overlap or be empty.
+    /// can register it once. The regions may overlap or be empty; a message lies within one.
     #[inline]
     fn attach(&mut self, regions: &[NonNull<[u8]>]) {
         let _ = regions;
