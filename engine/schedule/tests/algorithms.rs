@@ -11,7 +11,9 @@ fn verify_all(size: usize, roots: &[usize]) {
     for &collective in Collective::ALL {
         let roots = if collective.has_root() { roots } else { &[0] };
         for &algorithm in Algorithm::ALL.iter().filter(|algorithm| algorithm.serves(collective)) {
-            for (&root, finishes) in roots.iter().flat_map(|root| [(root, false), (root, true)]) {
+            // Finishing changes no message's route, so further roots take turns with it.
+            let turns = roots.iter().enumerate().map(|(turn, &root)| (root, turn % 2 == 1));
+            for (root, finishes) in turns.chain([(roots[0], true)]) {
                 let mut shape = Shape::new(collective, size);
                 (shape.root, shape.finishes) = (root, finishes);
                 if let Err(flaw) = verify(shape, &schedules(algorithm, shape)) {

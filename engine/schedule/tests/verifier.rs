@@ -98,7 +98,7 @@ fn an_output_that_overwrites_the_input_too_early() {
         let folds = &mut all[0].steps[0].folds;
         folds.insert(0, Fold { expr: read(Place::Received(0)), ..folds[0].clone() });
     });
-    assert_eq!(flaw, "rank 0, step 1: block 0 of the output is (b+b), not (a+b), in place");
+    assert_eq!(flaw, "rank 0, step 0: in place, blocks 0..1 of the input are gone by now");
 }
 
 #[test]

@@ -3,53 +3,49 @@
 use super::symbols::{Symbol, Symbols};
 use crate::step::covers;
 use crate::{Blocks, Expr, Fold, Form, Place, Rank, Schedule, Send, Shape};
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+/// A symbol for each block. Most runs are one block long.
+type Content = SmallVec<[Symbol; 2]>;
 
 /// The content of a run of blocks.
 #[derive(Clone, Debug)]
 pub(super) struct Run {
     pub(super) blocks: Blocks,
     pub(super) form: Form,
-    pub(super) symbols: Vec<Symbol>,
+    pub(super) symbols: Content,
 }
 
 impl Run {
     fn part(&self, blocks: &Blocks) -> Option<Self> {
         let offset = blocks.start.checked_sub(self.blocks.start)?;
-        let symbols = self.symbols.get(offset..offset + blocks.len())?.to_vec();
+        let symbols = self.symbols.get(offset..offset + blocks.len())?.into();
         Some(Self { blocks: blocks.clone(), form: self.form, symbols })
     }
 }
 
 pub(super) struct Memory {
     finishes: bool,
-    in_place: bool,
     input: Run,
     writable: Blocks,
     /// For each block of the piece, what has been written to the output.
     output: Vec<Option<Symbol>>,
     scratch: Vec<Option<Run>>,
     /// The next step's slots that have been filled, by the index of their send.
-    slots: HashMap<usize, Run>,
+    slots: FxHashMap<usize, Run>,
 }
 
 impl Memory {
-    pub(super) fn new(
-        shape: Shape,
-        rank: Rank,
-        schedule: &Schedule,
-        in_place: bool,
-        input: Symbol,
-    ) -> Self {
+    pub(super) fn new(shape: Shape, rank: Rank, schedule: &Schedule, input: Symbol) -> Self {
         let blocks = shape.input_blocks(rank, schedule.blocks);
         Self {
             finishes: shape.finishes,
-            in_place,
-            input: Run { symbols: vec![input; blocks.len()], blocks, form: Form::Raw },
+            input: Run { symbols: smallvec![input; blocks.len()], blocks, form: Form::Raw },
             writable: shape.output_blocks(rank, schedule.blocks),
             output: vec![None; schedule.blocks],
             scratch: vec![None; schedule.registers],
-            slots: HashMap::new(),
+            slots: FxHashMap::default(),
         }
     }
 
@@ -73,6 +69,9 @@ impl Memory {
         received: &[Run],
     ) -> Result<Run, String> {
         let run = match place {
+            Place::Input if self.overwrites_input(blocks) => {
+                return Err(format!("in place, blocks {blocks:?} of the input are gone by now"));
+            }
             Place::Input => self.input.part(blocks),
             Place::Output => (blocks.clone().map(|block| *self.output.get(block)?))
                 .collect::<Option<_>>()
@@ -83,6 +82,12 @@ impl Memory {
             Place::Outgoing(_) => None,
         };
         run.ok_or_else(|| format!("{place:?} does not hold blocks {blocks:?}"))
+    }
+
+    /// Whether the output has got anything other than the input in any of `blocks`.
+    fn overwrites_input(&self, blocks: &Blocks) -> bool {
+        let mut written = self.output.get(blocks.clone()).into_iter().flatten().flatten();
+        written.any(|symbol| Some(symbol) != self.input.symbols.first())
     }
 
     pub(super) fn fold(
@@ -112,7 +117,7 @@ impl Memory {
         blocks: &Blocks,
         received: &[Run],
         symbols: &mut Symbols,
-    ) -> Result<Vec<Symbol>, String> {
+    ) -> Result<Content, String> {
         match expr {
             Expr::Read(place, form) => match self.read(*place, blocks, received)? {
                 run if run.form == *form => Ok(run.symbols),
@@ -131,9 +136,6 @@ impl Memory {
             Place::Output if run.form == Form::Raw && covers(&self.writable, &run.blocks) => {
                 for (block, symbol) in run.blocks.zip(run.symbols) {
                     self.output[block] = Some(symbol);
-                    if self.in_place && self.input.blocks.contains(&block) {
-                        self.input.symbols[block - self.input.blocks.start] = symbol;
-                    }
                 }
             }
             Place::Scratch { register, first }

@@ -6,7 +6,7 @@ mod symbols;
 
 use crate::{Blocks, Brackets, Collective, Place, Rank, Schedule, Shape, Step};
 use memory::{Memory, Run};
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 use symbols::{Symbol, Symbols};
 
@@ -25,18 +25,16 @@ pub struct Flaw {
     pub problem: String,
 }
 
-/// Checks `schedules`, one for each rank of `shape`, in place and not, over two calls in a row.
+/// Checks `schedules`, one for each rank of `shape`, over two calls in a row.
 ///
 /// It allows the least buffering that a transport may offer: a step ends only when the readers of
 /// all its messages have folded them. It shows that nobody deadlocks, that steps keep the limits of
-/// a round, that every block is written before it is read, and that each output is the default
+/// a round, that every block is written before it is read, that no input is read which an
+/// in-place call would have overwritten, and that each output is the default
 /// expression, brackets included.
 pub fn verify(shape: Shape, schedules: &[Schedule]) -> Result<(), Flaw> {
     limits::check(shape, schedules)?;
-    for in_place in [false, true] {
-        Job::new(shape, schedules, in_place).run()?;
-    }
-    Ok(())
+    Job::new(shape, schedules).run()
 }
 
 /// A message on its way, under the key (writer, call, tag).
@@ -63,21 +61,20 @@ struct Process {
 struct Job<'a> {
     shape: Shape,
     schedules: &'a [Schedule],
-    in_place: bool,
     symbols: Symbols,
     processes: Vec<Process>,
-    messages: HashMap<(Rank, usize, u64), Message>,
+    messages: FxHashMap<(Rank, usize, u64), Message>,
 }
 
 impl<'a> Job<'a> {
-    fn new(shape: Shape, schedules: &'a [Schedule], in_place: bool) -> Self {
+    fn new(shape: Shape, schedules: &'a [Schedule]) -> Self {
         let mut symbols = Symbols::default();
         let start = |(rank, schedule)| {
-            let memory = Memory::new(shape, rank, schedule, in_place, symbols.input(rank, 0));
+            let memory = Memory::new(shape, rank, schedule, symbols.input(rank, 0));
             Process { call: 0, step: 0, phase: Phase::Send, memory }
         };
         let processes = schedules.iter().enumerate().map(start).collect();
-        Self { shape, schedules, in_place, symbols, processes, messages: HashMap::new() }
+        Self { shape, schedules, symbols, processes, messages: FxHashMap::default() }
     }
 
     fn run(mut self) -> Result<(), Flaw> {
@@ -104,10 +101,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    fn flaw(&self, rank: Rank, mut problem: String) -> Flaw {
-        if self.in_place {
-            problem.push_str(", in place");
-        }
+    fn flaw(&self, rank: Rank, problem: String) -> Flaw {
         Flaw { rank, step: self.processes[rank].step, problem }
     }
 
@@ -197,7 +191,7 @@ impl<'a> Job<'a> {
             }
         }
         let input = self.symbols.input(rank, call + 1);
-        let memory = Memory::new(shape, rank, schedule, self.in_place, input);
+        let memory = Memory::new(shape, rank, schedule, input);
         self.processes[rank] = Process { call: call + 1, step: 0, phase: Phase::Send, memory };
         Ok(())
     }

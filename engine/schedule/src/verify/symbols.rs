@@ -1,7 +1,7 @@
 //! Expressions over the ranks' inputs, stored once each, so that equal ones have equal numbers.
 
 use crate::{Brackets, Rank};
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 /// An expression, by its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,7 +17,7 @@ enum Term {
 #[derive(Default)]
 pub(super) struct Symbols {
     terms: Vec<Term>,
-    numbers: HashMap<Term, Symbol>,
+    numbers: FxHashMap<Term, Symbol>,
 }
 
 impl Symbols {
