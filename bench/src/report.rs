@@ -1,0 +1,88 @@
+//! The JSON document.
+
+use crate::machine::Machine;
+use crate::{Destination, Error, Result};
+use allfold::{Collective, Communicator, Config};
+use serde::{Deserialize, Serialize};
+
+/// Fields may be added under one version, but none is ever renamed, removed or given a new meaning.
+const FORMAT_VERSION: u32 = 1;
+
+/// A benchmark's results, with what is needed to repeat it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report<Settings, Row> {
+    /// The version of this format.
+    pub version: u32,
+    /// The version of allfold that was measured.
+    pub allfold_version: String,
+    /// A collective's name, or `limits`. It decides what the settings and rows hold.
+    pub benchmark: String,
+    /// Where the ranks ran.
+    pub machine: Machine,
+    /// What was asked for.
+    pub settings: Settings,
+    /// What was measured.
+    pub rows: Vec<Row>,
+}
+
+impl<Settings, Row> Report<Settings, Row> {
+    pub(crate) fn new(benchmark: impl ToString, machine: Machine, settings: Settings) -> Self {
+        Self {
+            version: FORMAT_VERSION,
+            allfold_version: env!("CARGO_PKG_VERSION").to_owned(),
+            benchmark: benchmark.to_string(),
+            machine,
+            settings,
+            rows: Vec::new(),
+        }
+    }
+
+    /// Ends the job, writes the document if this rank has somewhere to, and fails if any of the
+    /// elements were `wrong`. The document is written even then, since it says which.
+    pub fn conclude(&self, comm: Communicator, json: Option<Destination>, wrong: u64) -> Result<()>
+    where
+        Self: Serialize,
+    {
+        let rank = comm.rank();
+        comm.finish()?;
+        json.map_or(Ok(()), |json| json.write(self))?;
+        match (wrong, rank) {
+            (0, _) => Ok(()),
+            (_, 0) => Err(Error::Wrong(wrong)),
+            _ => Err(Error::Peer(0)),
+        }
+    }
+
+    /// The lines that every table starts with.
+    pub(crate) fn heading(&self) -> String {
+        let Self { allfold_version, benchmark, machine, .. } = self;
+        let ranks = machine.ranks.len();
+        let plural = if ranks == 1 { "" } else { "s" };
+        format!("# allfold {allfold_version}: {benchmark} on {ranks} rank{plural}\n{machine}")
+    }
+}
+
+/// The algorithm that is forced on `collective`, or `auto`.
+pub(crate) fn algorithm_name(config: &Config, collective: Collective) -> String {
+    config.algorithms.get(&collective).map_or("auto".to_owned(), ToString::to_string)
+}
+
+/// The order as `ALLFOLD_ORDER` spells it.
+pub(crate) fn order_name(config: &Config) -> String {
+    format!("{:?}", config.order).to_lowercase()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_element_fails_every_rank_and_rank_0_says_so() {
+        let errors = allfold::loopback(2, |comm| {
+            let report = Report::<(), ()>::new("scan", Machine::gather(&comm).unwrap(), ());
+            let wrong = crate::job::total_wrong(&comm, 3 * comm.rank() as u64).unwrap();
+            report.conclude(comm, None, wrong).unwrap_err()
+        });
+        assert!(matches!(errors[..], [Error::Wrong(3), Error::Peer(0)]), "{errors:?}");
+    }
+}

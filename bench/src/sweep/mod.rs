@@ -1,0 +1,128 @@
+//! One collective over a range of sizes.
+//!
+//! Before each call the input is rewritten and the ranks line up; after it the whole output is read
+//! and checked. Only the call is timed. Buffers that nobody touches between calls stay in their
+//! readers' caches, which no real program enjoys and which flatters a design that does not copy.
+
+mod options;
+mod row;
+mod sizes;
+
+pub use options::{Choice, Options, Settings};
+pub use row::Row;
+pub use sizes::{Sizes, Step, parse_size};
+
+use crate::machine::Machine;
+use crate::workload::{Buffers, Workload};
+use crate::{Report, Result, job};
+use allfold::{Communicator, Config, op::Max};
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+/// How long a phase goes on when no number of calls is given. The time includes the untimed work.
+#[derive(Clone, Copy)]
+struct Budget {
+    time: Duration,
+    least_calls: usize,
+}
+
+/// Enough to build the plan and to go round the transport's rings; more only delays the table.
+const WARM_UP: Budget = Budget { time: Duration::from_millis(15), least_calls: 2 };
+
+/// Longer steadies the tail, but a default sweep has 23 sizes and should take seconds.
+const MEASURE: Budget = Budget { time: Duration::from_millis(120), least_calls: 20 };
+
+/// Runs the sweep. All ranks call this together, with options that passed [`Options::check`] and
+/// the `config` that `comm` was made with. Rank 0 writes each row to `table` as it is measured.
+pub fn run(
+    comm: &Communicator,
+    config: &Config,
+    options: &Options,
+    table: &mut dyn Write,
+) -> Result<Report<Settings, Row>> {
+    let buffers = Buffers::new(options.buffer_bytes(), options.is_in_place());
+    let mut buffers = job::first_failure(comm, buffers)?;
+    let settings = options.settings(comm.size(), config);
+    let mut report = Report::new(options.collective, Machine::gather(comm)?, settings);
+    job::print(comm, table, &header(&report))?;
+
+    for case in options.cases() {
+        let mut workload = Workload::new(comm, case, &mut buffers);
+        for bytes in options.series().in_units_of(row::unit_bytes(case, comm.size())) {
+            workload.resize(bytes);
+            let (times, wrong) = measure(comm, options, &mut workload)?;
+            let (times, wrong) = (job::slowest_us(comm, &times)?, job::total_wrong(comm, wrong)?);
+            let row = Row::new(case, comm.size(), bytes, times, wrong);
+            job::print(comm, table, &row.to_string())?;
+            report.rows.push(row);
+        }
+    }
+    Ok(report)
+}
+
+fn header(report: &Report<Settings, Row>) -> String {
+    let Settings { algorithm, order, in_place, reuse_buffers, .. } = &report.settings;
+    let place = if *in_place { "in place" } else { "out of place" };
+    let method = match reuse_buffers {
+        false => "new input, barrier, timed call, output read and checked",
+        true => "barrier, timed call, buffers reused; one more call checked",
+    };
+    format!(
+        "{}\n# algorithm {algorithm}; order {order}; {place}\n\
+         # method: {method}; a call's time is the slowest rank's\n#\n{}",
+        report.heading(),
+        row::COLUMNS
+    )
+}
+
+/// Returns this rank's times for one size, and its count of wrong elements.
+fn measure(
+    comm: &Communicator,
+    options: &Options,
+    workload: &mut Workload<'_>,
+) -> Result<(Vec<Duration>, u64)> {
+    let mut wrong = 0;
+    workload.rewrite();
+    let mut call = |is_fresh: bool| {
+        if !is_fresh {
+            return workload.time_call();
+        }
+        workload.rewrite();
+        let time = workload.time_call()?;
+        wrong += workload.count_wrong();
+        Ok(time)
+    };
+    repeat(comm, options.warmup_iters, WARM_UP, || call(!options.reuse_buffers))?;
+    let times = repeat(comm, options.iters, MEASURE, || call(!options.reuse_buffers))?;
+    if options.reuse_buffers {
+        // A call of its own: in place, the timed ones have fed on each other's results.
+        call(true)?;
+    }
+    Ok((times, wrong))
+}
+
+/// Makes `calls` calls, or as many as fit the budget. All ranks make the same number.
+fn repeat(
+    comm: &Communicator,
+    calls: Option<usize>,
+    budget: Budget,
+    mut call: impl FnMut() -> Result<Duration>,
+) -> Result<Vec<Duration>> {
+    let began = Instant::now();
+    let mut times = Vec::new();
+    let mut batch = calls.unwrap_or(budget.least_calls);
+    while batch > 0 {
+        times.reserve(batch);
+        for _ in 0..batch {
+            times.push(call()?);
+        }
+        if calls.is_some() {
+            break;
+        }
+        let spent = comm.allreduce_scalar(began.elapsed().as_secs_f64(), Max)?;
+        let affordable = (budget.time.as_secs_f64() / spent - 1.0) * times.len() as f64;
+        // No more than doubling, in case the first calls were unusually fast.
+        batch = (affordable as usize).min(times.len());
+    }
+    Ok(times)
+}

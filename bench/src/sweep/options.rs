@@ -1,0 +1,186 @@
+//! What a sweep is asked to measure.
+
+use super::{Sizes, Step};
+use crate::workload::{Case, reduces};
+use crate::{Error, Result, machine};
+use allfold::{Collective, Config, DataType, Operator, UnknownName};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::str::FromStr;
+
+/// One type or operator, or all of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Choice<T> {
+    /// All that fit.
+    All,
+    /// This one.
+    One(T),
+}
+
+impl<T: Copy + PartialEq> Choice<T> {
+    fn among(self, all: &[T]) -> impl Iterator<Item = T> {
+        all.iter().copied().filter(move |&one| self == Self::All || self == Self::One(one))
+    }
+}
+
+impl<T: FromStr<Err = UnknownName>> FromStr for Choice<T> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().eq_ignore_ascii_case("all") {
+            true => Ok(Self::All),
+            false => text.parse().map(Self::One).map_err(|error| format!("{error}, and all")),
+        }
+    }
+}
+
+impl<T: fmt::Display> fmt::Display for Choice<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::All => f.pad("all"),
+            Self::One(one) => one.fmt(f),
+        }
+    }
+}
+
+/// What to measure. An option that the collective has no use for is ignored.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The collective.
+    pub collective: Collective,
+    /// The sizes of the whole vector.
+    pub sizes: Sizes,
+    /// The elements' type.
+    pub data_type: Choice<DataType>,
+    /// The operator.
+    pub operator: Choice<Operator>,
+    /// The root.
+    pub root: usize,
+    /// The timed calls for each size, at least 1; or `None` to go by the clock.
+    pub iters: Option<usize>,
+    /// The calls before those, or `None` to go by the clock.
+    pub warmup_iters: Option<usize>,
+    /// Whether the output holds the input.
+    pub in_place: bool,
+    /// Whether the buffers are left alone between calls.
+    pub reuse_buffers: bool,
+}
+
+impl Options {
+    /// Refuses what `ranks` ranks cannot do on this machine.
+    pub fn check(&self, ranks: usize) -> Result<()> {
+        if self.root >= ranks {
+            let (root, last) = (self.root, ranks - 1);
+            return Err(Error::Refused(format!("--root is {root}, but the ranks are 0 to {last}")));
+        }
+        if let (Choice::One(of), []) = (self.data_type, &*self.cases()) {
+            let fitting = Operator::ALL.iter().filter(|operator| operator.fits(of));
+            let fitting = Vec::from_iter(fitting.map(Operator::to_string)).join(", ");
+            let asked = self.operator;
+            return Err(Error::Refused(format!(
+                "{asked} does not fit {of}; --op can be {fitting}"
+            )));
+        }
+        let vectors = if self.is_in_place() { 1 } else { 2 };
+        let needed = self.buffer_bytes() as u128 * vectors * ranks as u128;
+        match machine::available_memory() {
+            Some(available) if needed > available.into() => Err(Error::Refused(format!(
+                "the vectors of {ranks} ranks need {} MiB of memory, but {} MiB is available: \
+                 lower --maxbytes",
+                needed.div_ceil(1 << 20),
+                available >> 20
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn is_in_place(&self) -> bool {
+        self.in_place || self.collective == Collective::Broadcast
+    }
+
+    /// The sizes to measure. A barrier has only one.
+    pub(super) fn series(&self) -> Sizes {
+        match self.collective {
+            Collective::Barrier => Sizes { min: 0, max: 0, ..self.sizes },
+            _ => self.sizes,
+        }
+    }
+
+    pub(super) fn buffer_bytes(&self) -> usize {
+        self.series().max
+    }
+
+    pub(super) fn cases(&self) -> Vec<Case> {
+        let Self { collective, root, .. } = *self;
+        let in_place = self.is_in_place();
+        let case = |data_type, operator| Case { collective, data_type, operator, root, in_place };
+        if collective == Collective::Barrier {
+            return vec![case(DataType::U8, Operator::Sum)];
+        }
+        let (operators, most) = match reduces(collective) {
+            true => (self.operator, usize::MAX),
+            false => (Choice::All, 1),
+        };
+        let cases = self.data_type.among(DataType::ALL).flat_map(|of| {
+            let fitting = operators.among(Operator::ALL).filter(move |operator| operator.fits(of));
+            fitting.take(most).map(move |operator| case(of, operator))
+        });
+        cases.collect()
+    }
+
+    pub(super) fn settings(&self, ranks: usize, config: &Config) -> Settings {
+        let (step_factor, step_bytes) = match self.sizes.step {
+            Step::Factor(factor) => (Some(factor), None),
+            Step::Bytes(bytes) => (None, Some(bytes)),
+        };
+        Settings {
+            ranks,
+            min_bytes: self.sizes.min,
+            max_bytes: self.sizes.max,
+            step_factor,
+            step_bytes,
+            datatype: self.data_type.to_string(),
+            op: self.operator.to_string(),
+            root: self.root,
+            iters: self.iters,
+            warmup_iters: self.warmup_iters,
+            algorithm: crate::report::algorithm_name(config, self.collective),
+            order: crate::report::order_name(config),
+            in_place: self.is_in_place(),
+            reuse_buffers: self.reuse_buffers,
+        }
+    }
+}
+
+/// The options as the JSON document records them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
+    /// The number of ranks.
+    pub ranks: usize,
+    /// `--minbytes`.
+    pub min_bytes: usize,
+    /// `--maxbytes`.
+    pub max_bytes: usize,
+    /// `--stepfactor`, unless there is a step in bytes.
+    pub step_factor: Option<f64>,
+    /// `--stepbytes`.
+    pub step_bytes: Option<usize>,
+    /// A type's name, or `all`.
+    pub datatype: String,
+    /// An operator's name, or `all`.
+    pub op: String,
+    /// `--root`.
+    pub root: usize,
+    /// `--iters`, if it was given.
+    pub iters: Option<usize>,
+    /// `--warmup-iters`, if it was given.
+    pub warmup_iters: Option<usize>,
+    /// The algorithm that was forced, or `auto`.
+    pub algorithm: String,
+    /// `fixed` or `any`.
+    pub order: String,
+    /// Whether the calls were in place, as a broadcast always is.
+    pub in_place: bool,
+    /// `--reuse-buffers`.
+    pub reuse_buffers: bool,
+}

@@ -1,0 +1,112 @@
+//! The sizes of a sweep.
+
+use crate::{Error, Result};
+use std::iter::successors;
+
+/// Reads a size such as `8`, `4k`, `4 KiB` or `1.5MB`. As in nccl-tests, every unit is a power of
+/// 1024.
+pub fn parse_size(text: &str) -> Result<usize, String> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim());
+    match bytes.map(isize::try_from) {
+        Ok(Ok(bytes)) => Ok(bytes.cast_unsigned()),
+        Ok(Err(_)) | Err(parse_size::Error::PosOverflow) => Err("no vector is that large".into()),
+        Err(_) => Err("expected a number of bytes, such as 0, 8, 4K or 1.5M".into()),
+    }
+}
+
+/// How one size leads to the next.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    /// It is multiplied.
+    Factor(f64),
+    /// It is added to.
+    Bytes(usize),
+}
+
+/// A rising series of sizes in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    pub(super) min: usize,
+    pub(super) max: usize,
+    pub(super) step: Step,
+}
+
+impl Sizes {
+    /// From `min` up to at most `max`. Refuses a series that is empty or does not rise.
+    pub fn new(min: usize, max: usize, step: Step) -> Result<Self> {
+        let problem = match step {
+            _ if min > max => format!("--minbytes ({min}) is above --maxbytes ({max})"),
+            Step::Factor(factor) if !factor.is_finite() || factor <= 1.0 => {
+                format!("--stepfactor must be a number above 1, not {factor}")
+            }
+            Step::Bytes(0) => "--stepbytes must be at least 1".to_owned(),
+            _ => return Ok(Self { min, max, step }),
+        };
+        Err(Error::Refused(problem))
+    }
+
+    /// The sizes, each rounded down to a multiple of `unit`, and none twice.
+    pub(super) fn in_units_of(self, unit: usize) -> impl Iterator<Item = usize> {
+        let next = move |&size: &usize| match self.step {
+            Step::Factor(factor) => {
+                Some(((size as f64 * factor) as usize).max(size.checked_add(1)?))
+            }
+            Step::Bytes(bytes) => size.checked_add(bytes),
+        };
+        let mut last = None;
+        successors(Some(self.min), next)
+            .take_while(move |&size| size <= self.max)
+            .map(move |size| size - size % unit)
+            .filter(move |&size| last.replace(size) != Some(size))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn series(min: usize, max: usize, step: Step, unit: usize) -> Vec<usize> {
+        Sizes::new(min, max, step).unwrap().in_units_of(unit).collect()
+    }
+
+    #[test]
+    fn sizes_are_read_as_people_type_them() {
+        for text in ["4096", "4k", "4K", "4KB", "4kb", "4KiB", "4 K", " 4096 B "] {
+            assert_eq!(parse_size(text), Ok(4096), "{text}");
+        }
+        assert_eq!(["0", "1.5M", "2G"].map(parse_size), [Ok(0), Ok(3 << 19), Ok(2 << 30)]);
+    }
+
+    #[test]
+    fn what_is_no_size_is_refused() {
+        for text in ["", "K", "big", "-8", "4KK", "4X", "1.2.3", "nan", "0x10"] {
+            assert!(parse_size(text).unwrap_err().contains("expected"), "{text}");
+        }
+        for text in ["99999999999999999999", "9E", "99999999999T"] {
+            assert!(parse_size(text).unwrap_err().contains("large"), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_series_rises_by_a_factor_or_by_a_step() {
+        assert_eq!(series(8, 600, Step::Factor(4.0), 8), [8, 32, 128, 512]);
+        assert_eq!(series(0, 9, Step::Factor(1.5), 1), [0, 1, 2, 3, 4, 6, 9]);
+        assert_eq!(series(0, 32, Step::Bytes(16), 8), [0, 16, 32]);
+        assert_eq!(series(8, 64, Step::Factor(1e300), 8), [8]);
+        assert_eq!(series(8, 64, Step::Bytes(usize::MAX), 8), [8]);
+    }
+
+    #[test]
+    fn rounding_makes_no_duplicates() {
+        assert_eq!(series(1, 128, Step::Factor(2.0), 24), [0, 24, 48, 120]);
+    }
+
+    #[test]
+    fn a_series_that_does_not_rise_is_refused() {
+        for step in [1.0, 0.5, -2.0, f64::NAN, f64::INFINITY].map(Step::Factor) {
+            assert!(Sizes::new(8, 16, step).is_err(), "{step:?}");
+        }
+        assert!(Sizes::new(8, 16, Step::Bytes(0)).is_err());
+        assert!(Sizes::new(16, 8, Step::Bytes(1)).is_err());
+    }
+}

@@ -1,0 +1,212 @@
+//! One rank's part in a timed call: its buffers, the call itself, and the check.
+
+use crate::check::Pattern;
+use crate::{Error, Result};
+use allfold::op::{Dynamic, Op, Sum};
+use allfold::{Collective, Communicator, DataType, InPlace, Input, Operator};
+use bytemuck::{cast_slice, cast_slice_mut};
+use memmap2::MmapMut;
+use std::time::{Duration, Instant};
+
+/// A call, but for its size.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Case {
+    pub(crate) collective: Collective,
+    pub(crate) data_type: DataType,
+    /// For a collective that only moves data, it merely picks the values.
+    pub(crate) operator: Operator,
+    pub(crate) root: usize,
+    pub(crate) in_place: bool,
+}
+
+/// Two vectors that start at page boundaries.
+pub(crate) struct Buffers {
+    input: MmapMut,
+    output: MmapMut,
+}
+
+impl Buffers {
+    /// Touches every page, so that no timed call pays for a fault.
+    pub(crate) fn new(bytes: usize, in_place: bool) -> Result<Self> {
+        let touched = |bytes| {
+            let mut map = MmapMut::map_anon(bytes)
+                .map_err(|error| Error::System("allocate the vectors", error))?;
+            map.fill(0);
+            Ok::<_, Error>(map)
+        };
+        Ok(Self { input: touched(if in_place { 0 } else { bytes })?, output: touched(bytes)? })
+    }
+}
+
+/// A case on one rank.
+pub(crate) struct Workload<'a> {
+    comm: &'a Communicator,
+    case: Case,
+    buffers: &'a mut Buffers,
+    input: Pattern,
+    /// `None` on a rank that gets no result.
+    result: Option<Pattern>,
+    /// The whole vector's.
+    bytes: usize,
+    /// Where in the patterns the vector starts.
+    start: usize,
+}
+
+impl<'a> Workload<'a> {
+    pub(crate) fn new(comm: &'a Communicator, case: Case, buffers: &'a mut Buffers) -> Self {
+        let Case { collective, data_type, operator, root, .. } = case;
+        let (rank, ranks) = (comm.rank(), comm.size());
+        let operands = match collective {
+            Collective::Reduce if rank != root => 0,
+            Collective::Scan => rank + 1,
+            Collective::Exscan => rank,
+            _ if reduces(collective) => ranks,
+            _ => 1,
+        };
+        // Data that is only moved is one vector, of which each rank writes its share.
+        let source = if reduces(collective) { rank } else { 0 };
+        let input = Pattern::input(data_type, operator, ranks, source);
+        let result = (operands > 0).then(|| Pattern::result(data_type, operator, ranks, operands));
+        Self { comm, case, buffers, input, result, bytes: 0, start: 0 }
+    }
+
+    /// Sets the size of the whole vector, which is a whole number of elements and of blocks.
+    pub(crate) fn resize(&mut self, bytes: usize) {
+        self.bytes = bytes;
+    }
+
+    /// The offset and the length of this rank's block, if `collective` is ours; else the vector's.
+    fn block_in(&self, collective: Collective) -> (usize, usize) {
+        if self.case.collective != collective {
+            return (0, self.bytes);
+        }
+        let block = self.bytes / self.comm.size();
+        (self.comm.rank() * block, block)
+    }
+
+    /// Writes an input that differs from the last one.
+    pub(crate) fn rewrite(&mut self) {
+        self.start += 1;
+        if self.case.collective == Collective::Broadcast && self.comm.rank() != self.case.root {
+            return;
+        }
+        let (offset, len) = self.block_in(Collective::Allgather);
+        let buffer = match self.case.in_place {
+            true => &mut self.buffers.output[offset..][..len],
+            false => &mut self.buffers.input[..len],
+        };
+        self.input.write(self.start + offset / self.case.data_type.size(), buffer);
+    }
+
+    /// Reads this rank's result, and counts the elements that the last input should not have given.
+    pub(crate) fn count_wrong(&self) -> u64 {
+        let (offset, len) = self.block_in(Collective::ReduceScatter);
+        let start = self.start + offset / self.case.data_type.size();
+        let output = &self.buffers.output[..len];
+        self.result.as_ref().map_or(0, |result| result.count_wrong(start, output))
+    }
+
+    /// The call's input, unless it is in place, and its output.
+    pub(crate) fn arguments(&mut self) -> (Option<&[u8]>, &mut [u8]) {
+        if self.case.in_place {
+            return (None, &mut self.buffers.output[..self.bytes]);
+        }
+        let (_, input) = self.block_in(Collective::Allgather);
+        let (_, output) = self.block_in(Collective::ReduceScatter);
+        (Some(&self.buffers.input[..input]), &mut self.buffers.output[..output])
+    }
+
+    /// Lines the ranks up, makes the call, and returns how long it took on this rank.
+    pub(crate) fn time_call(&mut self) -> Result<Duration> {
+        let (comm, case) = (self.comm, self.case);
+        let Case { collective, data_type, operator, root, .. } = case;
+        let dynamic = Dynamic::new(data_type, operator);
+        // The headline case is the call that a user would write, with nothing left to run time.
+        let is_typed = (data_type, operator) == (DataType::F64, Operator::Sum);
+        match (collective, self.arguments()) {
+            (Collective::Barrier, _) => timed(comm, || comm.barrier()),
+            (Collective::Broadcast, (_, buffer)) => timed(comm, || comm.broadcast(buffer, root)),
+            (Collective::Allgather, (None, all)) => timed(comm, || comm.allgather(InPlace, all)),
+            (Collective::Allgather, (Some(mine), all)) => timed(comm, || comm.allgather(mine, all)),
+            (_, (None, output)) if is_typed => {
+                time_reduction::<f64>(comm, case, InPlace, cast_slice_mut(output), Sum)
+            }
+            (_, (Some(input), output)) if is_typed => {
+                let input: &[f64] = cast_slice(input);
+                time_reduction::<f64>(comm, case, input, cast_slice_mut(output), Sum)
+            }
+            (_, (None, output)) => time_reduction(comm, case, InPlace, output, dynamic),
+            (_, (Some(input), output)) => time_reduction(comm, case, input, output, dynamic),
+        }
+    }
+}
+
+/// Whether a collective takes an operator.
+pub(crate) fn reduces(collective: Collective) -> bool {
+    !matches!(collective, Collective::Barrier | Collective::Broadcast | Collective::Allgather)
+}
+
+fn time_reduction<T>(
+    comm: &Communicator,
+    case: Case,
+    input: impl Input<T>,
+    output: &mut [T],
+    op: impl Op<T> + Send,
+) -> Result<Duration> {
+    match case.collective {
+        Collective::Allreduce => timed(comm, || comm.allreduce(input, output, op)),
+        Collective::Reduce => timed(comm, || comm.reduce(input, output, op, case.root).map(drop)),
+        Collective::Scan => timed(comm, || comm.scan(input, output, op)),
+        Collective::Exscan => timed(comm, || comm.exscan(input, output, op).map(drop)),
+        Collective::ReduceScatter => timed(comm, || comm.reduce_scatter_block(input, output, op)),
+        other => unreachable!("the benchmark does not know the collective {other}"),
+    }
+}
+
+/// The barrier is in here so that no choosing of the call comes between it and the clock.
+#[inline]
+pub(crate) fn timed<E>(
+    comm: &Communicator,
+    call: impl FnOnce() -> Result<(), E>,
+) -> Result<Duration>
+where
+    Error: From<E>,
+{
+    comm.barrier().map_err(Error::Engine)?;
+    let began = Instant::now();
+    call()?;
+    Ok(began.elapsed())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_was_left_out_is_noticed_wherever_it_would_have_written() {
+        for &collective in Collective::ALL.iter().filter(|&&of| of != Collective::Barrier) {
+            let (data_type, operator) = (DataType::I64, Operator::Sum);
+            let in_place = collective == Collective::Broadcast;
+            let case = Case { collective, data_type, operator, root: 1, in_place };
+            let wrong = allfold::loopback(3, |comm| {
+                let mut buffers = Buffers::new(48, in_place).unwrap();
+                let mut workload = Workload::new(&comm, case, &mut buffers);
+                workload.resize(48);
+                workload.rewrite();
+                workload.time_call().unwrap();
+                assert_eq!(workload.count_wrong(), 0, "{collective}");
+                workload.rewrite();
+                comm.barrier().unwrap();
+                workload.count_wrong()
+            });
+            let expected = match collective {
+                Collective::Reduce => [0, 6, 0],
+                Collective::Exscan => [0, 6, 6],
+                Collective::ReduceScatter => [2, 2, 2],
+                Collective::Broadcast => [6, 0, 6],
+                _ => [6, 6, 6],
+            };
+            assert_eq!(wrong, expected, "{collective}");
+        }
+    }
+}
