@@ -1,5 +1,8 @@
 //! The `allfold` command.
 
+mod bench;
+mod failure;
+mod info;
 mod run;
 
 use std::process::ExitCode;
@@ -12,13 +15,21 @@ use clap::Parser;
 enum Command {
     /// Start ranks of a program on this machine
     Run(run::Args),
+    /// Time a collective over a range of sizes, and check its results
+    Bench(Box<bench::Args>),
+    /// Show what this machine and this build offer, and the settings in effect
+    Info,
     #[command(name = run::sweeper::SUBCOMMAND, hide = true)]
     Sweep(run::sweeper::Args),
 }
 
 fn main() -> ExitCode {
-    match Command::parse() {
-        Command::Run(args) => args.execute(),
-        Command::Sweep(args) => args.execute(),
+    match Command::try_parse() {
+        Ok(Command::Run(args)) => args.execute(),
+        Ok(Command::Bench(args)) => args.execute().unwrap_or_else(failure::report),
+        Ok(Command::Info) => info::print().map_or_else(failure::report, |()| ExitCode::SUCCESS),
+        Ok(Command::Sweep(args)) => args.execute(),
+        Err(error) if bench::is_follower() => ExitCode::from(error.exit_code() as u8),
+        Err(error) => error.exit(),
     }
 }

@@ -1,0 +1,152 @@
+//! The command line of `allfold bench`.
+
+use std::path::PathBuf;
+
+use allfold::{Algorithm, Collective, DataType, Operator};
+use allfold_bench::Result;
+use allfold_bench::sweep::{Choice, Options, Sizes, Step, parse_size};
+use clap::builder::RangedU64ValueParser;
+
+use crate::run::Ranks;
+use crate::run::args::BindOption;
+
+/// The most calls or pairs that can be asked for. Each one's time is kept, in a few dozen bytes.
+const MAX_REPEATS: u64 = 10_000_000;
+
+#[derive(Debug, clap::Args)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+#[command(allow_negative_numbers = true)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    pub(super) special: Option<Special>,
+
+    /// allreduce, reduce, scan, exscan, reduce-scatter, barrier, broadcast or allgather
+    #[arg(required = true, value_parser = parse_collective)]
+    pub(super) collective: Option<Collective>,
+
+    #[command(flatten)]
+    pub(super) common: Common,
+
+    #[command(flatten)]
+    pub(super) sweep: Sweep,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub(super) enum Special {
+    /// Compare allreduce on two ranks with bare code that moves the same data
+    #[command(allow_negative_numbers = true)]
+    Limits {
+        #[command(flatten)]
+        common: Common,
+
+        /// How many pairs of blocks to time for each floor
+        #[arg(long, value_name = "N", default_value_t = 300, value_parser = repeats(1))]
+        pairs: usize,
+    },
+}
+
+/// The options of every benchmark.
+#[derive(Debug, clap::Args)]
+pub(super) struct Common {
+    /// How many ranks to start [default: 2, or the size of the job that this is a rank of]
+    #[arg(short = 'n', long)]
+    pub(super) ranks: Option<Ranks>,
+
+    #[command(flatten)]
+    pub(super) binding: BindOption,
+
+    /// Force an algorithm; `allfold info` lists them [default: as ALLFOLD_ALGORITHM says, or auto]
+    #[arg(long, value_name = "NAME", value_parser = parse_algorithm)]
+    pub(super) algorithm: Option<Forced>,
+
+    /// Also write the results as JSON; with -, to stdout, and the table to stderr
+    #[arg(long, value_name = "FILE")]
+    pub(super) json: Option<PathBuf>,
+}
+
+/// The value of `--algorithm`: `None` is `auto`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Forced(pub(super) Option<Algorithm>);
+
+/// The options for a collective. The short ones are those of nccl-tests.
+#[derive(Debug, clap::Args)]
+pub(super) struct Sweep {
+    /// The first size of the whole vector, such as 8, 4K or 1.5M (powers of 1024)
+    #[arg(short = 'b', long, value_name = "SIZE", default_value = "8")]
+    #[arg(value_parser = parse_size, allow_hyphen_values = true)]
+    minbytes: usize,
+
+    /// The size not to go beyond
+    #[arg(short = 'e', long, value_name = "SIZE", default_value = "32M")]
+    #[arg(value_parser = parse_size, allow_hyphen_values = true)]
+    maxbytes: usize,
+
+    /// Multiply each size by this to get the next
+    #[arg(short = 'f', long, value_name = "FACTOR", default_value_t = 2.0)]
+    stepfactor: f64,
+
+    /// Add this to each size instead
+    #[arg(short = 'i', long, value_name = "SIZE", conflicts_with = "stepfactor")]
+    #[arg(value_parser = parse_size, allow_hyphen_values = true)]
+    stepbytes: Option<usize>,
+
+    /// The elements' type, or all; `allfold info` lists them
+    #[arg(short = 'd', long, value_name = "TYPE", default_value = "f64")]
+    datatype: Choice<DataType>,
+
+    /// The operator, or all that fit the type
+    #[arg(short = 'o', long, default_value = "sum")]
+    op: Choice<Operator>,
+
+    /// The root of a reduce or a broadcast
+    #[arg(short = 'r', long, value_name = "RANK", default_value_t = 0)]
+    root: usize,
+
+    /// Timed calls for each size [default: as many as take about 0.1 s, and at least 20]
+    #[arg(long, value_name = "N", value_parser = repeats(1))]
+    iters: Option<usize>,
+
+    /// Calls before those [default: as many as take about 15 ms, and at least 2]
+    #[arg(short = 'w', long, value_name = "N", value_parser = repeats(0))]
+    warmup_iters: Option<usize>,
+
+    /// Pass one buffer as both input and output
+    #[arg(long)]
+    in_place: bool,
+
+    /// Do not rewrite the input and read the output between calls, as the OSU benchmarks do not
+    #[arg(long)]
+    reuse_buffers: bool,
+}
+
+impl Sweep {
+    pub(super) fn options(&self, collective: Collective) -> Result<Options> {
+        let step = self.stepbytes.map_or(Step::Factor(self.stepfactor), Step::Bytes);
+        Ok(Options {
+            collective,
+            sizes: Sizes::new(self.minbytes, self.maxbytes, step)?,
+            data_type: self.datatype,
+            operator: self.op,
+            root: self.root,
+            iters: self.iters,
+            warmup_iters: self.warmup_iters,
+            in_place: self.in_place,
+            reuse_buffers: self.reuse_buffers,
+        })
+    }
+}
+
+fn repeats(least: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(least..=MAX_REPEATS)
+}
+
+fn parse_collective(text: &str) -> Result<Collective, String> {
+    text.parse().map_err(|error| format!("{error}; or put `limits` right after `bench`"))
+}
+
+fn parse_algorithm(text: &str) -> Result<Forced, String> {
+    if text.trim().eq_ignore_ascii_case("auto") {
+        return Ok(Forced(None));
+    }
+    text.parse().map(|one| Forced(Some(one))).map_err(|error| format!("{error}, and auto"))
+}

@@ -1,0 +1,118 @@
+//! `allfold info`: what this machine and this build offer, and the settings in effect.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use allfold::transport::MAX_ALIGN;
+use allfold::{Algorithm, Collective, Config, DataType, MAX_RANKS, Operator, Simd};
+use allfold_bench::{Error, Result, machine};
+use allfold_shm::Geometry;
+use nix::sys::statvfs::statvfs;
+
+/// Where Linux keeps POSIX shared memory.
+const SHM_FOLDER: &str = "/dev/shm";
+
+/// Names on one line. More would wrap in a terminal of 100 columns.
+const NAMES_PER_LINE: usize = 9;
+
+/// A label and its value. Without a label, the value goes on from the line above.
+type Line = (String, String);
+
+pub(crate) fn print() -> Result<()> {
+    let config = Config::from_env()?;
+    let sections = [
+        ("machine", machine(&config)?),
+        ("transports", transports()),
+        ("types and their operators", types()),
+        ("algorithms", algorithms()),
+        ("settings", settings(&config)),
+        ("limits", limits()),
+    ];
+    let mut text = format!("allfold {}\n", env!("CARGO_PKG_VERSION"));
+    for (title, lines) in sections {
+        text += &format!("\n{title}\n");
+        text.extend(lines.iter().map(|(label, value)| format!("  {label:19} {value}\n")));
+    }
+    io::stdout().write_all(text.as_bytes()).map_err(Error::Print)
+}
+
+fn line(label: impl Display, value: impl Display) -> Line {
+    (label.to_string(), value.to_string())
+}
+
+fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
+}
+
+fn machine(config: &Config) -> Result<Vec<Line>> {
+    let cpus = machine::allowed_cpus()?;
+    let available = list(Simd::ALL.iter().filter(|simd| simd.is_available()));
+    let chosen = config.simd.unwrap_or_else(Simd::best);
+    Ok(vec![
+        line("CPU", machine::cpu_model()),
+        line("allowed CPUs", format!("{} ({} in all)", machine::cpu_list(&cpus), cpus.len())),
+        line("instruction sets", format!("{available} (using {chosen})")),
+    ])
+}
+
+fn transports() -> Vec<Line> {
+    let space = match statvfs(SHM_FOLDER) {
+        Ok(folder) => {
+            let free = u128::from(folder.blocks_available()) * u128::from(folder.fragment_size());
+            format!("{} MiB free in {SHM_FOLDER}", free >> 20)
+        }
+        Err(errno) => format!("cannot use {SHM_FOLDER}: {}", errno.desc()),
+    };
+    let [least, most] = [2, MAX_RANKS].map(|ranks| Geometry::tuned(ranks).outbox_bytes() >> 10);
+    vec![
+        line("shm", format!("processes on one machine; {space}")),
+        line("", format!("a rank takes {least} KiB among 2, and {most} KiB among {MAX_RANKS}")),
+        line("loopback", "threads of one process, for tests"),
+    ]
+}
+
+/// Types that have the same operators are listed together.
+fn types() -> Vec<Line> {
+    let operators = |of: DataType| Vec::from_iter(Operator::ALL.iter().filter(|op| op.fits(of)));
+    let mut lines = Vec::new();
+    for family in DataType::ALL.chunk_by(|&a, &b| operators(a) == operators(b)) {
+        lines.extend(wrapped("types", family));
+        lines.extend(wrapped("  take", &operators(family[0])));
+    }
+    lines
+}
+
+fn wrapped(label: &str, names: &[impl Display]) -> Vec<Line> {
+    let labels = std::iter::once(label).chain(std::iter::repeat(""));
+    labels
+        .zip(names.chunks(NAMES_PER_LINE))
+        .map(|(label, names)| line(label, list(names)))
+        .collect()
+}
+
+fn algorithms() -> Vec<Line> {
+    let served =
+        |algorithm: Algorithm| Collective::ALL.iter().filter(move |&&of| algorithm.serves(of));
+    Algorithm::ALL.iter().map(|&algorithm| line(algorithm, list(served(algorithm)))).collect()
+}
+
+/// Each value is spelt as its variable would take it.
+fn settings(config: &Config) -> Vec<Line> {
+    let forced = config.algorithms.iter().map(|(of, algorithm)| format!("{of}={algorithm}"));
+    let forced = Vec::from_iter(forced).join(",");
+    vec![
+        line("ALLFOLD_TRANSPORT", format!("{:?}", config.transport).to_lowercase()),
+        line("ALLFOLD_ALGORITHM", if forced.is_empty() { "auto" } else { &forced }),
+        line("ALLFOLD_ORDER", format!("{:?}", config.order).to_lowercase()),
+        line("ALLFOLD_SIMD", config.simd.map_or("auto".to_owned(), |simd| simd.to_string())),
+        line("ALLFOLD_TIMEOUT", format!("{} s", config.timeout.unwrap_or_default().as_secs_f64())),
+    ]
+}
+
+fn limits() -> Vec<Line> {
+    vec![
+        line("ranks", MAX_RANKS),
+        line("element size", "1 GiB"),
+        line("element alignment", format!("{MAX_ALIGN} bytes")),
+    ]
+}

@@ -1,0 +1,10 @@
+//! `allfold bench` and `allfold info` as a user meets them.
+
+mod bench {
+    mod info;
+    mod json;
+    mod limits;
+    mod refusals;
+    mod support;
+    mod sweep;
+}

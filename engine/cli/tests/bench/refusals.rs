@@ -1,0 +1,51 @@
+//! Bad requests.
+
+use super::support::refused;
+
+#[test]
+fn a_bad_request_is_refused_before_ranks_start() {
+    for (arguments, cause) in [
+        ("", "required"),
+        ("alltoall", "the collectives are allreduce"),
+        ("allreduce -n 0", "from 1 to"),
+        ("allreduce -n -2", "from 1 to"),
+        ("allreduce -b lots", "expected a number of bytes"),
+        ("allreduce -b -4K", "expected a number of bytes"),
+        ("allreduce -e 99999999999T", "that large"),
+        ("allreduce -e 1000T", "MiB is available"),
+        ("allreduce -b 2K -e 1K", "--minbytes (2048) is above --maxbytes (1024)"),
+        ("allreduce -f 1", "above 1"),
+        ("allreduce -i 0", "at least 1"),
+        ("allreduce -i 8 -f 2", "cannot be used with"),
+        ("allreduce -d f128", "unknown type"),
+        ("allreduce -o band", "band does not fit f64; --op can be sum, prod"),
+        ("allreduce --iters 0", "not in 1.."),
+        ("allreduce --algorithm binomial", "binomial cannot do allreduce"),
+        ("reduce -r 2", "the ranks are 0 to 1"),
+        ("allreduce --json missing/out", "No such file"),
+        ("allreduce --json .", "is a directory"),
+        ("limits --pairs 0", "not in 1.."),
+    ] {
+        let ran = refused(&format!("allfold bench {arguments}"), cause);
+        assert!(!ran.stderr.contains("exited with"), "{}", ran.stderr);
+        assert_eq!(ran.files(), 0);
+    }
+}
+
+#[test]
+fn a_bad_environment_is_refused() {
+    refused("ALLFOLD_ORDER=best allfold bench scan", "fixed, any");
+    refused("OMPI_COMM_WORLD_SIZE=4 allfold bench scan", "cannot join");
+}
+
+#[test]
+fn in_a_job_one_rank_speaks_for_all() {
+    for (command, cause) in [
+        ("allfold bench scan -n 2", "-n is 2, but this is a rank of a job of 3"),
+        ("allfold bench scan -b lots", "expected a number of bytes"),
+        ("allfold bench scan --json missing/out", "No such file"),
+        ("env ALLFOLD_ORDER=best allfold bench scan", "fixed, any"),
+    ] {
+        refused(&format!("allfold run -n 3 -- {command}"), cause);
+    }
+}

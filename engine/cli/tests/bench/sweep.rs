@@ -1,0 +1,70 @@
+//! Tables. A run that succeeds has found every element right.
+
+use allfold::{Collective, DataType, Operator};
+
+use super::support::{BRIEFLY, shell, succeeds};
+
+#[test]
+fn every_collective_is_right_on_one_two_and_three_ranks() {
+    for &collective in Collective::ALL {
+        for (ranks, mode) in [(1, ""), (2, ""), (3, ""), (3, "--in-place")] {
+            let root = ranks - 1;
+            let ran = succeeds(&format!(
+                "allfold bench {collective} -n {ranks} -r {root} -b 48 -e 192K -f 64 {mode} {BRIEFLY}"
+            ));
+            let sizes: &[&str] = match collective {
+                Collective::Barrier => &["0"],
+                _ => &["48", "3072", "196608"],
+            };
+            assert_eq!(ran.column(0), sizes, "{collective}");
+            assert_eq!(ran.column(10), vec!["0"; sizes.len()], "{collective}");
+            assert_eq!(ran.stdout.matches("\n# rank ").count(), ranks);
+        }
+    }
+}
+
+#[test]
+fn all_means_every_type_with_every_operator_that_fits() {
+    let fitting = |&of| Operator::ALL.iter().filter(move |op| op.fits(of)).map(move |op| (of, *op));
+    let expected = Vec::from_iter(DataType::ALL.iter().flat_map(fitting));
+    for job in ["allreduce -n 2", "scan -n 3 --in-place"] {
+        let ran = succeeds(&format!("allfold bench {job} -d all -o all -b 9K -e 9K {BRIEFLY}"));
+        let rows = ran.rows();
+        let found = rows.iter().map(|row| (row[2].parse().unwrap(), row[3].parse().unwrap()));
+        assert_eq!(Vec::<(DataType, Operator)>::from_iter(found), expected);
+    }
+    let ran = succeeds(&format!("allfold bench reduce -d all -o avg -b 64 -e 64 {BRIEFLY}"));
+    assert_eq!(ran.column(2), ["f16", "bf16", "f32", "f64", "c32", "c64"]);
+}
+
+#[test]
+fn sizes_are_rounded_to_whole_blocks_and_none_comes_twice() {
+    let ran = succeeds(&format!("allfold bench Reduce_Scatter -n 3 -b 0 -e 60 -i 10 {BRIEFLY}"));
+    assert_eq!([ran.column(0), ran.column(1)], [["0", "24", "48"], ["0", "1", "2"]]);
+}
+
+#[test]
+fn reused_buffers_are_checked_even_in_place() {
+    for mode in ["", "--in-place"] {
+        let ran =
+            succeeds(&format!("allfold bench allreduce --reuse-buffers {mode} -e 16 {BRIEFLY}"));
+        assert!(ran.stdout.contains("buffers reused"), "{}", ran.stdout);
+    }
+}
+
+#[test]
+fn a_rank_of_a_job_joins_it() {
+    let ran = succeeds(&format!("allfold run -n 3 -- allfold bench scan -e 16 {BRIEFLY}"));
+    assert!(ran.stdout.contains("scan on 3 ranks"), "{}", ran.stdout);
+    assert_eq!(ran.column(0), ["8", "16"]);
+}
+
+#[test]
+fn a_closed_stdout_ends_the_run_quietly() {
+    for alone in ["", "ALLFOLD_RANK=0 ALLFOLD_SIZE=1"] {
+        // Far more rows than a pipe holds.
+        let bench = format!("{alone} allfold bench allreduce -d u8 -i 1 -e 1M {BRIEFLY}");
+        let ran = shell(&format!("{{ {bench}; echo $? > status; }} | head -n 1"));
+        assert_eq!((&*ran.stderr, &*ran.read("status")), ("", "141\n"));
+    }
+}
