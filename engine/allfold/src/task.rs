@@ -1,7 +1,7 @@
 //! A call with its types erased and its arguments checked. The executor relies on these checks.
 
 use crate::signature::Purpose;
-use allfold_kernels::Kernel;
+use allfold_kernels::{Kernel, KernelId};
 use allfold_schedule::{Algorithm, Collective};
 use std::ptr::NonNull;
 use std::time::Duration;
@@ -37,8 +37,18 @@ impl Spec<'_> {
     }
 }
 
+/// All that tells one plan from another, apart from uneven block counts. Packed, since every call
+/// compares one, and most of it is known where the call is compiled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Key {
+    count: usize,
+    kernel: KernelId,
+    rest: u64,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Task<'a> {
+    pub(crate) key: Key,
     pub(crate) collective: Collective,
     pub(crate) purpose: Purpose,
     pub(crate) root: usize,
@@ -115,8 +125,9 @@ impl Buffers {
     pub(crate) fn count(&self, bytes: usize, kernel: Kernel<'_>) -> Result<usize, Rejection> {
         let count = match kernel.element_size() {
             element if element == self.item_bytes => bytes / self.item_bytes,
-            element if bytes.is_multiple_of(element) => bytes / element,
-            element => return Err(Rejection::PartOfAnElement { bytes, element }),
+            element => {
+                divide(bytes, element).ok_or(Rejection::PartOfAnElement { bytes, element })?
+            }
         };
         match kernel.list_len() {
             Some(operators) if operators != count => {
@@ -145,7 +156,19 @@ impl Buffers {
     }
 }
 
+/// Out of line, or the compiler would divide on the path that has no need to.
+#[inline(never)]
+fn divide(bytes: usize, element: usize) -> Option<usize> {
+    bytes.is_multiple_of(element).then(|| bytes / element)
+}
+
 impl<'a> Task<'a> {
+    /// Whether the rank's block must in the end be moved to the start of the buffer.
+    #[inline]
+    pub(crate) fn compacts(&self) -> bool {
+        self.in_place && self.collective == Collective::ReduceScatter
+    }
+
     /// Checks the call of `rank` among `size` ranks. Inlined, most of it folds away.
     #[inline(always)]
     pub(crate) fn new(
@@ -197,7 +220,16 @@ impl<'a> Task<'a> {
         if let Some(bytes) = result_bytes.filter(|_| !in_place) {
             buffers.expect_output(bytes)?;
         }
+        const { assert!(crate::MAX_RANKS <= 1 << 13) };
+        let rest = u64::from(in_place)
+            | u64::from(kernel.may_overwrite_left()) << 1
+            | u64::from(uneven_counts.is_some()) << 2
+            | (collective as u64) << 3
+            | (purpose as u64) << 7
+            | (root as u64) << 11
+            | options.algorithm.map_or(0, |algorithm| algorithm as u64 + 1) << 24;
         Ok(Self {
+            key: Key { count, kernel: kernel.id(), rest },
             collective,
             purpose,
             root,

@@ -220,17 +220,27 @@ impl<'a> Kernel<'a> {
         debug_assert!((1..=self.max_inputs()).contains(&usize::from(pass.arity)));
         // SAFETY: the caller's promise.
         unsafe {
-            if self.entry.loops.uses_float_unit && !float_mode::is_default() {
-                float_mode::run_in_default_mode(self, pass);
-            } else {
+            if self.suits_float_mode() {
                 self.dispatch(pass);
+            } else {
+                float_mode::run_in_default_mode(self, pass);
             }
         }
     }
 
-    /// [`run`](Self::run), for when the floating-point mode is known to be right.
+    /// Whether this thread's floating-point mode, as it is now, gives the right bits.
     #[inline]
-    pub(crate) unsafe fn dispatch(&self, pass: &Pass) {
+    pub fn suits_float_mode(&self) -> bool {
+        !self.entry.loops.uses_float_unit || float_mode::is_default()
+    }
+
+    /// [`run`](Self::run), for a caller that has already asked
+    /// [`suits_float_mode`](Self::suits_float_mode).
+    ///
+    /// # Safety
+    /// As for `run`.
+    #[inline]
+    pub unsafe fn dispatch(&self, pass: &Pass) {
         // The remainder only spares a bounds check.
         let body = self.entry.loops.by_arity[usize::from(pass.arity).wrapping_sub(1) % 4];
         // SAFETY: the caller's promise; and entries are handed out only for this CPU.

@@ -52,14 +52,27 @@ fn stamp(tag: Tag) -> u64 {
     tag | 1
 }
 
+/// Successive tags get cells that lie scattered, in bit-reversed order. Were they in a row, a
+/// reader's hardware would prefetch the next one, and take it from its writer at the worst moment.
 #[inline]
 fn cell_of(tag: Tag) -> usize {
-    tag as usize % CELLS
+    const SCATTERED: [u8; CELLS] = {
+        let (mut cells, mut tag) = ([0; CELLS], 0);
+        while tag < CELLS {
+            cells[tag] = (tag as u8).reverse_bits() >> (u8::BITS - CELLS.ilog2());
+            tag += 1;
+        }
+        cells
+    };
+    usize::from(SCATTERED[tag as usize % CELLS]) % CELLS
 }
 
 /// Where a payload lies in its cell, if it fits there.
 #[inline]
 fn offset_in_cell(message: Envelope) -> Option<usize> {
+    if message.len <= HEADER_BYTES {
+        return Some(HEADER_BYTES);
+    }
     let offset = message.align().max(HEADER_BYTES);
     (message.len <= CELL_BYTES - offset).then_some(offset)
 }
@@ -69,8 +82,8 @@ impl Mailbox {
     pub(crate) fn new(outboxes: Outboxes, rank: Rank, first_tag: Tag) -> Self {
         assert!(outboxes.ranks() <= usize::from(u16::MAX));
         // Published by the exchange that ends the connecting.
-        outboxes.released(rank).store(first_tag, Relaxed);
-        outboxes.bell(rank).store(first_tag as u32 & !ARMED, Relaxed);
+        outboxes.of(rank).released().store(first_tag, Relaxed);
+        outboxes.of(rank).bell().store(first_tag as u32 & !ARMED, Relaxed);
         Self {
             marks: vec![first_tag; outboxes.ranks()].into(),
             leases: [Lease::default(); CELLS],
@@ -88,27 +101,40 @@ impl Mailbox {
     #[inline]
     pub(crate) fn reserve(&mut self, message: Envelope, readers: &[Rank]) -> Poll<NonNull<u8>> {
         let index = cell_of(message.tag);
+        if self.leases[index].held {
+            self.free_cell(index)?;
+        }
+        match offset_in_cell(message) {
+            // Leased by `post`, while the message is on its way.
+            Some(offset) => Ok(self.outboxes.of(self.rank).in_cell(index, offset)),
+            None => self.reserve_in_ring(message, readers),
+        }
+    }
+
+    #[inline(never)]
+    fn free_cell(&mut self, index: usize) -> Poll<()> {
         while self.leases[index].held {
             self.retire_oldest()?;
         }
-        let (slot, ring_bytes) = match offset_in_cell(message) {
-            Some(offset) => (self.outboxes.in_cell(self.rank, index, offset), 0),
-            None => self.reserve_in_ring(index, message.len)?,
-        };
+        Ok(())
+    }
+
+    #[inline]
+    fn lease(&mut self, tag: Tag, readers: &[Rank], ring_bytes: usize) {
+        let index = cell_of(tag);
         let lease = &mut self.leases[index];
-        (lease.held, lease.tag, lease.ring_bytes) = (true, message.tag, ring_bytes);
+        (lease.held, lease.tag, lease.ring_bytes) = (true, tag, ring_bytes as u32);
         lease.fan = readers.len() as u8;
         for (kept, &reader) in lease.readers[..readers.len()].iter_mut().zip(readers) {
             *kept = reader as u16;
         }
         self.queue[self.leased % CELLS] = index as u8;
         self.leased = self.leased.wrapping_add(1);
-        Ok(slot)
     }
 
-    /// Returns the slot, and the ring space that it takes.
-    fn reserve_in_ring(&mut self, index: usize, len: usize) -> Poll<(NonNull<u8>, u32)> {
-        let capacity = self.outboxes.ring_bytes();
+    #[inline(never)]
+    fn reserve_in_ring(&mut self, message: Envelope, readers: &[Rank]) -> Poll<NonNull<u8>> {
+        let (capacity, len) = (self.outboxes.ring_bytes(), message.len);
         assert!(len <= capacity / 3, "a message of {len} bytes is longer than a round");
         let len = len.next_multiple_of(MAX_ALIGN);
         let (offset, taken) = match capacity - self.ring_head {
@@ -119,9 +145,10 @@ impl Mailbox {
             self.retire_oldest()?;
         }
         (self.ring_head, self.ring_used) = (offset + len, self.ring_used + taken);
+        self.lease(message.tag, readers, taken);
         // Published by the stamp.
-        self.outboxes.cell(self.rank, index).offset.store(offset as u64, Relaxed);
-        Ok((self.outboxes.in_ring(self.rank, offset, len).ok_or(Stall::Failed)?, taken as u32))
+        self.outboxes.of(self.rank).cell(cell_of(message.tag)).offset.store(offset as u64, Relaxed);
+        self.outboxes.of(self.rank).in_ring(offset, len).ok_or(Stall::Failed)
     }
 
     #[inline]
@@ -133,7 +160,7 @@ impl Mailbox {
             let mark = &mut self.marks[reader];
             if !has_passed(*mark) {
                 // Pairs with the store in `release`: the reader's reads come before our next writes.
-                *mark = self.outboxes.released(reader).load(Acquire);
+                *mark = self.outboxes.of(reader).released().load(Acquire);
                 if !has_passed(*mark) {
                     return Err(Stall::Waiting(reader));
                 }
@@ -145,20 +172,33 @@ impl Mailbox {
         Ok(())
     }
 
-    #[inline]
-    pub(crate) fn post(&mut self, message: Envelope) {
-        let cell = self.outboxes.cell(self.rank, cell_of(message.tag));
+    #[inline(always)]
+    pub(crate) fn post(&mut self, message: Envelope, readers: &[Rank]) {
+        let cell = self.outboxes.of(self.rank).cell(cell_of(message.tag));
         // Published by the stamp.
         cell.signature.store(message.signature, Relaxed);
         // Pairs with the load in `receive`.
         cell.stamp.store(stamp(message.tag), Release);
+        if offset_in_cell(message).is_some() {
+            self.lease_cell(message.tag, readers);
+        }
         self.ring_in_passing();
+    }
+
+    /// The message is on its way, so time spent here is free. It spares the next `reserve` some
+    /// that is not.
+    #[inline(never)]
+    fn lease_cell(&mut self, tag: Tag, readers: &[Rank]) {
+        self.lease(tag, readers, 0);
+        if self.leases[cell_of(tag.wrapping_add(1))].held {
+            let _ = self.retire_oldest();
+        }
     }
 
     #[inline]
     pub(crate) fn receive(&mut self, message: Envelope, writer: Rank) -> Poll<NonNull<u8>> {
         let index = cell_of(message.tag);
-        let cell = self.outboxes.cell(writer, index);
+        let cell = self.outboxes.of(writer).cell(index);
         // Pairs with the store in `post`, and makes the rest of the message visible.
         if cell.stamp.load(Acquire) != stamp(message.tag) {
             return Err(Stall::Waiting(writer));
@@ -167,9 +207,9 @@ impl Mailbox {
             return Err(Stall::Mismatch(writer));
         }
         match offset_in_cell(message) {
-            Some(offset) => Ok(self.outboxes.in_cell(writer, index, offset)),
+            Some(offset) => Ok(self.outboxes.of(writer).in_cell(index, offset)),
             None => {
-                (self.outboxes.in_ring(writer, cell.offset.load(Relaxed) as usize, message.len))
+                (self.outboxes.of(writer).in_ring(cell.offset.load(Relaxed) as usize, message.len))
                     .ok_or(Stall::Failed)
             }
         }
@@ -178,9 +218,9 @@ impl Mailbox {
     #[inline]
     pub(crate) fn release(&mut self, next: Tag) {
         // Pairs with the load in `retire_oldest`.
-        self.outboxes.released(self.rank).store(next, Release);
-        // With the line already ours, the next message costs one transfer instead of two.
-        self.outboxes.claim(self.rank, cell_of(next.wrapping_add(1)));
+        self.outboxes.of(self.rank).released().store(next, Release);
+        // The line comes back from its last readers while the next message is being prepared.
+        self.outboxes.of(self.rank).claim(cell_of(next));
         self.ring_in_passing();
     }
 
@@ -204,7 +244,7 @@ impl Mailbox {
     #[inline]
     fn wake_if_armed(&self) {
         // Ordered by the fence in `ring`, where it matters.
-        if self.outboxes.bell(self.rank).load(Relaxed) & ARMED != 0 {
+        if self.outboxes.of(self.rank).bell().load(Relaxed) & ARMED != 0 {
             self.wake();
         }
     }
@@ -213,21 +253,21 @@ impl Mailbox {
     fn wake(&self) {
         // Only the owner clears the bit, so this clears it and voids every ticket. Pairs with the
         // update in `arm`: one who arms afterwards sees our stores.
-        self.outboxes.bell(self.rank).fetch_add(ARMED, Release);
-        self.outboxes.wake(self.rank);
+        self.outboxes.of(self.rank).bell().fetch_add(ARMED, Release);
+        self.outboxes.of(self.rank).wake();
     }
 }
 
 impl Bell for Outboxes {
     fn arm(&self, peer: Rank) -> u32 {
         // Pairs with the update in `wake`.
-        let ticket = self.bell(peer).fetch_or(ARMED, Acquire) | ARMED;
+        let ticket = self.of(peer).bell().fetch_or(ARMED, Acquire) | ARMED;
         // Pairs with the fence in `ring`.
         fence(SeqCst);
         ticket
     }
 
     fn sleep(&self, peer: Rank, ticket: u32, limit: Duration) {
-        Outboxes::sleep(self, peer, ticket, limit);
+        self.of(peer).sleep(ticket, limit);
     }
 }

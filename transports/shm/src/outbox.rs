@@ -95,34 +95,22 @@ struct Head {
 /// The outboxes of all ranks of a group.
 #[derive(Clone)]
 pub(crate) struct Outboxes {
-    base: NonNull<u8>,
-    stride: usize,
-    ranks: usize,
+    all: Arc<[Outbox]>,
     ring_bytes: usize,
     _mapped: Arc<Segment>,
 }
-
-// SAFETY: `base` is the segment's, which lives as long. This type hands out only atomics and raw
-// pointers.
-unsafe impl Send for Outboxes {}
-// SAFETY: as above.
-unsafe impl Sync for Outboxes {}
 
 impl Outboxes {
     /// `segment` has one part of `geometry.outbox_bytes()` for each rank.
     pub(crate) fn new(segment: Arc<Segment>, geometry: Geometry) -> Self {
         assert_eq!(segment.part_bytes(), geometry.outbox_bytes());
-        Self {
-            base: segment.part(0),
-            stride: segment.part_bytes(),
-            ranks: segment.ranks(),
-            ring_bytes: geometry.ring_bytes,
-            _mapped: segment,
-        }
+        let ring_bytes = geometry.ring_bytes;
+        let all = (0..segment.ranks()).map(|rank| Outbox { start: segment.part(rank), ring_bytes });
+        Self { all: all.collect(), ring_bytes, _mapped: segment }
     }
 
     pub(crate) fn ranks(&self) -> usize {
-        self.ranks
+        self.all.len()
     }
 
     #[inline]
@@ -131,79 +119,90 @@ impl Outboxes {
     }
 
     #[inline]
-    fn start(&self, rank: Rank) -> NonNull<u8> {
-        assert!(rank < self.ranks);
-        // SAFETY: the mapping has `ranks` parts of `stride` bytes.
-        unsafe { self.base.add(rank * self.stride) }
+    pub(crate) fn of(&self, rank: Rank) -> &Outbox {
+        &self.all[rank]
     }
+}
 
+/// One rank's outbox. It is only ever borrowed from [`Outboxes`], which keep it mapped.
+pub(crate) struct Outbox {
+    start: NonNull<u8>,
+    ring_bytes: usize,
+}
+
+// SAFETY: it hands out only atomics and raw pointers.
+unsafe impl Send for Outbox {}
+// SAFETY: as above.
+unsafe impl Sync for Outbox {}
+
+impl Outbox {
     #[inline]
-    fn head(&self, rank: Rank) -> &Head {
+    fn head(&self) -> &Head {
         // SAFETY: a part is page-aligned and longer than a head, in which any bits are valid and
         // every field may change under a shared reference.
-        unsafe { self.start(rank).cast().as_ref() }
+        unsafe { self.start.cast().as_ref() }
     }
 
     #[inline]
-    pub(crate) fn cell(&self, rank: Rank, index: usize) -> &Cell {
-        &self.head(rank).cells[index]
+    pub(crate) fn cell(&self, index: usize) -> &Cell {
+        &self.head().cells[index]
     }
 
     /// The address `offset` bytes into a cell.
     #[inline]
-    pub(crate) fn in_cell(&self, rank: Rank, index: usize, offset: usize) -> NonNull<u8> {
+    pub(crate) fn in_cell(&self, index: usize, offset: usize) -> NonNull<u8> {
         assert!(offset < CELL_BYTES);
         // SAFETY: within the cell, as just checked.
-        unsafe { NonNull::from(self.cell(rank, index)).cast::<u8>().add(offset) }
+        unsafe { NonNull::from(self.cell(index)).cast::<u8>().add(offset) }
     }
 
-    /// The address of `len` bytes at `offset` in a ring, if they are all in it.
+    /// The address of `len` bytes at `offset` in the ring, if they are all in it.
     #[inline]
-    pub(crate) fn in_ring(&self, rank: Rank, offset: usize, len: usize) -> Option<NonNull<u8>> {
+    pub(crate) fn in_ring(&self, offset: usize, len: usize) -> Option<NonNull<u8>> {
         let fits = offset.checked_add(len).is_some_and(|end| end <= self.ring_bytes);
         // SAFETY: within the part, whose ring follows its head.
-        fits.then(|| unsafe { self.start(rank).add(size_of::<Head>() + offset) })
+        fits.then(|| unsafe { self.start.add(size_of::<Head>() + offset) })
     }
 
-    /// The tag before which `rank` has let go of every message.
+    /// The tag before which the owner has let go of every message.
     #[inline]
-    pub(crate) fn released(&self, rank: Rank) -> &AtomicU64 {
-        &self.head(rank).released.0
+    pub(crate) fn released(&self) -> &AtomicU64 {
+        &self.head().released.0
     }
 
-    /// The word on which the ranks that wait for `rank` sleep.
+    /// The word on which the ranks that wait for the owner sleep.
     #[inline]
-    pub(crate) fn bell(&self, rank: Rank) -> &AtomicU32 {
-        &self.head(rank).bell.0
+    pub(crate) fn bell(&self) -> &AtomicU32 {
+        &self.head().bell.0
     }
 
-    /// Non-zero once `rank` has closed its transport.
-    pub(crate) fn left(&self, rank: Rank) -> &AtomicU32 {
-        &self.head(rank).left.0
+    /// Non-zero once the owner has closed its transport.
+    pub(crate) fn left(&self) -> &AtomicU32 {
+        &self.head().left.0
     }
 
     #[inline]
-    pub(crate) fn board(&self, rank: Rank) -> &Board {
-        &self.head(rank).board
+    pub(crate) fn board(&self) -> &Board {
+        &self.head().board
     }
 
-    /// Sleeps while `rank`'s bell is `ticket`, for at most `limit`.
-    pub(crate) fn sleep(&self, rank: Rank, ticket: u32, limit: Duration) {
+    /// Sleeps while the bell is `ticket`, for at most `limit`.
+    pub(crate) fn sleep(&self, ticket: u32, limit: Duration) {
         let limit = futex::Timespec::try_from(limit).ok();
         // A changed word, a signal and the limit all just mean that the caller should look again.
-        let _ = futex::wait(self.bell(rank), futex::Flags::empty(), ticket, limit.as_ref());
+        let _ = futex::wait(self.bell(), futex::Flags::empty(), ticket, limit.as_ref());
     }
 
-    /// Wakes all that sleep on `rank`'s bell.
-    pub(crate) fn wake(&self, rank: Rank) {
+    /// Wakes all that sleep on the bell.
+    pub(crate) fn wake(&self) {
         // It fails only for a bad address, and a sleeper's limit would end its sleep even then.
-        let _ = futex::wake(self.bell(rank), futex::Flags::empty(), i32::MAX as u32);
+        let _ = futex::wake(self.bell(), futex::Flags::empty(), i32::MAX as u32);
     }
 
     /// Starts taking a cell's first line back from the caches of its last readers.
     #[inline]
-    pub(crate) fn claim(&self, rank: Rank, index: usize) {
-        let line: *const Cell = self.cell(rank, index);
+    pub(crate) fn claim(&self, index: usize) {
+        let line: *const Cell = self.cell(index);
         // SAFETY: a prefetch changes no memory and cannot fault.
         #[cfg(target_arch = "x86_64")]
         unsafe {

@@ -47,9 +47,9 @@ unsafe impl Transport for Shm {
         self.mailbox.reserve(message, readers)
     }
 
-    #[inline]
-    fn post(&mut self, message: Envelope, _readers: &[Rank]) {
-        self.mailbox.post(message);
+    #[inline(always)]
+    fn post(&mut self, message: Envelope, readers: &[Rank]) {
+        self.mailbox.post(message, readers);
     }
 
     #[inline]
@@ -73,7 +73,7 @@ unsafe impl Transport for Shm {
 
     #[inline]
     fn board(&self) -> &Board {
-        self.mailbox.outboxes.board(self.mailbox.rank)
+        self.mailbox.outboxes.of(self.mailbox.rank).board()
     }
 
     fn inspect(&mut self, peer: Rank, first: usize, words: &mut [u64]) -> Presence {
@@ -81,8 +81,8 @@ unsafe impl Transport for Shm {
         // In this order, since a rank that leaves says so before its lock goes.
         let is_alive = self.lifeline.is_alive(self.job_ranks[peer]);
         // Pairs with the store in `close`.
-        let has_left = outboxes.left(peer).load(Acquire) != 0;
-        for (copy, word) in words.iter_mut().zip(&outboxes.board(peer)[first..]) {
+        let has_left = outboxes.of(peer).left().load(Acquire) != 0;
+        for (copy, word) in words.iter_mut().zip(&outboxes.of(peer).board()[first..]) {
             // Pairs with whatever release store the board's owner chooses.
             *copy = word.load(Acquire);
         }
@@ -100,7 +100,7 @@ unsafe impl Transport for Shm {
     fn close(&mut self) {
         if !self.lifeline.is_inherited() {
             // Pairs with the load in `inspect`.
-            self.mailbox.outboxes.left(self.mailbox.rank).store(1, Release);
+            self.mailbox.outboxes.of(self.mailbox.rank).left().store(1, Release);
             self.mailbox.ring();
         }
     }

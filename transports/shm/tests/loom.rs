@@ -34,7 +34,8 @@ mod outbox {
     }
 
     #[derive(Default)]
-    struct Outbox {
+    pub(crate) struct Outbox {
+        rank: usize,
         cells: [Cell; CELLS],
         lines: [UnsafeCell<u64>; OUTBOX_BYTES / LINE],
         released: AtomicU64,
@@ -54,7 +55,7 @@ mod outbox {
 
     impl Outboxes {
         pub(crate) fn new(ranks: usize) -> Self {
-            Self(Arc::new((0..ranks).map(|_| Outbox::default()).collect()))
+            Self(Arc::new((0..ranks).map(|rank| Outbox { rank, ..Outbox::default() }).collect()))
         }
 
         pub(crate) fn lines(&self, start: NonNull<u8>, len: usize) -> &[UnsafeCell<u64>] {
@@ -71,42 +72,48 @@ mod outbox {
             RING_BYTES
         }
 
-        pub(crate) fn cell(&self, rank: usize, index: usize) -> &Cell {
-            &self.0[rank].cells[index]
+        pub(crate) fn of(&self, rank: usize) -> &Outbox {
+            &self.0[rank]
+        }
+    }
+
+    impl Outbox {
+        pub(crate) fn cell(&self, index: usize) -> &Cell {
+            &self.cells[index]
         }
 
-        pub(crate) fn in_cell(&self, rank: usize, index: usize, offset: usize) -> NonNull<u8> {
-            address(rank, index * CELL_BYTES + offset)
+        pub(crate) fn in_cell(&self, index: usize, offset: usize) -> NonNull<u8> {
+            address(self.rank, index * CELL_BYTES + offset)
         }
 
-        pub(crate) fn in_ring(&self, rank: usize, at: usize, len: usize) -> Option<NonNull<u8>> {
-            (at + len <= RING_BYTES).then(|| address(rank, CELLS * CELL_BYTES + at))
+        pub(crate) fn in_ring(&self, at: usize, len: usize) -> Option<NonNull<u8>> {
+            (at + len <= RING_BYTES).then(|| address(self.rank, CELLS * CELL_BYTES + at))
         }
 
-        pub(crate) fn released(&self, rank: usize) -> &AtomicU64 {
-            &self.0[rank].released
+        pub(crate) fn released(&self) -> &AtomicU64 {
+            &self.released
         }
 
-        pub(crate) fn bell(&self, rank: usize) -> &AtomicU32 {
-            &self.0[rank].bell
+        pub(crate) fn bell(&self) -> &AtomicU32 {
+            &self.bell
         }
 
         /// As futex(2): the comparison and the falling asleep are one step with respect to `wake`.
-        pub(crate) fn sleep(&self, rank: usize, ticket: u32, _limit: Duration) {
-            let (lock, sleepers) = &self.0[rank].futex;
+        pub(crate) fn sleep(&self, ticket: u32, _limit: Duration) {
+            let (lock, sleepers) = &self.futex;
             let guard = lock.lock().unwrap();
-            if self.bell(rank).load(Relaxed) == ticket {
+            if self.bell.load(Relaxed) == ticket {
                 drop(sleepers.wait(guard).unwrap());
             }
         }
 
-        pub(crate) fn wake(&self, rank: usize) {
-            let (lock, sleepers) = &self.0[rank].futex;
+        pub(crate) fn wake(&self) {
+            let (lock, sleepers) = &self.futex;
             let _guard = lock.lock().unwrap();
             sleepers.notify_all();
         }
 
-        pub(crate) fn claim(&self, _rank: usize, _index: usize) {}
+        pub(crate) fn claim(&self, _index: usize) {}
     }
 }
 
@@ -148,7 +155,7 @@ fn write(mailbox: &mut Mailbox, message: Envelope, readers: &[usize]) {
         // SAFETY: loom checks that nobody else has access.
         line.with_mut(|content| unsafe { *content = message.signature });
     }
-    mailbox.post(message);
+    mailbox.post(message, readers);
 }
 
 fn read(mailbox: &mut Mailbox, message: Envelope, writer: usize) {

@@ -1,7 +1,8 @@
 //! Runs a plan, piece by piece. It sees only bytes and a kernel, and can stop at any instruction.
 
 use crate::plan::Plan;
-use crate::plan::program::{Address, BASES, INPUT, Instruction, Message, OUTPUT, SCRATCH};
+use crate::plan::express::Express;
+use crate::plan::program::{Address, BASES, INPUT, Instruction, Message, OUTPUT, SCRATCH, VIEWS};
 use crate::task::Task;
 use allfold_kernels::{Kernel, Kernels, Pass};
 use allfold_transport::{Envelope, Poll, Stall, Tag, Transport};
@@ -50,6 +51,73 @@ impl Executor {
         (self.tag, self.next_instruction)
     }
 
+    /// Runs a whole call, unless it stalls `spins` times in a row. Then it returns the number of
+    /// instructions that it has got through, from which the call must be begun.
+    ///
+    /// Whatever can be is done between the post and the last arrival, where time is free.
+    ///
+    /// # Safety
+    ///
+    /// `plan` is `task`'s and `express` is `plan`'s. All that `task` refers to is valid.
+    #[inline(always)]
+    pub(super) unsafe fn run_express(
+        &mut self,
+        transport: &mut impl Transport,
+        (plan, express): (&Plan, &Express),
+        task: &Task<'_>,
+        signature: u64,
+        spins: u32,
+    ) -> Result<(), usize> {
+        let first_tag = self.tag;
+        let seal = |message: Message| Envelope {
+            tag: first_tag.wrapping_add(message.tag),
+            signature,
+            len: message.len,
+        };
+        let input = task.input.cast::<u8>().as_ptr().wrapping_sub(plan.input_start).cast_const();
+        if let Some(message) = express.send.map(seal) {
+            let readers = &plan.program.readers;
+            let slot = transport.reserve(message, readers).map_err(|_| 0_usize)?;
+            // SAFETY: the message is the start of the input, and the slot is as long.
+            unsafe { copy(input, slot.as_ptr(), message.len) };
+            transport.post(message, readers);
+        }
+
+        let template = express.pass.unwrap_or_default();
+        let mut pass = Pass {
+            inputs: [input; 4],
+            output: task.output.cast::<u8>().as_ptr().wrapping_sub(plan.output_start),
+            count: template.count,
+            first: template.first,
+            arity: template.arity,
+            partials: template.partials,
+            stream: false,
+            finish: template.finish,
+        };
+        let suits_float_mode = task.kernel.suits_float_mode();
+        for (index, arrival) in express.receives.iter().enumerate() {
+            let (message, writer) = (seal(arrival.message), arrival.writer);
+            let view = retry(spins, || transport.receive(message, writer))
+                .map_err(|_| usize::from(express.send.is_some()) + index)?;
+            self.bases[(usize::from(VIEWS) + index) % BASES] = view.as_ptr();
+            pass.inputs[arrival.operand % 4] = view.as_ptr();
+        }
+        // SAFETY: this is the program's pass, so all is as in `execute`.
+        unsafe {
+            match (express.pass.is_some(), suits_float_mode) {
+                (true, true) => task.kernel.dispatch(&pass),
+                (true, false) => task.kernel.run(&pass),
+                (false, _) => {}
+            }
+        }
+        transport.release(first_tag.wrapping_add(express.next));
+        transport.settle().map_err(|_| plan.program.instructions.len())?;
+        self.tag = first_tag.wrapping_add(plan.tags_per_piece);
+        Ok(())
+    }
+
+    /// Readies a call whose first `done` instructions have been run.
+    ///
     /// # Safety
     ///
     /// `plan` is `task`'s. All that `task` refers to stays valid, and is left alone by everyone
@@ -60,6 +128,7 @@ impl Executor {
         transport: &mut impl Transport,
         plan: &mut Plan,
         task: &Task<'_>,
+        done: usize,
     ) {
         if plan.scratch_bytes > size_of_val(self.scratch.as_slice()) {
             self.grow_scratch(plan.scratch_bytes);
@@ -67,7 +136,7 @@ impl Executor {
         if plan.pieces > 1 {
             plan.turn_to(0);
         }
-        (self.piece, self.next_instruction, self.shift) = (0, 0, 0);
+        (self.piece, self.next_instruction, self.shift) = (0, done, 0);
         // SAFETY: the caller keeps the operator alive for as long as we use the kernel.
         self.kernel = unsafe { std::mem::transmute::<Kernel<'_>, Kernel<'static>>(task.kernel) };
         let scratch = NonNull::from(self.scratch.as_mut_slice()).cast::<u8>();
@@ -173,7 +242,7 @@ impl Executor {
                 let readers = &all_readers[readers.clone()];
                 let slot = retry(spins, || transport.reserve(seal(message), readers))?;
                 // SAFETY: the source is in bounds, and the slot is as long and apart from it.
-                unsafe { slot.as_ptr().copy_from_nonoverlapping(self.at(*from), message.len) };
+                unsafe { copy(self.at(*from), slot.as_ptr(), message.len) };
                 transport.post(seal(message), readers);
             }
             Instruction::Reserve { message, readers, slot } => {
@@ -215,6 +284,25 @@ impl Executor {
             Instruction::Settle => retry(spins, || transport.settle())?,
         }
         Ok(())
+    }
+}
+
+/// Spares one or two words the call to `memcpy`.
+///
+/// # Safety
+///
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: every arm stays within `len` bytes.
+    unsafe {
+        match len {
+            8..=16 => {
+                from.copy_to_nonoverlapping(to, 8);
+                from.add(len - 8).copy_to_nonoverlapping(to.add(len - 8), 8);
+            }
+            _ => from.copy_to_nonoverlapping(to, len),
+        }
     }
 }
 

@@ -10,7 +10,6 @@ use crate::plan::{Plans, Setting};
 use crate::roster::Roster;
 use crate::task::Task;
 use allfold_kernels::Kernels;
-use allfold_schedule::Collective;
 use allfold_transport::{
     Bell, ConnectError, Connector, Exchange, Group, Rank, Stall, Tag, Transport,
 };
@@ -152,24 +151,26 @@ impl<T: Transport> Engine for Core<T> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let is_another_plan = self.plans.prepare(task, &self.setting);
-        let plan = self.plans.current();
-        if is_another_plan {
-            self.journal.record(self.transport.board(), &plan.signature);
-        }
-        self.journal.enter(self.transport.board());
-        self.timeout = task.options.timeout;
-        let compacts = task.in_place && task.collective == Collective::ReduceScatter;
-        self.to_compact = compacts.then_some(task.output.cast());
-        // SAFETY: the plan is the task's, and we stop advancing it when our caller's promise ends.
-        unsafe { self.executor.begin(&mut self.transport, plan, task) };
-        self.advance(spins)
+        let guard = FailOnUnwind(self);
+        // SAFETY: passed on from our caller.
+        let status = match unsafe { guard.0.enter(task, spins) } {
+            Ok(()) => Ok(None),
+            // SAFETY: as above.
+            Err(done) => unsafe { guard.0.interpret(task, done, spins) },
+        };
+        std::mem::forget(guard);
+        status
     }
 
     fn resume(&mut self, spins: u32) -> Status {
         match &self.failure {
             Some(failure) => Err(failure.clone()),
-            None if self.journal.is_in_call() => self.advance(spins),
+            None if self.journal.is_in_call() => {
+                let guard = FailOnUnwind(self);
+                let status = guard.0.advance(spins);
+                std::mem::forget(guard);
+                status
+            }
             None => Ok(None),
         }
     }
@@ -194,15 +195,53 @@ impl<T: Transport> Engine for Core<T> {
 }
 
 impl<T: Transport> Core<T> {
-    /// A call is under way, and the engine has not failed.
+    /// Enters a call. Completes it if it is an express one and the peers keep up, and otherwise
+    /// returns the number of instructions that have been run.
+    ///
+    /// # Safety
+    ///
+    /// As for `start`.
+    #[inline(always)]
+    unsafe fn enter(&mut self, task: &Task<'_>, spins: u32) -> Result<(), usize> {
+        let Self { transport, executor, plans, journal, setting, .. } = self;
+        let is_another_plan = plans.prepare(task, setting);
+        let plan = &*plans.current();
+        if is_another_plan {
+            journal.record(transport.board(), &plan.signature);
+        }
+        journal.enter(transport.board());
+        let express = plan.express.as_ref().ok_or(0_usize)?;
+        // SAFETY: the plan is the task's.
+        unsafe { executor.run_express(transport, (plan, express), task, journal.chain(), spins)? };
+        self.leave();
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// As for `start`; `enter` has returned `done`.
+    #[inline(never)]
+    unsafe fn interpret(&mut self, task: &Task<'_>, done: usize, spins: u32) -> Status {
+        self.timeout = task.options.timeout;
+        self.to_compact = task.compacts().then_some(task.output.cast());
+        // SAFETY: the plan is the task's, and we stop advancing it when our caller's promise ends.
+        unsafe { self.executor.begin(&mut self.transport, self.plans.current(), task, done) };
+        self.advance(spins)
+    }
+
+    #[inline(always)]
+    fn leave(&mut self) {
+        self.journal.leave(self.transport.board());
+        self.transport.ring();
+    }
+
+    /// A call has been begun, and the engine has not failed.
     #[inline(always)]
     fn advance(&mut self, spins: u32) -> Status {
-        let guard = FailOnUnwind(self);
-        let Self { transport, executor, plans, journal, .. } = &mut *guard.0;
+        let Self { transport, executor, plans, journal, .. } = self;
         // SAFETY: `start` began this call with the current plan.
         let outcome =
             unsafe { executor.advance(transport, plans.current(), journal.chain(), spins) };
-        std::mem::forget(guard);
         if let Err(stall) = outcome {
             self.transport.ring();
             return self.stalled(stall).map(Some).map_err(|cause| self.fail(cause));
@@ -212,8 +251,7 @@ impl<T: Transport> Core<T> {
             // SAFETY: the block lies in the buffer, which is ours until we return.
             unsafe { buffer.copy_from(buffer.add(block.start), block.len()) };
         }
-        self.journal.leave(self.transport.board());
-        self.transport.ring();
+        self.leave();
         Ok(None)
     }
 
@@ -237,7 +275,10 @@ struct FailOnUnwind<'a, T: Transport>(&'a mut Core<T>);
 
 impl<T: Transport> Drop for FailOnUnwind<'_, T> {
     fn drop(&mut self) {
-        let what = format!("panicked in the operator of {}", self.0.current_call());
+        let what = match self.0.journal.is_in_call() {
+            true => format!("panicked in the operator of {}", self.0.current_call()),
+            false => "panicked while a call was being planned".to_owned(),
+        };
         self.0.fail(self.0.roster.own_fault(ErrorKind::Panicked, what));
     }
 }

@@ -1,6 +1,7 @@
-//! From a call's arguments to a program for its first piece, and the cache that spares the next
-//! call that work.
+//! From a call's arguments to a program for its first piece.
 
+mod cache;
+pub(crate) mod express;
 mod folds;
 mod layout;
 pub(crate) mod program;
@@ -8,19 +9,16 @@ mod resolve;
 mod select;
 
 use crate::signature::Signature;
-use crate::task::Task;
-use allfold_kernels::KernelId;
+use crate::task::{Key, Task};
 use allfold_schedule::{Algorithm, Collective, Schedule, Shape};
 use allfold_transport::Capabilities;
+pub(crate) use cache::Plans;
+use express::Express;
 use layout::Layout;
 use program::Program;
 use resolve::{Resolver, Traits};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-
-/// Plans kept by one communicator. More spare a program with many kinds of call the rebuilding, and
-/// make the search for a plan longer.
-const CACHED_PLANS: usize = 64;
 
 /// From this many bytes of output on, stores bypass the cache: the output would not stay in it,
 /// and would push the slots out. Below, the caller is better off finding its result cached.
@@ -36,35 +34,6 @@ pub(crate) struct Setting {
     pub(crate) forced: BTreeMap<Collective, Algorithm>,
 }
 
-/// All that tells one plan from another, apart from uneven block counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Key {
-    count: usize,
-    kernel: KernelId,
-    root: usize,
-    collective: Collective,
-    purpose: crate::signature::Purpose,
-    algorithm: Option<Algorithm>,
-    in_place: bool,
-    may_overwrite_left: bool,
-}
-
-impl Key {
-    #[inline]
-    fn of(task: &Task<'_>) -> Self {
-        Self {
-            count: task.count,
-            kernel: task.kernel.id(),
-            root: task.root,
-            collective: task.collective,
-            purpose: task.purpose,
-            algorithm: task.options.algorithm,
-            in_place: task.in_place,
-            may_overwrite_left: task.kernel.may_overwrite_left(),
-        }
-    }
-}
-
 /// How one rank carries out one kind of call.
 #[derive(Debug)]
 pub(crate) struct Plan {
@@ -72,6 +41,8 @@ pub(crate) struct Plan {
     uneven_counts: Option<Box<[usize]>>,
     pub(crate) signature: Signature,
     pub(crate) program: Program,
+    /// The same program, if it is one of the shortest.
+    pub(crate) express: Option<Express>,
     pub(crate) pieces: usize,
     /// How far the tags move from one piece to the next.
     pub(crate) tags_per_piece: u64,
@@ -86,7 +57,7 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    fn new(task: &Task<'_>, setting: &Setting, others: &[Plan]) -> Self {
+    fn new(task: &Task<'_>, setting: &Setting, others: &[Box<Plan>]) -> Self {
         let (kernel, collective) = (task.kernel, task.collective);
         let mut shape = Shape::new(collective, setting.size);
         (shape.root, shape.finishes) = (task.root, kernel.finishes());
@@ -114,9 +85,10 @@ impl Plan {
         let signature = Signature::new(task, algorithm);
         tracing::debug!(call = %signature, %algorithm, pieces = layout.pieces(), "planned");
         let mut plan = Self {
-            key: Key::of(task),
+            key: task.key,
             uneven_counts: task.uneven_counts.map(Box::from),
             program: Program::default(),
+            express: None,
             pieces: layout.pieces(),
             // Odd, so that a transport that picks slots by tag gets to use them all.
             tags_per_piece: (schedule.tags * layout.fragments() as u64) | 1,
@@ -135,12 +107,16 @@ impl Plan {
             plan.resolve();
             plan.scratch_bytes = plan.scratch_bytes.max(plan.program.scratch_bytes);
         }
+        if plan.pieces == 1 && !task.compacts() {
+            plan.express = Express::of(&plan.program);
+        }
         plan
     }
 
     #[inline]
-    fn serves(&self, key: &Key, task: &Task<'_>) -> bool {
-        self.key == *key && self.uneven_counts.as_deref() == task.uneven_counts
+    fn serves(&self, task: &Task<'_>) -> bool {
+        self.key == task.key
+            && self.uneven_counts.as_deref().is_none_or(|counts| task.uneven_counts == Some(counts))
     }
 
     /// Makes `program` that of `piece`. Returns how many elements to add to its positions in the
@@ -168,47 +144,4 @@ impl Plan {
 fn rereads(schedule: &Schedule) -> bool {
     let mut sends = schedule.steps.iter().flat_map(|step| &step.sends);
     sends.any(|send| send.source == Some(allfold_schedule::Place::Output))
-}
-
-/// The plans of a communicator's latest kinds of call.
-#[derive(Debug, Default)]
-pub(crate) struct Plans {
-    plans: Vec<Plan>,
-    current: usize,
-    next_to_go: usize,
-}
-
-impl Plans {
-    /// Makes `task`'s plan the current one. Returns whether it was another before.
-    #[inline]
-    pub(crate) fn prepare(&mut self, task: &Task<'_>, setting: &Setting) -> bool {
-        let key = Key::of(task);
-        let is_repeat = self.plans.get(self.current).is_some_and(|plan| plan.serves(&key, task));
-        if !is_repeat {
-            self.switch(task, setting);
-        }
-        !is_repeat
-    }
-
-    #[inline(never)]
-    fn switch(&mut self, task: &Task<'_>, setting: &Setting) {
-        let key = Key::of(task);
-        if let Some(index) = self.plans.iter().position(|plan| plan.serves(&key, task)) {
-            self.current = index;
-            return;
-        }
-        let plan = Plan::new(task, setting, &self.plans);
-        self.current = self.next_to_go;
-        self.next_to_go = (self.next_to_go + 1) % CACHED_PLANS;
-        match self.plans.get_mut(self.current) {
-            Some(oldest) => *oldest = plan,
-            None => self.plans.push(plan),
-        }
-    }
-
-    /// The plan that was last prepared.
-    #[inline]
-    pub(crate) fn current(&mut self) -> &mut Plan {
-        &mut self.plans[self.current]
-    }
 }
