@@ -1,0 +1,193 @@
+//! One call on seeded inputs, checked against the reference.
+
+use crate::reference::{self, Model, Site, Value};
+use crate::{Choice, Guarded, random};
+use allfold::Collective::{self, *};
+use allfold::op::{Op, PerElement};
+use allfold::{Call, Communicator, InPlace, Input, Operator};
+use bytemuck::AnyBitPattern;
+use std::ops::Range;
+
+/// The collectives that have an operator.
+pub const REDUCTIONS: [Collective; 5] = [Allreduce, Reduce, Scan, Exscan, ReduceScatter];
+
+/// One element in this many has edge values on all ranks. Spread over all elements, NaNs would
+/// swallow most results of a large job.
+const EDGE_ODDS: u64 = 8;
+
+/// A call, as all ranks are to make it.
+#[derive(Clone, Debug)]
+pub struct Case {
+    /// Any but the barrier.
+    pub collective: Collective,
+    /// The elements of the vector, or of each block if it has blocks.
+    pub count: usize,
+    /// A reduce-scatter's block counts, in place of `count`.
+    pub uneven: Option<Vec<usize>>,
+    /// Ignored by collectives that have none.
+    pub root: usize,
+    /// The algorithm.
+    pub choice: Choice,
+    /// A bit for each rank that calls in place, repeating after 64 ranks.
+    pub in_place: u64,
+    /// A bit for each rank that starts a request and waits for it, instead of blocking.
+    pub started: u64,
+    /// Decides the inputs, and the alignment of the buffers.
+    pub seed: u64,
+}
+
+impl Case {
+    /// A blocking call with separate buffers and root 0, left to the engine's choice.
+    pub fn new(collective: Collective, count: usize) -> Self {
+        let (choice, seed) = (Choice::AUTO, count as u64);
+        Self { collective, count, uneven: None, root: 0, choice, in_place: 0, started: 0, seed }
+    }
+
+    /// The elements of the whole vector.
+    pub fn len(&self, size: usize) -> usize {
+        if self.collective.has_blocks() { self.block(size - 1).end } else { self.count }
+    }
+
+    /// Checks a reduction with a built-in operator.
+    pub fn check<T: reference::BuiltIn>(&self, comm: &Communicator, operator: Operator) {
+        self.check_model::<T>(comm, &operator, &reference::Listed(&[operator]));
+    }
+
+    /// Checks a reduction with a list of operators, which is `cycle` over and over.
+    pub fn check_list<T: reference::BuiltIn>(&self, comm: &Communicator, cycle: &[Operator]) {
+        let list: Vec<_> = cycle.iter().copied().cycle().take(self.len(comm.size())).collect();
+        self.check_model::<T>(comm, &PerElement(list), &reference::Listed(cycle));
+    }
+
+    /// Checks a reduction with `op`, whose meaning `model` gives.
+    pub fn check_model<T: Value>(
+        &self,
+        comm: &Communicator,
+        op: &(dyn Op<T> + Sync),
+        model: &dyn Model<T>,
+    ) {
+        let (rank, size) = (comm.rank(), comm.size());
+        let vector = 0..self.len(size);
+        let mine = if self.collective == ReduceScatter { self.block(rank) } else { vector.clone() };
+        let has_result = match self.collective {
+            Reduce => rank == self.root,
+            Exscan => rank > 0,
+            _ => true,
+        };
+        let expected = has_result.then(|| {
+            let site = Site { collective: self.collective, size, rank, root: self.root };
+            let tree = (self.choice.brackets)(site);
+            let fold = |index| model.fold(index, &tree, &|rank| self.operand(rank, index));
+            mine.clone().map(fold).collect::<Vec<_>>()
+        });
+
+        let mut input = self.buffer(rank, vector.map(|index| self.operand(rank, index)));
+        if has_bit(self.in_place, rank) {
+            let result = self.make(comm, self.reduction(InPlace, input.get(), op));
+            self.compare(rank, &mut input, result, expected);
+        } else {
+            let mut output = Guarded::junk(mine.len(), random(!self.seed, rank));
+            let result = self.make(comm, self.reduction(&*input.get(), output.get(), op));
+            self.compare(rank, &mut output, result, expected);
+            assert!(input.is_untouched(), "rank {rank}'s input was changed by {self:?}");
+        }
+    }
+
+    /// Checks a broadcast or an allgather.
+    pub fn check_copy<T: Value + AnyBitPattern>(&self, comm: &Communicator) {
+        let (rank, len) = (comm.rank(), self.len(comm.size()));
+        let owner =
+            |index| if self.collective == Broadcast { self.root } else { index / self.count };
+        let expected: Vec<T> = (0..len).map(|index| self.operand(owner(index), index)).collect();
+        let in_place = self.collective == Broadcast || has_bit(self.in_place, rank);
+        // In place, what belongs to this rank is right from the start.
+        let start = |index| self.operand(if in_place { rank } else { comm.size() }, index);
+        let mut output = self.buffer(rank, (0..len).map(start));
+        let result = match self.collective {
+            Broadcast => self.make(comm, Call::broadcast(output.get(), self.root)),
+            Allgather if in_place => self.make(comm, Call::allgather(InPlace, output.get())),
+            Allgather => {
+                self.make(comm, Call::allgather(&expected[self.block(rank)], output.get()))
+            }
+            other => panic!("{other} does more than copy"),
+        };
+        self.compare(rank, &mut output, result, Some(expected));
+    }
+
+    fn block(&self, rank: usize) -> Range<usize> {
+        let edge = |block: usize| match &self.uneven {
+            Some(counts) => counts[..block].iter().sum(),
+            None => block * self.count,
+        };
+        edge(rank)..edge(rank + 1)
+    }
+
+    fn operand<T: Value>(&self, rank: usize, index: usize) -> T {
+        let element = random(self.seed, index);
+        let bits = random(element, rank);
+        if element.is_multiple_of(EDGE_ODDS) { T::edge(bits) } else { T::plain(bits) }
+    }
+
+    fn buffer<T: Value>(&self, rank: usize, content: impl Iterator<Item = T>) -> Guarded<T> {
+        Guarded::new(content, random(self.seed.rotate_left(32), rank))
+    }
+
+    fn reduction<'a, T, I: Input<T>>(
+        &'a self,
+        input: I,
+        output: &'a mut [T],
+        op: &'a (dyn Op<T> + Sync),
+    ) -> Call<'a, T, I, &'a mut [T]> {
+        match (self.collective, &self.uneven) {
+            (Allreduce, _) => Call::allreduce(input, output, op),
+            (Reduce, _) => Call::reduce(input, output, op, self.root),
+            (Scan, _) => Call::scan(input, output, op),
+            (Exscan, _) => Call::exscan(input, output, op),
+            (ReduceScatter, None) => Call::reduce_scatter_block(input, output, op),
+            (ReduceScatter, Some(counts)) => Call::reduce_scatter(input, output, counts, op),
+            (other, _) => panic!("{other} is not a reduction"),
+        }
+    }
+
+    /// Returns the length of this rank's result, if the engine says that it has one.
+    fn make<'a, T: Value, I: Input<T> + Send + 'a>(
+        &self,
+        comm: &Communicator,
+        mut call: Call<'a, T, I, &'a mut [T]>,
+    ) -> Option<usize> {
+        if let Some(algorithm) = self.choice.algorithm {
+            call = call.algorithm(algorithm);
+        }
+        let outcome = match has_bit(self.started, comm.rank()) {
+            true => allfold::scope(|scope| {
+                let outcome = scope.start(comm, call).wait()?;
+                Ok(outcome.result().map(<[T]>::len))
+            }),
+            false => comm.run(call).map(|outcome| outcome.result().map(<[T]>::len)),
+        };
+        outcome.unwrap_or_else(|error| panic!("{error:?}, in {self:?}"))
+    }
+
+    fn compare<T: Value>(
+        &self,
+        rank: usize,
+        output: &mut Guarded<T>,
+        result_len: Option<usize>,
+        expected: Option<Vec<T>>,
+    ) {
+        let name = std::any::type_name::<T>();
+        let of = format_args!("on rank {rank}, for {name} and {self:?}");
+        assert_eq!(result_len, expected.as_ref().map(Vec::len), "the result's length {of}");
+        assert!(output.guards_are_intact(), "a guard was overwritten {of}");
+        let Some(expected) = expected else {
+            return assert!(output.is_untouched(), "an output without a result was written {of}");
+        };
+        for (index, (actual, expected)) in output.get().iter().zip(&expected).enumerate() {
+            assert!(actual.same(expected), "element {index} is {actual:?}, not {expected:?}, {of}");
+        }
+    }
+}
+
+fn has_bit(ranks: u64, rank: usize) -> bool {
+    ranks >> (rank % 64) & 1 == 1
+}

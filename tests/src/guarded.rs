@@ -1,0 +1,51 @@
+//! A buffer that shows writes beyond its ends.
+
+use crate::reference::Value;
+
+/// Enough to catch a stray vector store.
+const GUARD_BYTES: usize = 128;
+
+/// A vector between guard values, with a copy of how it all began.
+#[derive(Debug)]
+pub struct Guarded<T> {
+    items: Vec<T>,
+    before: Vec<T>,
+    guard: usize,
+}
+
+impl<T: Value> Guarded<T> {
+    /// Holds `content`. The seed picks the guard values, and the content's alignment.
+    pub fn new(content: impl IntoIterator<Item = T>, seed: u64) -> Self {
+        let guard =
+            GUARD_BYTES.div_ceil(size_of::<T>()) + seed as usize % 8 % (1 + 64 / size_of::<T>());
+        let guards = || (0..guard).map(|index| T::plain(crate::random(seed, index)));
+        let items: Vec<_> = guards().chain(content).chain(guards()).collect();
+        Self { before: items.clone(), items, guard }
+    }
+
+    /// Holds `len` values that no call is expected to give.
+    pub fn junk(len: usize, seed: u64) -> Self {
+        Self::new((0..len).map(|index| T::plain(crate::random(!seed, index))), seed)
+    }
+
+    /// The content.
+    pub fn get(&mut self) -> &mut [T] {
+        let end = self.items.len() - self.guard;
+        &mut self.items[self.guard..end]
+    }
+
+    /// Whether the guards are as they were.
+    pub fn guards_are_intact(&self) -> bool {
+        let end = self.items.len() - self.guard;
+        (0..self.guard).chain(end..self.items.len()).all(|index| self.is_unchanged(index))
+    }
+
+    /// Whether the guards and the content are as they were.
+    pub fn is_untouched(&self) -> bool {
+        (0..self.items.len()).all(|index| self.is_unchanged(index))
+    }
+
+    fn is_unchanged(&self, index: usize) -> bool {
+        self.items[index].same(&self.before[index])
+    }
+}

@@ -1,0 +1,128 @@
+//! Ranks as processes: copies of the test binary, each told to run the current test up to one job.
+
+use crate::watchdog::Watchdog;
+use nix::sys::signal::{Signal, raise};
+use std::cell::Cell;
+use std::io::{Read, Seek};
+use std::process::{self, Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::SystemTime;
+use std::{env, thread};
+
+/// Tells a child which of its test's jobs it belongs to, and its place among that job's processes.
+const ROLE: &str = "TEST_JOB_AND_PROCESS";
+
+/// What a child prints when it has played its part. Its status alone proves nothing: a test binary
+/// that finds no test of the given name succeeds too.
+const DONE: &str = "[this process has played its part]";
+
+thread_local! {
+    /// The jobs of processes that the current test has come to.
+    static JOBS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// One process of a job, described by its variables.
+#[derive(Clone, Debug)]
+pub struct Process(Vec<(&'static str, String)>);
+
+impl Process {
+    /// `rank` of `size`, with a root and a token that are the job's own.
+    pub fn new(rank: usize, size: usize) -> Self {
+        Self(Vec::new()).with("ALLFOLD_RANK", rank).with("ALLFOLD_SIZE", size)
+    }
+
+    /// Sets or overrides a variable.
+    #[must_use]
+    pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.0.push((name, value.to_string()));
+        self
+    }
+}
+
+/// Runs `body` in each of `processes`, and gives it that one's index. It joins the job by itself.
+///
+/// Each process runs the calling test from its start, passes over the jobs before this one, and ends
+/// after `body`. So the test must come to the same jobs every time, whatever the earlier ones did.
+///
+/// # Panics
+///
+/// Unless every process returns from `body` or calls [`die`], with what the others printed.
+#[track_caller]
+pub fn launch(processes: &[Process], body: impl Fn(usize)) {
+    let failures = run(processes, &body);
+    assert!(failures.is_empty(), "{processes:?} failed\n{}", failures.join("\n"));
+}
+
+/// Kills this process of a job, as part of the test.
+pub fn die() -> ! {
+    assert!(awaited_job().is_some(), "only a rank that is a process can die");
+    println!("{DONE}");
+    raise(Signal::SIGKILL).unwrap();
+    unreachable!("SIGKILL cannot be caught")
+}
+
+/// In a child: the number of its job, and its index there.
+pub(crate) fn awaited_job() -> Option<(usize, usize)> {
+    let role = env::var(ROLE).ok()?;
+    let (job, index) = role.split_once(' ').unwrap();
+    Some((job.parse().unwrap(), index.parse().unwrap()))
+}
+
+/// Returns the status and output of the processes that did not play their part.
+pub(crate) fn run(processes: &[Process], body: &dyn Fn(usize)) -> Vec<String> {
+    let job = JOBS.replace(JOBS.get() + 1);
+    match awaited_job() {
+        None => supervise(job, processes),
+        Some((awaited, index)) if awaited == job => {
+            let _watchdog = Watchdog::start();
+            body(index);
+            println!("{DONE}");
+            process::exit(0)
+        }
+        Some(_) => Vec::new(),
+    }
+}
+
+fn supervise(job: usize, processes: &[Process]) -> Vec<String> {
+    let test = thread::current();
+    let test = test.name().expect("a job is started on its test's thread, which has its name");
+    let name = unique_name();
+    let start = |(index, Process(variables)): (usize, &Process)| {
+        // A file, since a full pipe would stop a rank while we wait for another.
+        let log = tempfile::tempfile().unwrap();
+        let is_ours = |name: &str| name.to_uppercase().starts_with("ALLFOLD_");
+        let child = Command::new(env::current_exe().unwrap())
+            .args([test, "--exact", "--nocapture", "--test-threads=1"])
+            .env_clear()
+            .envs(env::vars_os().filter(|(name, _)| !is_ours(&name.to_string_lossy())))
+            .env(ROLE, format!("{job} {index}"))
+            .env("ALLFOLD_ROOT", format!("@{name}"))
+            .env("ALLFOLD_TOKEN", &name)
+            .envs(variables.iter().cloned())
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log.try_clone().unwrap())
+            .spawn();
+        (index, child.unwrap(), log)
+    };
+    let children: Vec<_> = processes.iter().enumerate().map(start).collect();
+
+    let mut failures = Vec::new();
+    for (index, mut child, mut log) in children {
+        let status = child.wait().unwrap();
+        let mut output = Vec::new();
+        log.rewind().and_then(|()| log.read_to_end(&mut output)).unwrap();
+        let output = String::from_utf8_lossy(&output);
+        if !output.trim_end().ends_with(DONE) {
+            failures.push(format!("process {index} did not play its part ({status}):{output}"));
+        }
+    }
+    failures
+}
+
+/// Process ids repeat across containers that share their abstract sockets, so it has the time too.
+fn unique_name() -> String {
+    static STARTED: AtomicUsize = AtomicUsize::new(0);
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+    format!("allfold-tests-{}-{}-{now}", process::id(), STARTED.fetch_add(1, Relaxed))
+}

@@ -1,0 +1,66 @@
+//! Operators of a user's own, whose results betray any other order or brackets.
+
+use super::{Model, Tree, Value};
+use crate::random;
+use bytemuck::{Pod, Zeroable};
+
+/// An element of `64 * N` bytes with the greatest alignment that a closure may ask for.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, align(64))]
+pub struct Words<const N: usize>(pub [[u64; 8]; N]);
+
+// SAFETY: it holds only integers.
+unsafe impl<const N: usize> Zeroable for Words<N> {}
+// SAFETY: it holds only integers, and its size is a multiple of 64, so it has no padding.
+unsafe impl<const N: usize> Pod for Words<N> {}
+
+impl<const N: usize> Value for Words<N> {
+    fn plain(bits: u64) -> Self {
+        Self(Value::plain(bits))
+    }
+
+    fn same(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+/// Hashes two elements into one. It is not associative, so its result is a digest of the tree.
+#[derive(Clone, Copy, Debug)]
+pub struct Mixer {
+    /// Whether the operands may be swapped.
+    pub commutative: bool,
+}
+
+impl Mixer {
+    /// Sets `right` to the hash of both. Every byte of it depends on all of theirs.
+    pub fn mix_into<T: Pod>(self, left: &T, right: &mut T) {
+        let is_aligned = |element: &T| std::hint::black_box(&raw const *element).is_aligned();
+        assert!(is_aligned(left) && is_aligned(right), "a closure was given a misaligned element");
+        let [a, b] = [left, &*right].map(|element| {
+            let bytes = bytemuck::bytes_of(element).iter();
+            bytes.fold(1_u64, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+        });
+        let (a, b) = if self.commutative { (a.min(b), a.max(b)) } else { (a, b) };
+        let seed = random(random(a, 0) ^ b, 0);
+        for (index, chunk) in bytemuck::bytes_of_mut(right).chunks_mut(8).enumerate() {
+            chunk.copy_from_slice(&random(seed, index).to_le_bytes()[..chunk.len()]);
+        }
+    }
+
+    /// The hash of both.
+    pub fn mix<T: Pod>(self, left: &T, right: &T) -> T {
+        let mut result = *right;
+        self.mix_into(left, &mut result);
+        result
+    }
+}
+
+impl<T: Pod> Model<T> for Mixer {
+    fn fold(&self, _: usize, tree: &Tree, operand: &dyn Fn(usize) -> T) -> T {
+        // Boxed, since a deep tree of large elements would not fit on the stack.
+        *tree.evaluate(&|rank| Box::new(operand(rank)), &|left, mut right| {
+            self.mix_into(&*left, &mut *right);
+            right
+        })
+    }
+}
