@@ -171,7 +171,7 @@ impl<'a> Resolver<'a> {
             _ => false,
         };
         let is_worthwhile = is_free && self.layout.len(&receive.blocks) > 0;
-        self.whole(target, receive.form, &receive.blocks).filter(|_| is_worthwhile)
+        is_worthwhile.then(|| self.whole(target, receive.form, &receive.blocks)).flatten()
     }
 
     /// For elements too large for the transport: messages are put together in scratch, and the
