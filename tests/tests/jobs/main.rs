@@ -1,4 +1,18 @@
 //! Whole jobs. They share one binary, which is linked once and whose copies are the ranks.
 
+mod algorithms;
+mod arguments;
+mod faults;
+mod float_mode;
+mod footprint;
 mod harness;
+mod local;
+mod mismatches;
+mod properties;
+mod requests;
+mod scale;
+mod split;
+mod startup;
+mod strategies;
+mod types;
 mod values;

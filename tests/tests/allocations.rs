@@ -1,0 +1,165 @@
+//! What calls take from the heap. A binary of its own, since it replaces the allocator.
+
+use allfold::Collective::{self, *};
+use allfold::op::{Avg, Op, PerElement, Sum, from_fn};
+use allfold::{Communicator, InPlace, Input, Operator, f16};
+use allfold_tests::{Job, Medium, choices};
+use bytemuck::Pod;
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+thread_local! {
+    /// The bytes that this thread has asked for. No allocation is of zero bytes.
+    static ALLOCATED: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: all is passed on to the system's allocator. The counter has no destructor and allocates
+// nothing, and the provided `realloc` and `alloc_zeroed` go through `alloc`.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATED.set(ALLOCATED.get() + layout.size());
+        // SAFETY: passed on from our caller.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: passed on from our caller.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn bytes_allocated_by(work: impl FnOnce()) -> usize {
+    let before = ALLOCATED.get();
+    work();
+    ALLOCATED.get() - before
+}
+
+/// `work` may allocate the first time, and not after that.
+#[track_caller]
+fn assert_free_when_repeated(what: &str, mut work: impl FnMut()) {
+    work();
+    assert_eq!(bytes_allocated_by(|| (0..4).for_each(|_| work())), 0, "bytes for {what}");
+}
+
+/// Buffers for any collective, with `block` elements for each rank.
+struct Buffers<T> {
+    input: Vec<T>,
+    output: Vec<T>,
+    block: usize,
+}
+
+impl<T: Pod> Buffers<T> {
+    fn new(comm: &Communicator, block: usize) -> Self {
+        let vector = || vec![T::zeroed(); block * comm.size()];
+        Self { input: vector(), output: vector(), block }
+    }
+
+    fn call(&mut self, comm: &Communicator, of: Collective, in_place: bool, op: impl Op<T> + Send) {
+        let (input, output) = (&self.input[..], &mut self.output[..]);
+        match of {
+            _ if in_place => call(comm, of, InPlace, output, op),
+            ReduceScatter => call(comm, of, input, &mut output[..self.block], op),
+            Allgather => call(comm, of, &input[..self.block], output, op),
+            _ => call(comm, of, input, output, op),
+        }
+    }
+}
+
+fn call<T: Pod>(
+    comm: &Communicator,
+    collective: Collective,
+    input: impl Input<T>,
+    output: &mut [T],
+    op: impl Op<T> + Send,
+) {
+    let result = match collective {
+        Allreduce => comm.allreduce(input, output, op),
+        Reduce => comm.reduce(input, output, op, 1).map(drop),
+        Scan => comm.scan(input, output, op),
+        Exscan => comm.exscan(input, output, op).map(drop),
+        ReduceScatter => comm.reduce_scatter_block(input, output, op),
+        Barrier => comm.barrier(),
+        Broadcast => comm.broadcast(output, 1),
+        Allgather => comm.allgather(input, output),
+        _ => panic!("this test does not know how to call {collective}"),
+    };
+    result.unwrap();
+}
+
+#[test]
+fn the_allocator_counts() {
+    assert_eq!(bytes_allocated_by(|| drop(std::hint::black_box(vec![0_u8; 10]))), 10);
+}
+
+#[test]
+fn a_repeated_call_allocates_nothing() {
+    for size in [2, 5] {
+        Job::new(size, Medium::Processes).run(|comm| {
+            // In one cache line, in one piece, and in several with a short last one.
+            for block in [1, 100, 12_345] {
+                let mut buffers = Buffers::<f64>::new(&comm, block);
+                for (&of, in_place) in
+                    Collective::ALL.iter().flat_map(|of| [(of, false), (of, true)])
+                {
+                    let what = format!("{of} of {block} for each rank, in place: {in_place}");
+                    assert_free_when_repeated(&what, || buffers.call(&comm, of, in_place, Sum));
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn nor_does_it_with_any_algorithm() {
+    for (&collective, size) in Collective::ALL.iter().flat_map(|of| [(of, 3), (of, 18)]) {
+        for algorithm in choices(collective).iter().filter_map(|choice| choice.algorithm) {
+            let mut job = Job::new(size, Medium::SharedMemory).pieces_of(1024);
+            job.config.algorithms.insert(collective, algorithm);
+            job.run(|comm| {
+                let mut buffers = Buffers::<f16>::new(&comm, 700 / size);
+                assert_free_when_repeated("f16", || buffers.call(&comm, collective, false, Avg));
+            });
+        }
+    }
+}
+
+#[test]
+fn nor_does_a_loop_of_different_calls() {
+    Job::new(3, Medium::SharedMemory).pieces_of(256).run(|comm| {
+        let (mut numbers, mut large) = (Buffers::<u32>::new(&comm, 50), Buffers::new(&comm, 1));
+        let list = PerElement([Operator::Sum, Operator::Max].repeat(75));
+        let first = from_fn(|left: &[u8; 1000], _| *left);
+        assert_free_when_repeated("the loop", || {
+            assert_eq!(comm.allreduce_scalar(1, Sum), Ok(3));
+            numbers.call(&comm, Scan, false, &list);
+            large.call(&comm, Allreduce, true, first);
+            comm.reduce_scatter(InPlace, &mut numbers.output, &[140, 0, 10], Sum).unwrap();
+        });
+    });
+}
+
+#[test]
+fn nor_does_waiting_for_a_late_rank() {
+    Job::new(2, Medium::SharedMemory).run(|comm| {
+        assert_free_when_repeated("a long wait", || {
+            std::thread::sleep(std::time::Duration::from_millis(25) * comm.rank() as u32);
+            comm.barrier().unwrap();
+        });
+    });
+}
+
+#[test]
+fn no_temporary_grows_with_the_vector() {
+    Job::new(3, Medium::SharedMemory).run(|comm| {
+        let mut buffers = Buffers::<f16>::new(&comm, 2 << 20);
+        for &collective in Collective::ALL {
+            let bytes = bytes_allocated_by(|| buffers.call(&comm, collective, true, Sum));
+            assert!(bytes < 1 << 20, "{collective} of 12 MiB allocated {bytes} bytes");
+        }
+    });
+}

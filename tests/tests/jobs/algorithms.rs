@@ -1,0 +1,146 @@
+//! What the random jobs leave to chance: every algorithm at every size, and every kernel.
+
+use crate::types::{Closure, EXACT, Operators, ROUNDED, check_closure, instruction_sets};
+use allfold::Collective::{self, *};
+use allfold::{Call, Communicator, Operator, Order, f16};
+use allfold_tests::{Case, Job, Medium, REDUCTIONS, choices, on_every_medium};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+/// Beyond 16 ranks the node-local algorithms work in groups, which these sizes fill unevenly.
+const LARGE_SIZES: [usize; 4] = [18, 31, 33, 40];
+
+/// Two whole pieces of 256 bytes and a part of one, or an element or two for each block.
+fn check_every_algorithm(comm: &Communicator) {
+    let size = comm.size();
+    for &collective in Collective::ALL.iter().filter(|&&collective| collective != Barrier) {
+        for (choice, turn) in choices(collective).into_iter().zip(1..) {
+            let count = if collective.has_blocks() { 70_usize.div_ceil(size) } else { 70 };
+            let root = (turn * 5) % size;
+            let apart = Case { choice, root, ..Case::new(collective, count) };
+            let in_place = Case { in_place: u64::MAX, root: size - 1 - root, ..apart.clone() };
+            if REDUCTIONS.contains(&collective) {
+                let closure = Closure { commutative: false, on_slices: size.is_multiple_of(2) };
+                check_closure::<u64>(&in_place, comm, &closure);
+                apart.check::<f16>(comm, Operator::Avg);
+            } else {
+                [apart, in_place].iter().for_each(|case| case.check_copy::<u64>(comm));
+            }
+        }
+    }
+}
+
+fn check_every_size(medium: Medium) {
+    for size in (1..=17).chain(LARGE_SIZES) {
+        Job::new(size, medium).pieces_of(256).run(|comm| check_every_algorithm(&comm));
+    }
+}
+
+#[test]
+fn every_algorithm_at_every_size_on_shared_memory() {
+    check_every_size(Medium::SharedMemory);
+}
+
+#[test]
+fn every_algorithm_at_every_size_with_the_least_buffering() {
+    check_every_size(Medium::Starved);
+}
+
+#[test]
+fn every_algorithm_at_every_size_on_a_fabric() {
+    check_every_size(Medium::StarvedFabric);
+}
+
+#[test]
+fn every_type_and_operator_in_every_instruction_set() {
+    for simd in instruction_sets() {
+        // Seven ranks take passes of two, three and four inputs.
+        let mut job = Job::new(7, Medium::Loopback);
+        job.config.simd = Some(simd);
+        job.run(|comm| {
+            assert_eq!(comm.simd(), simd);
+            for kind in ROUNDED.iter().chain(EXACT) {
+                for &operator in kind.operators {
+                    for case in [Case::new(Allreduce, 131), Case::new(Scan, 67)] {
+                        (kind.check)(&case, &comm, &Operators::One(operator));
+                    }
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn ranks_may_differ_in_their_instruction_sets() {
+    let sets = instruction_sets();
+    let processes: Vec<_> = (0..5)
+        .map(|rank| {
+            allfold_tests::Process::new(rank, 5).with("ALLFOLD_SIMD", sets[rank % sets.len()])
+        })
+        .collect();
+    allfold_tests::launch(&processes, |rank| {
+        let comm = Communicator::from_env().unwrap();
+        assert_eq!(comm.simd(), sets[rank % sets.len()]);
+        for kind in ROUNDED {
+            (kind.check)(&Case::new(Allreduce, 5003), &comm, &Operators::One(Operator::Prod));
+        }
+    });
+}
+
+#[test]
+fn any_order_leaves_exact_and_non_commutative_results_alone() {
+    for medium in [Medium::Loopback, Medium::Fabric] {
+        let mut job = Job::new(6, medium);
+        job.config.order = Order::Any;
+        job.run(|comm| {
+            let digits =
+                allfold::op::from_fn(|&[a, b]: &[u64; 2], &[c, d]: &[u64; 2]| [a * c, b * c + d]);
+            for count in [1, 3000] {
+                for collective in REDUCTIONS {
+                    Case::new(collective, count).check::<i32>(&comm, Operator::Sum);
+                }
+                let mut maps = vec![[10, comm.rank() as u64 + 1]; count];
+                comm.allreduce(allfold::InPlace, &mut maps, digits).unwrap();
+                assert_eq!(maps, vec![[1_000_000, 123_456]; count]);
+            }
+        });
+    }
+}
+
+#[test]
+fn no_rank_leaves_a_barrier_before_all_have_entered() {
+    for &medium in Medium::THREADS {
+        for size in [1, 2, 3, 7, 17, 33] {
+            let entered = AtomicUsize::new(0);
+            Job::new(size, medium).run(|comm| {
+                let rounds = choices(Barrier).into_iter().flat_map(|choice| [choice; 5]);
+                for (choice, round) in rounds.zip(1..) {
+                    let call = choice.algorithm.into_iter().fold(Call::barrier(), Call::algorithm);
+                    entered.fetch_add(1, SeqCst);
+                    comm.run(call).unwrap();
+                    assert!(entered.load(SeqCst) >= round * size, "{choice:?}");
+                }
+            });
+        }
+    }
+}
+
+#[test]
+fn the_methods_on_slices_do_what_their_calls_do() {
+    use allfold::{InPlace, op::Sum};
+    on_every_medium(3, |comm| {
+        let (x, mut two, mut three) = (comm.rank(), [0; 2], [0; 3]);
+        comm.scan([1, x], &mut two, Sum).unwrap();
+        assert_eq!(two, [[1, 0], [2, 1], [3, 3]][x]);
+        comm.reduce_scatter_block([1, 2, 3, 4, 5, 6], &mut two, Sum).unwrap();
+        assert_eq!(two, [[3, 6], [9, 12], [15, 18]][x]);
+        comm.broadcast(&mut two, 1).unwrap();
+        assert_eq!(two, [9, 12]);
+        comm.allgather([10 * x], &mut three).unwrap();
+        assert_eq!(three, [0, 10, 20]);
+        comm.reduce_scatter_block(InPlace, &mut three, Sum).unwrap();
+        assert_eq!(three[0], 30 * x);
+        // Only the root needs an output.
+        let result = comm.reduce([1, x], &mut two[..if x == 2 { 2 } else { 0 }], Sum, 2).unwrap();
+        assert_eq!(result.as_deref(), (x == 2).then_some(&[3, 3][..]));
+    });
+}

@@ -1,0 +1,162 @@
+//! A rank that dies, leaves, panics or is late becomes an error that names it.
+
+use allfold::ErrorKind::{Died, Left, Panicked, TimedOut, Transport};
+use allfold::op::{Sum, from_fn};
+use allfold::transport::{Exchange, thread_exchanges};
+use allfold::{Builder, Call, InPlace};
+use allfold_loopback::{LoopbackConnector, Options};
+use allfold_tests::{Job, Medium, assert_fails, die, on_every_medium};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::time::Duration;
+
+/// Unwinds as a panic does, without printing.
+pub(crate) fn panic_quietly() -> ! {
+    resume_unwind(Box::new(()))
+}
+
+#[test]
+fn a_rank_that_is_killed_breaks_every_communicator_that_holds_it() {
+    Job::new(4, Medium::Processes).run(|comm| {
+        let (duplicate, half) =
+            (comm.duplicate().unwrap(), comm.split(comm.rank() % 2, 0).unwrap());
+        if comm.rank() == 1 {
+            die();
+        }
+        for comm in [&comm, &duplicate] {
+            let error = assert_fails(comm.allreduce_scalar(1, Sum), Died, &[1], &["rank 1 died"]);
+            assert!(error.culprits()[0].host.is_some());
+            assert_eq!(comm.barrier(), Err(error));
+        }
+        let sum = half.allreduce_scalar(1, Sum);
+        if comm.rank() == 3 {
+            let error = assert_fails(sum, Died, &[0], &["rank 0 (rank 1 of the job) died"]);
+            assert_eq!(error.culprits()[0].job_rank, 1);
+        } else {
+            assert_eq!(sum, Ok(2));
+        }
+    });
+}
+
+#[test]
+fn a_rank_that_is_killed_in_the_middle_of_a_call() {
+    Job::new(3, Medium::Processes).run(|comm| {
+        let rank = comm.rank();
+        let sum = from_fn(|&a: &u32, &b| if rank == 1 && b > 500_000 { die() } else { a + b });
+        let mut vector: Vec<_> = (0..1_000_000).collect();
+        assert_fails(comm.allreduce(InPlace, &mut vector, sum), Died, &[1], &["allreduce("]);
+    });
+}
+
+#[test]
+fn a_transport_that_fails_at_any_write() {
+    for (fabric, write) in [false, true].into_iter().flat_map(|f| (1..=12).map(move |w| (f, w))) {
+        let mut options = Options::default();
+        (options.fabric, options.round_bytes, options.kill) = (fabric, 64, Some((1, write)));
+        let (connector, config) =
+            (LoopbackConnector::new(options), Job::new(3, Medium::Fabric).config);
+        std::thread::scope(|threads| {
+            for (rank, mut exchange) in thread_exchanges(3).into_iter().enumerate() {
+                let (builder, connector) =
+                    (Builder::new(rank, 3).config(config.clone()), connector.clone());
+                threads.spawn(move || {
+                    let comm =
+                        builder.connect_over(connector, |mine| exchange.allgather(mine)).unwrap();
+                    let error = comm.allreduce(InPlace, &mut [1_u64; 400], Sum).unwrap_err();
+                    // The peers see either its notice or its absence.
+                    assert!(
+                        error.kind() == Transport || rank != 1 && error.kind() == Died,
+                        "{error:?}"
+                    );
+                    assert_eq!(error.rank(), Some(1), "{error}");
+                });
+            }
+        });
+    }
+}
+
+#[test]
+fn a_rank_that_leaves_too_early() {
+    on_every_medium(4, |comm| {
+        comm.barrier().unwrap();
+        if comm.rank() != 1 {
+            let words = ["rank 1 left", "allreduce(sum, 1 x i32) (call 2)"];
+            assert_fails(comm.allreduce_scalar(1, Sum), Left, &[1], &words);
+        }
+    });
+}
+
+#[test]
+fn a_rank_that_has_done_its_part_may_leave() {
+    on_every_medium(3, |comm| {
+        // Rank 0 stalls for long enough to look at rank 1, which sends to it or to nobody.
+        if comm.rank() == 2 {
+            std::thread::sleep(Duration::from_millis(40));
+        }
+        assert_eq!(comm.reduce_scalar(1, Sum, 0).unwrap(), (comm.rank() == 0).then_some(3));
+    });
+}
+
+#[test]
+fn a_rank_that_panics_between_calls() {
+    on_every_medium(3, |comm| match comm.rank() {
+        1 => drop(catch_unwind(AssertUnwindSafe(move || {
+            let _dropped_by_the_panic = comm;
+            panic_quietly()
+        }))),
+        _ => drop(assert_fails(comm.barrier(), Panicked, &[1], &["rank 1 panicked"])),
+    });
+}
+
+#[test]
+fn an_operator_that_panics_breaks_only_its_own_communicator() {
+    for started in [false, true] {
+        on_every_medium(3, |comm| {
+            let (rank, other) = (comm.rank(), comm.duplicate().unwrap());
+            let sum = from_fn(move |a: &u32, b| if rank == 1 { panic_quietly() } else { a + b });
+            let call = Call::allreduce(InPlace, vec![1; 200_000], sum);
+            let attempt = || if started { comm.start(call).wait() } else { comm.run(call) };
+            let result = catch_unwind(AssertUnwindSafe(|| attempt().map(drop)));
+            assert_eq!(result.is_err(), rank == 1);
+            let result = result.unwrap_or_else(|_| comm.barrier());
+            assert_fails(result, Panicked, &[1], &["rank 1 panicked in the operator of allreduce"]);
+            assert_eq!(other.allreduce_scalar(1, Sum), Ok(3));
+        });
+    }
+}
+
+#[test]
+fn a_time_out_names_the_rank_that_never_came_and_reaches_the_others() {
+    on_every_medium(3, |comm| {
+        let (comm, side) = (comm.duplicate().unwrap(), comm);
+        let early = (comm.rank() == 2).then(|| comm.start(Call::barrier()));
+        side.barrier().unwrap();
+        let result = match early {
+            Some(request) => Some(request.wait()),
+            None if comm.rank() == 1 => None,
+            None => Some(comm.run(Call::barrier().timeout(Duration::from_millis(30)))),
+        };
+        side.barrier().unwrap();
+        // The late rank may find all that it needs for the first call, but not for the next.
+        let result =
+            result.map_or_else(|| comm.barrier().and_then(|()| comm.barrier()), |r| r.map(drop));
+        assert_fails(result, TimedOut, &[1], &["no progress for 30ms", "rank 1 never entered"]);
+    });
+}
+
+#[test]
+fn the_job_s_time_out_holds_unless_a_call_lifts_it() {
+    let mut job = Job::new(2, Medium::Loopback);
+    job.config.timeout = Some(Duration::from_millis(20));
+    let has_timed_out = std::sync::Barrier::new(2);
+    job.run(|comm| {
+        if comm.rank() == 1 {
+            std::thread::sleep(Duration::from_millis(60));
+        }
+        comm.run(Call::barrier().timeout(Duration::ZERO)).unwrap();
+        let result = (comm.rank() == 0).then(|| comm.barrier());
+        has_timed_out.wait();
+        if let Some(result) = result {
+            assert_fails(result, TimedOut, &[1], &["for 20ms", "(call 2)", "ALLFOLD_TIMEOUT"]);
+        }
+    });
+}

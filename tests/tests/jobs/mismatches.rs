@@ -1,0 +1,106 @@
+//! Ranks that make different calls get an error that shows both, instead of wrong data or a hang.
+
+use allfold::op::{Max, PerElement, Sum, from_fn};
+use allfold::{Algorithm, Call, Communicator, ErrorKind, InPlace, Operator, Result};
+use allfold_tests::{Job, Medium, assert_fails, on_every_medium};
+
+type Attempt = fn(&Communicator) -> Result<()>;
+
+const MEDIA: [Medium; 3] = [Medium::Starved, Medium::Fabric, Medium::Processes];
+
+/// The last rank makes the call `odd` and the others make `usual`, in which all need its input.
+#[track_caller]
+fn check(usual: Attempt, odd: Attempt, words: &[&str]) {
+    for (size, medium) in [2, 5].into_iter().flat_map(|size| MEDIA.map(|medium| (size, medium))) {
+        Job::new(size, medium).run(|comm| {
+            comm.barrier().unwrap();
+            let result = match comm.rank() + 1 == size {
+                // It may only send, and then it learns of the fault later.
+                true => odd(&comm).and_then(|()| comm.finish()),
+                false => usual(&comm),
+            };
+            // Any of the others may be the one that it is compared with.
+            let other = result.as_ref().err().and_then(|error| error.culprits().get(1));
+            let ranks = [size - 1, other.map_or(0, |other| other.rank)];
+            let [a, b] = ranks.map(|rank| format!("rank {rank} called"));
+            let words = [words, &[&a, &b, "(call 2)"]].concat();
+            assert_fails(result, ErrorKind::Mismatch, &ranks, &words);
+        });
+    }
+}
+
+fn sum<const COUNT: usize>(comm: &Communicator) -> Result<()> {
+    comm.allreduce(InPlace, &mut vec![1.0_f32; COUNT], Sum)
+}
+
+#[test]
+fn another_operator_or_type() {
+    let max: Attempt = |comm| comm.allreduce_scalar(1.0_f32, Max).map(drop);
+    check(sum::<1>, max, &["allreduce(max, 1 x f32) but", "allreduce(sum, 1 x f32)"]);
+    check(sum::<1>, |comm| comm.allreduce_scalar(1_i32, Sum).map(drop), &["1 x i32", "1 x f32"]);
+    let closure: Attempt = |comm| comm.allreduce_scalar(1.0_f32, from_fn(|a, b| a + b)).map(drop);
+    check(sum::<1>, closure, &["allreduce(sum, 1 x f32)"]);
+}
+
+#[test]
+fn another_count() {
+    check(sum::<100>, sum::<200>, &["200 x f32", "100 x f32"]);
+    check(sum::<0>, sum::<1>, &["1 x f32", "0 x f32"]);
+    check(sum::<1>, sum::<0>, &["1 x f32", "0 x f32"]);
+    check(sum::<2>, sum::<{ 2 << 20 }>, &["2097152 x f32", "2 x f32"]);
+}
+
+#[test]
+fn another_collective_or_algorithm() {
+    check(sum::<1>, |comm| comm.scan_scalar(1.0_f32, Sum).map(drop), &["scan(", "allreduce("]);
+    check(sum::<1>, |comm| comm.reduce_scalar(1.0_f32, Sum, 0).map(drop), &["root 0"]);
+    check(sum::<1>, Communicator::barrier, &["barrier"]);
+    check(sum::<1>, |comm| comm.duplicate().map(drop), &["split or duplicate"]);
+    check(Communicator::barrier, |_| Ok(()), &["finish", "barrier"]);
+    let pairwise: Attempt = |comm| {
+        comm.run(Call::allreduce(InPlace, [1.0_f32], Sum).algorithm(Algorithm::Pairwise)).map(drop)
+    };
+    check(sum::<1>, pairwise, &["with pairwise"]);
+}
+
+#[test]
+fn another_list_of_operators() {
+    fn list(comm: &Communicator, last: Operator) -> Result<()> {
+        comm.allreduce(InPlace, &mut [1, 2], PerElement([Operator::Sum, last]))
+    }
+    check(|comm| list(comm, Operator::Min), |comm| list(comm, Operator::Max), &["2 x i32"]);
+}
+
+#[test]
+fn other_block_counts() {
+    on_every_medium(2, |comm| {
+        let counts = [[1, 3], [3, 1]][comm.rank()];
+        let result = comm.reduce_scatter(InPlace, &mut [1; 4], &counts, Sum);
+        assert_fails(result, ErrorKind::Mismatch, &[1, 0], &["block counts"]);
+    });
+}
+
+#[test]
+fn ranks_that_both_wait_as_the_root() {
+    on_every_medium(2, |comm| {
+        let result = comm.reduce_scalar(1, Sum, comm.rank());
+        assert_fails(result, ErrorKind::Mismatch, &[1, 0], &["root 0", "root 1"]);
+    });
+}
+
+#[test]
+fn ranks_that_both_only_send_find_out_by_finish() {
+    on_every_medium(2, |comm| {
+        let result = comm.reduce_scalar(1, Sum, 1 - comm.rank()).and_then(|_| comm.finish());
+        assert_fails(result, ErrorKind::Mismatch, &[1, 0], &["root 0", "root 1", "(call 1)"]);
+    });
+}
+
+#[test]
+fn ranks_that_both_only_send_cannot_go_on_for_ever() {
+    on_every_medium(2, |comm| {
+        let result =
+            (1..1000).try_for_each(|call| comm.broadcast(&mut vec![0_u8; call], comm.rank()));
+        assert_fails(result, ErrorKind::Mismatch, &[1, 0], &["(call 1)"]);
+    });
+}

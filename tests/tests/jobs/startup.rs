@@ -1,0 +1,140 @@
+//! How processes find each other from their variables, and what they say when they cannot.
+
+use allfold::ErrorKind::{self, InvalidArgument, InvalidSetting, Startup, TimedOut};
+use allfold::op::Sum;
+use allfold::{Algorithm, Builder, Call, Collective, Communicator, Config};
+use allfold_tests::{Process, assert_fails, launch};
+use socket2::{Domain, Socket, Type};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+
+/// Every one of `processes` must fail to join, with this error.
+#[track_caller]
+fn check_refused(processes: &[Process], kind: ErrorKind, ranks: &[usize], words: &[&str]) {
+    launch(processes, |_| drop(assert_fails(Communicator::from_env(), kind, ranks, words)));
+}
+
+/// Three ranks, of which rank 1 has one more variable.
+fn with_odd_rank(name: &'static str, value: &str) -> [Process; 3] {
+    [Process::new(0, 3), Process::new(1, 3).with(name, value), Process::new(2, 3)]
+}
+
+#[test]
+fn ranks_meet_at_a_tcp_port() {
+    // Bound but not listening, it keeps the port from other programs and leaves it to rank 0.
+    let reservation = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    reservation.set_reuse_address(true).unwrap();
+    reservation.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
+    let root = reservation.local_addr().unwrap().as_socket().unwrap();
+    let processes = [2, 1, 0].map(|rank| Process::new(rank, 3).with("ALLFOLD_ROOT", root));
+    // The second job finds the first one's connections still closing.
+    for _ in 0..2 {
+        launch(&processes, |index| {
+            let comm = Communicator::from_env().unwrap();
+            assert_eq!((comm.rank(), comm.size(), comm.transport()), (2 - index, 3, "shm"));
+            assert_eq!(comm.allreduce_scalar(comm.rank(), Sum), Ok(3));
+        });
+    }
+}
+
+#[test]
+fn a_process_can_join_one_job_after_another() {
+    launch(&[0, 1, 2].map(|rank| Process::new(rank, 3)), |_| {
+        let comms = [(); 10].map(|()| Communicator::from_env().unwrap());
+        comms.iter().for_each(|comm| assert_eq!(comm.allreduce_scalar(1, Sum), Ok(3)));
+    });
+}
+
+#[test]
+fn a_process_without_a_launcher_is_alone() {
+    let alone = Process::new(0, 1).with("ALLFOLD_RANK", "").with("ALLFOLD_SIZE", "");
+    launch(&[alone], |_| {
+        let comm = Communicator::from_env().unwrap();
+        assert_eq!((comm.rank(), comm.size(), comm.allreduce_scalar(7, Sum)), (0, 1, Ok(7)));
+    });
+}
+
+#[test]
+fn a_variable_forces_the_algorithm() {
+    let process = |rank| Process::new(rank, 2).with("ALLFOLD_ALGORITHM", " Allreduce=Pairwise ");
+    launch(&[process(0), process(1)], |rank| {
+        // The algorithm is part of what ranks compare, so this matches only if it is forced.
+        let call = Call::allreduce([1], [0], Sum);
+        let call = if rank == 0 { call.algorithm(Algorithm::Pairwise) } else { call };
+        assert_eq!(Communicator::from_env().unwrap().run(call).unwrap().output, [2]);
+    });
+}
+
+#[test]
+fn a_rank_that_never_starts_is_named_at_the_time_out() {
+    // Rank 0 would wait for longer, but gives its verdict before the first of the others gives up.
+    let processes = [(0, "60"), (1, "60"), (3, "1.5")]
+        .map(|(rank, seconds)| Process::new(rank, 4).with("ALLFOLD_TIMEOUT", seconds));
+    check_refused(&processes, TimedOut, &[2], &["rank 2 did not join"]);
+    let orphan = Process::new(1, 2).with("ALLFOLD_TIMEOUT", "0.05");
+    check_refused(&[orphan], TimedOut, &[0], &["rank 0 never listened"]);
+}
+
+#[test]
+fn a_rank_that_two_processes_claim_is_named() {
+    let processes = [0, 1, 1].map(|rank| Process::new(rank, 3));
+    check_refused(&processes, InvalidSetting, &[1], &["rank 1 is claimed by 2 processes"]);
+    let processes = [0, 0].map(|rank| Process::new(rank, 2));
+    check_refused(&processes, InvalidSetting, &[0], &["rank 0 is claimed by 2 processes"]);
+}
+
+#[test]
+fn ranks_that_disagree_on_the_size_are_named() {
+    let words = ["rank 1 has ALLFOLD_SIZE=4, but rank 0 has 3"];
+    check_refused(&with_odd_rank("ALLFOLD_SIZE", "4"), InvalidSetting, &[1, 0], &words);
+}
+
+#[test]
+fn a_process_with_another_token_is_kept_out() {
+    let stranger = Process::new(1, 2).with("ALLFOLD_TOKEN", "another job's");
+    let host = Process::new(0, 2).with("ALLFOLD_TIMEOUT", "1");
+    launch(&[stranger, host], |index| {
+        let result = Communicator::from_env();
+        match index {
+            0 => assert_fails(result, Startup, &[0], &["another ALLFOLD_TOKEN"]),
+            _ => assert_fails(result, TimedOut, &[1], &["rank 1 did not join"]),
+        };
+    });
+}
+
+#[test]
+fn a_bad_setting_on_one_rank_is_told_to_all() {
+    for (name, value, cure) in [
+        ("ALLFOLD_TRANSPORT", "pigeon", "the valid values are auto, shm"),
+        ("ALLFOLD_ALGORITHM", "allreduce=fastest", "the algorithms are flat"),
+        ("ALLFOLD_SIMD", "mmx", "baseline"),
+        ("ALLFOLD_TIMEOUT", "soon", "a number of seconds"),
+        ("ALLFOLD_ODRER", "any", "did you mean ALLFOLD_ORDER?"),
+    ] {
+        check_refused(&with_odd_rank(name, value), InvalidSetting, &[1], &["rank 1", name, cure]);
+    }
+}
+
+#[test]
+fn settings_that_must_agree_are_compared() {
+    for (name, value, word) in
+        [("ALLFOLD_ORDER", "any", "order any"), ("ALLFOLD_ALGORITHM", "scan=flat", "scan=flat")]
+    {
+        check_refused(&with_odd_rank(name, value), InvalidSetting, &[1, 0], &["must agree", word]);
+    }
+}
+
+#[test]
+fn a_builder_refuses_what_cannot_work() {
+    let alone = |mine: &[u8]| Ok(vec![mine.to_vec()]);
+    assert_fails(Builder::new(2, 2).connect(alone), InvalidArgument, &[], &["rank 2 is out of"]);
+    assert_fails(Builder::new(0, 0).connect(alone), InvalidArgument, &[], &["ranks, not 0"]);
+    assert_fails(Builder::new(0, 2).connect(alone), Startup, &[], &["did not return 2 ranks"]);
+    let broken = |_: &[u8]| Err(io::Error::other("the runtime is down"));
+    assert_fails(Builder::new(0, 2).connect(broken), Startup, &[], &["the runtime is down"]);
+
+    let mut config = Config::default();
+    config.algorithms.insert(Collective::Barrier, Algorithm::Sliced);
+    let result = Builder::default().config(config).connect(alone);
+    assert_fails(result, InvalidSetting, &[0], &["sliced cannot do barrier"]);
+}
