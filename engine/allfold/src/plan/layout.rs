@@ -1,7 +1,7 @@
 //! How a vector is cut into pieces, and a piece into blocks. All ranks cut alike.
 
 use crate::task::Task;
-use allfold_schedule::{Blocks, MAX_FAN};
+use allfold_schedule::{Blocks, Collective, MAX_FAN};
 
 /// Blocks start on multiples of this many bytes where they can, so that vector loads do not
 /// straddle cache lines.
@@ -50,6 +50,11 @@ impl Layout {
             _ => 1,
         };
 
+        // A round of a scan may send the longest block in place of every other one.
+        let repeats = matches!(task.collective, Collective::Scan | Collective::Exscan);
+        let row = if repeats { blocks * grain } else { 1 };
+        let room = if room >= row { room - room % row } else { room };
+
         let (cut, pieces, piece_len) = if task.collective.has_blocks() {
             let even = vec![count / blocks; blocks];
             Self::ranked(task.uneven_counts.unwrap_or(&even), room, grain)
@@ -57,7 +62,7 @@ impl Layout {
             let piece_len = if count <= room { count } else { room - room % grain }.max(1);
             (Cut::Even { count, piece_len, blocks, grain }, count.div_ceil(piece_len), piece_len)
         };
-        let fragments = match piece_len.min(count) * widest {
+        let fragments = match piece_len.min(count).next_multiple_of(row) * widest {
             bytes if bytes <= round_bytes => 1,
             // Each of a round's messages may round its fragment up by a byte.
             bytes => bytes.div_ceil(round_bytes - MAX_FAN),
