@@ -86,6 +86,16 @@ fn a_rank_that_leaves_too_early() {
 }
 
 #[test]
+fn a_rank_that_only_sends_does_not_run_ahead_for_ever() {
+    on_every_medium(2, |comm| {
+        if comm.rank() == 0 {
+            let sent = (0..1000).try_for_each(|_| comm.broadcast(&mut [1], 0));
+            assert_fails(sent, Left, &[1], &["broadcast(4 bytes, root 0)"]);
+        }
+    });
+}
+
+#[test]
 fn a_rank_that_has_done_its_part_may_leave() {
     on_every_medium(3, |comm| {
         // Rank 0 stalls for long enough to look at rank 1, which sends to it or to nobody.

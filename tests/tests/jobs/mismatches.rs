@@ -97,10 +97,16 @@ fn ranks_that_both_only_send_find_out_by_finish() {
 }
 
 #[test]
-fn ranks_that_both_only_send_cannot_go_on_for_ever() {
+fn a_mismatch_that_nobody_waited_in_is_not_forgotten() {
     on_every_medium(2, |comm| {
-        let result =
-            (1..1000).try_for_each(|call| comm.broadcast(&mut vec![0_u8; call], comm.rank()));
-        assert_fails(result, ErrorKind::Mismatch, &[1, 0], &["(call 1)"]);
+        let root = |call| if call == 1 { comm.rank() } else { 0 };
+        let sent = (1..500).try_for_each(|call| comm.broadcast(&mut vec![0_u8; call], root(call)));
+        // Rank 1 hears from rank 0 in the second call.
+        assert!(comm.rank() == 0 || sent.is_err());
+        assert_fails(sent.and_then(|()| comm.finish()), ErrorKind::Mismatch, &[1, 0], &[]);
+    });
+    on_every_medium(2, |comm| {
+        let sent = (1..500).try_for_each(|len| comm.broadcast(&mut vec![0_u8; len], comm.rank()));
+        assert_fails(sent.and_then(|()| comm.finish()), ErrorKind::Mismatch, &[1, 0], &[]);
     });
 }
