@@ -87,6 +87,10 @@ fn a_rank_that_two_processes_claim_is_named() {
 fn ranks_that_disagree_on_the_size_are_named() {
     let words = ["rank 1 has ALLFOLD_SIZE=4, but rank 0 has 3"];
     check_refused(&with_odd_rank("ALLFOLD_SIZE", "4"), InvalidSetting, &[1, 0], &words);
+
+    // Rank 0 must not wait for a third rank, which never comes, when it has no time-out.
+    let processes = [Process::new(0, 3), Process::new(1, 2)].map(|p| p.with("ALLFOLD_TIMEOUT", 0));
+    check_refused(&processes, InvalidSetting, &[1, 0], &["ALLFOLD_SIZE=2, but rank 0 has 3"]);
 }
 
 #[test]

@@ -21,6 +21,10 @@ use std::time::Duration;
 /// How much longer than rank 0 the others wait, so that they hear from it who was missing.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// How long rank 0 goes on admitting ranks after one has claimed another size. More of them hear
+/// the cause if it is longer, but those that rank 0 still counts on may not exist.
+const DOOMED_PATIENCE: Duration = Duration::from_secs(2);
+
 /// The longest pause between tries to reach rank 0: a little delay against a busy machine.
 const LONGEST_REDIAL: Duration = Duration::from_millis(20);
 
@@ -153,6 +157,9 @@ impl Rendezvous {
                     Ok(greeting) if same_secret(&greeting.token, &padded(&launch.token)) => {
                         let patience = Duration::from_millis(u64::from_le(greeting.patience_ms));
                         deadline = deadline.earlier(Deadline::after(Some(patience)));
+                        if u32::from_le(greeting.size) as usize != launch.size {
+                            deadline = deadline.earlier(Deadline::after(Some(DOOMED_PATIENCE)));
+                        }
                         socket.set_nonblocking(false)?;
                         guests.push((greeting, socket));
                     }
