@@ -16,8 +16,7 @@ pub struct Guarded<T> {
 impl<T: Value> Guarded<T> {
     /// Holds `content`. The seed picks the guard values, and the content's alignment.
     pub fn new(content: impl IntoIterator<Item = T>, seed: u64) -> Self {
-        let guard =
-            GUARD_BYTES.div_ceil(size_of::<T>()) + seed as usize % 8 % (1 + 64 / size_of::<T>());
+        let guard = (GUARD_BYTES + seed as usize % 64).div_ceil(size_of::<T>());
         let guards = || (0..guard).map(|index| T::plain(crate::random(seed, index)));
         let items: Vec<_> = guards().chain(content).chain(guards()).collect();
         Self { before: items.clone(), items, guard }

@@ -2,8 +2,9 @@
 
 use crate::types::{Closure, EXACT, Operators, ROUNDED, check_closure, instruction_sets};
 use allfold::Collective::{self, *};
-use allfold::{Call, Communicator, Operator, Order, f16};
-use allfold_tests::{Case, Job, Medium, REDUCTIONS, choices, on_every_medium};
+use allfold::op::{Sum, from_fn};
+use allfold::{Call, Communicator, InPlace, Operator, Order, f16};
+use allfold_tests::{Case, Job, Medium, Process, REDUCTIONS, choices, launch, on_every_medium};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 /// Beyond 16 ranks the node-local algorithms work in groups, which these sizes fill unevenly.
@@ -50,6 +51,24 @@ fn every_algorithm_at_every_size_on_a_fabric() {
     check_every_size(Medium::StarvedFabric);
 }
 
+/// A scan's round carries the rank's own block many times, and some blocks are longer than others.
+#[test]
+fn no_round_outgrows_the_transport_when_blocks_are_uneven() {
+    for (size, piece_bytes) in [(5, 64), (13, 64), (7, 256), (3, 4096)] {
+        Job::new(size, Medium::Loopback).pieces_of(piece_bytes).run(|comm| {
+            let room = piece_bytes / 8;
+            for collective in [Scan, Exscan] {
+                for choice in choices(collective) {
+                    for count in [1, room - 1, room, 2 * room + 1] {
+                        let case = Case { choice, ..Case::new(collective, count) };
+                        case.check::<f64>(&comm, Operator::Sum);
+                    }
+                }
+            }
+        });
+    }
+}
+
 #[test]
 fn every_type_and_operator_in_every_instruction_set() {
     for simd in instruction_sets() {
@@ -73,11 +92,9 @@ fn every_type_and_operator_in_every_instruction_set() {
 fn ranks_may_differ_in_their_instruction_sets() {
     let sets = instruction_sets();
     let processes: Vec<_> = (0..5)
-        .map(|rank| {
-            allfold_tests::Process::new(rank, 5).with("ALLFOLD_SIMD", sets[rank % sets.len()])
-        })
+        .map(|rank| Process::new(rank, 5).with("ALLFOLD_SIMD", sets[rank % sets.len()]))
         .collect();
-    allfold_tests::launch(&processes, |rank| {
+    launch(&processes, |rank| {
         let comm = Communicator::from_env().unwrap();
         assert_eq!(comm.simd(), sets[rank % sets.len()]);
         for kind in ROUNDED {
@@ -92,14 +109,13 @@ fn any_order_leaves_exact_and_non_commutative_results_alone() {
         let mut job = Job::new(6, medium);
         job.config.order = Order::Any;
         job.run(|comm| {
-            let digits =
-                allfold::op::from_fn(|&[a, b]: &[u64; 2], &[c, d]: &[u64; 2]| [a * c, b * c + d]);
+            let digits = from_fn(|&[a, b]: &[u64; 2], &[c, d]: &[u64; 2]| [a * c, b * c + d]);
             for count in [1, 3000] {
                 for collective in REDUCTIONS {
                     Case::new(collective, count).check::<i32>(&comm, Operator::Sum);
                 }
                 let mut maps = vec![[10, comm.rank() as u64 + 1]; count];
-                comm.allreduce(allfold::InPlace, &mut maps, digits).unwrap();
+                comm.allreduce(InPlace, &mut maps, digits).unwrap();
                 assert_eq!(maps, vec![[1_000_000, 123_456]; count]);
             }
         });
@@ -126,7 +142,6 @@ fn no_rank_leaves_a_barrier_before_all_have_entered() {
 
 #[test]
 fn the_methods_on_slices_do_what_their_calls_do() {
-    use allfold::{InPlace, op::Sum};
     on_every_medium(3, |comm| {
         let (x, mut two, mut three) = (comm.rank(), [0; 2], [0; 3]);
         comm.scan([1, x], &mut two, Sum).unwrap();

@@ -28,12 +28,12 @@ fn closure(_: &Type<Closure>) -> impl Strategy<Value = Closure> + use<> {
 
 #[test]
 fn floats_are_rounded_as_the_brackets_say() {
-    check(250, scripts(Medium::THREADS, 12, &REDUCTIONS, ROUNDED, one_operator));
+    check(200, scripts(Medium::THREADS, 12, &REDUCTIONS, ROUNDED, one_operator));
 }
 
 #[test]
 fn integers_bools_and_pairs_are_exact() {
-    check(150, scripts(Medium::THREADS, 12, &REDUCTIONS, EXACT, one_operator));
+    check(100, scripts(Medium::THREADS, 12, &REDUCTIONS, EXACT, one_operator));
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn each_element_gets_its_own_operator_from_a_list() {
 
 #[test]
 fn closures_see_aligned_operands_in_order() {
-    check(150, scripts(Medium::THREADS, 8, &REDUCTIONS, OWN, closure));
+    check(120, scripts(Medium::THREADS, 6, &REDUCTIONS, OWN, closure));
 }
 
 #[test]

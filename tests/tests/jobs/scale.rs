@@ -3,7 +3,7 @@
 use crate::types::{Closure, check_closure};
 use allfold::Collective::*;
 use allfold::Operator::{Max, Sum};
-use allfold::bf16;
+use allfold::{Complex, bf16};
 use allfold_tests::reference::Words;
 use allfold_tests::{Case, Job, Medium, REDUCTIONS, choices, on_every_medium};
 
@@ -28,6 +28,18 @@ fn vectors_end_just_before_at_and_just_after_a_piece() {
             });
         }
     }
+}
+
+/// Large groups have pieces of 256 KiB, and this vector takes their rings all the way round.
+#[test]
+fn many_processes_reduce_several_pieces() {
+    Job::new(18, Medium::Processes).run(|comm| {
+        for (collective, in_place) in REDUCTIONS.into_iter().zip([0, u64::MAX, 0, 0b1010, 0b110]) {
+            let count = if collective.has_blocks() { 2003 } else { 36_007 };
+            let case = Case { in_place, root: 17, ..Case::new(collective, count) };
+            case.check::<Complex<f64>>(&comm, Sum);
+        }
+    });
 }
 
 /// From 16 MiB on, the output is written past the cache, by loops of its own.

@@ -16,8 +16,8 @@ const SEED: u64 = 0xa11f01d;
 /// The least piece, some that no element size divides, and some that hold whole cache lines.
 const PIECE_BYTES: &[usize] = &[64, 65, 100, 256, 1000, 4096];
 
-/// Bounds a vector where a piece does not, since each rank works out the result by itself.
-const MOST_BYTES: usize = 6000;
+/// Stands in for an uncapped piece, which is too long for every rank to work out the result of.
+const NOMINAL_PIECE_BYTES: usize = 1500;
 
 /// A call, its type, and what else the type needs to know.
 pub(crate) type Typed<D> = (Case, Type<D>, D);
@@ -51,16 +51,21 @@ fn ranks() -> impl Strategy<Value = u64> {
 }
 
 fn case(job: &Job, collective: Collective, bytes: usize) -> impl Strategy<Value = Case> + use<> {
-    let (size, piece_bytes) = (job.size, job.config.piece_bytes.unwrap_or(MOST_BYTES / 4));
+    let (size, piece_bytes) = (job.size, job.config.piece_bytes.unwrap_or(NOMINAL_PIECE_BYTES));
     let blocks = if collective.has_blocks() { size } else { 1 };
     let piece = (piece_bytes / bytes / blocks).max(1);
-    let most = (5 * piece).max(if bytes <= 16 { 2 * size / blocks + 1 } else { 0 });
+    let most = match bytes {
+        // Each of these takes many rounds by itself.
+        _ if bytes > piece_bytes => 2,
+        ..=16 => (5 * piece).max(2 * size / blocks + 1),
+        _ => 5 * piece,
+    };
     let count = count(size, piece, most);
 
     // Many empty blocks, or one that is longer than all the others together.
     let block = prop_oneof![2 => Just(0), 3 => count.clone()];
     let lopsided =
-        (vec(0..=2_usize, size), 0..size, 0..=most * size).prop_map(|(mut all, x, long)| {
+        (vec(0..=2_usize, size), 0..size, 0..=most * size.min(8)).prop_map(|(mut all, x, long)| {
             all[x] = long;
             all
         });
