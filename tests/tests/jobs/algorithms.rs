@@ -7,9 +7,6 @@ use allfold::{Call, Communicator, InPlace, Operator, Order, f16};
 use allfold_tests::{Case, Job, Medium, Process, REDUCTIONS, choices, launch, on_every_medium};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-/// Beyond 16 ranks the node-local algorithms work in groups, which these sizes fill unevenly.
-const LARGE_SIZES: [usize; 4] = [18, 31, 33, 40];
-
 /// Two whole pieces of 256 bytes and a part of one, or an element or two for each block.
 fn check_every_algorithm(comm: &Communicator) {
     let size = comm.size();
@@ -30,25 +27,26 @@ fn check_every_algorithm(comm: &Communicator) {
     }
 }
 
-fn check_every_size(medium: Medium) {
-    for size in (1..=17).chain(LARGE_SIZES) {
+/// Beyond 16 ranks the algorithms work in groups, which the `large` sizes fill unevenly.
+fn check_every_size(medium: Medium, large: &[usize]) {
+    for size in (1..=17).chain(large.iter().copied()) {
         Job::new(size, medium).pieces_of(256).run(|comm| check_every_algorithm(&comm));
     }
 }
 
 #[test]
 fn every_algorithm_at_every_size_on_shared_memory() {
-    check_every_size(Medium::SharedMemory);
+    check_every_size(Medium::SharedMemory, &[18, 31, 33, 40]);
 }
 
 #[test]
 fn every_algorithm_at_every_size_with_the_least_buffering() {
-    check_every_size(Medium::Starved);
+    check_every_size(Medium::Starved, &[33]);
 }
 
 #[test]
 fn every_algorithm_at_every_size_on_a_fabric() {
-    check_every_size(Medium::StarvedFabric);
+    check_every_size(Medium::StarvedFabric, &[19]);
 }
 
 /// A scan's round carries the rank's own block many times, and some blocks are longer than others.

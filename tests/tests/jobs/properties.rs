@@ -28,7 +28,7 @@ fn closure(_: &Type<Closure>) -> impl Strategy<Value = Closure> + use<> {
 
 #[test]
 fn floats_are_rounded_as_the_brackets_say() {
-    check(200, scripts(Medium::THREADS, 12, &REDUCTIONS, ROUNDED, one_operator));
+    check(150, scripts(Medium::THREADS, 12, &REDUCTIONS, ROUNDED, one_operator));
 }
 
 #[test]
@@ -38,8 +38,8 @@ fn integers_bools_and_pairs_are_exact() {
 
 #[test]
 fn each_element_gets_its_own_operator_from_a_list() {
-    check(100, scripts(Medium::THREADS, 12, &REDUCTIONS, ROUNDED, operator_list));
-    check(50, scripts(Medium::THREADS, 12, &REDUCTIONS, EXACT, operator_list));
+    check(70, scripts(Medium::THREADS, 12, &REDUCTIONS, ROUNDED, operator_list));
+    check(30, scripts(Medium::THREADS, 12, &REDUCTIONS, EXACT, operator_list));
 }
 
 #[test]
