@@ -10,7 +10,7 @@ pub(crate) trait Named: Copy + 'static {
     fn names(self) -> &'static [&'static str];
 }
 
-/// The text names no type, operator or instruction set. The message lists those that exist.
+/// The text is not the name of anything of the kind that was asked for. The message lists the names.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("unknown {kind} {given:?}; the valid names are {valid}")]
 pub struct UnknownName {
@@ -19,14 +19,19 @@ pub struct UnknownName {
     valid: String,
 }
 
+impl UnknownName {
+    /// For the other crates of allfold that read names.
+    #[doc(hidden)]
+    pub fn new(kind: &'static str, given: &str, valid: String) -> Self {
+        Self { kind, given: given.to_owned(), valid }
+    }
+}
+
 pub(crate) fn parse<T: Named>(text: &str) -> Result<T, UnknownName> {
     let spells = |name: &&str| letters(name).eq(letters(text));
     let mut values = T::VALUES.iter().copied();
-    values.find(|value| value.names().iter().any(spells)).ok_or_else(|| UnknownName {
-        kind: T::KIND,
-        given: text.to_owned(),
-        valid: list::<T>(|_| true),
-    })
+    let found = values.find(|value| value.names().iter().any(spells));
+    found.ok_or_else(|| UnknownName::new(T::KIND, text, list::<T>(|_| true)))
 }
 
 /// The names of the values that pass `keep`, with commas between them.

@@ -1,10 +1,11 @@
 //! The order of a result's operations, written out.
 //!
-//! This follows the manual's wording step by step and shares no code with the algorithms, so that
-//! the verifier holds them against something independent.
+//! This follows the manual's wording step by step and shares no code with the algorithms' steps,
+//! so that the verifier holds them against something independent.
 
 use crate::Rank;
 use std::fmt;
+use std::ops::Range;
 
 /// A result as a tree over the ranks' inputs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,52 +20,77 @@ impl Brackets {
     /// The default order of allreduce, reduce and reduce-scatter on `size` ranks, at least 1: the
     /// first ranks join in pairs until a power of two is left, then neighbours join level by level.
     pub fn reduction(size: usize) -> Self {
+        Self::in_groups_of(2, Self::leaves(size))
+    }
+
+    /// The default order of a scan's prefix, of at least one rank: it splits after the largest power
+    /// of two below its length, and so on inside each part.
+    pub fn prefix(ranks: Range<Rank>) -> Self {
+        if ranks.len() == 1 {
+            return Self::Input(ranks.start);
+        }
+        let middle = ranks.start + (1 << (ranks.len() - 1).ilog2());
+        Self::prefix(ranks.start..middle).join(Self::prefix(middle..ranks.end))
+    }
+
+    /// The ranks, from left to right.
+    pub fn operands(&self) -> Vec<Rank> {
+        let (mut ranks, mut rest) = (Vec::new(), vec![self]);
+        while let Some(next) = rest.pop() {
+            match next {
+                Self::Input(rank) => ranks.push(*rank),
+                Self::Join(left, right) => rest.extend([&**right, &**left]),
+            }
+        }
+        ranks
+    }
+
+    pub(crate) fn join(self, right: Self) -> Self {
+        Self::Join(Box::new(self), Box::new(right))
+    }
+
+    /// `size` ranks, of which the first have joined in pairs until a power of two is left.
+    pub(crate) fn leaves(size: usize) -> Vec<Self> {
         let mut row: Vec<_> = (0..size).map(Self::Input).collect();
         let single = row.split_off(2 * (size - (1 << size.ilog2())));
-        row = Self::join_neighbours(row);
-        row.extend(single);
+        Self::join_neighbours(2, row).chain(single).collect()
+    }
+
+    /// Joins each `width` neighbours from the left, level by level.
+    pub(crate) fn in_groups_of(width: usize, mut row: Vec<Self>) -> Self {
         while row.len() > 1 {
-            row = Self::join_neighbours(row);
+            row = Self::join_neighbours(width, row).collect();
         }
         row.remove(0)
     }
 
-    /// The default order of a scan's prefix of `operands` ranks, at least 1: it splits after the
-    /// largest power of two below its length, and so on inside each part.
-    pub fn prefix(operands: usize) -> Self {
-        fn part(first: Rank, len: usize) -> Brackets {
-            if len == 1 {
-                return Brackets::Input(first);
-            }
-            let left = 1 << (len - 1).ilog2();
-            part(first, left).join(part(first + left, len - left))
-        }
-        part(0, operands)
+    pub(crate) fn from_the_left(row: impl Iterator<Item = Self>) -> Self {
+        row.reduce(Self::join).expect("a result has an operand")
     }
 
-    fn join(self, right: Self) -> Self {
-        Self::Join(Box::new(self), Box::new(right))
-    }
-
-    fn join_neighbours(row: Vec<Self>) -> Vec<Self> {
+    fn join_neighbours(width: usize, row: Vec<Self>) -> impl Iterator<Item = Self> {
         let mut row = row.into_iter();
-        std::iter::from_fn(|| Some(row.next()?.join(row.next()?))).collect()
+        std::iter::from_fn(move || row.by_ref().take(width).reduce(Self::join))
     }
 }
 
 /// Ranks 0 to 25 are `a` to `z`, and later ones `x26`, `x27` and so on.
 impl fmt::Display for Brackets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let side = |side: &Self| match side {
-            Self::Input(_) => side.to_string(),
-            Self::Join(..) => format!("({side})"),
+        let side = |f: &mut fmt::Formatter<'_>, side: &Self| match side {
+            Self::Input(_) => write!(f, "{side}"),
+            Self::Join(..) => write!(f, "({side})"),
         };
         match self {
             Self::Input(rank) => match ('a'..='z').nth(*rank) {
                 Some(letter) => write!(f, "{letter}"),
                 None => write!(f, "x{rank}"),
             },
-            Self::Join(left, right) => write!(f, "{}+{}", side(left), side(right)),
+            Self::Join(left, right) => {
+                side(f, left)?;
+                f.write_str("+")?;
+                side(f, right)
+            }
         }
     }
 }

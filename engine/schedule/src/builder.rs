@@ -1,6 +1,7 @@
 //! What algorithms are written against: values, and the rounds in which they travel.
 
-use crate::{Blocks, Form, Rank, Receive, Schedule, Send, Shape, Step};
+use crate::{Algorithm, Blocks, Form, Rank, Receive, Schedule, Send, Shape, Step};
+use crate::step::hull;
 use std::ops::Range;
 
 /// A vector that this rank has or can compute. It names no memory and no blocks: only the blocks
@@ -65,23 +66,31 @@ pub(crate) struct Graph {
 /// Records one rank's part in an algorithm. Every rank must open the same rounds.
 #[derive(Debug)]
 pub(crate) struct Builder {
+    pub(crate) algorithm: Algorithm,
     pub(crate) shape: Shape,
     pub(crate) rank: Rank,
     pub(crate) size: usize,
     blocks: usize,
+    /// The tags of the open round.
     round: Range<u64>,
+    /// The rounds so far, the open one included.
+    rounds: usize,
+    turn: Option<usize>,
     graph: Graph,
 }
 
 impl Builder {
-    pub(crate) fn new(shape: Shape, rank: Rank) -> Self {
+    pub(crate) fn new(algorithm: Algorithm, shape: Shape, rank: Rank) -> Self {
         let input = Node { origin: Origin::Input, form: Form::Raw, step: 0 };
         Self {
+            algorithm,
             shape,
             rank,
             size: shape.size,
             blocks: if shape.collective.has_blocks() { shape.size } else { 1 },
             round: 0..0,
+            rounds: 0,
+            turn: None,
             graph: Graph { nodes: vec![input], uses: vec![Vec::new()], steps: Vec::new() },
         }
     }
@@ -109,15 +118,34 @@ impl Builder {
         self.node(Origin::Written, 1, self.graph.steps.len().saturating_sub(1))
     }
 
-    /// Opens the next round.
+    /// Opens the next round. One without lanes is none.
     pub(crate) fn round(&mut self, lanes: usize) {
         self.round = self.round.end..self.round.end + lanes as u64;
+        self.rounds += usize::from(lanes > 0);
+    }
+
+    /// Opens the round with that number, with one lane.
+    pub(crate) fn round_at(&mut self, round: usize) {
+        self.skip_to(round);
+        self.round(1);
     }
 
     /// Passes over `rounds` rounds of one lane each.
     pub(crate) fn skip(&mut self, rounds: usize) {
         let end = self.round.end + rounds as u64;
         self.round = end..end;
+        self.rounds += rounds;
+    }
+
+    /// Passes over the rounds before the one with that number.
+    pub(crate) fn skip_to(&mut self, round: usize) {
+        self.skip(round - self.rounds);
+    }
+
+    /// Marks the [turn](Schedule::turn). From here on, only what is [written](Self::written) or
+    /// received can be sent.
+    pub(crate) fn turn(&mut self) {
+        self.turn = Some(self.graph.steps.len());
     }
 
     /// Sends `blocks` of `value` to `readers`, if there are any.
@@ -128,15 +156,27 @@ impl Builder {
         blocks: Blocks,
         value: Value,
     ) {
+        self.send_parts(readers, lane, vec![(blocks, value)]);
+    }
+
+    /// Sends `parts`, if there are any, as one message. They adjoin, and are all totals or all
+    /// results.
+    pub(crate) fn send_parts(
+        &mut self,
+        readers: impl IntoIterator<Item = Rank>,
+        lane: usize,
+        parts: Vec<(Blocks, Value)>,
+    ) {
         let readers: Vec<_> = readers.into_iter().collect();
-        if readers.is_empty() {
-            return;
-        }
-        let (step, form) = (self.step(), self.form(value.operands));
+        let blocks = hull(parts.iter().map(|(blocks, _)| blocks));
+        let Some(blocks) = blocks.filter(|_| !readers.is_empty()) else { return };
+        let (step, form) = (self.step(), self.form(parts[0].1.operands));
         let sends = &mut self.graph.steps[step].sends;
         let sink = Sink::Send { step, index: sends.len() };
-        sends.push(Send { readers, lane: lane as u64, blocks: blocks.clone(), form, source: None });
-        self.graph.uses[value.node].push(Use { sink, blocks });
+        sends.push(Send { readers, lane: lane as u64, blocks, form, sources: Vec::new() });
+        for (blocks, value) in parts {
+            self.graph.uses[value.node].push(Use { sink, blocks });
+        }
     }
 
     /// Receives `blocks` of a total of `operands` inputs. A result counts as 1.
@@ -185,7 +225,8 @@ impl Builder {
 
     pub(crate) fn into_schedule(self) -> Schedule {
         let (steps, registers) = crate::lower::lower(self.graph);
-        Schedule { blocks: self.blocks, tags: self.round.end, registers, steps }
+        let Self { blocks, rounds, turn, .. } = self;
+        Schedule { blocks, tags: self.round.end, rounds, registers, steps, turn }
     }
 
     fn form(&self, operands: usize) -> Form {
@@ -202,7 +243,7 @@ impl Builder {
     fn step(&mut self) -> usize {
         let steps = &mut self.graph.steps;
         if steps.last().is_none_or(|step| step.tags != self.round) {
-            steps.push(Step { tags: self.round.clone(), ..Step::default() });
+            steps.push(Step { round: self.rounds - 1, tags: self.round.clone(), ..Step::default() });
         }
         steps.len() - 1
     }

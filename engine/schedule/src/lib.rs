@@ -1,4 +1,4 @@
-//! The step language, algorithms and verifier of allfold. No I/O and no `unsafe`.
+//! The step language, algorithms, verifier and cost model of allfold. No I/O and no `unsafe`.
 //!
 //! An algorithm is a pure function from a rank and a [`Shape`] to a [`Schedule`]. It is written
 //! against a builder, in terms of values that are sent, received and joined; where those values are
@@ -16,31 +16,35 @@
 //! - A *span* is a run of ranks, and its *total* is the join of their inputs.
 //!
 //! ```
-//! use allfold_schedule::{Algorithm, Brackets, Collective, Shape, verify};
+//! use allfold_schedule::{Algorithm, Collective, Shape, brackets, schedule, verify};
 //!
-//! let shape = Shape::new(Collective::Allreduce, 6);
-//! let schedules: Vec<_> = (0..6).map(|rank| Algorithm::Sliced.schedule(shape, rank)).collect();
-//! verify(shape, &schedules)?;
-//! assert_eq!(Brackets::reduction(6).to_string(), "((a+b)+(c+d))+(e+f)");
+//! let (algorithm, shape) = (Algorithm::Hypercube, Shape::new(Collective::Allreduce, 6));
+//! let schedules: Vec<_> = (0..6).map(|rank| schedule(algorithm, shape, rank)).collect();
+//! verify(algorithm, shape, &schedules)?;
+//! assert_eq!(brackets(algorithm, shape, 0, 0).to_string(), "(a+(b+e))+((c+f)+d)");
 //! # Ok::<(), allfold_schedule::Flaw>(())
 //! ```
 
 #![forbid(unsafe_code)]
 
+mod algorithm;
 mod algorithms;
 mod brackets;
 mod builder;
+pub mod cost;
 mod groups;
 mod lower;
 mod names;
+mod refusal;
 mod shape;
 mod step;
 mod totals;
 mod verify;
 
-pub use algorithms::Algorithm;
+pub use algorithm::{Algorithm, pack, unpack};
+pub use algorithms::{brackets, brackets_vary_by_block, schedule, takes_arrival_order};
 pub use brackets::Brackets;
-pub use names::UnknownName;
-pub use shape::{Collective, Shape};
+pub use refusal::{Refusal, check};
+pub use shape::{Collective, Reach, Shape};
 pub use step::{Blocks, Expr, Fold, Form, MAX_FAN, Place, Rank, Receive, Schedule, Send, Step};
 pub use verify::{Flaw, verify};

@@ -10,7 +10,7 @@
 //! 4. kept in a scratch register until its last use.
 
 use crate::builder::{Graph, Origin, Sink, Use};
-use crate::step::{covers, overlap};
+use crate::step::{self, covers, overlap};
 use crate::{Blocks, Expr, Fold, Place, Step};
 
 /// When something happens: a step, and in it 0 for the sends or the node of a fold.
@@ -81,9 +81,7 @@ fn trace_uses(graph: &mut Graph) -> Vec<usize> {
 
 /// The shortest run that has the blocks of all `uses`.
 fn hull(uses: &[Use]) -> Option<Blocks> {
-    uses.iter()
-        .map(|used| used.blocks.clone())
-        .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+    step::hull(uses.iter().map(|used| &used.blocks))
 }
 
 struct Lowering {
@@ -111,6 +109,10 @@ impl Lowering {
         let home = match origin {
             Origin::Input => Place::Input,
             Origin::Written => Place::Output,
+            // It can wait where it lies until the folds of its step have read the input.
+            Origin::Received(index) if uses.iter().all(|used| self.is_output_at_once(node, used)) => {
+                Place::Received(index)
+            }
             _ => {
                 let target = self.choose_home(node, &uses, &blocks);
                 let fold = self.fold(node, target, blocks);
@@ -124,7 +126,7 @@ impl Lowering {
             match (sink, home) {
                 (Sink::Node(_), _) | (_, Place::Outgoing(_)) | (Sink::Output, Place::Output) => {}
                 (Sink::Send { step, index }, _) => {
-                    self.graph.steps[step].sends[index].source = Some(home);
+                    self.graph.steps[step].sends[index].sources.push((home, blocks));
                 }
                 (Sink::Output, _) => {
                     let form = self.graph.nodes[node].form;
@@ -135,6 +137,10 @@ impl Lowering {
                 }
             }
         }
+    }
+
+    fn is_output_at_once(&self, node: usize, used: &Use) -> bool {
+        matches!(used.sink, Sink::Output) && self.output_step(node, &used.blocks) == self.step_of(node)
     }
 
     fn choose_home(&mut self, node: usize, uses: &[Use], blocks: &Blocks) -> Place {

@@ -2,26 +2,17 @@
 
 use std::fmt::Display;
 
-/// A name that is not one of the valid ones, which the message lists.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("unknown {kind} {given:?}; the {kind}s are {valid}")]
-pub struct UnknownName {
-    kind: &'static str,
-    given: String,
-    valid: String,
+/// The part of a name that matters: not its case, spaces, hyphens or underscores.
+pub(crate) fn plain(name: &str) -> String {
+    name.to_lowercase().replace(|c: char| c.is_whitespace() || matches!(c, '-' | '_'), "")
 }
 
-/// Finds `text` among `all`, whatever its case, spaces, hyphens and underscores.
-pub(crate) fn parse<T: Copy + Display>(
-    kind: &'static str,
-    all: &[T],
-    text: &str,
-) -> Result<T, UnknownName> {
-    let plain = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
-    let wanted = plain(text.trim());
-    all.iter().copied().find(|item| plain(&item.to_string()) == wanted).ok_or_else(|| UnknownName {
-        kind,
-        given: text.trim().to_owned(),
-        valid: all.iter().map(T::to_string).collect::<Vec<_>>().join(", "),
-    })
+/// The one of `all` that `text` names.
+pub(crate) fn find<T: Display>(all: impl IntoIterator<Item = T>, text: &str) -> Option<T> {
+    all.into_iter().find(|item| plain(&item.to_string()) == plain(text))
+}
+
+/// Their names, with commas between them.
+pub(crate) fn list(all: impl IntoIterator<Item = impl Display>) -> String {
+    Vec::from_iter(all.into_iter().map(|item| item.to_string())).join(", ")
 }

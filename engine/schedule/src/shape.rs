@@ -1,8 +1,10 @@
 //! What a schedule is asked to compute.
 
-use crate::names::{self, UnknownName};
-use crate::{Blocks, Rank};
+use crate::groups::aligned;
+use crate::{Blocks, Rank, names};
+use allfold_kernels::UnknownName;
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
 /// An operation that all ranks of a communicator call together.
@@ -72,7 +74,27 @@ impl FromStr for Collective {
     type Err = UnknownName;
 
     fn from_str(text: &str) -> Result<Self, UnknownName> {
-        names::parse("collective", Self::ALL, text)
+        names::find(Self::ALL.iter().copied(), text)
+            .ok_or_else(|| UnknownName::new("collective", text, names::list(Self::ALL)))
+    }
+}
+
+/// Which ranks an allreduce combines. Other collectives reach all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reach {
+    /// All of them.
+    All,
+    /// Each aligned group of `2^d` ranks.
+    Subcube(usize),
+    /// The vector has this many blocks, at least 1, and block `k` reaches `2^(k + 1)` ranks.
+    Segments(usize),
+}
+
+impl Reach {
+    /// The dimension of the least sub-cube that has all of `size` ranks. There is no use in a
+    /// greater one, or in more segments.
+    pub fn dimension(size: usize) -> usize {
+        size.next_power_of_two().ilog2() as usize
     }
 }
 
@@ -88,12 +110,14 @@ pub struct Shape {
     pub root: Rank,
     /// Whether a total needs a last touch to become a result: rounding to 16 bits, or avg's division.
     pub finishes: bool,
+    /// Which ranks are combined.
+    pub reach: Reach,
 }
 
 impl Shape {
     /// `collective` on `size` ranks, with root 0 and nothing to finish.
     pub const fn new(collective: Collective, size: usize) -> Self {
-        Self { collective, size, root: 0, finishes: false }
+        Self { collective, size, root: 0, finishes: false, reach: Reach::All }
     }
 
     /// Which of a piece's `blocks` are in `rank`'s input.
@@ -116,13 +140,20 @@ impl Shape {
         }
     }
 
-    /// The number of inputs in `rank`'s result.
-    pub(crate) fn operands(&self, rank: Rank) -> usize {
-        match self.collective {
-            Collective::Scan => rank + 1,
-            Collective::Exscan => rank,
-            Collective::Broadcast | Collective::Allgather => 1,
-            _ => self.size,
+    /// The ranks whose inputs are in `block` of `rank`'s result.
+    pub fn span(&self, rank: Rank, block: usize) -> Range<Rank> {
+        let group = |dimension: usize| {
+            let whole = aligned(rank, 1 << dimension);
+            whole.start..whole.end.min(self.size)
+        };
+        match (self.collective, self.reach) {
+            (Collective::Scan, _) => 0..rank + 1,
+            (Collective::Exscan, _) => 0..rank,
+            (Collective::Broadcast, _) => self.root..self.root + 1,
+            (Collective::Allgather, _) => block..block + 1,
+            (_, Reach::All) => 0..self.size,
+            (_, Reach::Subcube(dimension)) => group(dimension),
+            (_, Reach::Segments(_)) => group(block + 1),
         }
     }
 }

@@ -18,15 +18,31 @@ pub struct Schedule {
     pub blocks: usize,
     /// The number of lanes in all rounds together; the same on all ranks.
     pub tags: u64,
+    /// The number of rounds; the same on all ranks.
+    pub rounds: usize,
     /// The number of scratch registers.
     pub registers: usize,
     /// A step for each round that this rank has a part in.
     pub steps: Vec<Step>,
+    /// Where an algorithm that goes in to one rank and back out turns round, as an index of `steps`.
+    /// All pieces may go in before the first comes out, so that both ways are pipelined. Only the
+    /// output is kept across the turn.
+    pub turn: Option<usize>,
+}
+
+impl Schedule {
+    /// The runs of steps that all pieces go through in turn: one, or two if there is a turn.
+    pub fn laps(&self) -> impl Iterator<Item = &[Step]> {
+        let (first, second) = self.steps.split_at(self.turn.unwrap_or(self.steps.len()));
+        [Some(first), self.turn.map(|_| second)].into_iter().flatten()
+    }
 }
 
 /// One rank's part in one round: it posts its sends and receives together, then folds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Step {
+    /// The round's number.
+    pub round: usize,
     /// The round's lanes, numbered through the whole schedule.
     pub tags: Range<u64>,
     /// Outgoing messages: together, no more blocks than a piece has.
@@ -77,8 +93,8 @@ pub struct Send {
     pub blocks: Blocks,
     /// How it is stored.
     pub form: Form,
-    /// Where it comes from, or `None` if the step before has folded it into its slot.
-    pub source: Option<Place>,
+    /// Where its parts come from, except those that the step before has folded into its slot.
+    pub sources: Vec<(Place, Blocks)>,
 }
 
 /// An incoming message.
@@ -133,6 +149,11 @@ pub(crate) fn overlap(a: &Blocks, b: &Blocks) -> bool {
     a.start.max(b.start) < a.end.min(b.end)
 }
 
+/// The shortest run that has all blocks of `runs`.
+pub(crate) fn hull<'a>(runs: impl Iterator<Item = &'a Blocks>) -> Option<Blocks> {
+    runs.cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+}
+
 /// Whether every block of `inner` is in `outer`.
 pub(crate) fn covers(outer: &Blocks, inner: &Blocks) -> bool {
     outer.start <= inner.start && inner.end <= outer.end
@@ -146,7 +167,9 @@ impl Step {
 
     /// Whether a send or fold of this step reads any of `blocks` of the input.
     pub fn reads_input(&self, blocks: &Blocks) -> bool {
-        let sent = |send: &Send| send.source == Some(Place::Input) && overlap(&send.blocks, blocks);
+        let sent = |send: &Send| {
+            send.sources.iter().any(|(place, part)| *place == Place::Input && overlap(part, blocks))
+        };
         let folded = |fold: &Fold| {
             overlap(&fold.blocks, blocks) && fold.expr.reads(&|place| place == Place::Input)
         };

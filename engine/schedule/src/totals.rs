@@ -89,7 +89,7 @@ impl Totals {
 
     /// `rank`'s result. `None` for rank 0 of an exscan.
     pub(crate) fn result(&mut self, b: &mut Builder, rank: Rank) -> Option<Value> {
-        let span = 0..b.shape.operands(rank);
+        let span = b.shape.span(rank, 0);
         (!span.is_empty()).then(|| {
             let total = self.of(b, &span);
             b.finish(total)

@@ -1,15 +1,15 @@
 //! The verifier rejects wrong schedules, each for the right reason.
 
 use allfold_schedule::{
-    Algorithm, Collective, Expr, Fold, Form, Place, Schedule, Shape, Step, verify,
+    Algorithm, Collective, Expr, Fold, Form, Place, Schedule, Shape, Step, schedule, verify,
 };
 
 /// The flaw in `algorithm`'s schedules after `damage`.
 fn flaw(algorithm: Algorithm, shape: Shape, damage: impl FnOnce(&mut [Schedule])) -> String {
-    let mut schedules: Vec<_> = (0..shape.size).map(|x| algorithm.schedule(shape, x)).collect();
-    verify(shape, &schedules).expect("right before the damage");
+    let mut schedules: Vec<_> = (0..shape.size).map(|x| schedule(algorithm, shape, x)).collect();
+    verify(algorithm, shape, &schedules).expect("right before the damage");
     damage(&mut schedules);
-    verify(shape, &schedules).expect_err("wrong after the damage").to_string()
+    verify(algorithm, shape, &schedules).expect_err("wrong after the damage").to_string()
 }
 
 fn allreduce(size: usize) -> Shape {
@@ -67,7 +67,7 @@ fn both_send_before_they_receive() {
     let flaw = flaw(Algorithm::Flat, allreduce(2), |all| {
         for schedule in all {
             let sends = std::mem::take(&mut schedule.steps[0].sends);
-            schedule.steps[0].tags = 1..2;
+            (schedule.steps[0].round, schedule.steps[0].tags) = (1, 1..2);
             schedule.steps.insert(0, Step { tags: 0..1, sends, ..Step::default() });
             schedule.tags = 2;
         }
@@ -80,7 +80,8 @@ fn blocks_out_of_bounds() {
     let shape = Shape::new(Collective::ReduceScatter, 3);
     let foreign = flaw(Algorithm::Flat, shape, |all| all[0].steps[0].folds[0].blocks = 0..2);
     assert_eq!(foreign, "rank 0, step 0: Output has no room for Raw blocks 0..2");
-    let beyond = flaw(Algorithm::Pairwise, shape, |all| all[0].steps[0].sends[0].blocks = 3..4);
+    let beyond =
+        flaw(Algorithm::Pairwise, shape, |all| all[0].steps[0].sends[0].sources[0].1 = 3..4);
     assert_eq!(beyond, "rank 0, step 0: Input does not hold blocks 3..4");
 }
 
@@ -112,4 +113,29 @@ fn a_round_beyond_what_a_transport_takes() {
     let flaw =
         flaw(Algorithm::Pairwise, allreduce(3), |all| all[0].steps[0].sends[0].blocks = 0..3);
     assert_eq!(flaw, "rank 0, step 0: it sends more than a piece");
+}
+
+#[test]
+fn a_message_with_a_hole_in_it() {
+    let shape = Shape::new(Collective::Reduce, 4);
+    let flaw = flaw(Algorithm::Rabenseifner, shape, |all| {
+        all[1].steps.last_mut().unwrap().sends[0].sources.clear();
+    });
+    assert_eq!(flaw, "rank 1, step 3: a send's sources do not make up its blocks, in its form");
+}
+
+#[test]
+fn a_total_that_is_kept_across_the_turn() {
+    let flaw = flaw(Algorithm::Hypercube, allreduce(4), |all| all[0].turn = Some(1));
+    assert!(flaw.starts_with("rank 0, step 1: Scratch"), "{flaw}");
+}
+
+#[test]
+fn the_brackets_of_another_algorithm() {
+    let flaw = flaw(Algorithm::Hypercube, allreduce(3), |all| {
+        for (rank, steps) in all.iter_mut().enumerate() {
+            *steps = schedule(Algorithm::Flat, allreduce(3), rank);
+        }
+    });
+    assert!(flaw.ends_with("is ((a+b)+c), not (a+(b+c))"), "{flaw}");
 }

@@ -3,14 +3,16 @@
 //!
 //! Cost for `n` bytes on `P` ranks: `ceil(log2 P)` rounds, each moving `n`.
 
-use super::flat;
-use crate::Collective::Broadcast;
+use super::{Entry, flat};
+use crate::Collective::*;
 use crate::builder::Builder;
 use crate::groups::Radix;
 
-pub(super) fn build(b: &mut Builder) {
+pub(super) const ENTRY: Entry = Entry::new("binomial", &[Reduce, Broadcast], build);
+
+fn build(b: &mut Builder) {
     match b.shape.collective {
-        Broadcast => flat::broadcast(b, Radix::Two),
+        Broadcast => flat::broadcast(b, Radix::Two, b.input()),
         _ => flat::reduce(b, Radix::Two),
     }
 }

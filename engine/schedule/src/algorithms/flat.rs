@@ -8,18 +8,21 @@
 //!
 //! With groups of two, the same code gives `binomial` and most of `recursive-doubling`.
 
-use crate::Collective::*;
-use crate::builder::Builder;
+use super::Entry;
+use crate::Collective::{self, *};
+use crate::builder::{Builder, Value};
 use crate::groups::{Group, Radix, aligned};
 use crate::totals::{Span, Totals};
 use crate::{Blocks, Rank};
 
-pub(super) fn build(b: &mut Builder) {
+pub(super) const ENTRY: Entry = Entry::new("flat", Collective::ALL, build);
+
+fn build(b: &mut Builder) {
     match b.shape.collective {
         Allreduce | Barrier | ReduceScatter => allreduce(b),
         Reduce => reduce(b, Radix::Wide),
         Scan | Exscan => scan(b, Radix::Wide),
-        Broadcast => broadcast(b, Radix::Wide),
+        Broadcast => broadcast(b, Radix::Wide, b.input()),
         Allgather => allgather(b, Radix::Wide),
     }
 }
@@ -107,12 +110,12 @@ impl Row {
     }
 }
 
-/// Ranks are numbered by their distance from the root, and the longest strides go first.
-pub(super) fn broadcast(b: &mut Builder, radix: Radix) {
+/// Spreads the root's `vector`. Ranks are numbered by their distance from the root, and the longest
+/// strides go first.
+pub(super) fn broadcast(b: &mut Builder, radix: Radix, mut vector: Value) {
     let (size, root) = (b.size, b.shape.root);
     let distance = (b.rank + size - root) % size;
     let rank_at = |distance: usize| (distance + root) % size;
-    let mut vector = b.input();
     let mut width = size.next_power_of_two();
     for radix in radix.levels(size).into_iter().rev() {
         b.round(1);

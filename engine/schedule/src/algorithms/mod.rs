@@ -1,97 +1,123 @@
-//! The algorithms, and the table of what each can do.
+//! The algorithms, each with its row of the table that says what it can do.
 
 mod binomial;
+mod chain;
 mod flat;
+mod halving;
+mod hypercube;
+mod multiring;
 mod pairwise;
+mod rabenseifner;
 mod recursive_doubling;
+mod recursive_halving;
+mod ring;
 mod sliced;
 mod sliced_scan;
+mod subcube;
+mod tree;
 
 use crate::Collective::{self, *};
 use crate::builder::Builder;
-use crate::names::{self, UnknownName};
-use crate::{Rank, Schedule, Shape};
-use std::fmt;
-use std::str::FromStr;
+use crate::{Algorithm, Brackets, Rank, Reach, Schedule, Shape};
 
-/// A way to carry out collectives. All of these give the default bits, keep rank order, and work on
-/// every transport and for any number of ranks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Algorithm {
-    /// `flat`: everyone publishes once and folds all inputs. For short vectors on a node.
-    Flat,
-    /// `sliced`: each rank folds its slice of all inputs. For long vectors on a node.
-    Sliced,
-    /// `pairwise`: each rank is sent everyone's slice. The least volume for any number of ranks.
-    Pairwise,
-    /// `recursive-doubling`: partners swap totals across each bit of their ranks.
-    RecursiveDoubling,
-    /// `binomial`: a binary tree towards the root, or away from it.
-    Binomial,
-}
+/// In the order of [`Algorithm`]'s variants.
+pub(crate) static TABLE: [Entry; 14] = [
+    flat::ENTRY,
+    sliced::ENTRY,
+    pairwise::ENTRY,
+    recursive_doubling::ENTRY,
+    binomial::ENTRY,
+    halving::ENTRY,
+    rabenseifner::ENTRY,
+    recursive_halving::ENTRY,
+    hypercube::ENTRY,
+    tree::ENTRY,
+    Entry { name: "tree:full", ..tree::ENTRY },
+    multiring::ENTRY,
+    ring::ENTRY,
+    chain::ENTRY,
+];
+
+const REDUCTIONS: &[Collective] = &[Allreduce, Reduce, Scan, Exscan, ReduceScatter];
 
 /// An algorithm's row in the table.
-struct Entry {
-    name: &'static str,
-    serves: &'static [Collective],
+pub(crate) struct Entry {
+    pub(crate) name: &'static str,
+    pub(crate) serves: &'static [Collective],
+    /// The collectives in which some rank's messages, or the rounds, grow as the ranks do.
+    pub(crate) linear_in: &'static [Collective],
+    pub(crate) order: Order,
+    /// Whether a rank may take a step's messages as they come, if the user allows any order.
+    pub(crate) takes_arrival_order: bool,
     build: fn(&mut Builder),
 }
 
-impl Algorithm {
-    /// Every algorithm.
-    pub const ALL: &[Self] =
-        &[Self::Flat, Self::Sliced, Self::Pairwise, Self::RecursiveDoubling, Self::Binomial];
-
-    fn entry(self) -> Entry {
-        const REDUCTIONS: &[Collective] = &[Allreduce, Reduce, Scan, Exscan, ReduceScatter];
-        match self {
-            Self::Flat => Entry { name: "flat", serves: Collective::ALL, build: flat::build },
-            Self::Sliced => Entry { name: "sliced", serves: REDUCTIONS, build: sliced::build },
-            Self::Pairwise => {
-                Entry { name: "pairwise", serves: REDUCTIONS, build: pairwise::build }
-            }
-            Self::RecursiveDoubling => Entry {
-                name: "recursive-doubling",
-                serves: &[Allreduce, Scan, Exscan, Barrier, Allgather],
-                build: recursive_doubling::build,
-            },
-            Self::Binomial => {
-                Entry { name: "binomial", serves: &[Reduce, Broadcast], build: binomial::build }
-            }
-        }
-    }
-
-    /// Whether it can carry out `collective`.
-    pub fn serves(self, collective: Collective) -> bool {
-        self.entry().serves.contains(&collective)
-    }
-
-    /// `rank`'s steps.
-    ///
-    /// # Panics
-    ///
-    /// If it does not [serve](Self::serves) the collective, or a rank is out of range.
-    #[doc(hidden)] // allfold re-exports this type, but not the step language.
-    pub fn schedule(self, shape: Shape, rank: Rank) -> Schedule {
-        assert!(self.serves(shape.collective), "{self} does not serve {}", shape.collective);
-        assert!(rank < shape.size && shape.root < shape.size, "no rank {rank} in {shape:?}");
-        let mut builder = Builder::new(shape, rank);
-        (self.entry().build)(&mut builder);
-        builder.into_schedule()
+impl Entry {
+    /// An algorithm of logarithmic depth that keeps the default bits.
+    const fn new(name: &'static str, serves: &'static [Collective], build: fn(&mut Builder)) -> Self {
+        let order = Order::Default;
+        Self { name, serves, linear_in: &[], order, takes_arrival_order: false, build }
     }
 }
 
-impl fmt::Display for Algorithm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.entry().name)
+/// How an algorithm brackets its results.
+pub(crate) enum Order {
+    Default,
+    Own {
+        /// Written from the algorithm's description, so that the verifier can hold its steps to it.
+        brackets: fn(Site) -> Brackets,
+        /// Whether they depend on the block.
+        by_block: bool,
+        /// Whether the operands stay in rank order, as a non-commutative operator needs.
+        keeps_rank_order: fn(Algorithm, Shape) -> bool,
+        /// When that is so, to follow "unless"; empty if never.
+        unless: &'static str,
+    },
+}
+
+/// A block of a result.
+#[derive(Clone, Copy)]
+pub(crate) struct Site {
+    algorithm: Algorithm,
+    shape: Shape,
+    rank: Rank,
+    block: usize,
+}
+
+/// `rank`'s steps.
+///
+/// # Panics
+///
+/// If [`check`](crate::check) refuses the algorithm even for a commutative operator, or a rank is
+/// out of range.
+pub fn schedule(algorithm: Algorithm, shape: Shape, rank: Rank) -> Schedule {
+    crate::check(algorithm, shape, true).unwrap_or_else(|refusal| panic!("{refusal}"));
+    assert!(rank < shape.size && shape.root < shape.size, "no rank {rank} in {shape:?}");
+    let mut builder = Builder::new(algorithm, shape, rank);
+    match shape.reach {
+        Reach::All => (algorithm.entry().build)(&mut builder),
+        _ => subcube::build(&mut builder),
+    }
+    builder.into_schedule()
+}
+
+/// The brackets of `block` of `rank`'s result, which it must have, in a reduction.
+pub fn brackets(algorithm: Algorithm, shape: Shape, rank: Rank, block: usize) -> Brackets {
+    match (&algorithm.entry().order, shape.collective) {
+        _ if shape.reach != Reach::All => Brackets::prefix(shape.span(rank, block)),
+        (Order::Own { brackets, .. }, _) => brackets(Site { algorithm, shape, rank, block }),
+        (Order::Default, Scan | Exscan) => Brackets::prefix(shape.span(rank, block)),
+        (Order::Default, _) => Brackets::reduction(shape.size),
     }
 }
 
-impl FromStr for Algorithm {
-    type Err = UnknownName;
+/// Whether [`brackets`] differ between blocks that have the same operands.
+pub fn brackets_vary_by_block(algorithm: Algorithm) -> bool {
+    matches!(algorithm.entry().order, Order::Own { by_block: true, .. })
+}
 
-    fn from_str(text: &str) -> Result<Self, UnknownName> {
-        names::parse("algorithm", Self::ALL, text)
-    }
+/// Whether a rank may join a step's messages in the order of their arrival, if the operator is
+/// commutative and the user allows any order.
+pub fn takes_arrival_order(algorithm: Algorithm) -> bool {
+    algorithm.entry().takes_arrival_order
 }

@@ -6,10 +6,14 @@
 //! Cost for `n` bytes on `P` ranks: a rank sends `P - 1` messages of `n / P`, which is all for a
 //! reduce-scatter; the others need as many again.
 
+use super::{Entry, REDUCTIONS};
 use crate::Collective::*;
 use crate::builder::{Builder, Value};
 use crate::totals::Totals;
 use crate::{Blocks, MAX_FAN, Rank};
+
+pub(super) const ENTRY: Entry =
+    Entry { linear_in: REDUCTIONS, ..Entry::new("pairwise", REDUCTIONS, build) };
 
 pub(super) fn build(b: &mut Builder) {
     b.cut(b.size);

@@ -7,13 +7,16 @@
 //! Cost for `n` bytes on `P` ranks: `floor(log2 P)` rounds, each moving `n`. Unless `P` is a power
 //! of two, a scan takes one more round and an allreduce two.
 
-use super::flat;
+use super::{Entry, flat};
 use crate::Collective::*;
 use crate::builder::Builder;
 use crate::groups::{Radix, aligned};
 use crate::totals::{Totals, Tree};
 
-pub(super) fn build(b: &mut Builder) {
+pub(super) const ENTRY: Entry =
+    Entry::new("recursive-doubling", &[Allreduce, Scan, Exscan, Barrier, Allgather], build);
+
+fn build(b: &mut Builder) {
     match b.shape.collective {
         Scan | Exscan => flat::scan(b, Radix::Two),
         Allgather => flat::allgather(b, Radix::Two),

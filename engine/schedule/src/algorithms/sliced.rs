@@ -8,24 +8,29 @@
 //! group), and as much again on the way down. It has at most 15 peers at each level.
 
 use super::pairwise::{self, block};
-use super::sliced_scan;
+use super::{Entry, REDUCTIONS, sliced_scan};
 use crate::Collective::*;
 use crate::builder::{Builder, Value};
 use crate::groups::{Group, Radix, aligned};
 use crate::totals::{Totals, Tree};
 use crate::{Blocks, MAX_FAN, Rank};
 
-pub(super) fn build(b: &mut Builder) {
-    if b.size <= MAX_FAN {
-        return pairwise::build(b);
+pub(super) const ENTRY: Entry =
+    Entry { linear_in: &[Reduce], ..Entry::new("sliced", REDUCTIONS, build) };
+
+fn build(b: &mut Builder) {
+    match b.shape.collective {
+        _ if b.size <= MAX_FAN => pairwise::build(b),
+        Scan | Exscan => sliced_scan::build(b),
+        _ => in_groups(b, Radix::Wide),
     }
-    if let Scan | Exscan = b.shape.collective {
-        return sliced_scan::build(b);
-    }
+}
+
+pub(super) fn in_groups(b: &mut Builder, radix: Radix) {
     let tree = Tree::new(b.size);
     b.cut(tree.leaves);
-    let slices = Slices { tree, radices: Radix::Wide.tree_levels(tree), all: b.all() };
-    let groups = Group::climb(b.size, b.rank, Radix::Wide);
+    let slices = Slices { tree, radices: radix.tree_levels(tree), all: b.all() };
+    let groups = Group::climb(b.size, b.rank, radix);
     let leaf = tree.leaf_of(b.rank);
     let total = climb(b, &slices, &groups);
 

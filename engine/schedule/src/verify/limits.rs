@@ -1,7 +1,7 @@
 //! What can be checked without running: that each step is one that a transport can take.
 
 use super::Flaw;
-use crate::{MAX_FAN, Place, Rank, Schedule, Shape, Step};
+use crate::{MAX_FAN, Place, Rank, Reach, Schedule, Shape, Step};
 
 pub(super) fn check(shape: Shape, schedules: &[Schedule]) -> Result<(), Flaw> {
     let flaw = |rank, step, problem: &str| Flaw { rank, step, problem: problem.to_owned() };
@@ -9,12 +9,14 @@ pub(super) fn check(shape: Shape, schedules: &[Schedule]) -> Result<(), Flaw> {
         return Err(flaw(schedules.len(), 0, "there is not one schedule for each rank"));
     }
     for (rank, schedule) in schedules.iter().enumerate() {
-        if (schedule.blocks, schedule.tags) != (schedules[0].blocks, schedules[0].tags) {
+        let common = |of: &Schedule| (of.blocks, of.tags, of.rounds, of.turn.is_some());
+        if common(schedule) != common(&schedules[0]) {
             return Err(flaw(rank, 0, "its blocks or rounds differ from rank 0's"));
         }
-        // Only a message can tell a rank that its peers made another call.
+        // Only a message can tell a rank that its peers made another call. A group of one
+        // needs no peer for its result to be right.
         let talks = |step: &Step| !step.sends.is_empty() || !step.receives.is_empty();
-        if shape.size > 1 && !schedule.steps.iter().any(talks) {
+        if shape.size > 1 && shape.reach == Reach::All && !schedule.steps.iter().any(talks) {
             return Err(flaw(rank, 0, "it neither sends nor receives"));
         }
         for index in 0..schedule.steps.len() {
@@ -45,7 +47,8 @@ fn problem(shape: Shape, rank: Rank, schedule: &Schedule, index: usize) -> Optio
 
     let rules = [
         (
-            step.tags.end <= next.map_or(schedule.tags, |next| next.tags.start),
+            step.tags.end <= next.map_or(schedule.tags, |next| next.tags.start)
+                && next.is_none_or(|next| step.round < next.round),
             "its rounds are out of order",
         ),
         (lanes <= MAX_FAN as u64, "the round has too many lanes"),

@@ -23,6 +23,13 @@ impl Run {
         let symbols = self.symbols.get(offset..offset + blocks.len())?.into();
         Some(Self { blocks: blocks.clone(), form: self.form, symbols })
     }
+
+    fn followed_by(mut self, next: Self) -> Option<Self> {
+        let adjoins = (self.blocks.end, self.form) == (next.blocks.start, next.form);
+        self.blocks.end = next.blocks.end;
+        self.symbols.extend(next.symbols);
+        adjoins.then_some(self)
+    }
 }
 
 pub(super) struct Memory {
@@ -32,8 +39,8 @@ pub(super) struct Memory {
     /// For each block of the piece, what has been written to the output.
     output: Vec<Option<Symbol>>,
     scratch: Vec<Option<Run>>,
-    /// The next step's slots that have been filled, by the index of their send.
-    slots: FxHashMap<usize, Run>,
+    /// What has been folded into the next step's slots, by the index of their send.
+    slots: FxHashMap<usize, Vec<Run>>,
 }
 
 impl Memory {
@@ -51,15 +58,20 @@ impl Memory {
 
     /// The content of the step's send of that `index`.
     pub(super) fn outgoing(&mut self, index: usize, send: &Send) -> Result<Run, String> {
-        let run = match (send.source, self.slots.remove(&index)) {
-            (Some(place), None) => self.read(place, &send.blocks, &[])?,
-            (None, Some(slot)) => slot,
-            _ => return Err("a send has no source, or two".into()),
-        };
-        if (&run.blocks, run.form) != (&send.blocks, send.form) {
-            return Err("a send's source has other blocks or another form".into());
+        let mut parts = self.slots.remove(&index).unwrap_or_default();
+        for (place, blocks) in &send.sources {
+            parts.push(self.read(*place, blocks, &[])?);
         }
-        Ok(run)
+        parts.sort_by_key(|part| part.blocks.start);
+        let whole = parts.into_iter().map(Some).reduce(|whole, part| whole?.followed_by(part?));
+        (whole.flatten().filter(|run| (&run.blocks, run.form) == (&send.blocks, send.form)))
+            .ok_or_else(|| "a send's sources do not make up its blocks, in its form".into())
+    }
+
+    /// Other pieces will come between this step and the next.
+    pub(super) fn forget_all_but_the_output(&mut self) {
+        self.scratch.fill(None);
+        self.slots.clear();
     }
 
     pub(super) fn read(
@@ -143,7 +155,7 @@ impl Memory {
             {
                 self.scratch[register] = Some(run);
             }
-            Place::Outgoing(index) => drop(self.slots.insert(index, run)),
+            Place::Outgoing(index) => self.slots.entry(index).or_default().push(run),
             _ => {
                 return Err(format!(
                     "{place:?} has no room for {:?} blocks {:?}",

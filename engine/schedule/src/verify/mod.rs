@@ -4,7 +4,7 @@ mod limits;
 mod memory;
 mod symbols;
 
-use crate::{Blocks, Brackets, Collective, Place, Rank, Schedule, Shape, Step};
+use crate::{Algorithm, Blocks, Place, Rank, Schedule, Shape, Step, brackets, brackets_vary_by_block};
 use memory::{Memory, Run};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -30,16 +30,16 @@ pub struct Flaw {
 /// It allows the least buffering that a transport may offer: a step ends only when the readers of
 /// all its messages have folded them. It shows that nobody deadlocks, that steps keep the limits of
 /// a round, that every block is written before it is read, that no input is read which an
-/// in-place call would have overwritten, and that each output is the default
-/// expression, brackets included.
-pub fn verify(shape: Shape, schedules: &[Schedule]) -> Result<(), Flaw> {
+/// in-place call would have overwritten, and that each output is the expression that
+/// `algorithm` promises, brackets included.
+pub fn verify(algorithm: Algorithm, shape: Shape, schedules: &[Schedule]) -> Result<(), Flaw> {
     limits::check(shape, schedules)?;
-    Job::new(shape, schedules).run()
+    Job::new(algorithm, shape, schedules).run()
 }
 
 /// A message on its way, under the key (writer, call, tag).
 struct Message {
-    round: Range<u64>,
+    round: (usize, Range<u64>),
     content: Run,
     unread_by: Vec<Rank>,
 }
@@ -59,22 +59,26 @@ struct Process {
 }
 
 struct Job<'a> {
+    algorithm: Algorithm,
     shape: Shape,
     schedules: &'a [Schedule],
     symbols: Symbols,
     processes: Vec<Process>,
     messages: FxHashMap<(Rank, usize, u64), Message>,
+    /// The results that have been worked out: by call, span and, where it matters, block.
+    expected: FxHashMap<(usize, Range<Rank>, usize), Symbol>,
 }
 
 impl<'a> Job<'a> {
-    fn new(shape: Shape, schedules: &'a [Schedule]) -> Self {
+    fn new(algorithm: Algorithm, shape: Shape, schedules: &'a [Schedule]) -> Self {
         let mut symbols = Symbols::default();
         let start = |(rank, schedule)| {
             let memory = Memory::new(shape, rank, schedule, symbols.input(rank, 0));
             Process { call: 0, step: 0, phase: Phase::Send, memory }
         };
         let processes = schedules.iter().enumerate().map(start).collect();
-        Self { shape, schedules, symbols, processes, messages: FxHashMap::default() }
+        let (messages, expected) = Default::default();
+        Self { algorithm, shape, schedules, symbols, processes, messages, expected }
     }
 
     fn run(mut self) -> Result<(), Flaw> {
@@ -121,7 +125,7 @@ impl<'a> Job<'a> {
                 for (index, send) in step.sends.iter().enumerate() {
                     let content = self.processes[rank].memory.outgoing(index, send)?;
                     let unread_by = send.readers.clone();
-                    let message = Message { round: step.tags.clone(), content, unread_by };
+                    let message = Message { round: (step.round, step.tags.clone()), content, unread_by };
                     self.messages.insert(key(rank, send.lane), message);
                 }
                 Phase::Fold
@@ -138,7 +142,11 @@ impl<'a> Job<'a> {
                 if step.sends.iter().any(|send| self.messages.contains_key(&key(rank, send.lane))) {
                     return Ok(false);
                 }
-                self.processes[rank].step += 1;
+                let process = &mut self.processes[rank];
+                process.step += 1;
+                if self.schedules[rank].turn == Some(process.step) {
+                    process.memory.forget_all_but_the_output();
+                }
                 Phase::Send
             }
         };
@@ -156,7 +164,7 @@ impl<'a> Job<'a> {
         for (receive, key) in step.receives.iter().zip(keys) {
             let message = self.messages.get_mut(&key).ok_or("a message is received twice")?;
             let (writer, content) = (receive.writer, &message.content);
-            if !message.unread_by.contains(&rank) || message.round != step.tags {
+            if !message.unread_by.contains(&rank) || message.round != (step.round, step.tags.clone()) {
                 return Err(format!("rank {writer}'s message is for another rank or round"));
             }
             if (&content.blocks, content.form) != (&receive.blocks, receive.form) {
@@ -178,13 +186,8 @@ impl<'a> Job<'a> {
             (self.shape, &self.schedules[rank], self.processes[rank].call);
         let blocks: Blocks = shape.output_blocks(rank, schedule.blocks);
         let output = self.processes[rank].memory.read(Place::Output, &blocks, &[])?;
-        let mut whole = None;
         for (block, actual) in blocks.zip(output.symbols) {
-            let expected = match shape.collective {
-                Collective::Allgather => self.symbols.input(block, call),
-                Collective::Broadcast => self.symbols.input(shape.root, call),
-                _ => *whole.get_or_insert_with(|| self.reduction(rank, call)),
-            };
+            let expected = self.expected(rank, block, call);
             if actual != expected {
                 let [actual, expected] = [actual, expected].map(|symbol| self.symbols.show(symbol));
                 return Err(format!("block {block} of the output is {actual}, not {expected}"));
@@ -196,17 +199,16 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    fn reduction(&mut self, rank: Rank, call: usize) -> Symbol {
-        let operands = self.shape.operands(rank);
-        let brackets = match self.shape.collective {
-            Collective::Scan | Collective::Exscan => Brackets::prefix(operands),
-            _ => Brackets::reduction(operands),
-        };
-        let total = self.symbols.brackets(&brackets, call);
-        if self.shape.finishes && operands > 1 {
-            self.symbols.finish(total, operands)
-        } else {
-            total
-        }
+    fn expected(&mut self, rank: Rank, block: usize, call: usize) -> Symbol {
+        let Self { algorithm, shape, ref mut symbols, .. } = *self;
+        let span = shape.span(rank, block);
+        let key = (call, span.clone(), if brackets_vary_by_block(algorithm) { block } else { 0 });
+        *self.expected.entry(key).or_insert_with(|| {
+            if span.len() == 1 {
+                return symbols.input(span.start, call);
+            }
+            let total = symbols.brackets(&brackets(algorithm, shape, rank, block), call);
+            if shape.finishes { symbols.finish(total, span.len()) } else { total }
+        })
     }
 }

@@ -1,0 +1,211 @@
+//! Runs all ranks' schedules in virtual time.
+//!
+//! Every rank has a clock. In a step it sends, waits for its messages, and then joins; transfers do
+//! not overlap with joins. On a node a message is written once, and writer and readers each spend
+//! half its transfer time. Between nodes every reader gets its own, a rank sends and receives at
+//! the same time, and the ranks that use a node's adapter in the same round share it evenly.
+//! Buffers never run out, and nothing else contends.
+
+use super::load::{Scale, Volume};
+use super::{Costs, Picos, Vector};
+use crate::{Algorithm, MAX_FAN, Rank, Shape, Step, schedule};
+use std::ops::Range;
+
+/// The most messages in one piece. Each is kept, in a few dozen bytes.
+const MOST_MESSAGES: usize = 1 << 21;
+
+/// The most messages in all pieces of a call, which take some seconds.
+const MOST_EVENTS: u128 = 1 << 28;
+
+/// A described machine. Ranks fill its nodes in blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cluster {
+    /// At least 1.
+    pub ranks_per_node: usize,
+    /// Inside a node. Its `operator` is that of every join.
+    pub node: Costs,
+    /// Between nodes.
+    pub fabric: Costs,
+    /// The most bytes in a piece.
+    pub piece_bytes: usize,
+}
+
+/// A call that has too many messages to be simulated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TooLarge {
+    /// In each piece.
+    #[error("it has more than {MOST_MESSAGES} messages for each piece; take fewer ranks")]
+    Piece,
+    /// In all.
+    #[error("it has more than {MOST_EVENTS} messages in all; take longer pieces")]
+    Call,
+}
+
+/// One end of a message.
+#[derive(Clone, Copy)]
+struct End {
+    volume: Volume,
+    /// The message's place among those that the round has in flight.
+    slot: u32,
+    /// A send's readers on other nodes; for a receive, 1 if it comes from another node.
+    remote: u8,
+    /// Whether a send has readers on its own node.
+    local: bool,
+}
+
+/// A step, with no more than its timing needs.
+struct Part {
+    round: usize,
+    rank: Rank,
+    sends: Range<usize>,
+    receives: Range<usize>,
+    joined: Volume,
+    /// The ranks that share this one's adapter in the round, going out and coming in.
+    sharing: [u64; 2],
+}
+
+/// All ranks' schedules for one kind of call, ready to be run for any count.
+pub struct Simulator {
+    cluster: Cluster,
+    size: usize,
+    blocks: usize,
+    ends: Vec<End>,
+    /// For each lap its parts, sorted by round and rank.
+    laps: [Vec<Part>; 2],
+}
+
+impl Simulator {
+    /// `algorithm` must serve `shape`.
+    pub fn new(algorithm: Algorithm, shape: Shape, cluster: Cluster) -> Result<Self, TooLarge> {
+        let mut this =
+            Self { cluster, size: shape.size, blocks: 1, ends: Vec::new(), laps: Default::default() };
+        let mut messages = 0;
+        for rank in 0..shape.size {
+            let schedule = schedule(algorithm, shape, rank);
+            this.blocks = schedule.blocks;
+            messages += schedule.steps.iter().map(|step| step.receives.len()).sum::<usize>();
+            if messages > MOST_MESSAGES {
+                return Err(TooLarge::Piece);
+            }
+            for (lap, steps) in schedule.laps().enumerate() {
+                steps.iter().for_each(|step| this.add(lap, rank, step));
+            }
+        }
+        for lap in &mut this.laps {
+            lap.sort_by_key(|part| part.round);
+            let node = |part: &Part| (part.round, part.rank / cluster.ranks_per_node);
+            for on_node in lap.chunk_by_mut(|a, b| node(a) == node(b)) {
+                let users = |way: usize| on_node.iter().map(|part| part.sharing[way]).sum();
+                let sharing = [users(0), users(1)];
+                on_node.iter_mut().for_each(|part| part.sharing = sharing);
+            }
+        }
+        Ok(this)
+    }
+
+    fn add(&mut self, lap: usize, rank: Rank, step: &Step) {
+        let ranks_per_node = self.cluster.ranks_per_node;
+        let is_remote = |peer: Rank| peer / ranks_per_node != rank / ranks_per_node;
+        let slot = |writer: Rank, lane: u64| (writer * MAX_FAN) as u32 + lane as u32;
+        let first = self.ends.len();
+        self.ends.extend(step.sends.iter().map(|send| {
+            let remote = send.readers.iter().filter(|&&reader| is_remote(reader)).count();
+            End {
+                volume: Volume::new(&send.blocks, send.form, 1),
+                slot: slot(rank, send.lane),
+                remote: remote as u8,
+                local: remote < send.readers.len(),
+            }
+        }));
+        let sends = first..self.ends.len();
+        self.ends.extend(step.receives.iter().map(|receive| End {
+            volume: Volume::new(&receive.blocks, receive.form, 1),
+            slot: slot(receive.writer, receive.lane),
+            remote: is_remote(receive.writer).into(),
+            local: false,
+        }));
+        let receives = sends.end..self.ends.len();
+        let sharing = [&sends, &receives]
+            .map(|ends| self.ends[ends.clone()].iter().any(|end| end.remote > 0).into());
+        let (round, joined) = (step.round, Volume::joined_in(step));
+        self.laps[lap].push(Part { round, rank, sends, receives, joined, sharing });
+    }
+
+    /// The time from when all ranks enter a call on `vector` until the last leaves it.
+    pub fn run(&self, vector: &Vector) -> Result<Picos, TooLarge> {
+        let pieces = vector.pieces(self.cluster.piece_bytes);
+        if (self.ends.len() / 2 + self.size) as u128 * pieces as u128 > MOST_EVENTS {
+            return Err(TooLarge::Call);
+        }
+        let mut run = Run {
+            simulator: self,
+            scale: Scale::new(vector, pieces, self.blocks),
+            clocks: vec![Clock::default(); self.size],
+            arrivals: vec![[0; 2]; self.size * MAX_FAN],
+        };
+        for lap in &self.laps {
+            let rounds = Vec::from_iter(lap.chunk_by(|a, b| a.round == b.round));
+            for parts in (0..pieces).flat_map(|_| &rounds) {
+                parts.iter().for_each(|part| run.send(part));
+                parts.iter().for_each(|part| run.receive_and_join(part));
+            }
+        }
+        Ok(run.clocks.iter().map(|clock| clock.now).max().unwrap_or(0))
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Clock {
+    now: Picos,
+    /// When the adapter has sent all that the step gave it.
+    sent: Picos,
+}
+
+struct Run<'a> {
+    simulator: &'a Simulator,
+    scale: Scale,
+    clocks: Vec<Clock>,
+    /// By slot: when the message can be read on its node, and when it has reached the other nodes.
+    arrivals: Vec<[Picos; 2]>,
+}
+
+impl Run<'_> {
+    fn send(&mut self, part: &Part) {
+        let Cluster { node, fabric, .. } = self.simulator.cluster;
+        let Clock { now, sent } = &mut self.clocks[part.rank];
+        for end in &self.simulator.ends[part.sends.clone()] {
+            let arrival = &mut self.arrivals[end.slot as usize];
+            if end.local {
+                let writing = self.scale.times(end.volume, node.transfer / 2);
+                *now = now.saturating_add(node.message).saturating_add(writing);
+                arrival[0] = now.saturating_add(node.latency);
+            }
+            if end.remote > 0 {
+                let copies = u64::from(end.remote);
+                let per_byte = fabric.transfer.saturating_mul(copies * part.sharing[0]);
+                *now = now.saturating_add(fabric.message.saturating_mul(copies));
+                *sent = (*sent).max(*now).saturating_add(self.scale.times(end.volume, per_byte));
+                arrival[1] = sent.saturating_add(fabric.latency);
+            }
+        }
+    }
+
+    fn receive_and_join(&mut self, part: &Part) {
+        let Cluster { node, fabric, .. } = self.simulator.cluster;
+        let Clock { now, sent } = &mut self.clocks[part.rank];
+        // The adapter takes messages in one after another, from when the step began.
+        let mut taken_in = *now;
+        for end in &self.simulator.ends[part.receives.clone()] {
+            let arrival = self.arrivals[end.slot as usize][usize::from(end.remote)];
+            *now = if end.remote == 0 {
+                let reading = self.scale.times(end.volume, node.transfer.div_ceil(2));
+                (*now).max(arrival).saturating_add(node.message).saturating_add(reading)
+            } else {
+                let per_byte = fabric.transfer.saturating_mul(part.sharing[1]);
+                taken_in = taken_in.saturating_add(self.scale.times(end.volume, per_byte)).max(arrival);
+                (*now).max(taken_in).saturating_add(fabric.message)
+            };
+        }
+        *now = (*now).max(*sent).saturating_add(self.scale.joining(part.joined, node.operator));
+    }
+}
