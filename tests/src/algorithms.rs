@@ -1,31 +1,60 @@
 //! The algorithms that the tests force, and what each one promises.
 
-use crate::reference::{Brackets, default_brackets};
+use crate::reference::{Site, Tree, default_brackets};
 use allfold::{Algorithm, Collective};
+use allfold_schedule::{Brackets, Shape, brackets, brackets_vary_by_block, check};
+
+/// Beyond the examples in [`Algorithm::ALL`]: a single chain, and more than one round takes.
+const MORE: &[Algorithm] = &[Algorithm::Multiring(1), Algorithm::Multiring(-17)];
 
 /// An algorithm to force, or the engine's own choice.
 #[derive(Clone, Copy, Debug)]
 pub struct Choice {
     /// `None` leaves it to the engine.
     pub algorithm: Option<Algorithm>,
-    /// The tree that it evaluates.
-    pub brackets: Brackets,
-    /// Whether it serves only commutative operators.
-    pub needs_commutative: bool,
 }
 
 impl Choice {
     /// The engine's own choice.
-    pub const AUTO: Self =
-        Self { algorithm: None, brackets: default_brackets, needs_commutative: false };
+    pub const AUTO: Self = Self { algorithm: None };
+
+    /// The trees that an element of the result may have: one, unless they depend on its position.
+    ///
+    /// The default trees are the reference's own. The others come from the algorithms' table, whose
+    /// tests spell them out.
+    pub fn trees(self, site: Site) -> Vec<Tree> {
+        let Some(algorithm) = self.algorithm.filter(|one| !one.keeps_default_bits()) else {
+            return vec![default_brackets(site)];
+        };
+        let blocks = match site.collective {
+            Collective::Allreduce if brackets_vary_by_block(algorithm) => 0..site.size,
+            _ => site.rank..site.rank + 1,
+        };
+        blocks.map(|block| tree(&brackets(algorithm, shape(site), site.rank, block))).collect()
+    }
+
+    /// Whether it serves only commutative operators at `site`.
+    pub fn needs_commutative(self, site: Site) -> bool {
+        self.algorithm.is_some_and(|algorithm| check(algorithm, shape(site), false).is_err())
+    }
+}
+
+fn shape(site: Site) -> Shape {
+    let mut shape = Shape::new(site.collective, site.size);
+    shape.root = if site.collective.has_root() { site.root } else { 0 };
+    shape
+}
+
+fn tree(brackets: &Brackets) -> Tree {
+    match brackets {
+        Brackets::Input(rank) => Tree::Leaf(*rank),
+        Brackets::Join(left, right) => Tree::join(tree(left), tree(right)),
+    }
 }
 
 /// Every way to carry out `collective`: the engine's own choice, and then each algorithm.
-///
-/// This is the only list of algorithms in the tests. A new one is held to the default brackets and
-/// to rank order, until it is described otherwise here.
 pub fn choices(collective: Collective) -> Vec<Choice> {
-    let able = Algorithm::ALL.iter().filter(|algorithm| algorithm.serves(collective));
-    let forced = able.map(|&algorithm| Choice { algorithm: Some(algorithm), ..Choice::AUTO });
+    let able = Algorithm::ALL.iter().chain(MORE).filter(|algorithm| algorithm.serves(collective));
+    let forced = able.map(|&algorithm| Choice { algorithm: Some(algorithm) });
     [Choice::AUTO].into_iter().chain(forced).collect()
 }

@@ -48,6 +48,11 @@ impl Case {
         if self.collective.has_blocks() { self.block(size - 1).end } else { self.count }
     }
 
+    /// Where this rank stands in it.
+    pub fn site(&self, comm: &Communicator) -> Site {
+        Site { collective: self.collective, size: comm.size(), rank: comm.rank(), root: self.root }
+    }
+
     /// Checks a reduction with a built-in operator.
     pub fn check<T: reference::BuiltIn>(&self, comm: &Communicator, operator: Operator) {
         self.check_model::<T>(comm, &operator, &reference::Listed(&[operator]));
@@ -74,20 +79,27 @@ impl Case {
             Exscan => rank > 0,
             _ => true,
         };
-        let expected = has_result.then(|| {
-            let site = Site { collective: self.collective, size, rank, root: self.root };
-            let tree = (self.choice.brackets)(site);
-            let fold = |index| model.fold(index, &tree, &|rank| self.operand(rank, index));
-            mine.clone().map(fold).collect::<Vec<_>>()
-        });
+        let trees = has_result.then(|| self.choice.trees(self.site(comm)));
+        // Where there are several trees, the one that the element turns out to have.
+        let expected = |output: &[T]| {
+            let trees = trees.as_ref()?;
+            let element = |(index, actual): (usize, &T)| {
+                let fold = |tree| model.fold(index, tree, &|rank| self.operand(rank, index));
+                let found = trees[1..].iter().map(fold).find(|value| actual.same(value));
+                found.unwrap_or_else(|| fold(&trees[0]))
+            };
+            Some(mine.clone().zip(output).map(element).collect())
+        };
 
         let mut input = self.buffer(rank, vector.map(|index| self.operand(rank, index)));
         if has_bit(self.in_place, rank) {
             let result = self.make(comm, self.reduction(InPlace, input.get(), op));
+            let expected = expected(input.get());
             self.compare(rank, &mut input, result, expected);
         } else {
             let mut output = Guarded::junk(mine.len(), random(!self.seed, rank));
             let result = self.make(comm, self.reduction(&*input.get(), output.get(), op));
+            let expected = expected(output.get());
             self.compare(rank, &mut output, result, expected);
             assert!(input.is_untouched(), "rank {rank}'s input was changed by {self:?}");
         }

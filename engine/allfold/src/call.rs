@@ -167,6 +167,30 @@ impl<'a, T, I: Input<T>, O: AsMut<[T]>> Call<'a, T, I, O> {
         call
     }
 
+    /// See [`Communicator::subcube_allreduce`].
+    pub fn subcube_allreduce(
+        input: I,
+        output: O,
+        op: impl Op<T> + Send + 'a,
+        dimension: usize,
+    ) -> Self {
+        let mut call = Self::allreduce(input, output, op);
+        call.recipe.spec = Spec::subcube(dimension);
+        call
+    }
+
+    /// See [`Communicator::segmented_allreduce`].
+    pub fn segmented_allreduce(
+        input: I,
+        output: O,
+        offsets: impl Into<Cow<'a, [usize]>>,
+        op: impl Op<T> + Send + 'a,
+    ) -> Self {
+        let mut call = Self::allreduce(input, output, op);
+        (call.recipe.spec, call.recipe.counts) = (Spec::segmented(), Some(offsets.into()));
+        call
+    }
+
     /// See [`Communicator::allgather`].
     pub fn allgather(input: I, output: O) -> Self
     where
@@ -175,7 +199,8 @@ impl<'a, T, I: Input<T>, O: AsMut<[T]>> Call<'a, T, I, O> {
         Self::new(Collective::Allgather, input, output)
     }
 
-    /// Forces an algorithm for this call. All ranks must force the same.
+    /// Forces an algorithm for this call. All ranks must force the same. One that cannot serve the
+    /// call is an [invalid argument](crate::ErrorKind::InvalidArgument).
     pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
         self.recipe.spec.options.algorithm = Some(algorithm);
         self

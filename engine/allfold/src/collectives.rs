@@ -108,6 +108,57 @@ impl Communicator {
         self.combine(spec, input, output, op).map(drop)
     }
 
+    /// An [`allreduce`](Self::allreduce) within each aligned group of `2^dimension` ranks. The last
+    /// group may be short. With dimension 0 the output is the input, and one that is too large means
+    /// all ranks. A group is bracketed as a scan's prefix is.
+    ///
+    /// ```
+    /// use allfold::op::Sum;
+    ///
+    /// let sums = allfold::loopback(5, |comm| {
+    ///     let mut sum = [0];
+    ///     comm.subcube_allreduce([comm.rank()], &mut sum, Sum, 1).unwrap();
+    ///     sum[0]
+    /// });
+    /// assert_eq!(sums, [1, 1, 5, 5, 4]);
+    /// ```
+    #[inline]
+    pub fn subcube_allreduce<T>(
+        &self,
+        input: impl Input<T>,
+        output: &mut [T],
+        op: impl Op<T> + Send,
+        dimension: usize,
+    ) -> Result<()> {
+        self.combine(Spec::subcube(dimension), input, output, op).map(drop)
+    }
+
+    /// Several [sub-cube allreduces](Self::subcube_allreduce) in one: elements
+    /// `offsets[k]..offsets[k + 1]` are reduced within aligned groups of `2^(k + 1)` ranks. Offsets
+    /// never decrease. The output's elements before the first and after the last are untouched.
+    ///
+    /// ```
+    /// use allfold::{InPlace, op::Sum};
+    ///
+    /// let vectors = allfold::loopback(4, |comm| {
+    ///     let mut vector = [1, 10, 100].map(|value| value * (comm.rank() + 1));
+    ///     comm.segmented_allreduce(InPlace, &mut vector, &[0, 1, 3], Sum).unwrap();
+    ///     vector
+    /// });
+    /// assert_eq!(vectors, [[3, 100, 1000], [3, 100, 1000], [7, 100, 1000], [7, 100, 1000]]);
+    /// ```
+    #[inline]
+    pub fn segmented_allreduce<T>(
+        &self,
+        input: impl Input<T>,
+        output: &mut [T],
+        offsets: &[usize],
+        op: impl Op<T> + Send,
+    ) -> Result<()> {
+        self.combine(Spec { counts: Some(offsets), ..Spec::segmented() }, input, output, op)
+            .map(drop)
+    }
+
     /// [`allreduce`](Self::allreduce) of one value.
     #[inline]
     pub fn allreduce_scalar<T>(&self, mut value: T, op: impl Op<T> + Send) -> Result<T> {

@@ -138,8 +138,7 @@ impl Communicator {
     /// Breaks the communicator over a call's arguments. Returns the first cause.
     #[cold]
     pub(crate) fn reject(&self, collective: Collective, rejection: Rejection) -> Error {
-        let what = format!("passed bad arguments to {collective}: {rejection}");
-        let cause = self.shared.roster.own_fault(ErrorKind::InvalidArgument, what);
+        let cause = rejection.blame(&self.shared.roster, collective);
         let Ok(mut home) = self.engine.try_borrow_mut() else { return inside_an_operator() };
         match &mut *home {
             Some(engine) => engine.fail(cause),

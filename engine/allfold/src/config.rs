@@ -1,9 +1,9 @@
 //! A job's settings, and the variables that they are read from.
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::task::serving;
-use crate::{Algorithm, Collective, Simd};
+use crate::{Algorithm, Collective, Simd, Tuning};
 use allfold_kernels::Kernels;
+use allfold_schedule::Shape;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
@@ -16,6 +16,7 @@ const VARIABLES: &[&str] = &[
     "ALLFOLD_TRANSPORT",
     "ALLFOLD_ALGORITHM",
     "ALLFOLD_ORDER",
+    "ALLFOLD_TUNING",
     "ALLFOLD_SIMD",
     "ALLFOLD_TIMEOUT",
     "ALLFOLD_RANK",
@@ -46,7 +47,7 @@ pub enum Order {
     Any,
 }
 
-/// A job's settings. All ranks must agree on `transport`, `algorithms` and `order`.
+/// A job's settings. All ranks must agree on `transport`, `algorithms`, `order` and `tuning`.
 ///
 /// ```
 /// use allfold::{Algorithm, Collective, Config};
@@ -60,10 +61,14 @@ pub enum Order {
 pub struct Config {
     /// `ALLFOLD_TRANSPORT`.
     pub transport: TransportKind,
-    /// `ALLFOLD_ALGORITHM`: the collectives whose algorithm is forced.
+    /// `ALLFOLD_ALGORITHM`: the collectives whose algorithm is forced. Sub-cube and segmented
+    /// allreduces are calls of their own, and keep theirs.
     pub algorithms: BTreeMap<Collective, Algorithm>,
     /// `ALLFOLD_ORDER`.
     pub order: Order,
+    /// `ALLFOLD_TUNING`, the path of a file: measured costs, in place of the built-in ones. They
+    /// serve all communicators of the job.
+    pub tuning: Option<Tuning>,
     /// `ALLFOLD_SIMD`: the kernels' instruction set, or `None` for the best that the CPU has.
     pub simd: Option<Simd>,
     /// `ALLFOLD_TIMEOUT`: how long a call or the start-up may make no progress. `None` or zero
@@ -80,6 +85,7 @@ impl Default for Config {
             transport: TransportKind::default(),
             algorithms: BTreeMap::new(),
             order: Order::default(),
+            tuning: None,
             simd: None,
             timeout: Some(DEFAULT_TIMEOUT),
             piece_bytes: None,
@@ -103,6 +109,9 @@ impl Config {
             .set(&mut config.transport, "ALLFOLD_TRANSPORT", |text| one_of(&transports, text))?;
         variables.set(&mut config.algorithms, "ALLFOLD_ALGORITHM", parse_algorithms)?;
         variables.set(&mut config.order, "ALLFOLD_ORDER", |text| one_of(&orders, text))?;
+        variables.set(&mut config.tuning, "ALLFOLD_TUNING", |path| {
+            Tuning::read(path.as_ref()).map(Some)
+        })?;
         variables.set(&mut config.simd, "ALLFOLD_SIMD", parse_simd)?;
         variables.set(&mut config.timeout, "ALLFOLD_TIMEOUT", parse_timeout)?;
         Ok(config)
@@ -119,12 +128,16 @@ impl Config {
 
     /// The settings that ranks must agree on, as text that is equal if they are.
     pub(crate) fn shared_part(&self) -> String {
-        let Self { transport, algorithms, order, simd: _, timeout: _, piece_bytes } = self;
+        let Self { transport, algorithms, order, tuning, simd: _, timeout: _, piece_bytes } = self;
         let forced: Vec<_> =
             algorithms.iter().map(|(of, forced)| format!("{of}={forced}")).collect();
         let forced = if forced.is_empty() { "auto".to_owned() } else { forced.join(",") };
         let cap = piece_bytes.map_or(String::new(), |bytes| format!(", pieces of {bytes} bytes"));
-        format!("transport {transport:?}, algorithm {forced}, order {order:?}{cap}").to_lowercase()
+        let tuning = tuning.as_ref().map_or("none".to_owned(), Tuning::summary);
+        format!(
+            "transport {transport:?}, algorithm {forced}, order {order:?}, tuning {tuning}{cap}"
+        )
+        .to_lowercase()
     }
 
     pub(crate) fn cap_round_bytes(&self, round_bytes: usize) -> usize {
@@ -239,10 +252,8 @@ fn parse<T: std::str::FromStr<Err: Display>>(text: &str) -> Result<T, String> {
 }
 
 fn check_serves(algorithm: Algorithm, collective: Collective) -> Result<(), String> {
-    match algorithm.serves(collective) {
-        true => Ok(()),
-        false => Err(format!("{algorithm} cannot do {collective}; {} can", serving(collective))),
-    }
+    // With a commutative operator, the ranks and the root make no difference.
+    allfold_schedule::check(algorithm, Shape::new(collective, 1), true).map_err(|no| no.to_string())
 }
 
 fn parse_simd(text: &str) -> Result<Option<Simd>, String> {
@@ -317,8 +328,8 @@ mod tests {
             ),
             ("ALLFOLD_ORDER", "1", "fixed, any"),
             ("ALLFOLD_SIMD", "sse9", "baseline, and auto"),
-            ("ALLFOLD_ALGORITHM", "allreduce=best", "the algorithms are flat, sliced"),
-            ("ALLFOLD_ALGORITHM", "sum=flat", "the collectives are allreduce, reduce"),
+            ("ALLFOLD_ALGORITHM", "allreduce=best", "names are flat, sliced"),
+            ("ALLFOLD_ALGORITHM", "sum=flat", "names are allreduce, reduce"),
             ("ALLFOLD_ALGORITHM", "barrier=sliced", "flat, recursive-doubling can"),
             ("ALLFOLD_TIMEOUT", "-1", "seconds"),
             ("ALLFOLD_TIMEOUT", "5ms", "seconds"),

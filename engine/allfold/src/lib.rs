@@ -42,6 +42,7 @@ mod signature;
 mod split;
 mod startup;
 mod task;
+mod tuning;
 mod wait;
 
 pub use allfold_kernels::{
@@ -57,6 +58,7 @@ pub use error::{Culprit, Error, ErrorKind, Result};
 pub use local::LocalReducer;
 pub use request::{Request, Scope, scope};
 pub use startup::{Builder, MAX_RANKS, loopback};
+pub use tuning::Tuning;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

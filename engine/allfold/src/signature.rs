@@ -2,15 +2,50 @@
 
 use crate::task::Task;
 use allfold_kernels::KernelId;
-use allfold_schedule::{Algorithm, Collective};
+use allfold_schedule::{Algorithm, Collective, pack, unpack};
 use std::fmt;
 
-/// Keeps the library's own calls from matching a user's of the same size.
+/// Tells apart the calls that are one collective underneath.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
     User,
     Split,
     Finish,
+    /// An allreduce on segments, whose offsets are the call's cuts.
+    Segmented,
+    /// An allreduce in sub-cubes of this dimension, which is no greater than all ranks need.
+    Subcube(u8),
+}
+
+impl Purpose {
+    /// Five bits.
+    #[inline]
+    pub(crate) fn pack(self) -> u64 {
+        match self {
+            Self::User => 0,
+            Self::Split => 1,
+            Self::Finish => 2,
+            Self::Segmented => 3,
+            Self::Subcube(dimension) => 4 + u64::from(dimension),
+        }
+    }
+
+    fn unpack(bits: u8) -> Self {
+        let plain = [Self::User, Self::Split, Self::Finish, Self::Segmented];
+        plain.get(usize::from(bits)).copied().unwrap_or_else(|| Self::Subcube(bits - 4))
+    }
+}
+
+/// A call's collective, purpose and root in the low 21 bits, and its algorithm in the high 40.
+#[inline]
+pub(crate) fn pack_kind(
+    collective: Collective,
+    purpose: Purpose,
+    root: usize,
+    algorithm: Option<Algorithm>,
+) -> u64 {
+    const { assert!(crate::MAX_RANKS <= 1 << 12 && Collective::ALL.len() <= 1 << 4) };
+    collective as u64 | purpose.pack() << 4 | (root as u64) << 9 | algorithm.map_or(0, pack) << 24
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,10 +53,10 @@ pub(crate) struct Signature {
     pub(crate) algorithm: Algorithm,
     collective: Collective,
     purpose: Purpose,
-    root: u32,
+    root: usize,
     count: u64,
     kernel: KernelId,
-    /// A digest of the block counts; 0 if they are equal.
+    /// A digest of the cuts; 0 if there are none.
     counts: u64,
 }
 
@@ -38,12 +73,12 @@ impl Signature {
     pub(crate) const WORDS: usize = 4;
 
     pub(crate) fn new(task: &Task<'_>, algorithm: Algorithm) -> Self {
-        let counts = task.uneven_counts.unwrap_or_default().iter();
+        let counts = task.cuts.unwrap_or_default().iter();
         Self {
             algorithm,
             collective: task.collective,
             purpose: task.purpose,
-            root: task.root as u32,
+            root: task.root,
             count: task.count as u64,
             kernel: task.kernel.id(),
             counts: counts.fold(0, |digest, &count| mix(digest, count as u64)),
@@ -55,20 +90,18 @@ impl Signature {
     }
 
     pub(crate) fn to_words(self) -> [u64; Self::WORDS] {
-        let kinds = [self.collective as u8, self.algorithm as u8, self.purpose as u8, 0];
-        let first = u64::from(u32::from_le_bytes(kinds)) | u64::from(self.root) << 32;
+        let first = pack_kind(self.collective, self.purpose, self.root, Some(self.algorithm));
         [first, self.count, self.kernel.to_bits(), self.counts]
     }
 
     pub(crate) fn from_words(words: &[u64]) -> Option<Self> {
         let &[first, count, kernel, counts] = words else { return None };
-        let [collective, algorithm, purpose, ..] = first.to_le_bytes();
-        let purposes = [Purpose::User, Purpose::Split, Purpose::Finish];
+        let field = |start: u32, bits: u32| (first >> start) as usize % (1 << bits);
         Some(Self {
-            collective: *Collective::ALL.iter().find(|&&known| known as u8 == collective)?,
-            algorithm: *Algorithm::ALL.iter().find(|&&known| known as u8 == algorithm)?,
-            purpose: purposes.into_iter().find(|&known| known as u8 == purpose)?,
-            root: (first >> 32) as u32,
+            collective: *Collective::ALL.iter().find(|&&known| known as usize == field(0, 4))?,
+            algorithm: unpack(first >> 24)?,
+            purpose: Purpose::unpack(field(4, 5) as u8),
+            root: field(9, 12),
             kernel: KernelId::from_bits(kernel),
             count,
             counts,
@@ -94,18 +127,25 @@ impl fmt::Display for Signature {
             (_, Collective::Broadcast | Collective::Allgather) => {
                 write!(f, "{collective}({count} bytes")?;
             }
-            _ => write!(
-                f,
-                "{collective}({}, {count} x {}",
-                kernel.operator_name(),
-                kernel.type_name()
-            )?,
+            (purpose, _) => {
+                let kind = match purpose {
+                    Purpose::Segmented => "segmented ",
+                    Purpose::Subcube(_) => "sub-cube ",
+                    _ => "",
+                };
+                let (operator, element) = (kernel.operator_name(), kernel.type_name());
+                write!(f, "{kind}{collective}({operator}, {count} x {element}")?;
+            }
+        }
+        if let Purpose::Subcube(dimension) = self.purpose {
+            write!(f, ", dimension {dimension}")?;
         }
         if collective.has_root() {
             write!(f, ", root {}", self.root)?;
         }
         if self.counts != 0 {
-            write!(f, ", block counts #{:08x}", self.counts >> 32)?;
+            let cuts = if self.purpose == Purpose::Segmented { "offsets" } else { "block counts" };
+            write!(f, ", {cuts} #{:08x}", self.counts >> 32)?;
         }
         f.write_str(")")
     }

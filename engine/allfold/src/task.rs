@@ -1,8 +1,10 @@
 //! A call with its types erased and its arguments checked. The executor relies on these checks.
 
-use crate::signature::Purpose;
+use crate::roster::Roster;
+use crate::signature::{Purpose, pack_kind};
+use crate::{Error, ErrorKind};
 use allfold_kernels::{Kernel, KernelId};
-use allfold_schedule::{Algorithm, Collective};
+use allfold_schedule::{Algorithm, Collective, Reach, Refusal, Shape};
 use std::ptr::NonNull;
 use std::time::Duration;
 
@@ -19,7 +21,7 @@ pub(crate) struct Spec<'a> {
     pub(crate) collective: Collective,
     pub(crate) purpose: Purpose,
     pub(crate) root: usize,
-    /// A reduce-scatter's block counts, unless the blocks are equal.
+    /// A reduce-scatter's block counts, unless the blocks are equal; or the offsets of segments.
     pub(crate) counts: Option<&'a [usize]>,
     pub(crate) options: Options,
 }
@@ -35,15 +37,27 @@ impl Spec<'_> {
             options: Options::default(),
         }
     }
+
+    #[inline]
+    pub(crate) fn subcube(dimension: usize) -> Self {
+        let purpose = Purpose::Subcube(dimension.try_into().unwrap_or(u8::MAX));
+        Self { purpose, ..Self::of(Collective::Allreduce) }
+    }
+
+    /// Without its offsets yet.
+    #[inline]
+    pub(crate) fn segmented() -> Self {
+        Self { purpose: Purpose::Segmented, ..Self::of(Collective::Allreduce) }
+    }
 }
 
-/// All that tells one plan from another, apart from uneven block counts. Packed, since every call
+/// All that tells one plan from another, apart from the cuts. Packed, since every call
 /// compares one, and most of it is known where the call is compiled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Key {
     count: usize,
     kernel: KernelId,
-    rest: u64,
+    kind: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -54,7 +68,8 @@ pub(crate) struct Task<'a> {
     pub(crate) root: usize,
     /// The elements of the whole vector: all blocks, if it has blocks.
     pub(crate) count: usize,
-    pub(crate) uneven_counts: Option<&'a [usize]>,
+    /// Block counts that are not all equal, or the offsets of segments.
+    pub(crate) cuts: Option<&'a [usize]>,
     pub(crate) kernel: Kernel<'a>,
     /// In place, both are the one buffer.
     pub(crate) input: NonNull<[u8]>,
@@ -86,16 +101,24 @@ pub(crate) enum Rejection {
     ListLength { operators: usize, count: usize },
     #[error("the input and the output overlap; to reduce in place, pass the one buffer as such")]
     Overlap,
-    #[error("{algorithm} cannot do that; {} can", serving(*collective))]
-    Algorithm { algorithm: Algorithm, collective: Collective },
+    #[error("there are no offsets; even no segments have one")]
+    NoOffsets,
+    #[error("the offsets must not decrease, but offset {index} is {offset}, after {before}")]
+    OffsetOrder { index: usize, offset: usize, before: usize },
+    #[error("the last offset is {last}, but the vector has {count} elements")]
+    OffsetRange { last: usize, count: usize },
+    #[error(transparent)]
+    Algorithm(Box<Refusal>),
     #[error(transparent)]
     Unfit(#[from] allfold_kernels::Unfit),
 }
 
-/// The names of the algorithms that serve `collective`.
-pub(crate) fn serving(collective: Collective) -> String {
-    let able = Algorithm::ALL.iter().filter(|algorithm| algorithm.serves(collective));
-    able.map(Algorithm::to_string).collect::<Vec<_>>().join(", ")
+impl Rejection {
+    /// The error of the rank whose call it is.
+    pub(crate) fn blame(self, roster: &Roster, collective: Collective) -> Error {
+        let what = format!("passed bad arguments to {collective}: {self}");
+        roster.own_fault(ErrorKind::InvalidArgument, what)
+    }
 }
 
 /// A call's buffers. The input is `None` in place.
@@ -169,6 +192,21 @@ impl<'a> Task<'a> {
         self.in_place && self.collective == Collective::ReduceScatter
     }
 
+    /// What its schedule depends on.
+    pub(crate) fn shape(&self, size: usize) -> Shape {
+        let mut shape = Shape::new(self.collective, size);
+        (shape.root, shape.finishes) = (self.root, self.kernel.finishes());
+        shape.reach = match (self.purpose, self.cuts) {
+            (Purpose::Subcube(dimension), _) => Reach::Subcube(dimension.into()),
+            // The segments that reach all ranks travel as one.
+            (Purpose::Segmented, Some(offsets)) => {
+                Reach::Segments((offsets.len() - 1).min(Reach::dimension(size)).max(1))
+            }
+            _ => Reach::All,
+        };
+        shape
+    }
+
     /// Checks the call of `rank` among `size` ranks. Inlined, most of it folds away.
     #[inline(always)]
     pub(crate) fn new(
@@ -178,11 +216,13 @@ impl<'a> Task<'a> {
         (rank, size): (usize, usize),
     ) -> Result<Self, Rejection> {
         let Spec { collective, purpose, root, counts, options } = spec;
+        let purpose = match purpose {
+            // All dimensions that take in every rank are one call.
+            Purpose::Subcube(d) => Purpose::Subcube(d.min(Reach::dimension(size) as u8)),
+            _ => purpose,
+        };
         if collective.has_root() && root >= size {
             return Err(Rejection::Root { root, last: size - 1 });
-        }
-        if let Some(algorithm) = options.algorithm.filter(|forced| !forced.serves(collective)) {
-            return Err(Rejection::Algorithm { algorithm, collective });
         }
         if buffers.overlap() {
             return Err(Rejection::Overlap);
@@ -195,7 +235,8 @@ impl<'a> Task<'a> {
             _ => input.len(),
         };
         let count = buffers.count(vector_bytes, kernel)?;
-        let uneven_counts = match counts {
+        let cuts = match counts {
+            Some(offsets) if purpose == Purpose::Segmented => Some(check_offsets(offsets, count)?),
             Some(counts) => check_counts(counts, count, size)?,
             None if collective.has_blocks() => {
                 // An allgather's elements are bytes, but its blocks must be whole items.
@@ -211,7 +252,7 @@ impl<'a> Task<'a> {
         let result_bytes = match collective {
             Collective::Reduce if rank != root => None,
             Collective::Exscan if rank == 0 => None,
-            Collective::ReduceScatter => Some(match uneven_counts {
+            Collective::ReduceScatter => Some(match cuts {
                 Some(counts) => counts[rank] * kernel.element_size(),
                 None => vector_bytes / size,
             }),
@@ -220,21 +261,17 @@ impl<'a> Task<'a> {
         if let Some(bytes) = result_bytes.filter(|_| !in_place) {
             buffers.expect_output(bytes)?;
         }
-        const { assert!(crate::MAX_RANKS <= 1 << 13) };
-        let rest = u64::from(in_place)
-            | u64::from(kernel.may_overwrite_left()) << 1
-            | u64::from(uneven_counts.is_some()) << 2
-            | (collective as u64) << 3
-            | (purpose as u64) << 7
-            | (root as u64) << 11
-            | options.algorithm.map_or(0, |algorithm| algorithm as u64 + 1) << 24;
+        let kind = pack_kind(collective, purpose, root, options.algorithm)
+            | u64::from(in_place) << 21
+            | u64::from(kernel.may_overwrite_left()) << 22
+            | u64::from(cuts.is_some()) << 23;
         Ok(Self {
-            key: Key { count, kernel: kernel.id(), rest },
+            key: Key { count, kernel: kernel.id(), kind },
             collective,
             purpose,
             root,
             count,
-            uneven_counts,
+            cuts,
             kernel,
             input,
             output,
@@ -257,6 +294,21 @@ fn check_counts(
     match counts.iter().map(|&count| count as u128).sum() {
         sum if sum != count as u128 => Err(Rejection::CountsSum { sum, count }),
         _ => Ok(counts.iter().any(|&count| count != counts[0]).then_some(counts)),
+    }
+}
+
+fn check_offsets(offsets: &[usize], count: usize) -> Result<&[usize], Rejection> {
+    if let Some(index) = (1..offsets.len()).find(|&index| offsets[index] < offsets[index - 1]) {
+        return Err(Rejection::OffsetOrder {
+            index,
+            offset: offsets[index],
+            before: offsets[index - 1],
+        });
+    }
+    match offsets.last() {
+        None => Err(Rejection::NoOffsets),
+        Some(&last) if last > count => Err(Rejection::OffsetRange { last, count }),
+        Some(_) => Ok(offsets),
     }
 }
 

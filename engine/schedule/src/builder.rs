@@ -1,7 +1,7 @@
 //! What algorithms are written against: values, and the rounds in which they travel.
 
-use crate::{Algorithm, Blocks, Form, Rank, Receive, Schedule, Send, Shape, Step};
 use crate::step::hull;
+use crate::{Algorithm, Blocks, Form, Rank, Receive, Schedule, Send, Shape, Step};
 use std::ops::Range;
 
 /// A vector that this rank has or can compute. It names no memory and no blocks: only the blocks
@@ -243,7 +243,11 @@ impl Builder {
     fn step(&mut self) -> usize {
         let steps = &mut self.graph.steps;
         if steps.last().is_none_or(|step| step.tags != self.round) {
-            steps.push(Step { round: self.rounds - 1, tags: self.round.clone(), ..Step::default() });
+            steps.push(Step {
+                round: self.rounds - 1,
+                tags: self.round.clone(),
+                ..Step::default()
+            });
         }
         steps.len() - 1
     }

@@ -110,7 +110,9 @@ impl Lowering {
             Origin::Input => Place::Input,
             Origin::Written => Place::Output,
             // It can wait where it lies until the folds of its step have read the input.
-            Origin::Received(index) if uses.iter().all(|used| self.is_output_at_once(node, used)) => {
+            Origin::Received(index)
+                if uses.iter().all(|used| self.is_output_at_once(node, used)) =>
+            {
                 Place::Received(index)
             }
             _ => {
@@ -140,7 +142,8 @@ impl Lowering {
     }
 
     fn is_output_at_once(&self, node: usize, used: &Use) -> bool {
-        matches!(used.sink, Sink::Output) && self.output_step(node, &used.blocks) == self.step_of(node)
+        matches!(used.sink, Sink::Output)
+            && self.output_step(node, &used.blocks) == self.step_of(node)
     }
 
     fn choose_home(&mut self, node: usize, uses: &[Use], blocks: &Blocks) -> Place {

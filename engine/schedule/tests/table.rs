@@ -59,7 +59,8 @@ fn what_takes_a_non_commutative_operator_keeps_rank_order() {
     for size in 1..=20 {
         let unrooted = [Allreduce, Scan, ReduceScatter].map(|of| Shape::new(of, size));
         for shape in (0..size).map(|root| rooted(size, root)).chain(unrooted) {
-            for &algorithm in Algorithm::ALL.iter().filter(|&&one| check(one, shape, false).is_ok()) {
+            for &algorithm in Algorithm::ALL.iter().filter(|&&one| check(one, shape, false).is_ok())
+            {
                 let operands = brackets(algorithm, shape, size - 1, size - 1).operands();
                 assert_eq!(operands, Vec::from_iter(0..size), "{algorithm} on {shape:?}");
                 taken += usize::from(!algorithm.keeps_default_bits());
@@ -90,7 +91,9 @@ fn a_refusal_says_why_and_names_those_that_can() {
          flat, sliced, pairwise, binomial, rabenseifner can"
     );
     let six = Shape::new(Allreduce, 6);
-    assert!(refusal(Hypercube, six, false).contains("unless the number of ranks is a power of two"));
+    assert!(
+        refusal(Hypercube, six, false).contains("unless the number of ranks is a power of two")
+    );
     assert!(refusal(Multiring(3), six, false).ends_with("tree:full, multiring:-2 can"));
     assert!(refusal(Tree(1), six, true).contains("since K must be at least 2"));
     assert!(refusal(Multiring(0), six, true).contains("since M must not be 0"));
@@ -122,9 +125,13 @@ fn names_are_read_as_people_type_them() {
     }
     assert_eq!("REDUCESCATTER".parse(), Ok(ReduceScatter));
     assert_eq!("all_reduce".parse::<Collective>(), Ok(Allreduce));
-    for text in ["flta", "tree", "tree:1", "tree:-3", "tree:K", "multiring:0", "multiring", "ring:2"] {
+    for text in
+        ["flta", "tree", "tree:1", "tree:-3", "tree:K", "multiring:0", "multiring", "ring:2"]
+    {
         let error = text.parse::<Algorithm>().unwrap_err().to_string();
-        assert!(error.starts_with(&format!("unknown algorithm {text:?}; the valid names are flat, ")));
+        assert!(
+            error.starts_with(&format!("unknown algorithm {text:?}; the valid names are flat, "))
+        );
         assert!(error.ends_with("multiring:M, ring, chain (K at least 2, M not 0)"), "{error}");
     }
 }

@@ -8,7 +8,7 @@ mod values;
 
 pub use built_in::{BuiltIn, Listed};
 pub use closures::{Mixer, Words};
-pub use tree::{Brackets, Site, Tree, default_brackets};
+pub use tree::{Site, Tree, default_brackets};
 pub use values::Value;
 
 /// The meaning of an operator.

@@ -26,9 +26,6 @@ pub struct Site {
     pub root: usize,
 }
 
-/// Gives the tree that an algorithm evaluates, at a site that has a result.
-pub type Brackets = fn(Site) -> Tree;
-
 /// The trees that the engine promises unless an algorithm is forced.
 pub fn default_brackets(site: Site) -> Tree {
     match site.collective {
@@ -59,7 +56,7 @@ impl Tree {
     }
 
     /// Splits after the largest power of two below the number of ranks.
-    fn prefix(ranks: Range<usize>) -> Self {
+    pub fn prefix(ranks: Range<usize>) -> Self {
         if ranks.len() == 1 {
             return Self::Leaf(ranks.start);
         }

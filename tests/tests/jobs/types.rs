@@ -83,7 +83,7 @@ pub(crate) struct Closure {
 }
 
 pub(crate) fn check_closure<T: Value + Pod>(case: &Case, comm: &Communicator, closure: &Closure) {
-    let commutative = closure.commutative || case.choice.needs_commutative;
+    let commutative = closure.commutative || case.choice.needs_commutative(case.site(comm));
     let mixer = Mixer { commutative };
     let on_elements = from_fn(|left: &T, right: &T| mixer.mix(left, right));
     let on_slices = from_slices(|left: &[T], right: &mut [T]| {

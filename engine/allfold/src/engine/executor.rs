@@ -2,7 +2,9 @@
 
 use crate::plan::Plan;
 use crate::plan::express::Express;
-use crate::plan::program::{Address, BASES, INPUT, Instruction, Message, OUTPUT, SCRATCH, VIEWS};
+use crate::plan::program::{
+    Address, BASES, INPUT, Instruction, Message, OUTPUT, Program, SCRATCH, VIEWS,
+};
 use crate::task::Task;
 use allfold_kernels::{Kernel, Kernels, Pass};
 use allfold_transport::{Envelope, Poll, Stall, Tag, Transport};
@@ -15,10 +17,12 @@ struct Line(#[expect(dead_code, reason = "reached through pointers")] MaybeUnini
 
 /// Where a rank is in its current call.
 pub(super) struct Executor {
-    /// The first tag of the current piece, or between calls of the next call.
+    /// The first tag of the current run, or between calls of the next call.
     tag: Tag,
-    piece: usize,
+    run: usize,
     next_instruction: usize,
+    /// Of the messages that are received in any order, a bit for each that has been.
+    taken: u32,
     /// The position of the program's element 0 in the caller's vector.
     shift: usize,
     /// Not really `'static`: see `begin`.
@@ -36,7 +40,8 @@ impl Executor {
     pub(super) fn new(kernels: Kernels, first_tag: Tag) -> Self {
         Self {
             tag: first_tag,
-            piece: 0,
+            run: 0,
+            taken: 0,
             next_instruction: 0,
             shift: 0,
             kernel: Kernel::bytes(),
@@ -112,7 +117,7 @@ impl Executor {
         }
         transport.release(first_tag.wrapping_add(express.next));
         transport.settle().map_err(|_| plan.program.instructions.len())?;
-        self.tag = first_tag.wrapping_add(plan.tags_per_piece);
+        self.tag = first_tag.wrapping_add(plan.tags_per_run);
         Ok(())
     }
 
@@ -133,10 +138,10 @@ impl Executor {
         if plan.scratch_bytes > size_of_val(self.scratch.as_slice()) {
             self.grow_scratch(plan.scratch_bytes);
         }
-        if plan.pieces > 1 {
+        if plan.runs > 1 {
             plan.turn_to(0);
         }
-        (self.piece, self.next_instruction, self.shift) = (0, done, 0);
+        (self.run, self.next_instruction, self.shift) = (0, done, 0);
         // SAFETY: the caller keeps the operator alive for as long as we use the kernel.
         self.kernel = unsafe { std::mem::transmute::<Kernel<'_>, Kernel<'static>>(task.kernel) };
         let scratch = NonNull::from(self.scratch.as_mut_slice()).cast::<u8>();
@@ -172,29 +177,27 @@ impl Executor {
             let program = &plan.program;
             for instruction in &program.instructions[self.next_instruction..] {
                 // SAFETY: passed on from our caller.
-                unsafe {
-                    self.execute(transport, instruction, &program.readers, signature, spins)?
-                };
+                unsafe { self.execute(transport, instruction, program, signature, spins)? };
                 self.next_instruction += 1;
             }
-            if self.piece + 1 == plan.pieces {
+            if self.run + 1 == plan.runs {
                 break;
             }
-            self.next_piece(plan);
+            self.next_run(plan);
         }
         retry(spins, || transport.settle())?;
         transport.detach();
-        self.tag = self.tag.wrapping_add(plan.tags_per_piece);
+        self.tag = self.tag.wrapping_add(plan.tags_per_run);
         Ok(())
     }
 
     #[inline(never)]
-    fn next_piece(&mut self, plan: &mut Plan) {
-        self.tag = self.tag.wrapping_add(plan.tags_per_piece);
-        self.piece += 1;
+    fn next_run(&mut self, plan: &mut Plan) {
+        self.tag = self.tag.wrapping_add(plan.tags_per_run);
+        self.run += 1;
         self.next_instruction = 0;
-        let shift = plan.turn_to(self.piece);
-        let bytes = (shift - self.shift) * self.kernel.element_size();
+        let shift = plan.turn_to(self.run);
+        let bytes = shift.wrapping_sub(self.shift).wrapping_mul(self.kernel.element_size());
         self.shift = shift;
         for base in [INPUT, OUTPUT].map(usize::from) {
             self.bases[base] = self.bases[base].wrapping_add(bytes);
@@ -216,11 +219,11 @@ impl Executor {
         &mut self,
         transport: &mut impl Transport,
         instruction: &Instruction,
-        all_readers: &[usize],
+        program: &Program,
         signature: u64,
         spins: u32,
     ) -> Poll<()> {
-        let first_tag = self.tag;
+        let (first_tag, all_readers) = (self.tag, &program.readers);
         let seal = |message: &Message| Envelope {
             tag: first_tag.wrapping_add(message.tag),
             signature,
@@ -256,6 +259,25 @@ impl Executor {
             Instruction::Receive { message, writer, view } => {
                 let lent = retry(spins, || transport.receive(seal(message), *writer))?;
                 self.bases[usize::from(*view) % BASES] = lent.as_ptr();
+            }
+            Instruction::ReceiveAny { among, view } => {
+                let awaited = program.awaited[among.clone()].iter().enumerate();
+                let missing = awaited.filter(|(index, _)| self.taken >> index & 1 == 0);
+                let (index, lent) = retry(spins, || {
+                    let mut attempts = missing.clone().map(|(index, (message, writer))| {
+                        Ok((index, transport.receive(seal(message), *writer)?))
+                    });
+                    let is_news = |attempt: &Poll<_>| !matches!(attempt, Err(Stall::Waiting(_)));
+                    match attempts.next().expect("each message has its instruction") {
+                        first if is_news(&first) => first,
+                        first => attempts.find(is_news).unwrap_or(first),
+                    }
+                })?;
+                self.bases[usize::from(*view) % BASES] = lent.as_ptr();
+                self.taken |= 1 << index;
+                if self.taken.count_ones() as usize == among.len() {
+                    self.taken = 0;
+                }
             }
             Instruction::Copy { from, to, len, stream } => match (self.at(*from), self.at(*to)) {
                 // An in-place call's own block, or a message that has landed where it belongs.

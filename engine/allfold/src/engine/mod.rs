@@ -4,14 +4,15 @@ mod board;
 mod executor;
 mod patrol;
 
-use crate::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::{Plans, Setting};
 use crate::roster::Roster;
-use crate::task::Task;
+use crate::task::{Rejection, Task};
+use crate::{Config, Order};
 use allfold_kernels::Kernels;
+use allfold_schedule::cost::{Costs, Link};
 use allfold_transport::{
-    Bell, ConnectError, Connector, Exchange, Group, Rank, Stall, Tag, Transport,
+    Bell, Capabilities, ConnectError, Connector, Exchange, Group, Rank, Stall, Tag, Transport,
 };
 use board::Journal;
 use executor::Executor;
@@ -28,6 +29,8 @@ const FIRST_TAG: Tag = Tag::MAX - 1000;
 pub(crate) struct Context {
     pub(crate) config: Config,
     pub(crate) kernels: Kernels,
+    /// Whether the ranks outnumber their CPUs on any host.
+    pub(crate) is_crowded: bool,
     /// How often to retry a stalled instruction on the spot.
     pub(crate) spins: u32,
 }
@@ -95,11 +98,18 @@ impl<C: Connector> Spawner for C {
         group.first_tag = FIRST_TAG;
         let transport = self.connect(&group, exchange)?;
         let config = &context.config;
+        let shared_slots = transport.capabilities().contains(Capabilities::SHARED_SLOTS);
+        let built_in = Costs::built_in(shared_slots, context.is_crowded);
         let setting = Setting {
             rank: roster.rank,
             size: roster.size(),
-            capabilities: transport.capabilities(),
-            round_bytes: config.cap_round_bytes(transport.limits().round_bytes),
+            link: Link {
+                costs: config.tuning.as_ref().map_or(built_in, |tuning| tuning.costs),
+                shared_slots,
+                piece_bytes: config.cap_round_bytes(transport.limits().round_bytes),
+            },
+            direct: transport.capabilities().contains(Capabilities::DIRECT),
+            any_order: config.order == Order::Any,
             forced: config.algorithms.clone(),
         };
         Ok(Connected {
@@ -108,7 +118,7 @@ impl<C: Connector> Spawner for C {
             spawner: Box::new(transport.connector()),
             engine: Box::new(Core {
                 executor: Executor::new(context.kernels, FIRST_TAG),
-                plans: Plans::default(),
+                plans: Plans::new(setting),
                 journal: Journal::default(),
                 watch: Watch::default(),
                 roster: roster.clone(),
@@ -118,7 +128,6 @@ impl<C: Connector> Spawner for C {
                 failure: None,
                 process: std::process::id(),
                 transport,
-                setting,
             }),
         })
     }
@@ -137,7 +146,6 @@ struct Core<T: Transport> {
     /// The current call's own.
     timeout: Option<Duration>,
     default_timeout: Option<Duration>,
-    setting: Setting,
     watch: Watch,
     roster: Roster,
     process: u32,
@@ -153,11 +161,7 @@ impl<T: Transport> Engine for Core<T> {
         }
         let guard = FailOnUnwind(self);
         // SAFETY: passed on from our caller.
-        let status = match unsafe { guard.0.enter(task, spins) } {
-            Ok(()) => Ok(None),
-            // SAFETY: as above.
-            Err(done) => unsafe { guard.0.interpret(task, done, spins) },
-        };
+        let status = unsafe { guard.0.enter(task, spins) };
         std::mem::forget(guard);
         status
     }
@@ -195,31 +199,45 @@ impl<T: Transport> Engine for Core<T> {
 }
 
 impl<T: Transport> Core<T> {
-    /// Enters a call. Completes it if it is an express one and the peers keep up, and otherwise
-    /// returns the number of instructions that have been run.
-    ///
     /// # Safety
     ///
     /// As for `start`.
     #[inline(always)]
-    unsafe fn enter(&mut self, task: &Task<'_>, spins: u32) -> Result<(), usize> {
-        let Self { transport, executor, plans, journal, setting, .. } = self;
-        let is_another_plan = plans.prepare(task, setting);
-        let plan = &*plans.current();
-        if is_another_plan {
-            journal.record(transport.board(), &plan.signature);
+    unsafe fn enter(&mut self, task: &Task<'_>, spins: u32) -> Status {
+        if !self.plans.is_ready_for(task) {
+            self.switch_plan(task)?;
         }
+        let Self { transport, executor, plans, journal, .. } = self;
+        let plan = &*plans.current();
         journal.enter(transport.board());
-        let express = plan.express.as_ref().ok_or(0_usize)?;
-        // SAFETY: the plan is the task's.
-        unsafe { executor.run_express(transport, (plan, express), task, journal.chain(), spins)? };
+        let outcome = match &plan.express {
+            // SAFETY: the plan is the task's.
+            Some(express) => unsafe {
+                executor.run_express(transport, (plan, express), task, journal.chain(), spins)
+            },
+            None => Err(0),
+        };
+        if let Err(done) = outcome {
+            // SAFETY: passed on from our caller.
+            return unsafe { self.interpret(task, done, spins) };
+        }
         self.leave();
+        Ok(None)
+    }
+
+    #[inline(never)]
+    fn switch_plan(&mut self, task: &Task<'_>) -> Result<()> {
+        if let Err(refusal) = self.plans.prepare(task) {
+            let rejection = Rejection::Algorithm(refusal.into());
+            return Err(self.fail(rejection.blame(&self.roster, task.collective)));
+        }
+        self.journal.record(self.transport.board(), &self.plans.current().signature);
         Ok(())
     }
 
     /// # Safety
     ///
-    /// As for `start`; `enter` has returned `done`.
+    /// As for `start`; the call has been entered, and `done` instructions have been run.
     #[inline(never)]
     unsafe fn interpret(&mut self, task: &Task<'_>, done: usize, spins: u32) -> Status {
         self.timeout = task.options.timeout;
@@ -247,7 +265,7 @@ impl<T: Transport> Core<T> {
             return self.stalled(stall).map(Some).map_err(|cause| self.fail(cause));
         }
         if let Some(buffer) = self.to_compact {
-            let block = self.plans.current().own_block(self.setting.rank);
+            let block = self.plans.current().own_block(self.roster.rank);
             // SAFETY: the block lies in the buffer, which is ours until we return.
             unsafe { buffer.copy_from(buffer.add(block.start), block.len()) };
         }
@@ -276,7 +294,7 @@ struct FailOnUnwind<'a, T: Transport>(&'a mut Core<T>);
 impl<T: Transport> Drop for FailOnUnwind<'_, T> {
     fn drop(&mut self) {
         let what = match self.0.journal.is_in_call() {
-            true => format!("panicked in the operator of {}", self.0.current_call()),
+            true => format!("panicked during {}", self.0.current_call()),
             false => "panicked while a call was being planned".to_owned(),
         };
         self.0.fail(self.0.roster.own_fault(ErrorKind::Panicked, what));

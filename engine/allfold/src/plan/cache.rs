@@ -1,42 +1,71 @@
-//! The plans of a communicator's latest kinds of call.
+//! The plans of a communicator's latest kinds of call, and the choice of an algorithm for a new one.
 
 use super::{Plan, Setting};
 use crate::task::Task;
+use allfold_schedule::cost::{Model, Vector};
+use allfold_schedule::{Algorithm, Reach, Refusal, check};
 
 /// Plans kept by one communicator. More spare a program with many kinds of call the rebuilding, and
 /// make the search for a plan longer.
 const CACHED_PLANS: usize = 64;
 
-/// The most recently used comes first.
-#[derive(Debug, Default)]
-#[expect(clippy::vec_box, reason = "reordering moves pointers instead of whole plans")]
-pub(crate) struct Plans(Vec<Box<Plan>>);
+#[derive(Debug)]
+pub(crate) struct Plans {
+    /// The most recently used comes first.
+    #[expect(clippy::vec_box, reason = "reordering moves pointers instead of whole plans")]
+    plans: Vec<Box<Plan>>,
+    model: Model,
+    setting: Setting,
+}
 
 impl Plans {
-    /// Makes `task`'s plan the current one. Returns whether it was another before.
-    #[inline]
-    pub(crate) fn prepare(&mut self, task: &Task<'_>, setting: &Setting) -> bool {
-        let is_repeat = self.0.first().is_some_and(|plan| plan.serves(task));
-        if !is_repeat {
-            self.switch(task, setting);
-        }
-        !is_repeat
+    pub(crate) fn new(setting: Setting) -> Self {
+        Self { plans: Vec::new(), model: Model::new(setting.size), setting }
     }
 
-    #[inline(never)]
-    fn switch(&mut self, task: &Task<'_>, setting: &Setting) {
-        let index = self.0.iter().position(|plan| plan.serves(task)).unwrap_or_else(|| {
-            let plan = Box::new(Plan::new(task, setting, &self.0));
-            self.0.truncate(CACHED_PLANS - 1);
-            self.0.push(plan);
-            self.0.len() - 1
-        });
-        (0..index).rev().for_each(|place| self.0.swap(place, place + 1));
+    /// Whether the current plan is `task`'s.
+    #[inline]
+    pub(crate) fn is_ready_for(&self, task: &Task<'_>) -> bool {
+        self.plans.first().is_some_and(|plan| plan.serves(task))
+    }
+
+    /// Makes `task`'s plan the current one.
+    pub(crate) fn prepare(&mut self, task: &Task<'_>) -> Result<(), Refusal> {
+        let index = match self.plans.iter().position(|plan| plan.serves(task)) {
+            Some(index) => index,
+            None => self.add(task)?,
+        };
+        (0..index).rev().for_each(|place| self.plans.swap(place, place + 1));
+        Ok(())
+    }
+
+    #[cold]
+    fn add(&mut self, task: &Task<'_>) -> Result<usize, Refusal> {
+        let plan = Plan::new(task, self.algorithm(task)?, &self.setting, &self.plans);
+        self.plans.truncate(CACHED_PLANS - 1);
+        self.plans.push(Box::new(plan));
+        Ok(self.plans.len() - 1)
+    }
+
+    /// All ranks decide alike, since they do so from what they agree on.
+    fn algorithm(&mut self, task: &Task<'_>) -> Result<Algorithm, Refusal> {
+        let Setting { size, link, any_order, forced, .. } = &self.setting;
+        let shape = task.shape(*size);
+        let for_the_job = forced.get(&task.collective).filter(|_| shape.reach == Reach::All);
+        match task.options.algorithm.or(for_the_job.copied()) {
+            Some(forced) => check(forced, shape, task.kernel.is_commutative()).map(|()| forced),
+            None => Ok(self.model.choose(
+                shape,
+                &Vector::new(task.count, task.kernel),
+                *any_order,
+                link,
+            )),
+        }
     }
 
     /// The plan that was last prepared.
     #[inline]
     pub(crate) fn current(&mut self) -> &mut Plan {
-        &mut self.0[0]
+        &mut self.plans[0]
     }
 }

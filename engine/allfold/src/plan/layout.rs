@@ -1,5 +1,6 @@
 //! How a vector is cut into pieces, and a piece into blocks. All ranks cut alike.
 
+use crate::signature::Purpose;
 use crate::task::Task;
 use allfold_schedule::{Blocks, Collective, MAX_FAN};
 
@@ -21,7 +22,7 @@ pub(super) struct Run {
 enum Cut {
     /// A piece is `piece_len` consecutive elements, shared out in `grain`s.
     Even { count: usize, piece_len: usize, blocks: usize, grain: usize },
-    /// The vector has a block for each rank, and a piece takes the next chunk of each.
+    /// The vector has blocks of its own, such as one for each rank, and a piece takes the next chunk of each.
     Ranked {
         starts: Vec<usize>,
         chunks: Vec<usize>,
@@ -37,6 +38,27 @@ pub(super) struct Layout {
     pieces: usize,
     fragments: usize,
     selected: usize,
+}
+
+/// Where the blocks start and the last one ends, if the call says so.
+fn own_blocks(task: &Task<'_>, blocks: usize) -> Option<Vec<usize>> {
+    let edges = 0..=blocks;
+    match task.cuts {
+        // The last block takes all further segments.
+        Some(offsets) if task.purpose == Purpose::Segmented => {
+            let last = offsets[offsets.len() - 1];
+            Some(edges.map(|edge| if edge < blocks { offsets[edge] } else { last }).collect())
+        }
+        Some(counts) => {
+            let ends = counts.iter().scan(0, |end, count| {
+                *end += count;
+                Some(*end)
+            });
+            Some(std::iter::once(0).chain(ends).collect())
+        }
+        None => (task.collective.has_blocks())
+            .then(|| edges.map(|edge| task.count / blocks * edge).collect()),
+    }
 }
 
 impl Layout {
@@ -55,9 +77,8 @@ impl Layout {
         let row = if repeats { blocks * grain } else { 1 };
         let room = if room >= row { room - room % row } else { room };
 
-        let (cut, pieces, piece_len) = if task.collective.has_blocks() {
-            let even = vec![count / blocks; blocks];
-            Self::ranked(task.uneven_counts.unwrap_or(&even), room, grain)
+        let (cut, pieces, piece_len) = if let Some(starts) = own_blocks(task, blocks) {
+            Self::ranked(starts, room, grain)
         } else {
             let piece_len = if count <= room { count } else { room - room % grain }.max(1);
             (Cut::Even { count, piece_len, blocks, grain }, count.div_ceil(piece_len), piece_len)
@@ -72,14 +93,9 @@ impl Layout {
 
     /// Gives each block a share of a piece in proportion to its count, so that one long block among
     /// short ones still moves in long messages. Returns the cut, its pieces and the longest's length.
-    fn ranked(counts: &[usize], room: usize, grain: usize) -> (Cut, usize, usize) {
-        let starts: Vec<_> = std::iter::once(0)
-            .chain(counts.iter().scan(0, |end, count| {
-                *end += count;
-                Some(*end)
-            }))
-            .collect();
-        let total = starts[counts.len()];
+    fn ranked(starts: Vec<usize>, room: usize, grain: usize) -> (Cut, usize, usize) {
+        let counts: Vec<_> = starts.windows(2).map(|edges| edges[1] - edges[0]).collect();
+        let total = starts[counts.len()] - starts[0];
         // Rounding a chunk up adds less than a grain.
         let slack = grain * counts.iter().filter(|&&count| count > 0).count();
         let parts = if total <= room { 1 } else { total.div_ceil(room.max(2 * slack) - slack) };
@@ -99,7 +115,7 @@ impl Layout {
         self.fragments
     }
 
-    /// Where a rank's block starts in the vector; 0 if the vector has no such blocks.
+    /// Where a block starts in the vector, if that has blocks of its own.
     pub(super) fn start_of_block(&self, block: usize) -> usize {
         match &self.cut {
             Cut::Even { .. } => 0,
@@ -158,8 +174,10 @@ impl Layout {
         let stride = if scattered.is_some() { 1 } else { blocks.len().max(1) };
         let run = move |block| {
             let packed = self.packed(block);
-            let position = scattered
-                .map_or(packed, |(starts, chunks)| starts[block] + self.selected * chunks[block]);
+            let position = match scattered {
+                Some((starts, chunks)) => starts[block] + self.selected * chunks[block],
+                None => self.start_of_block(0) + packed,
+            };
             Run { position, packed, len: self.packed(block + stride) - packed }
         };
         blocks.clone().step_by(stride).map(run).filter(|run| run.len > 0)

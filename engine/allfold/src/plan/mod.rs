@@ -1,17 +1,19 @@
 //! From a call's arguments to a program for its first piece.
 
+mod arrival;
 mod cache;
 pub(crate) mod express;
 mod folds;
 mod layout;
 pub(crate) mod program;
 mod resolve;
-mod select;
 
 use crate::signature::Signature;
 use crate::task::{Key, Task};
-use allfold_schedule::{Algorithm, Collective, Schedule, Shape};
-use allfold_transport::Capabilities;
+use allfold_schedule::cost::Link;
+use allfold_schedule::{
+    Algorithm, Collective, Place, Schedule, Shape, schedule, takes_arrival_order,
+};
 pub(crate) use cache::Plans;
 use express::Express;
 use layout::Layout;
@@ -29,8 +31,10 @@ const STREAM_BYTES: usize = 16 << 20;
 pub(crate) struct Setting {
     pub(crate) rank: usize,
     pub(crate) size: usize,
-    pub(crate) capabilities: Capabilities,
-    pub(crate) round_bytes: usize,
+    pub(crate) link: Link,
+    /// Whether the transport reads and writes the caller's memory itself.
+    pub(crate) direct: bool,
+    pub(crate) any_order: bool,
     pub(crate) forced: BTreeMap<Collective, Algorithm>,
 }
 
@@ -38,14 +42,17 @@ pub(crate) struct Setting {
 #[derive(Debug)]
 pub(crate) struct Plan {
     key: Key,
-    uneven_counts: Option<Box<[usize]>>,
+    cuts: Option<Box<[usize]>>,
     pub(crate) signature: Signature,
     pub(crate) program: Program,
     /// The same program, if it is one of the shortest.
     pub(crate) express: Option<Express>,
-    pub(crate) pieces: usize,
-    /// How far the tags move from one piece to the next.
-    pub(crate) tags_per_piece: u64,
+    /// How often a program is run: for each piece in the first lap, and again in any second one.
+    pub(crate) runs: usize,
+    /// The lap that `program` is of.
+    lap: usize,
+    /// How far the tags move from one run to the next.
+    pub(crate) tags_per_run: u64,
     pub(crate) scratch_bytes: usize,
     /// Where in the whole vector the caller's input and output start, in bytes.
     pub(crate) input_start: usize,
@@ -57,44 +64,47 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    fn new(task: &Task<'_>, setting: &Setting, others: &[Box<Plan>]) -> Self {
-        let (kernel, collective) = (task.kernel, task.collective);
-        let mut shape = Shape::new(collective, setting.size);
-        (shape.root, shape.finishes) = (task.root, kernel.finishes());
-        let algorithm = (task.options.algorithm)
-            .or_else(|| setting.forced.get(&collective).copied())
-            .unwrap_or_else(|| select::algorithm(task, setting));
+    fn new(task: &Task<'_>, algorithm: Algorithm, setting: &Setting, others: &[Box<Plan>]) -> Self {
+        let (kernel, collective, shape) = (task.kernel, task.collective, task.shape(setting.size));
         let twin = others.iter().find(|p| (p.signature.algorithm, p.shape) == (algorithm, shape));
         let schedule = match twin {
             Some(twin) => Arc::clone(&twin.schedule),
-            None => Arc::new(algorithm.schedule(shape, setting.rank)),
+            None => Arc::new(schedule(algorithm, shape, setting.rank)),
         };
 
-        let layout = Layout::new(task, schedule.blocks, setting.round_bytes);
+        let layout = Layout::new(task, schedule.blocks, setting.link.piece_bytes);
         let traits = Traits {
             element_bytes: kernel.element_size(),
             partial_bytes: kernel.partial_size(),
             fuses: kernel.max_inputs() == 4,
             in_place: task.in_place,
             may_overwrite_left: kernel.may_overwrite_left(),
-            direct: setting.capabilities.contains(Capabilities::DIRECT),
+            direct: setting.direct,
             stream: task.output.len() >= STREAM_BYTES && !task.in_place && !rereads(&schedule),
+            on_arrival: setting.any_order
+                && kernel.is_commutative()
+                && takes_arrival_order(algorithm),
         };
-        let own_block = layout.start_of_block(setting.rank) * kernel.element_size();
-        let unless_in_place = |of| if collective == of && !task.in_place { own_block } else { 0 };
+        let start_of = |of| match collective == of && !task.in_place {
+            true => layout.start_of_block(setting.rank) * kernel.element_size(),
+            false => 0,
+        };
         let signature = Signature::new(task, algorithm);
         tracing::debug!(call = %signature, %algorithm, pieces = layout.pieces(), "planned");
+        // A single piece has nothing to gain from a turn.
+        let laps = if layout.pieces() == 1 { 1 } else { schedule.laps().count() };
         let mut plan = Self {
             key: task.key,
-            uneven_counts: task.uneven_counts.map(Box::from),
+            cuts: task.cuts.map(Box::from),
             program: Program::default(),
             express: None,
-            pieces: layout.pieces(),
+            runs: laps * layout.pieces(),
+            lap: 0,
             // Odd, so that a transport that picks slots by tag gets to use them all.
-            tags_per_piece: (schedule.tags * layout.fragments() as u64) | 1,
+            tags_per_run: (schedule.tags * layout.fragments() as u64) | 1,
             scratch_bytes: 0,
-            input_start: unless_in_place(Collective::Allgather),
-            output_start: unless_in_place(Collective::ReduceScatter),
+            input_start: start_of(Collective::Allgather),
+            output_start: start_of(Collective::ReduceScatter),
             signature,
             shape,
             schedule,
@@ -102,12 +112,15 @@ impl Plan {
             traits,
         };
         // No piece needs more scratch than these two.
-        for piece in [plan.pieces - 1, 0] {
-            plan.layout.select(piece);
-            plan.resolve();
-            plan.scratch_bytes = plan.scratch_bytes.max(plan.program.scratch_bytes);
+        for lap in (0..laps).rev() {
+            for piece in [plan.layout.pieces() - 1, 0] {
+                plan.lap = lap;
+                plan.layout.select(piece);
+                plan.resolve();
+                plan.scratch_bytes = plan.scratch_bytes.max(plan.program.scratch_bytes);
+            }
         }
-        if plan.pieces == 1 && !task.compacts() {
+        if plan.runs == 1 && !task.compacts() {
             plan.express = Express::of(&plan.program);
         }
         plan
@@ -115,14 +128,15 @@ impl Plan {
 
     #[inline]
     fn serves(&self, task: &Task<'_>) -> bool {
-        self.key == task.key
-            && self.uneven_counts.as_deref().is_none_or(|counts| task.uneven_counts == Some(counts))
+        self.key == task.key && self.cuts.as_deref().is_none_or(|cuts| task.cuts == Some(cuts))
     }
 
-    /// Makes `program` that of `piece`. Returns how many elements to add to its positions in the
-    /// caller's buffers. Once every piece has had its turn, this allocates nothing.
-    pub(crate) fn turn_to(&mut self, piece: usize) -> usize {
-        if self.layout.select(piece) {
+    /// Makes `program` that of `run`. Returns how many elements to add to its positions in the
+    /// caller's buffers. Once every run has had its turn, this allocates nothing.
+    pub(crate) fn turn_to(&mut self, run: usize) -> usize {
+        let pieces = self.layout.pieces();
+        let (lap, piece) = if run < pieces { (0, run) } else { (1, run - pieces) };
+        if self.layout.select(piece) | (std::mem::replace(&mut self.lap, lap) != lap) {
             self.resolve();
             assert!(self.program.scratch_bytes <= self.scratch_bytes);
         }
@@ -130,7 +144,9 @@ impl Plan {
     }
 
     fn resolve(&mut self) {
-        Resolver::run(&self.schedule, &self.layout, self.traits, &mut self.program);
+        let lap = self.schedule.laps().nth(self.lap).filter(|_| self.runs > 1);
+        let steps = (lap.unwrap_or(&self.schedule.steps), self.schedule.registers);
+        Resolver::run(steps, &self.layout, self.traits, &mut self.program);
     }
 
     /// The bytes of an in-place reduce-scatter's buffer that hold `rank`'s result.
@@ -143,5 +159,5 @@ impl Plan {
 /// Whether a schedule sends on what it has written to the output, which should then stay cached.
 fn rereads(schedule: &Schedule) -> bool {
     let mut sends = schedule.steps.iter().flat_map(|step| &step.sends);
-    sends.any(|send| send.source == Some(allfold_schedule::Place::Output))
+    sends.any(|send| send.sources.iter().any(|(place, _)| *place == Place::Output))
 }

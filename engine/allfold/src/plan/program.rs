@@ -88,6 +88,12 @@ pub(crate) enum Instruction {
         writer: Rank,
         view: Base,
     },
+    /// Receives whichever has arrived of a run of [`Program::awaited`]. There are as many of these
+    /// instructions as the run has messages.
+    ReceiveAny {
+        among: Range<usize>,
+        view: Base,
+    },
     Copy {
         from: Address,
         to: Address,
@@ -105,6 +111,8 @@ pub(crate) enum Instruction {
 pub(crate) struct Program {
     pub(crate) instructions: Vec<Instruction>,
     pub(crate) readers: Vec<Rank>,
+    /// Messages and their writers.
+    pub(crate) awaited: Vec<(Message, Rank)>,
     /// Where each scratch register starts.
     pub(super) registers: Vec<usize>,
     pub(super) scratch_bytes: usize,

@@ -1,10 +1,11 @@
 //! Turns a schedule's steps into instructions for one piece.
 
+use super::arrival::Gathering;
 use super::layout::{Layout, Run};
 use super::program::{
     Address, Base, INPUT, Instruction, Message, OUTPUT, Program, Readers, SCRATCH, SLOTS, VIEWS,
 };
-use allfold_schedule::{Blocks, Expr, Fold, Form, Place, Schedule, Send, Step};
+use allfold_schedule::{Blocks, Expr, Fold, Form, Place, Send, Step};
 use allfold_transport::MAX_ALIGN;
 
 /// What the resolver needs to know of the kernel, the call and the transport.
@@ -20,6 +21,8 @@ pub(super) struct Traits {
     pub(super) direct: bool,
     /// Whether stores to the output bypass the cache.
     pub(super) stream: bool,
+    /// Whether a step's messages may be joined as they arrive.
+    pub(super) on_arrival: bool,
 }
 
 /// Scratch holds the registers, then messages that travel in fragments, then the folds' tiles.
@@ -37,16 +40,17 @@ pub(super) struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    /// Overwrites `program` with the one for `layout`'s selected piece.
+    /// Overwrites `program` with the one that takes `layout`'s selected piece through `steps`.
     pub(super) fn run(
-        schedule: &'a Schedule,
+        (steps, registers): (&'a [Step], usize),
         layout: &'a Layout,
         traits: Traits,
         program: &'a mut Program,
     ) {
         program.instructions.clear();
         program.readers.clear();
-        let first = &schedule.steps[0];
+        program.awaited.clear();
+        let Some(first) = steps.first() else { return };
         let mut resolver = Self {
             layout,
             traits,
@@ -57,10 +61,10 @@ impl<'a> Resolver<'a> {
             receiving: first,
             sending: first,
         };
-        resolver.lay_out_scratch(schedule);
-        for (index, step) in schedule.steps.iter().enumerate() {
+        resolver.lay_out_scratch(steps, registers);
+        for (index, step) in steps.iter().enumerate() {
             (resolver.receiving, resolver.sending) = (step, step);
-            let next = schedule.steps.get(index + 1).unwrap_or(step);
+            let next = steps.get(index + 1).unwrap_or(step);
             if layout.fragments() == 1 {
                 resolver.step(step, next);
             } else {
@@ -69,10 +73,10 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn lay_out_scratch(&mut self, schedule: &Schedule) {
+    fn lay_out_scratch(&mut self, steps: &[Step], registers: usize) {
         self.program.registers.clear();
-        self.program.registers.resize(schedule.registers, 0);
-        for fold in schedule.steps.iter().flat_map(|step| &step.folds) {
+        self.program.registers.resize(registers, 0);
+        for fold in steps.iter().flat_map(|step| &step.folds) {
             if let Place::Scratch { register, .. } = fold.target {
                 let bytes = self.padded(&fold.blocks, fold.form);
                 self.program.registers[register] = bytes.max(self.program.registers[register]);
@@ -84,7 +88,7 @@ impl<'a> Resolver<'a> {
         }
         let (mut outgoing, mut incoming) = (0, 0);
         if self.layout.fragments() > 1 {
-            for step in &schedule.steps {
+            for step in steps {
                 outgoing = self.outgoing_before(step, step.sends.len()).max(outgoing);
                 incoming = self.incoming_before(step, step.receives.len()).max(incoming);
             }
@@ -106,31 +110,50 @@ impl<'a> Resolver<'a> {
         for (index, send) in step.sends.iter().enumerate() {
             self.send(step, index, send);
         }
-        for (index, receive) in step.receives.iter().enumerate() {
-            let message = self.message(step, receive.lane, &receive.blocks, receive.form);
-            let view = VIEWS + index as Base;
-            self.push(Instruction::Receive { message, writer: receive.writer, view });
-        }
         self.sending = next;
-        for fold in &step.folds {
-            if let Place::Outgoing(index) = fold.target {
-                self.reserve(next, index);
-            }
-            self.fold(fold);
+        let is_one_run = |fold: &Fold| self.layout.runs(&fold.blocks).count() == 1;
+        let may_gather = self.traits.on_arrival && step.folds.iter().all(is_one_run);
+        match may_gather.then(|| Gathering::of(step)).flatten() {
+            Some(gathering) => self.gather(step, next, gathering),
+            None => self.receive_and_fold(step, next),
         }
         if !step.tags.is_empty() {
             self.end_round(step.tags.end);
         }
     }
 
+    fn receive_and_fold(&mut self, step: &Step, next: &Step) {
+        for (index, receive) in step.receives.iter().enumerate() {
+            let message = self.message(step, receive.lane, &receive.blocks, receive.form);
+            let view = VIEWS + index as Base;
+            self.push(Instruction::Receive { message, writer: receive.writer, view });
+        }
+        for (index, fold) in step.folds.iter().enumerate() {
+            self.reserve_for(fold, next, &step.folds[..index]);
+            self.fold(fold);
+        }
+    }
+
+    /// Reserves the slot of `next` that `fold` writes to, unless an `earlier` fold has.
+    pub(super) fn reserve_for(&mut self, fold: &Fold, next: &Step, earlier: &[Fold]) {
+        if let Place::Outgoing(index) = fold.target
+            && earlier.iter().all(|other| other.target != fold.target)
+        {
+            self.reserve(next, index);
+        }
+    }
+
     fn send(&mut self, step: &Step, index: usize, send: &Send) {
         let message = self.message(step, send.lane, &send.blocks, send.form);
         let readers = self.readers(send);
-        let Some(source) = send.source else {
-            return self.push(Instruction::Post { message, readers });
+        let in_one_place = match &send.sources[..] {
+            [(source, blocks)] if *blocks == send.blocks => {
+                self.whole(*source, send.form, blocks).map(|from| (*source, from))
+            }
+            _ => None,
         };
-        let instruction = match self.whole(source, send.form, &send.blocks) {
-            Some(from) => {
+        let instruction = match in_one_place {
+            Some((source, from)) => {
                 let is_overwritten = self.traits.in_place
                     && source == Place::Input
                     && step.writes_output(&send.blocks);
@@ -141,12 +164,23 @@ impl<'a> Resolver<'a> {
                 }
             }
             None => {
-                self.reserve(step, index);
-                self.copy(source, Place::Outgoing(index), send.form, &send.blocks);
+                // If the step before has folded any part into the slot, it has reserved it.
+                if send.sources.iter().map(|(_, part)| part.len()).sum::<usize>()
+                    == send.blocks.len()
+                {
+                    self.reserve(step, index);
+                }
+                self.fill_slot(index, send);
                 Instruction::Post { message, readers }
             }
         };
         self.push(instruction);
+    }
+
+    fn fill_slot(&mut self, index: usize, send: &Send) {
+        for (source, part) in &send.sources {
+            self.copy(*source, Place::Outgoing(index), send.form, part);
+        }
     }
 
     fn reserve(&mut self, step: &Step, index: usize) {
@@ -178,9 +212,7 @@ impl<'a> Resolver<'a> {
     /// round becomes several, each of which carries a fragment of every message.
     fn step_in_fragments(&mut self, step: &'a Step, next: &'a Step) {
         for (index, send) in step.sends.iter().enumerate() {
-            if let Some(source) = send.source {
-                self.copy(source, Place::Outgoing(index), send.form, &send.blocks);
-            }
+            self.fill_slot(index, send);
         }
         let (fragments, lanes) = (self.layout.fragments(), step.tags.end - step.tags.start);
         for fragment in (0..fragments).filter(|_| lanes > 0) {
@@ -229,7 +261,7 @@ impl<'a> Resolver<'a> {
         start..self.program.readers.len()
     }
 
-    fn message(&self, step: &Step, lane: u64, blocks: &Blocks, form: Form) -> Message {
+    pub(super) fn message(&self, step: &Step, lane: u64, blocks: &Blocks, form: Form) -> Message {
         Message { tag: step.tags.start + lane, len: self.bytes(blocks, form) }
     }
 

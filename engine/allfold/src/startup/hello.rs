@@ -5,6 +5,7 @@ use crate::roster::Roster;
 use crate::{Error, ErrorKind, Result};
 use allfold_transport::Exchange;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -17,12 +18,20 @@ struct Hello {
     settings: Result<String, String>,
 }
 
-/// Returns the job's roster, and whether its ranks outnumber their CPUs.
+/// Whether the ranks outnumber their CPUs.
+pub(super) struct Crowded {
+    /// On this rank's host.
+    pub(super) here: bool,
+    /// On any host, which all ranks know alike.
+    pub(super) anywhere: bool,
+}
+
+/// Returns the job's roster, and how crowded it is.
 pub(super) fn swap(
     strangers: &Roster,
     settings: Result<String, &Error>,
     exchange: &mut dyn Exchange,
-) -> Result<(Roster, bool)> {
+) -> Result<(Roster, Crowded)> {
     let mine = Hello {
         host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
         cpus: Cpus::of_this_thread(),
@@ -63,7 +72,9 @@ pub(super) fn swap(
         return Err(roster.blame(ErrorKind::InvalidSetting, &[odd, 0], message));
     }
 
-    let neighbours = all.iter().filter(|hello| hello.host == all[roster.rank].host);
-    let is_crowded = crowding::is_crowded(&neighbours.map(|hello| &hello.cpus).collect::<Vec<_>>());
-    Ok((roster, is_crowded))
+    let mut hosts = BTreeMap::<&str, Vec<&Cpus>>::new();
+    all.iter().for_each(|hello| hosts.entry(&hello.host).or_default().push(&hello.cpus));
+    let here = crowding::is_crowded(&hosts[all[roster.rank].host.as_str()]);
+    let anywhere = hosts.values().any(|ranks| crowding::is_crowded(ranks));
+    Ok((roster, Crowded { here, anywhere }))
 }

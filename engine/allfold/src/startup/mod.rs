@@ -69,15 +69,19 @@ fn connect(
     };
     let checked = config.and_then(|config| Ok((config.check()?, config)));
     let shared_part = checked.as_ref().map(|(_, config)| config.shared_part());
-    let (roster, is_crowded) =
+    let (roster, crowded) =
         hello::swap(&Roster::of_strangers(rank, size), shared_part, &mut exchange)?;
     let (kernels, config) = checked?;
     // A rank that spins would keep the peer that it waits for off the core.
-    let spins = if is_crowded { 0 } else { crate::wait::SPINS };
-    let context = Context { config, kernels, spins };
+    let spins = if crowded.here { 0 } else { crate::wait::SPINS };
+    let context = Context { config, kernels, is_crowded: crowded.anywhere, spins };
     let connected = spawner.spawn(&context, &roster, &mut exchange);
     let connected = connected.map_err(|error| roster.connect_error(error))?;
-    tracing::debug!(rank, size, transport = connected.transport, is_crowded, "connected");
+    // The ranks have agreed on their tuning, so all of them refuse it or none does.
+    if let Some(tuning) = &context.config.tuning {
+        tuning.costs_for(size, connected.transport)?;
+    }
+    tracing::debug!(rank, size, transport = connected.transport, crowded.here, "connected");
     Ok(Communicator::new(Arc::new(context), roster, connected))
 }
 

@@ -54,7 +54,11 @@ pub(crate) struct Entry {
 
 impl Entry {
     /// An algorithm of logarithmic depth that keeps the default bits.
-    const fn new(name: &'static str, serves: &'static [Collective], build: fn(&mut Builder)) -> Self {
+    const fn new(
+        name: &'static str,
+        serves: &'static [Collective],
+        build: fn(&mut Builder),
+    ) -> Self {
         let order = Order::Default;
         Self { name, serves, linear_in: &[], order, takes_arrival_order: false, build }
     }

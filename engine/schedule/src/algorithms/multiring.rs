@@ -38,8 +38,14 @@ struct Chains {
 
 impl Chains {
     fn new(algorithm: Algorithm, shape: Shape) -> Self {
-        let Algorithm::Multiring(rings) = algorithm else { unreachable!("{algorithm} has no rings") };
-        Self { shape, count: (shape.size - 1).min(rings.unsigned_abs() as usize), flows_up: rings > 0 }
+        let Algorithm::Multiring(rings) = algorithm else {
+            unreachable!("{algorithm} has no rings")
+        };
+        Self {
+            shape,
+            count: (shape.size - 1).min(rings.unsigned_abs() as usize),
+            flows_up: rings > 0,
+        }
     }
 
     /// The distances in chain `index`, from the near end on.
@@ -100,7 +106,8 @@ fn root(b: &mut Builder, chains: &Chains) {
 /// Short chains start late, so that all reach the root together.
 fn link(b: &mut Builder, chains: &Chains, distance: usize) {
     let index = ((distance - 1) / chains.chain(0).len()).min(chains.count - 1);
-    let (chain, hops, batches) = (chains.chain(index), chains.hops(), chains.count.div_ceil(MAX_FAN));
+    let (chain, hops, batches) =
+        (chains.chain(index), chains.hops(), chains.count.div_ceil(MAX_FAN));
     let depth = distance - chain.start;
     let farther = (distance + 1 < chain.end).then(|| chains.rank_at(distance + 1));
     let nearer = chains.rank_at(if depth == 0 { 0 } else { distance - 1 });

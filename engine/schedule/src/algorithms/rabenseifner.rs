@@ -79,7 +79,8 @@ fn halve(b: &mut Builder, tree: Tree, mut halves: [Value; 2]) -> Value {
     for bit in bits(tree) {
         b.round(1);
         let (partner, side) = (leaf ^ 1 << bit, leaf >> bit & 1);
-        let (peer, operands) = (tree.first_rank(partner), tree.span(aligned(partner, 1 << bit)).len());
+        let (peer, operands) =
+            (tree.first_rank(partner), tree.span(aligned(partner, 1 << bit)).len());
         b.send([peer], 0, range(tree, partner, bit + 1), halves[1 - side]);
         halves[1 - side] = b.receive(peer, 0, range(tree, leaf, bit + 1), operands);
         halves = [b.join(halves[0], halves[1]); 2];

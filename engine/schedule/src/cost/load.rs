@@ -70,7 +70,9 @@ impl Scale {
     pub(super) fn times(self, volume: Volume, per_byte: u64) -> u64 {
         let bytes = (self.raw.saturating_mul(volume.raw.into()))
             .saturating_add(self.partial.saturating_mul(volume.partial.into()));
-        (bytes.saturating_mul(per_byte.into()) >> Self::FRACTION_BITS).try_into().unwrap_or(u64::MAX)
+        (bytes.saturating_mul(per_byte.into()) >> Self::FRACTION_BITS)
+            .try_into()
+            .unwrap_or(u64::MAX)
     }
 
     #[inline]

@@ -39,6 +39,15 @@ impl Costs {
     /// A fabric of 100 Gb/s, from its nominal figures.
     pub const FABRIC: Self =
         Self { latency: 1_500_000, message: 200_000, transfer: 80, ..Self::SHARED };
+
+    /// Those of a job that has no tuning file.
+    pub fn built_in(shared_slots: bool, is_crowded: bool) -> Self {
+        match (shared_slots, is_crowded) {
+            (true, false) => Self::SHARED,
+            (true, true) => Self::CROWDED,
+            (false, _) => Self::FABRIC,
+        }
+    }
 }
 
 /// What connects the ranks.

@@ -79,12 +79,19 @@ impl Model {
     ) -> impl Iterator<Item = Algorithm> + Clone + use<> {
         let is_free = shape.reach != Reach::All || vector.may_reorder(any_order);
         let commutative = vector.commutative;
-        (Algorithm::ALL.iter().copied())
-            .filter(move |one| (is_free || one.keeps_default_bits()) && can(*one, shape, commutative))
+        (Algorithm::ALL.iter().copied()).filter(move |one| {
+            (is_free || one.keeps_default_bits()) && can(*one, shape, commutative)
+        })
     }
 
     /// The candidate with the least estimate.
-    pub fn choose(&mut self, shape: Shape, vector: &Vector, any_order: bool, link: &Link) -> Algorithm {
+    pub fn choose(
+        &mut self,
+        shape: Shape,
+        vector: &Vector,
+        any_order: bool,
+        link: &Link,
+    ) -> Algorithm {
         let candidates = Self::candidates(shape, vector, any_order).enumerate();
         let is_linear = |one: Algorithm| one.entry().linear_in.contains(&shape.collective);
         // Reading a schedule takes as long as it is. So one that grows with the ranks is read only
@@ -115,8 +122,10 @@ impl Model {
     ) -> Estimate {
         assert_eq!(shape.size, self.size);
         let shape = Shape { root: 0, finishes: vector.finishes, ..shape };
-        let profile =
-            self.profiles.entry((algorithm, shape)).or_insert_with(|| Profile::new(algorithm, shape));
+        let profile = self
+            .profiles
+            .entry((algorithm, shape))
+            .or_insert_with(|| Profile::new(algorithm, shape));
         let pieces = vector.pieces(link.piece_bytes);
         let price = Price { link, scale: Scale::new(vector, pieces, profile.blocks) };
         let lap = |lap: &Lap| {
@@ -149,7 +158,8 @@ struct Lap {
 
 impl Profile {
     fn new(algorithm: Algorithm, shape: Shape) -> Self {
-        let mut sample = [0, 1, shape.size / 2, shape.size - 1].map(|x| x.min(shape.size - 1)).to_vec();
+        let mut sample =
+            [0, 1, shape.size / 2, shape.size - 1].map(|x| x.min(shape.size - 1)).to_vec();
         sample.dedup();
         let schedules = Vec::from_iter(sample.iter().map(|&x| schedule(algorithm, shape, x)));
         let mut laps = Vec::from_iter(schedules[0].laps().map(|_| Lap::default()));
@@ -180,8 +190,10 @@ impl Lap {
     /// The time of the first piece, and of each further one.
     fn times(&self, price: Price<'_>) -> (Estimate, Estimate) {
         let rounds = self.rounds().map(|steps| price.round(steps.iter().map(|(.., load)| load)));
-        let (seen, count) = rounds.fold((Estimate::default(), 0), |(sum, n), one| (sum + one, n + 1));
-        let first = seen + seen.map(|time| (time / count.max(1)).saturating_mul(self.unseen_rounds));
+        let (seen, count) =
+            rounds.fold((Estimate::default(), 0), |(sum, n), one| (sum + one, n + 1));
+        let first =
+            seen + seen.map(|time| (time / count.max(1)).saturating_mul(self.unseen_rounds));
         if self.has_answers {
             return (first, first);
         }

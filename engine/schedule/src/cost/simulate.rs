@@ -77,8 +77,13 @@ pub struct Simulator {
 impl Simulator {
     /// `algorithm` must serve `shape`.
     pub fn new(algorithm: Algorithm, shape: Shape, cluster: Cluster) -> Result<Self, TooLarge> {
-        let mut this =
-            Self { cluster, size: shape.size, blocks: 1, ends: Vec::new(), laps: Default::default() };
+        let mut this = Self {
+            cluster,
+            size: shape.size,
+            blocks: 1,
+            ends: Vec::new(),
+            laps: Default::default(),
+        };
         let mut messages = 0;
         for rank in 0..shape.size {
             let schedule = schedule(algorithm, shape, rank);
@@ -202,7 +207,8 @@ impl Run<'_> {
                 (*now).max(arrival).saturating_add(node.message).saturating_add(reading)
             } else {
                 let per_byte = fabric.transfer.saturating_mul(part.sharing[1]);
-                taken_in = taken_in.saturating_add(self.scale.times(end.volume, per_byte)).max(arrival);
+                taken_in =
+                    taken_in.saturating_add(self.scale.times(end.volume, per_byte)).max(arrival);
                 (*now).max(taken_in).saturating_add(fabric.message)
             };
         }

@@ -4,7 +4,9 @@ mod limits;
 mod memory;
 mod symbols;
 
-use crate::{Algorithm, Blocks, Place, Rank, Schedule, Shape, Step, brackets, brackets_vary_by_block};
+use crate::{
+    Algorithm, Blocks, Place, Rank, Schedule, Shape, Step, brackets, brackets_vary_by_block,
+};
 use memory::{Memory, Run};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -125,7 +127,8 @@ impl<'a> Job<'a> {
                 for (index, send) in step.sends.iter().enumerate() {
                     let content = self.processes[rank].memory.outgoing(index, send)?;
                     let unread_by = send.readers.clone();
-                    let message = Message { round: (step.round, step.tags.clone()), content, unread_by };
+                    let message =
+                        Message { round: (step.round, step.tags.clone()), content, unread_by };
                     self.messages.insert(key(rank, send.lane), message);
                 }
                 Phase::Fold
@@ -164,7 +167,9 @@ impl<'a> Job<'a> {
         for (receive, key) in step.receives.iter().zip(keys) {
             let message = self.messages.get_mut(&key).ok_or("a message is received twice")?;
             let (writer, content) = (receive.writer, &message.content);
-            if !message.unread_by.contains(&rank) || message.round != (step.round, step.tags.clone()) {
+            if !message.unread_by.contains(&rank)
+                || message.round != (step.round, step.tags.clone())
+            {
                 return Err(format!("rank {writer}'s message is for another rank or round"));
             }
             if (&content.blocks, content.form) != (&receive.blocks, receive.form) {
