@@ -25,7 +25,8 @@ pub enum ErrorKind {
     Panicked,
     /// A rank gave up a non-blocking call before it was complete.
     Abandoned,
-    /// Nothing moved for as long as the time-out allows.
+    /// Nothing moved for as long as the time-out allows. Time that this rank spent outside allfold,
+    /// or suspended, hardly counts.
     TimedOut,
     /// The ranks could not find each other.
     Startup,
@@ -142,10 +143,13 @@ impl Notice {
             if bytes.len() <= limit {
                 return bytes;
             }
-            if self.message.len() > bytes.len() / 2 {
+            // Halves whichever takes more room once encoded, where escapes can outweigh the text.
+            let message = serde_json::to_vec(&self.message).expect("a message is plain data");
+            let ranks = serde_json::to_vec(&self.ranks).expect("ranks are plain data");
+            if message.len() > ranks.len() {
                 self.message.truncate(self.message.floor_char_boundary(self.message.len() / 2));
-            } else if self.ranks.pop().is_none() {
-                self.message.pop();
+            } else {
+                self.ranks.truncate(self.ranks.len() / 2);
             }
         }
     }
