@@ -110,3 +110,16 @@ fn a_mismatch_that_nobody_waited_in_is_not_forgotten() {
         assert_fails(sent.and_then(|()| comm.finish()), ErrorKind::Mismatch, &[1, 0], &[]);
     });
 }
+
+#[test]
+fn padding_that_a_peer_takes_for_data_is_some_fixed_bytes() {
+    on_every_medium(2, |comm| {
+        if comm.rank() == 0 {
+            return comm.broadcast(&mut [allfold::Pair::new(1.5_f64, 7_i32)], 0).unwrap();
+        }
+        let mut bytes = [0_u8; 16];
+        comm.broadcast(&mut bytes, 0).unwrap();
+        assert_eq!(bytes[..12], [&1.5_f64.to_ne_bytes()[..], &7_i32.to_ne_bytes()].concat());
+        assert_eq!(bytes, std::hint::black_box(bytes));
+    });
+}

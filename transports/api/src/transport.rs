@@ -81,6 +81,11 @@ pub trait Bell: Send + Sync {
 /// The engine reads and writes through the pointers that it gets here, and lends its caller's
 /// memory. An implementation must keep what each method says about how long, how large and how
 /// aligned slots and views are, and about when it touches memory that is not its own.
+///
+/// Every byte of a view, a landing included, must be initialised as far as the compiler knows, even
+/// where the writer's was not. Ranks can differ in their element types, so one rank's padding may be
+/// another's data. Bytes that come from a device, the kernel or another mapping are; a transport
+/// that copies them in Rust must hide that, as with an empty `asm!` that is given the view.
 pub unsafe trait Transport: Send + Sized + 'static {
     /// What connects this transport's sub-groups.
     type Connector: Connector<Transport = Self>;

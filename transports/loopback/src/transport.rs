@@ -5,7 +5,7 @@ use crate::bell::LoopbackBell;
 use crate::buffering::{Write, blocks_settle, blocks_write};
 use crate::contract::{Contract, require};
 use crate::faults::Faults;
-use crate::memory::{Loan, POISON, Pool};
+use crate::memory::{Loan, POISON, Pool, freeze};
 use crate::shared::{Message, Payload, Station, lock};
 use allfold_transport::{
     Bell, Board, Capabilities, Envelope, Group, Limits, Poll, Presence, Rank, Stall, Tag, Transport,
@@ -153,7 +153,7 @@ impl Loopback {
 
 // SAFETY: slots and views come from the pool, which sizes and aligns them for their envelope and
 // frees nothing before the transport is dropped. A landing is written only within `expect` and
-// `receive`, and `Payload` says when the memory given to `send` is read.
+// `receive`, and `Payload` says when the memory given to `send` is read. `receive` freezes every view.
 unsafe impl Transport for Loopback {
     type Connector = LoopbackConnector;
 
@@ -256,6 +256,7 @@ unsafe impl Transport for Loopback {
         // SAFETY: both hold `len` bytes. Lent data is valid, as the lock is held and this rank has
         // neither received nor released it.
         unsafe { sent.payload.start().copy_to(view.as_ptr(), len) };
+        freeze(view);
         sent.unserved.retain(|&reader| reader != self.rank);
         self.contract.received(message, writer);
         Ok(view)
