@@ -3,10 +3,12 @@
 use allfold::ErrorKind::{Died, Left, Panicked, TimedOut, Transport};
 use allfold::op::{Sum, from_fn};
 use allfold::transport::{Exchange, thread_exchanges};
-use allfold::{Builder, Call, InPlace};
+use allfold::{Builder, Call, InPlace, Request, Result};
 use allfold_loopback::{LoopbackConnector, Options};
 use allfold_tests::{Job, Medium, assert_fails, die, on_every_medium};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Barrier;
+use std::thread::sleep;
 use std::time::Duration;
 
 /// Unwinds as a panic does, without printing.
@@ -100,7 +102,7 @@ fn a_rank_that_has_done_its_part_may_leave() {
     on_every_medium(3, |comm| {
         // Rank 0 stalls for long enough to look at rank 1, which sends to it or to nobody.
         if comm.rank() == 2 {
-            std::thread::sleep(Duration::from_millis(40));
+            sleep(Duration::from_millis(40));
         }
         assert_eq!(comm.reduce_scalar(1, Sum, 0).unwrap(), (comm.rank() == 0).then_some(3));
     });
@@ -157,10 +159,10 @@ fn a_time_out_names_the_rank_that_never_came_and_reaches_the_others() {
 fn the_job_s_time_out_holds_unless_a_call_lifts_it() {
     let mut job = Job::new(2, Medium::Loopback);
     job.config.timeout = Some(Duration::from_millis(20));
-    let has_timed_out = std::sync::Barrier::new(2);
+    let has_timed_out = Barrier::new(2);
     job.run(|comm| {
         if comm.rank() == 1 {
-            std::thread::sleep(Duration::from_millis(60));
+            sleep(Duration::from_millis(60));
         }
         comm.run(Call::barrier().timeout(Duration::ZERO)).unwrap();
         let result = (comm.rank() == 0).then(|| comm.barrier());
@@ -168,5 +170,62 @@ fn the_job_s_time_out_holds_unless_a_call_lifts_it() {
         if let Some(result) = result {
             assert_fails(result, TimedOut, &[1], &["for 20ms", "(call 2)", "ALLFOLD_TIMEOUT"]);
         }
+    });
+}
+
+#[test]
+fn time_spent_outside_allfold_does_not_use_up_the_time_out() {
+    let (timeout, are_back) = (Duration::from_secs(1), Barrier::new(2));
+    Job::new(2, Medium::SharedMemory).run(|comm| {
+        let mut request =
+            comm.start(Call::allreduce(InPlace, vec![1; 1 << 22], Sum).timeout(timeout));
+        are_back.wait();
+        // Rank 0 goes as far as it can alone, and finds nothing new when it comes back.
+        let tests = (comm.rank() == 0).then(|| {
+            let before = request.test();
+            sleep(timeout + timeout / 5);
+            [before, request.test()]
+        });
+        are_back.wait();
+        tests.into_iter().flatten().for_each(|test| assert_eq!(test, Ok(false)));
+        assert!(request.wait().unwrap().output == vec![2; 1 << 22]);
+    });
+}
+
+/// Tests `request` every `pause` until it fails. Also returns the number of tests that it took.
+fn test_until_it_fails<I, O>(mut request: Request<I, O>, pause: Duration) -> (Result<bool>, usize) {
+    let results = std::iter::repeat_with(|| {
+        sleep(pause);
+        request.test()
+    });
+    let mut results = results.zip(1..=200);
+    results.find(|(result, _)| *result != Ok(false)).expect("the request should have failed")
+}
+
+#[test]
+fn a_rank_that_only_tests_now_and_then_still_times_out() {
+    let has_timed_out = Barrier::new(2);
+    Job::new(2, Medium::Loopback).run(|comm| {
+        let outcome = (comm.rank() == 0).then(|| {
+            let request = comm.start(Call::barrier().timeout(Duration::from_millis(20)));
+            test_until_it_fails(request, Duration::from_millis(30))
+        });
+        has_timed_out.wait();
+        if let Some((result, tests)) = outcome {
+            assert_fails(result, TimedOut, &[1], &["rank 1 never entered"]);
+            assert!(tests > 1, "one absence used up the time-out");
+        }
+    });
+}
+
+#[test]
+fn a_rank_that_only_tests_now_and_then_notices_a_death() {
+    Job::new(2, Medium::Processes).run(|comm| {
+        if comm.rank() == 1 {
+            die();
+        }
+        let request = comm.start(Call::barrier().timeout(Duration::ZERO));
+        let (result, _) = test_until_it_fails(request, Duration::from_millis(150));
+        assert_fails(result, Died, &[1], &["rank 1 died"]);
     });
 }

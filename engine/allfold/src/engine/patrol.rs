@@ -16,30 +16,47 @@ const FIRST_PATROL: Duration = Duration::from_millis(10);
 /// The longest time between looks, and so about the time that a fault takes to be noticed.
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
+/// The least that a short time-out shortens the pause to. Sleeps are hardly more exact than this.
+const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
+
+/// A time-out spans at least so many pauses, so that no single absence can use it up.
+const PAUSES_PER_TIMEOUT: u32 = 8;
+
 /// For how long a call has stood still.
 #[derive(Debug, Default)]
 pub(super) struct Watch {
+    /// Where the call stands, and since when.
     stalled: Option<((Tag, usize), Instant)>,
-    /// The length of the stall at which to look next.
+    /// The age of the stall when the call was last tried.
+    last_attempt: Duration,
+    /// The age at which to look at the peers next.
     next_patrol: Duration,
+    /// The part of the age that counts towards the time-out.
+    waited: Duration,
 }
 
 impl<T: Transport> Core<T> {
     /// Notes that the call waits for `peer`, and looks for a fault if it is time to.
     pub(super) fn keep_watch(&mut self, peer: Rank) -> Result<Stalled> {
         let (position, now) = (self.executor.position(), Instant::now());
-        let (since, moved) = match self.watch.stalled {
-            Some((stalled_at, since)) if stalled_at == position => (since, false),
+        let (age, moved) = match self.watch.stalled {
+            Some((stalled_at, since)) if stalled_at == position => (now - since, false),
             _ => {
-                self.watch = Watch { stalled: Some((position, now)), next_patrol: FIRST_PATROL };
-                (now, true)
+                let stalled = Some((position, now));
+                self.watch = Watch { stalled, next_patrol: FIRST_PATROL, ..Watch::default() };
+                (Duration::ZERO, true)
             }
         };
-        let waited = now - since;
         let timeout = self.timeout.or(self.default_timeout).filter(|timeout| !timeout.is_zero());
         let timeout = timeout.unwrap_or(Duration::MAX);
-        if waited >= self.watch.next_patrol.min(timeout) {
-            self.watch.next_patrol = waited + waited.min(LONGEST_PAUSE);
+        let pause = (timeout / PAUSES_PER_TIMEOUT).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        // A rank that waits is back within a pause, or a little late. After a longer gap it was
+        // elsewhere or suspended, and its peers may have been too, or have been waiting for it.
+        let gap = age.saturating_sub(std::mem::replace(&mut self.watch.last_attempt, age));
+        self.watch.waited += gap.min(2 * pause);
+        let waited = self.watch.waited;
+        if age >= self.watch.next_patrol || waited >= timeout {
+            self.watch.next_patrol = age + age.min(LONGEST_PAUSE);
             self.look_for_quitters()?;
             // If those that wait for each other all agree, one of them can move.
             self.compare_with(peer)?;
@@ -47,7 +64,8 @@ impl<T: Transport> Core<T> {
                 return Err(self.timed_out(peer, timeout));
             }
         }
-        Ok(Stalled { peer, moved, recheck: self.watch.next_patrol.min(timeout) - waited })
+        let recheck = (self.watch.next_patrol - age).min(timeout - waited).min(pause);
+        Ok(Stalled { peer, moved, recheck })
     }
 
     /// Fails if a peer will never do its part in this call. One that has done it is free to go.
