@@ -2,10 +2,10 @@
 
 use crate::engine::{Connected, Context, Engine, Spawner};
 use crate::error::{Error, ErrorKind, Result};
-use crate::queue::{self, Shared, Ticket, inside_an_operator};
+use crate::queue::{Shared, Ticket, inside_an_operator};
 use crate::roster::Roster;
-use crate::task::{Rejection, Task};
-use crate::{Collective, Simd, wait};
+use crate::task::Task;
+use crate::{Simd, progress, request, wait};
 use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
@@ -13,8 +13,8 @@ use std::sync::Arc;
 /// One rank's end of a group of ranks that make the same calls in the same order.
 ///
 /// After an error the communicator is broken: its peers are told why, and every later call fails at
-/// once with the same cause. Only [`split`](Self::split) and [`duplicate`](Self::duplicate) can fail
-/// without that, for lack of [resources](ErrorKind::Resources).
+/// once with the same cause. Only [`split`](Self::split) and its kin can fail without that, when the
+/// new groups cannot be connected, as for lack of [resources](ErrorKind::Resources).
 ///
 /// It can move to another thread, but not be shared: give each thread a duplicate. Dropping it never
 /// waits for a peer.
@@ -37,7 +37,7 @@ impl Communicator {
             place: (roster.rank, roster.size()),
             kernels: context.kernels,
             spins: context.spins,
-            shared: Arc::new(Shared::new(connected.bell, roster, context.spins)),
+            shared: Arc::new(Shared::new(connected.bell, roster, &context)),
             spawner: connected.spawner,
             transport: connected.transport,
             context,
@@ -66,39 +66,40 @@ impl Communicator {
         self.kernels.simd()
     }
 
-    /// Runs `task` to its end.
+    /// Runs `task` to its end on this thread, after the calls that have been started.
     ///
     /// # Safety
     ///
-    /// What it refers to is ours until we return, and its operator may run on another thread.
+    /// What it refers to is ours until we return.
     #[inline]
     pub(crate) unsafe fn block_on(&self, task: &Task<'_>) -> Result<()> {
         let mut home = self.engine.try_borrow_mut().map_err(|_| inside_an_operator())?;
         let engine = match &mut *home {
             Some(engine) => engine,
-            None => match self.fetch_engine()? {
-                Some(engine) => home.insert(engine),
-                // SAFETY: passed on from our caller.
-                None => return unsafe { self.block_in_queue(task) },
-            },
+            None => home.insert(self.fetch_engine()?),
         };
         // SAFETY: with the engine here no call is under way, and we leave only when this one has
         // completed or the engine has failed.
         if unsafe { engine.start(task, self.spins)? }.is_some() {
             return self.wait_at_home(&mut **engine);
         }
-        queue::advance_others(&self.shared);
+        progress::advance_started(&self.shared);
         Ok(())
     }
 
+    /// Takes the engine from the queue, once the calls there have ended.
     #[cold]
-    fn fetch_engine(&self) -> Result<Option<Box<dyn Engine>>> {
-        Ok(self.shared.lock()?.idle_engine())
+    fn fetch_engine(&self) -> Result<Box<dyn Engine>> {
+        let last = self.shared.lock()?.last_ticket();
+        if let Some(last) = last {
+            request::wait_for(&self.shared, last, None)?;
+        }
+        Ok(self.shared.lock()?.idle_engine().expect("only the communicator adds to its queue"))
     }
 
     #[inline(never)]
     fn wait_at_home(&self, engine: &mut dyn Engine) -> Result<()> {
-        // Waiting runs other calls' operators. If one panics, this call's buffers go away.
+        // Should the wait unwind, this call's buffers go away.
         let mut engine = scopeguard::guard(engine, |engine| {
             engine
                 .fail(self.shared.roster.own_fault(ErrorKind::Panicked, "panicked during a call"));
@@ -110,17 +111,6 @@ impl Communicator {
         waited.map(drop)
     }
 
-    /// # Safety
-    ///
-    /// As for `block_on`; the queue has the engine.
-    #[inline(never)]
-    unsafe fn block_in_queue(&self, task: &Task<'_>) -> Result<()> {
-        // SAFETY: the guard below ends the call before we return or unwind.
-        let ticket = unsafe { self.shared.lock()?.push(*task)? };
-        scopeguard::defer! { self.shared.abandon(ticket); }
-        crate::request::wait_for(&self.shared, ticket, None).map(drop)
-    }
-
     /// Puts `task` last in the queue.
     ///
     /// # Safety
@@ -130,15 +120,15 @@ impl Communicator {
         let mut home = self.engine.try_borrow_mut().map_err(|_| inside_an_operator())?;
         let mut queue = self.shared.lock()?;
         queue.host(&mut home);
-        self.shared.follow();
+        progress::follow(&self.shared, &mut queue);
         // SAFETY: passed on from our caller.
         unsafe { queue.push(task) }
     }
 
     /// Breaks the communicator over a call's arguments. Returns the first cause.
     #[cold]
-    pub(crate) fn reject(&self, collective: Collective, rejection: Rejection) -> Error {
-        let what = format!("passed bad arguments to {collective}: {rejection}");
+    pub(crate) fn reject(&self, call: impl fmt::Display, rejection: impl fmt::Display) -> Error {
+        let what = format!("passed bad arguments to {call}: {rejection}");
         let cause = self.shared.roster.own_fault(ErrorKind::InvalidArgument, what);
         let Ok(mut home) = self.engine.try_borrow_mut() else { return inside_an_operator() };
         match &mut *home {

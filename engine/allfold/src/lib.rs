@@ -35,6 +35,7 @@ mod engine;
 mod error;
 mod local;
 mod plan;
+mod progress;
 mod queue;
 mod request;
 mod roster;
@@ -50,6 +51,27 @@ pub use allfold_kernels::{
 pub use allfold_schedule::{Algorithm, Collective};
 /// The traits that a transport from outside implements; see [`Builder::connect_over`].
 pub use allfold_transport as transport;
+/// The crate whose [`AnyBitPattern`](bytemuck::AnyBitPattern) marks the types that can be broadcast,
+/// gathered, or combined by a closure.
+///
+/// ```
+/// use allfold::bytemuck::AnyBitPattern;
+///
+/// #[derive(Clone, Copy, AnyBitPattern)]
+/// #[bytemuck(crate = "allfold::bytemuck")]
+/// struct Step {
+///     number: u32,
+///     time: f64,
+/// }
+///
+/// allfold::loopback(2, |comm| {
+///     let mut step = [Step { number: 3 + comm.rank() as u32, time: 0.5 }];
+///     comm.broadcast(&mut step, 0).unwrap();
+///     assert_eq!((step[0].number, step[0].time), (3, 0.5));
+/// });
+/// ```
+#[doc(no_inline)]
+pub use bytemuck;
 pub use call::{Call, InPlace, Input, Outcome};
 pub use communicator::Communicator;
 pub use config::{Config, Order, TransportKind};

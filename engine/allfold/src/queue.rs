@@ -1,25 +1,22 @@
 //! A communicator's started calls. They run one after another, in the order in which they were
 //! started, whichever of them is waited for.
 //!
-//! The engine moves in here with the first of them, and back out with the next blocking call that
-//! finds the queue empty. That is how requests can go to other threads while a program that only
-//! blocks takes no lock.
+//! The engine moves in here with the first of them, and back out with the next blocking call, which
+//! waits for the queue to empty. That is how requests can go to other threads, while a blocking
+//! call stays on its own and a program that only blocks takes no lock.
 
-use crate::engine::{Engine, Stalled, Status};
+use crate::engine::{Context, Engine, Stalled, Status};
 use crate::error::{Error, ErrorKind, Result};
+use crate::progress::Backlog;
 use crate::roster::Roster;
 use crate::task::Task;
 use allfold_transport::Bell;
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 
 thread_local! {
-    /// The queues in which this thread has started calls that may not be complete.
-    static STARTED: RefCell<Vec<Weak<Shared>>> = const { RefCell::new(Vec::new()) };
-    /// Whether `STARTED` has any. Having no destructor, it is cheaper to read.
-    static HAS_STARTED: Cell<bool> = const { Cell::new(false) };
     /// Whether this thread holds a queue. If it comes here again, it is inside an operator.
     static HOLDS_A_QUEUE: Cell<bool> = const { Cell::new(false) };
 }
@@ -33,6 +30,7 @@ pub(crate) struct Shared {
     pub(crate) bell: Arc<dyn Bell>,
     pub(crate) roster: Roster,
     pub(crate) spins: u32,
+    pub(crate) backlog: Arc<Backlog>,
 }
 
 #[derive(Default)]
@@ -46,6 +44,7 @@ pub(crate) struct Queue {
     failure: Option<Error>,
     /// Whether the communicator has been dropped.
     orphaned: bool,
+    pub(crate) is_in_backlog: bool,
 }
 
 // SAFETY: whoever pushes a task vouches that it may be run on any thread.
@@ -56,8 +55,9 @@ pub(crate) fn inside_an_operator() -> Error {
 }
 
 impl Shared {
-    pub(crate) fn new(bell: Arc<dyn Bell>, roster: Roster, spins: u32) -> Self {
-        Self { queue: Mutex::default(), bell, roster, spins }
+    pub(crate) fn new(bell: Arc<dyn Bell>, roster: Roster, context: &Context) -> Self {
+        let backlog = Arc::clone(&context.backlog);
+        Self { queue: Mutex::default(), bell, roster, spins: context.spins, backlog }
     }
 
     /// Nobody waits for a peer while holding the lock. A thread never takes two, so that no two
@@ -80,18 +80,6 @@ impl Shared {
             Err(TryLockError::Poisoned(poisoned)) => Some(Held::new(poisoned.into_inner())),
             Err(TryLockError::WouldBlock) => None,
         })
-    }
-
-    /// Has this thread's waits advance this queue too.
-    pub(crate) fn follow(self: &Arc<Self>) {
-        // A thread that is ending has no waits left to do that.
-        let _ = STARTED.try_with(|started| {
-            let mut started = started.borrow_mut();
-            if !started.iter().any(|known| known.as_ptr() == Arc::as_ptr(self)) {
-                started.push(Arc::downgrade(self));
-            }
-            HAS_STARTED.set(true);
-        });
     }
 
     /// Gives up the call with `ticket`, unless it is complete. Returns whether it is sure that
@@ -172,6 +160,16 @@ impl Queue {
         Ok(self.completed + self.tasks.len() as Ticket - 1)
     }
 
+    /// The number of calls that are complete.
+    pub(crate) fn completed(&self) -> Ticket {
+        self.completed
+    }
+
+    /// The ticket of the last call, unless all have ended.
+    pub(crate) fn last_ticket(&self) -> Option<Ticket> {
+        self.tasks.len().checked_sub(1).map(|before| self.completed + before as Ticket)
+    }
+
     /// Whether the call with `ticket` is complete or has failed.
     pub(crate) fn has_ended(&self, ticket: Ticket) -> bool {
         ticket < self.completed || self.failure.is_some()
@@ -187,7 +185,8 @@ impl Queue {
         }
     }
 
-    fn advance_all(&mut self, spins: u32) -> Option<Stalled> {
+    /// Runs calls until one stalls.
+    pub(crate) fn advance_all(&mut self, spins: u32) -> Option<Stalled> {
         while let (Some(engine), Some(task)) = (&mut self.engine, self.tasks.front()) {
             let status = match std::mem::replace(&mut self.first_has_begun, true) {
                 true => engine.resume(spins),
@@ -219,45 +218,4 @@ impl Queue {
         self.tasks.clear();
         self.failure.get_or_insert(first).clone()
     }
-}
-
-/// How this thread's other calls are doing.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Others {
-    pub(crate) pending: bool,
-    pub(crate) moved: bool,
-}
-
-/// Advances the calls that this thread has started in any queue but `own`.
-#[inline]
-pub(crate) fn advance_others(own: &Shared) -> Others {
-    if HAS_STARTED.get() { advance_started(own) } else { Others::default() }
-}
-
-#[inline(never)]
-fn advance_started(own: &Shared) -> Others {
-    let mut others = Others::default();
-    let mut is_pending = |shared: Arc<Shared>| {
-        let is_own = std::ptr::eq(own, &*shared);
-        let Ok(Some(mut queue)) = shared.try_lock() else {
-            others.pending |= !is_own;
-            return true;
-        };
-        if !is_own {
-            let completed = queue.completed;
-            let stalled = queue.advance_all(0);
-            others.pending |= stalled.is_some();
-            others.moved |=
-                completed != queue.completed || stalled.is_some_and(|stall| stall.moved);
-        }
-        !queue.tasks.is_empty()
-    };
-    let _ = STARTED.try_with(|started| {
-        // It is borrowed if one of the operators that it runs has come here.
-        if let Ok(mut started) = started.try_borrow_mut() {
-            started.retain(|shared| shared.upgrade().is_some_and(&mut is_pending));
-            HAS_STARTED.set(!started.is_empty());
-        }
-    });
-    others
 }

@@ -1,7 +1,8 @@
 //! Calls that have been started and not yet waited for.
 
 use crate::call::Recipe;
-use crate::queue::{self, Shared, Ticket};
+use crate::progress;
+use crate::queue::{Shared, Ticket};
 use crate::{Call, Communicator, Input, Outcome, Result, wait};
 use std::cell::RefCell;
 use std::fmt;
@@ -12,9 +13,15 @@ use std::time::{Duration, Instant};
 
 /// A call that is under way, and holds its buffers.
 ///
-/// It moves on only inside allfold: whenever it is tested or waited for, and during every other
-/// wait or test of the thread that started it, on any communicator. Requests may be waited for in
-/// any order.
+/// It moves on only inside allfold: whenever it is tested or waited for, during every other wait or
+/// test of the thread that started it, and whenever a wait or test of any thread is held up on one
+/// of this rank's communicators in the same job. So requests may be waited for in any order and on
+/// any thread.
+///
+/// Its operator may run in any of those places, and must not need a lock that is held there. If it
+/// panics, that breaks its own communicator only. The panic unwinds through a call on that
+/// communicator, but not through one on another; the request then reports it as an
+/// [error](crate::ErrorKind::Panicked).
 ///
 /// Dropping one that is not complete [breaks](crate::ErrorKind::Abandoned) its communicator, since
 /// the peers can no longer count on this rank.
@@ -25,6 +32,8 @@ pub struct Request<'a, I, O> {
     shared: Arc<Shared>,
     /// The call's place in the queue, or why it got none.
     ticket: Result<Ticket>,
+    /// Whether it has been seen complete, which a queue that is in use could not confirm.
+    is_complete: bool,
     result_bytes: Option<usize>,
     buffers: PhantomData<(I, O)>,
 }
@@ -98,6 +107,7 @@ impl<'a, I, O> Request<'a, I, O> {
             owned: Some(Owned { buffers, recipe }),
             shared: Arc::clone(&comm.shared),
             buffers: PhantomData,
+            is_complete: false,
             result_bytes,
             ticket,
         };
@@ -110,11 +120,18 @@ impl<'a, I, O> Request<'a, I, O> {
     }
 
     /// Advances the call, and says whether it is complete. It never blocks.
+    ///
+    /// Time outside allfold hardly counts towards the time-out: of each gap between two tests, at
+    /// most 0.2 s or a quarter of the time-out. A peer's death is noticed however rare they are.
     pub fn test(&mut self) -> Result<bool> {
         let ticket = self.ticket.clone()?;
         let status = self.shared.try_lock()?.map(|mut queue| queue.advance(ticket, 0));
-        queue::advance_others(&self.shared);
-        Ok(status.transpose()?.is_some_and(|stalled| stalled.is_none()))
+        let mut others = progress::advance_started(&self.shared);
+        self.is_complete |= status.transpose()?.is_some_and(|stalled| stalled.is_none());
+        if !self.is_complete {
+            progress::advance_backlog(&self.shared, &mut others);
+        }
+        Ok(self.is_complete)
     }
 
     /// Waits until the call is complete, and gives its buffers back. After an error they are dropped;
@@ -129,7 +146,9 @@ impl<'a, I, O> Request<'a, I, O> {
     /// Waits for at most `limit`, and says whether the call is complete. Running out of time here
     /// breaks nothing.
     pub fn wait_for(&mut self, limit: Duration) -> Result<bool> {
-        wait_for(&self.shared, self.ticket.clone()?, Instant::now().checked_add(limit))
+        let deadline = Instant::now().checked_add(limit);
+        self.is_complete = wait_for(&self.shared, self.ticket.clone()?, deadline)?;
+        Ok(self.is_complete)
     }
 
     /// Gives the input and the output back, whatever became of the call. If it is still under way,

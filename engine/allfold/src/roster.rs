@@ -106,6 +106,13 @@ impl Roster {
             ConnectError::Refused { rank, reason } if rank < self.size() => {
                 self.fault(ErrorKind::Resources, rank, reason)
             }
+            ConnectError::Disagreement { ranks, settings }
+                if ranks.iter().all(|&rank| rank < self.size()) =>
+            {
+                let [a, b] = [0, 1].map(|x| format!("{} has {}", self.name(ranks[x]), settings[x]));
+                let message = format!("ranks must agree on their transport, but {a}, and {b}");
+                self.blame(ErrorKind::InvalidSetting, &ranks, message)
+            }
             ConnectError::Exchange(error) => error.downcast().unwrap_or_else(|error| {
                 Error::local(
                     ErrorKind::Startup,

@@ -1,8 +1,12 @@
 //! Making communicators from a communicator.
 
+use crate::engine::Connected;
+use crate::error::Notice;
+use crate::roster::Roster;
 use crate::signature::Purpose;
 use crate::task::Spec;
 use crate::{Collective, Communicator, Result};
+use allfold_transport::{ConnectError, Rank};
 use bytemuck::Pod;
 use std::io;
 use std::sync::Arc;
@@ -10,9 +14,13 @@ use std::sync::Arc;
 /// What a rank gives in place of a length, once it has nothing more to exchange.
 const CONNECTED: usize = usize::MAX;
 
+/// The color of a rank that joins no group.
+const NO_COLOR: i128 = -1;
+
 impl Communicator {
     /// Makes a communicator of the ranks that give the same `color`, ordered by `key` and then by
-    /// their rank here. It has its own order of calls, and may outlive this one.
+    /// their rank here. It has its own order of calls, and may outlive this one. The key is an integer
+    /// of any type, signed or not, whose value fits an `i128`.
     ///
     /// If any rank lacks the [resources](crate::ErrorKind::Resources), the split fails on all ranks
     /// and this communicator stays whole.
@@ -26,39 +34,75 @@ impl Communicator {
     /// });
     /// assert_eq!(sums, [6, 4, 6, 4, 6]);
     /// ```
-    pub fn split(&self, color: usize, key: usize) -> Result<Self> {
-        let wishes = self.gather(&[[color, key]])?;
-        let mut members: Vec<_> = (0..self.size()).filter(|&x| wishes[x][0] == color).collect();
-        members.sort_by_key(|&member| wishes[member][1]);
-        let roster = self.shared.roster.subset(&members);
+    pub fn split(&self, color: usize, key: impl TryInto<i128>) -> Result<Self> {
+        Ok(self.split_or_skip(Some(color), key)?.expect("a rank with a color is in a group"))
+    }
 
-        // The groups connect side by side, over allgathers that all of them take part in.
-        let mut exchange = |mine: &[u8]| -> io::Result<Vec<Vec<u8>>> {
-            let all = self.gather_bytes(Some(mine)).map_err(io::Error::other)?.unwrap_or_default();
-            Ok(members.iter().map(|&member| all[member].clone()).collect())
-        };
-        let connected = self.spawner.spawn(&self.context, &roster, &mut exchange);
+    /// Like [`split`](Self::split), but a rank with no color joins no group, and sets up nothing:
+    /// MPI's `MPI_UNDEFINED`. It still takes part, and the other ranks may call either method.
+    ///
+    /// ```
+    /// let places = allfold::loopback(4, |comm| {
+    ///     // All but rank 0, in reverse.
+    ///     let color = (comm.rank() > 0).then_some(0);
+    ///     let workers = comm.split_or_skip(color, -(comm.rank() as isize)).unwrap();
+    ///     workers.map(|workers| workers.rank())
+    /// });
+    /// assert_eq!(places, [None, Some(2), Some(1), Some(0)]);
+    /// ```
+    pub fn split_or_skip(
+        &self,
+        color: Option<usize>,
+        key: impl TryInto<i128>,
+    ) -> Result<Option<Self>> {
+        let key =
+            key.try_into().map_err(|_| self.reject("split", "the key does not fit an i128"))?;
+        let color = color.map_or(NO_COLOR, |color| color as i128);
+        let wishes = self.gather(&[[color, key]])?;
+        let group = (color != NO_COLOR).then(|| {
+            let mut members: Vec<_> = (0..self.size()).filter(|&x| wishes[x][0] == color).collect();
+            members.sort_by_key(|&member| wishes[member][1]);
+            self.connect_group(&members)
+        });
+        // Other groups may need more allgathers than this rank's.
         while self.gather_bytes(None)?.is_some() {}
 
-        let connected = connected.map_err(|error| {
-            use allfold_transport::ConnectError::Refused;
-            self.shared.roster.connect_error(match error {
-                Refused { rank, reason } => Refused { rank: members[rank], reason },
-                error => error,
-            })
-        });
-        let notice = connected.as_ref().err().map(|error| error.notice().encode(usize::MAX));
+        let group = group.transpose();
+        let notice = group.as_ref().err().map(|error| error.notice().encode(usize::MAX));
         let notices = self.gather_bytes(notice.as_deref())?.unwrap_or_default();
-        match notices.iter().find_map(|notice| crate::error::Notice::decode(notice)) {
-            Some(first) => Err(self.shared.roster.error(first)),
-            None => Ok(Self::new(Arc::clone(&self.context), roster, connected?)),
+        if let Some(first) = notices.iter().find_map(|notice| Notice::decode(notice)) {
+            return Err(self.shared.roster.error(first));
         }
+        Ok(group?
+            .map(|(roster, connected)| Self::new(Arc::clone(&self.context), roster, connected)))
     }
 
     /// Makes a communicator of the same ranks, whose calls do not mix with this one's: for a library
     /// or another thread. It fails as [`split`](Self::split) does.
     pub fn duplicate(&self) -> Result<Self> {
         self.split(0, 0)
+    }
+
+    /// The groups connect side by side, over allgathers that all ranks take part in. An error is in
+    /// terms of this communicator's ranks.
+    fn connect_group(&self, members: &[Rank]) -> Result<(Roster, Connected)> {
+        use ConnectError::{Disagreement, Refused};
+        let roster = self.shared.roster.subset(members);
+        let mut exchange = |mine: &[u8]| -> io::Result<Vec<Vec<u8>>> {
+            let all = self.gather_bytes(Some(mine)).map_err(io::Error::other)?.unwrap_or_default();
+            Ok(members.iter().map(|&member| all[member].clone()).collect())
+        };
+        let connected =
+            self.spawner.spawn(&self.context, &roster, &mut exchange).map_err(|error| {
+                self.shared.roster.connect_error(match error {
+                    Refused { rank, reason } => Refused { rank: members[rank], reason },
+                    Disagreement { ranks, settings } => {
+                        Disagreement { ranks: ranks.map(|rank| members[rank]), settings }
+                    }
+                    error => error,
+                })
+            })?;
+        Ok((roster, connected))
     }
 
     fn gather<T: Pod>(&self, mine: &[T]) -> Result<Vec<T>> {

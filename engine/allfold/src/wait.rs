@@ -1,7 +1,7 @@
 //! Waiting for a peer: spin, then yield, then sleep.
 
 use crate::engine::{Stalled, Status};
-use crate::{Result, queue};
+use crate::{Result, progress, queue};
 use allfold_transport::{Bell, Rank};
 use std::time::{Duration, Instant};
 
@@ -17,11 +17,12 @@ const SPIN_TIME: Duration = Duration::from_micros(30);
 /// which hardly shows after a wait of this length.
 const YIELD_TIME: Duration = Duration::from_millis(1);
 
-/// A thread sleeps on one bell. If it has calls on other communicators too, it wakes this often.
+/// A thread sleeps on one bell. If other communicators have calls under way, it wakes this often.
 const SHARED_SLEEP: Duration = Duration::from_millis(1);
 
 /// Calls `attempt` until the call is complete, or returns `false` at `deadline`. In between it
-/// advances the other calls that this thread has started; `own` is the queue to leave out of that.
+/// advances the calls in queues other than `own`: this thread's always, and other threads' once
+/// spinning has not helped, since they are better left in those threads' caches.
 pub(crate) fn until_complete(
     bell: &dyn Bell,
     spins: u32,
@@ -32,15 +33,20 @@ pub(crate) fn until_complete(
     let spin_time = if spins == 0 { Duration::ZERO } else { SPIN_TIME };
     let mut last_move = Instant::now();
     let mut armed: Option<(Rank, u32)> = None;
+    let mut is_held_up = false;
     loop {
         let status = attempt();
-        let others = queue::advance_others(own);
+        let mut others = progress::advance_started(own);
         let Some(Stalled { peer, moved, recheck }) = status? else { return Ok(true) };
         let now = Instant::now();
+        let left = deadline.map_or(Duration::MAX, |deadline| deadline.duration_since(now));
+        is_held_up = !moved && (is_held_up || now - last_move >= spin_time);
+        if is_held_up || left.is_zero() {
+            progress::advance_backlog(own, &mut others);
+        }
         if moved || others.moved {
             (last_move, armed) = (now, None);
         }
-        let left = deadline.map_or(Duration::MAX, |deadline| deadline.duration_since(now));
         match now - last_move {
             _ if left.is_zero() => return Ok(false),
             waited if waited < spin_time => {}

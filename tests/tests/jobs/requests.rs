@@ -11,17 +11,17 @@ use std::time::Duration;
 use std::{mem, thread};
 
 /// Several pieces on every medium, and more than any of them buffers.
-const LONG: usize = 100_000;
+pub(crate) const LONG: usize = 100_000;
 
-type Summing = Request<'static, InPlace, Vec<usize>>;
+pub(crate) type Summing = Request<'static, InPlace, Vec<usize>>;
 
 /// Starts the sum of `count` copies of `value` plus the rank.
-fn start_sum(comm: &Communicator, value: usize, count: usize) -> Summing {
+pub(crate) fn start_sum(comm: &Communicator, value: usize, count: usize) -> Summing {
     comm.start(Call::allreduce(InPlace, vec![value + comm.rank(); count], Sum))
 }
 
 #[track_caller]
-fn expect(request: Summing, sum: usize, count: usize) {
+pub(crate) fn expect(request: Summing, sum: usize, count: usize) {
     assert!(request.wait().unwrap().output == vec![sum; count], "not {count} x {sum}");
 }
 

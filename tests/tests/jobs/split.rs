@@ -53,6 +53,41 @@ fn rows_and_columns_work_side_by_side_and_outlive_their_parents() {
 }
 
 #[test]
+fn keys_of_any_sign_and_type_are_ordered_by_value() {
+    on_every_medium(4, |comm| {
+        let group = match comm.rank() {
+            0 => comm.split(0, usize::MAX),
+            1 => comm.split(0, 0_u8),
+            2 => comm.split(0, -1),
+            _ => comm.split(0, isize::MIN),
+        };
+        assert_eq!(gather(&group.unwrap(), comm.rank()), [3, 2, 1, 0]);
+
+        let result = comm.split(0, if comm.rank() == 2 { u128::MAX } else { 0 });
+        assert_fails(result, ErrorKind::InvalidArgument, &[2], &["to split: the key"]);
+    });
+}
+
+#[test]
+fn a_rank_without_a_color_joins_no_group() {
+    on_every_medium(5, |comm| {
+        let x = comm.rank();
+        let group = match x {
+            0 | 3 => comm.split_or_skip(None, 0).unwrap(),
+            1 => comm.split_or_skip(Some(usize::MAX), 0).unwrap(),
+            _ => Some(comm.split(if x == 2 { 0 } else { usize::MAX }, 0).unwrap()),
+        };
+        let members = group.map(|group| gather(&group, x));
+        assert_eq!(
+            members.as_deref(),
+            [None, Some(&[1, 4][..]), Some(&[2]), None, Some(&[1, 4])][x]
+        );
+        assert!(comm.split_or_skip(None, 0).unwrap().is_none());
+        assert_eq!(comm.allreduce_scalar(1, Sum), Ok(5));
+    });
+}
+
+#[test]
 fn a_split_takes_its_place_among_the_calls_in_flight() {
     on_every_medium(3, |comm| {
         let before = comm.start(Call::allreduce(InPlace, vec![1; 50_000], Sum));
@@ -132,5 +167,19 @@ fn a_split_without_resources_fails_everywhere_and_breaks_nothing() {
         }
         let half = comm.split(comm.rank() % 2, 0).unwrap();
         assert_eq!(half.allreduce_scalar(comm.rank(), Sum), Ok([2, 4][comm.rank() % 2]));
+    });
+}
+
+#[test]
+fn a_rank_without_a_color_needs_no_resources_but_hears_who_lacks_them() {
+    Job::new(3, Medium::Processes).run(|comm| {
+        let split_with_no_files_for = |victim| {
+            let former = (comm.rank() == victim).then(|| limit_files(0));
+            let result = comm.split_or_skip((comm.rank() != 0).then_some(0), 0);
+            former.map(limit_files);
+            result
+        };
+        assert_eq!(split_with_no_files_for(0).unwrap().is_some(), comm.rank() != 0);
+        assert_fails(split_with_no_files_for(2), ErrorKind::Resources, &[2], &["open files"]);
     });
 }

@@ -32,6 +32,16 @@ impl Group {
 pub trait Exchange {
     /// Gives `mine` to every rank and returns what each gave, in rank order. Lengths may differ.
     fn allgather(&mut self, mine: &[u8]) -> io::Result<Vec<Vec<u8>>>;
+
+    /// Fails on all ranks, with the same [`Disagreement`](ConnectError::Disagreement), unless all
+    /// give the same `settings`. They complete the sentence "rank 3 has ...". It takes one allgather.
+    fn require_same(&mut self, settings: &str) -> Result<(), ConnectError> {
+        let all = self.allgather(settings.as_bytes())?;
+        let Some(odd) = all.iter().position(|theirs| *theirs != all[0]) else { return Ok(()) };
+        let ranks = [odd, 0];
+        let settings = ranks.map(|rank| String::from_utf8_lossy(&all[rank]).into_owned());
+        Err(ConnectError::Disagreement { ranks, settings })
+    }
 }
 
 impl<F: FnMut(&[u8]) -> io::Result<Vec<Vec<u8>>>> Exchange for F {
@@ -55,6 +65,14 @@ pub enum ConnectError {
         /// What it lacks, and what to do about it.
         reason: String,
     },
+    /// Two ranks differ in something that must agree. Every rank of the group gets the same error.
+    #[error("rank {} has {}, but rank {} has {}", ranks[0], settings[0], ranks[1], settings[1])]
+    Disagreement {
+        /// Their ranks in the group.
+        ranks: [Rank; 2],
+        /// What each of them has.
+        settings: [String; 2],
+    },
 }
 
 /// Makes the transport of a job's first communicator, and of each one that is split from it.
@@ -63,6 +81,9 @@ pub trait Connector: Send + 'static {
     type Transport: Transport;
 
     /// Connects `group`. All its ranks call this together, and use `exchange` equally often.
+    ///
+    /// Afterwards the engine refuses ranks that differ in their limits or capabilities. Whatever
+    /// else must agree is for the connector to [compare](Exchange::require_same).
     fn connect(
         &self,
         group: &Group,

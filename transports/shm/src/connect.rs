@@ -17,7 +17,7 @@ pub struct ShmConnector {
 }
 
 impl ShmConnector {
-    /// A connector that uses `geometry` instead of the tuned one. All ranks must give the same.
+    /// A connector that uses `geometry` instead of the tuned one. Ranks that differ are refused.
     pub fn with_geometry(geometry: Geometry) -> Self {
         Self { geometry: Some(geometry), lifeline: None }
     }
@@ -31,6 +31,11 @@ impl Connector for ShmConnector {
             sweep();
         }
         let geometry = self.geometry.unwrap_or_else(|| Geometry::tuned(group.size()));
+        // Each rank works out for itself where the others' outboxes lie.
+        let Geometry { round_bytes, ring_bytes } = geometry;
+        exchange.require_same(&format!(
+            "shared memory with rounds of {round_bytes} bytes in a ring of {ring_bytes}"
+        ))?;
         Segment::share_with(group, geometry.outbox_bytes(), exchange, |segment, name| {
             let lifeline = match &self.lifeline {
                 Some(lifeline) => Arc::clone(lifeline),

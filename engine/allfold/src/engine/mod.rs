@@ -30,6 +30,7 @@ pub(crate) struct Context {
     pub(crate) kernels: Kernels,
     /// How often to retry a stalled instruction on the spot.
     pub(crate) spins: u32,
+    pub(crate) backlog: Arc<crate::progress::Backlog>,
 }
 
 /// A call that cannot go on until a peer acts.
@@ -94,6 +95,9 @@ impl<C: Connector> Spawner for C {
         let mut group = Group::new(roster.rank, roster.job_ranks());
         group.first_tag = FIRST_TAG;
         let transport = self.connect(&group, exchange)?;
+        // Plans follow from these, and ranks with different plans could mistake each other's data.
+        let (limits, capabilities) = (transport.limits(), transport.capabilities());
+        exchange.require_same(&format!("{limits:?} and {capabilities:?}"))?;
         let config = &context.config;
         let setting = Setting {
             rank: roster.rank,

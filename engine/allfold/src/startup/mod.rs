@@ -74,7 +74,7 @@ fn connect(
     let (kernels, config) = checked?;
     // A rank that spins would keep the peer that it waits for off the core.
     let spins = if is_crowded { 0 } else { crate::wait::SPINS };
-    let context = Context { config, kernels, spins };
+    let context = Context { config, kernels, spins, backlog: Arc::default() };
     let connected = spawner.spawn(&context, &roster, &mut exchange);
     let connected = connected.map_err(|error| roster.connect_error(error))?;
     tracing::debug!(rank, size, transport = connected.transport, is_crowded, "connected");

@@ -19,8 +19,12 @@ pub(crate) const MAX_ALIGNMENT: usize = 64;
 /// An operator that computes `left ∘ right` with a closure.
 ///
 /// The closure must be associative. Operands keep their rank order unless it is declared
-/// [`commutative`](FromFn::commutative). It runs on the caller's thread, in the caller's
-/// floating-point mode. Elements have from 1 byte to 1 GiB, and an alignment of at most 64.
+/// [`commutative`](FromFn::commutative). Elements have from 1 byte to 1 GiB, and an alignment of
+/// at most 64.
+///
+/// In a blocking call it runs on the caller's thread. In a started call it runs on whichever of the
+/// rank's threads advances that call, from inside a call of its own, and never on two at once.
+/// Either way it runs in that thread's floating-point mode.
 ///
 /// ```
 /// use allfold_kernels::op::from_fn;
