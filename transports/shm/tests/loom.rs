@@ -3,6 +3,9 @@
 //! Loom tries the interleavings and the stale reads that the memory model allows. It fails a test
 //! when a payload is accessed without a happens-before edge, and when every thread is asleep: the
 //! model's sleep has no time limit, so a lost wake-up is a deadlock.
+//!
+//! Most of the time goes into the stacks that loom maps for each execution, and every look at a bell
+//! multiplies the executions. So a scenario has no step that only repeats another.
 
 #[path = "../src/mailbox.rs"]
 mod mailbox;
@@ -120,6 +123,7 @@ mod outbox {
 use allfold_transport::{Bell, Envelope, Poll, Stall, Tag};
 use mailbox::Mailbox;
 use outbox::Outboxes;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 /// Payloads that go in the cell, and in the ring.
@@ -173,6 +177,9 @@ fn model(
     preemptions: usize,
     rank: impl Fn(&mut Mailbox) + Copy + Send + Sync + 'static,
 ) {
+    // Side by side they take longer, as each unmapped stack interrupts the other threads' cores.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(preemptions);
     model.check(move || {
@@ -191,16 +198,28 @@ fn model(
     });
 }
 
-/// Rank 0 sends one message for each of `lens`, to all others.
+/// Rank 0 sends one message for each of `lens`, to all others. It releases nothing: nobody reads its
+/// mark, and the look at its bell would be the one that it has just had in `post`.
 fn stream(mailbox: &mut Mailbox, first_tag: Tag, lens: &[usize]) {
     let readers = Vec::from_iter(1..mailbox.outboxes.ranks());
     for (round, &len) in lens.iter().enumerate() {
         let tag = first_tag.wrapping_add(round as u64);
-        match mailbox.rank {
-            0 => write(mailbox, message(tag, len), &readers),
-            _ => read(mailbox, message(tag, len), 0),
+        if mailbox.rank == 0 {
+            write(mailbox, message(tag, len), &readers);
+        } else {
+            read(mailbox, message(tag, len), 0);
+            mailbox.release(tag.wrapping_add(1));
         }
-        mailbox.release(tag.wrapping_add(1));
+    }
+}
+
+/// Two ranks send each other one message for each of `lens`.
+fn swap(mailbox: &mut Mailbox, lens: &[usize]) {
+    let peer = 1 - mailbox.rank;
+    for (tag, &len) in (0..).zip(lens) {
+        write(mailbox, message(tag, len), &[peer]);
+        read(mailbox, message(tag, len), peer);
+        mailbox.release(tag + 1);
     }
 }
 
@@ -221,14 +240,14 @@ fn a_slot_waits_for_all_its_readers_and_one_bell_wakes_them_all() {
 
 #[test]
 fn two_ranks_that_swap_never_both_sleep() {
-    model(2, 0, 2, |mailbox| {
-        let peer = 1 - mailbox.rank;
-        for (tag, len) in [(0, LONG), (1, SHORT), (2, SHORT)] {
-            write(mailbox, message(tag, len), &[peer]);
-            read(mailbox, message(tag, len), peer);
-            mailbox.release(tag + 1);
-        }
-    });
+    model(2, 0, 2, |mailbox| swap(mailbox, &[LONG, SHORT]));
+}
+
+/// The third write cannot stall, as the peer's second message came after its release of the first.
+/// So this round has no way to sleep that the second lacks, and needs fewer preemptions.
+#[test]
+fn two_ranks_that_swap_reuse_their_cells() {
+    model(2, 0, 1, |mailbox| swap(mailbox, &[LONG, SHORT, SHORT]));
 }
 
 #[test]
