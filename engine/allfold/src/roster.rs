@@ -95,6 +95,11 @@ impl Roster {
         self.fault(kind, self.rank, what)
     }
 
+    pub(crate) fn bad_arguments(&self, call: impl Display, problem: impl Display) -> Error {
+        let what = format!("passed bad arguments to {call}: {problem}");
+        self.own_fault(ErrorKind::InvalidArgument, what)
+    }
+
     /// The error that a peer has told of.
     pub(crate) fn error(&self, notice: Notice) -> Error {
         self.blame(notice.kind, &notice.ranks, notice.message)
@@ -105,6 +110,13 @@ impl Roster {
         match error {
             ConnectError::Refused { rank, reason } if rank < self.size() => {
                 self.fault(ErrorKind::Resources, rank, reason)
+            }
+            ConnectError::Disagreement { ranks, settings }
+                if ranks.iter().all(|&rank| rank < self.size()) =>
+            {
+                let [a, b] = [0, 1].map(|x| format!("{} has {}", self.name(ranks[x]), settings[x]));
+                let message = format!("ranks must agree on their transport, but {a}, and {b}");
+                self.blame(ErrorKind::InvalidSetting, &ranks, message)
             }
             ConnectError::Exchange(error) => error.downcast().unwrap_or_else(|error| {
                 Error::local(

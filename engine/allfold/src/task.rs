@@ -1,10 +1,8 @@
 //! A call with its types erased and its arguments checked. The executor relies on these checks.
 
-use crate::roster::Roster;
 use crate::signature::{Purpose, pack_kind};
-use crate::{Error, ErrorKind};
 use allfold_kernels::{Kernel, KernelId};
-use allfold_schedule::{Algorithm, Collective, Reach, Refusal, Shape};
+use allfold_schedule::{Algorithm, Collective, Reach, Shape};
 use std::ptr::NonNull;
 use std::time::Duration;
 
@@ -108,17 +106,7 @@ pub(crate) enum Rejection {
     #[error("the last offset is {last}, but the vector has {count} elements")]
     OffsetRange { last: usize, count: usize },
     #[error(transparent)]
-    Algorithm(Box<Refusal>),
-    #[error(transparent)]
     Unfit(#[from] allfold_kernels::Unfit),
-}
-
-impl Rejection {
-    /// The error of the rank whose call it is.
-    pub(crate) fn blame(self, roster: &Roster, collective: Collective) -> Error {
-        let what = format!("passed bad arguments to {collective}: {self}");
-        roster.own_fault(ErrorKind::InvalidArgument, what)
-    }
 }
 
 /// A call's buffers. The input is `None` in place.

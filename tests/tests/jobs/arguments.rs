@@ -90,9 +90,31 @@ fn an_operator_that_does_not_fit() {
 
 #[test]
 fn an_algorithm_that_cannot_do_the_collective() {
-    check_refused("sliced cannot do that; flat", |comm, _| {
+    check_refused("sliced cannot do barrier; flat, recursive-doubling can", |comm, _| {
         comm.run(Call::barrier().algorithm(Algorithm::Sliced)).map(drop)
     });
+    check_refused("a power of two; flat, sliced", |comm, output| {
+        let call = Call::allreduce(InPlace, output, from_fn(|left: &u8, _| *left));
+        comm.run(call.algorithm(Algorithm::Hypercube)).map(drop)
+    });
+    check_refused("tree:1 cannot do allreduce, since K must be at least 2", |comm, output| {
+        comm.run(Call::allreduce(InPlace, output, Sum).algorithm(Algorithm::Tree(1))).map(drop)
+    });
+    check_refused("ring cannot do a sub-cube allreduce; hypercube can", |comm, output| {
+        let call = Call::subcube_allreduce(InPlace, output, Sum, 1);
+        comm.run(call.algorithm(Algorithm::Ring)).map(drop)
+    });
+}
+
+#[test]
+fn offsets_that_make_no_segments() {
+    check_refused("offset 2 is 1, after 3", |comm, output| {
+        comm.segmented_allreduce(InPlace, output, &[0, 3, 1], Sum)
+    });
+    check_refused("the last offset is 7, but the vector has 6 elements", |comm, output| {
+        comm.segmented_allreduce(InPlace, output, &[0, 7], Sum)
+    });
+    check_refused("no offsets", |comm, output| comm.segmented_allreduce(InPlace, output, &[], Sum));
 }
 
 #[test]

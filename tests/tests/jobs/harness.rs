@@ -2,8 +2,8 @@
 
 use allfold::Collective::{Allreduce, Exscan, Scan};
 use allfold::Operator::Sum;
-use allfold_tests::reference::{Site, Tree, default_brackets};
-use allfold_tests::{Case, Choice, Guarded, Job, Medium, Process, launch};
+use allfold_tests::reference::{Site, default_brackets};
+use allfold_tests::{Case, Guarded, Job, Medium, Process, launch};
 
 #[test]
 #[should_panic(expected = "rank 1: the reason")]
@@ -47,9 +47,9 @@ fn the_reference_has_the_documented_brackets() {
 #[test]
 #[should_panic(expected = ", not ")]
 fn floats_tell_other_brackets_apart() {
-    let brackets = |site: Site| (0..site.size).map(Tree::Leaf).reduce(Tree::join).unwrap();
-    let case = Case { choice: Choice { brackets, ..Choice::AUTO }, ..Case::new(Allreduce, 20) };
-    Job::new(4, Medium::Loopback).run(|comm| case.check::<f64>(&comm, Sum));
+    let mut job = Job::new(4, Medium::Loopback);
+    job.config.algorithms.insert(Allreduce, allfold::Algorithm::FullTree);
+    job.run(|comm| Case::new(Allreduce, 20).check::<f64>(&comm, Sum));
 }
 
 #[test]

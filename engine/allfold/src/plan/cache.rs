@@ -63,6 +63,10 @@ impl Plans {
         }
     }
 
+    pub(crate) fn current_algorithm(&self) -> Option<Algorithm> {
+        self.plans.first().map(|plan| plan.signature.algorithm)
+    }
+
     /// The plan that was last prepared.
     #[inline]
     pub(crate) fn current(&mut self) -> &mut Plan {
