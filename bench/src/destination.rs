@@ -1,4 +1,4 @@
-//! Where the JSON document goes.
+//! Where a document goes.
 
 use crate::{Error, Result};
 use nix::sys::stat::fstat;
@@ -65,16 +65,21 @@ impl Destination {
 
     /// Writes `document` as JSON.
     pub fn write(&self, document: &impl Serialize) -> Result<()> {
-        let mut json = serde_json::to_vec_pretty(document)
+        let json = serde_json::to_string_pretty(document)
             .map_err(|error| Error::System("turn the results into JSON", error.into()))?;
-        json.push(b'\n');
+        self.write_text(&(json + "\n"))
+    }
+
+    /// Writes `text` as it is.
+    pub fn write_text(&self, text: &str) -> Result<()> {
+        let bytes = text.as_bytes();
         let (path, written) = match self {
-            Self::Stdout => return io::stdout().write_all(&json).map_err(Error::Print),
+            Self::Stdout => return io::stdout().write_all(bytes).map_err(Error::Print),
             Self::Stream(path) => {
                 let stream = File::options().append(true).open(path);
-                (path, stream.and_then(|mut stream| stream.write_all(&json)))
+                (path, stream.and_then(|mut stream| stream.write_all(bytes)))
             }
-            Self::File(path) => (path, replace(path, &json)),
+            Self::File(path) => (path, replace(path, bytes)),
         };
         written.map_err(|source| Error::File { path: path.clone(), source })
     }

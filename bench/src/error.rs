@@ -29,7 +29,7 @@ pub enum Error {
     #[error("{0} elements were wrong")]
     Wrong(u64),
 
-    /// The JSON file cannot be written.
+    /// A file cannot be written.
     #[error("cannot write {path:?}: {source}")]
     File {
         /// The name that was given.

@@ -1,11 +1,14 @@
-//! The measuring code behind `allfold bench`.
+//! The measuring code behind `allfold bench` and `allfold tune`.
 //!
 //! - [`sweep`] times one collective over a range of sizes, and checks its results.
+//! - [`compare`] times automatic selection beside every algorithm.
 //! - [`limits`] times allreduce beside the bare memory traffic that it cannot do without.
+//! - [`tune`] fits the cost model to this machine.
 //!
 //! All ranks run a benchmark together. Each gets the same [`Report`], and rank 0 prints the table.
 
 mod check;
+pub mod compare;
 mod destination;
 mod error;
 mod job;
@@ -14,6 +17,7 @@ pub mod machine;
 mod report;
 mod statistics;
 pub mod sweep;
+pub mod tune;
 mod workload;
 
 pub use destination::Destination;

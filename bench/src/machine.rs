@@ -83,8 +83,22 @@ pub fn cpu_list(cpus: &[usize]) -> String {
     Vec::from_iter(runs).join(",")
 }
 
+/// Refuses vectors that would not fit in this machine's memory.
+pub fn check_memory(ranks: usize, bytes_for_each: u128) -> Result<()> {
+    let needed = bytes_for_each * ranks as u128;
+    match available_memory() {
+        Some(available) if needed > available.into() => Err(Error::Refused(format!(
+            "the vectors of {ranks} ranks need {} MiB of memory, but {} MiB is available: \
+             lower --maxbytes",
+            needed.div_ceil(1 << 20),
+            available >> 20
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// The bytes that can be had without swapping or passing a container's limit, if the system says.
-pub(crate) fn available_memory() -> Option<u64> {
+fn available_memory() -> Option<u64> {
     let free = field("/proc/meminfo", "MemAvailable")
         .and_then(|text| crate::sweep::parse_size(&text).ok());
     let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];

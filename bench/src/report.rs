@@ -15,7 +15,7 @@ pub struct Report<Settings, Row> {
     pub version: u32,
     /// The version of allfold that was measured.
     pub allfold_version: String,
-    /// A collective's name, or `limits`. It decides what the settings and rows hold.
+    /// A collective's name, `compare` and a collective's name, or `limits`. It decides what the settings and rows hold.
     pub benchmark: String,
     /// Where the ranks ran.
     pub machine: Machine,

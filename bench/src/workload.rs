@@ -3,7 +3,7 @@
 use crate::check::Pattern;
 use crate::{Error, Result};
 use allfold::op::{Dynamic, Op, Sum};
-use allfold::{Collective, Communicator, DataType, InPlace, Input, Operator};
+use allfold::{Algorithm, Call, Collective, Communicator, DataType, InPlace, Input, Operator};
 use bytemuck::{cast_slice, cast_slice_mut};
 use memmap2::MmapMut;
 use std::time::{Duration, Instant};
@@ -116,6 +116,15 @@ impl<'a> Workload<'a> {
         (Some(&self.buffers.input[..input]), &mut self.buffers.output[..output])
     }
 
+    /// Like [`time_call`](Self::time_call), with `algorithm` forced if there is one.
+    pub(crate) fn time_with(&mut self, algorithm: Option<Algorithm>) -> Result<Duration> {
+        let (comm, case) = (self.comm, self.case);
+        match self.arguments() {
+            (None, output) => time_forced(comm, case, (InPlace, output), algorithm),
+            (Some(input), output) => time_forced(comm, case, (input, output), algorithm),
+        }
+    }
+
     /// Lines the ranks up, makes the call, and returns how long it took on this rank.
     pub(crate) fn time_call(&mut self) -> Result<Duration> {
         let (comm, case) = (self.comm, self.case);
@@ -139,6 +148,36 @@ impl<'a> Workload<'a> {
             (_, (Some(input), output)) => time_reduction(comm, case, input, output, dynamic),
         }
     }
+}
+
+/// Through a [`Call`], which every algorithm of a comparison pays for alike.
+fn time_forced<'a, I: Input<u8>>(
+    comm: &Communicator,
+    case: Case,
+    (input, output): (I, &'a mut [u8]),
+    algorithm: Option<Algorithm>,
+) -> Result<Duration> {
+    fn time<I: Input<u8>, O: AsMut<[u8]>>(
+        comm: &Communicator,
+        call: Call<'_, u8, I, O>,
+        algorithm: Option<Algorithm>,
+    ) -> Result<Duration> {
+        let call = algorithm.into_iter().fold(call, Call::algorithm);
+        timed(comm, || comm.run(call).map(drop))
+    }
+    let op = Dynamic::new(case.data_type, case.operator);
+    let call: Call<'a, _, _, _> = match case.collective {
+        Collective::Barrier => return time(comm, Call::barrier(), algorithm),
+        Collective::Broadcast => return time(comm, Call::broadcast(output, case.root), algorithm),
+        Collective::Allgather => Call::allgather(input, output),
+        Collective::Allreduce => Call::allreduce(input, output, op),
+        Collective::Reduce => Call::reduce(input, output, op, case.root),
+        Collective::Scan => Call::scan(input, output, op),
+        Collective::Exscan => Call::exscan(input, output, op),
+        Collective::ReduceScatter => Call::reduce_scatter_block(input, output, op),
+        other => unreachable!("the benchmark does not know the collective {other}"),
+    };
+    time(comm, call, algorithm)
 }
 
 /// Whether a collective takes an operator.

@@ -10,6 +10,7 @@ mod sizes;
 
 pub use options::{Choice, Options, Settings};
 pub use row::Row;
+pub(crate) use row::unit_bytes;
 pub use sizes::{Sizes, Step, parse_size};
 
 use crate::machine::Machine;
@@ -48,7 +49,7 @@ pub fn run(
 
     for case in options.cases() {
         let mut workload = Workload::new(comm, case, &mut buffers);
-        for bytes in options.series().in_units_of(row::unit_bytes(case, comm.size())) {
+        for bytes in options.series().in_units_of(unit_bytes(case, comm.size())) {
             workload.resize(bytes);
             let (times, wrong) = measure(comm, options, &mut workload)?;
             let (times, wrong) = (job::slowest_us(comm, &times)?, job::total_wrong(comm, wrong)?);

@@ -82,35 +82,26 @@ impl Options {
             )));
         }
         let vectors = if self.is_in_place() { 1 } else { 2 };
-        let needed = self.buffer_bytes() as u128 * vectors * ranks as u128;
-        match machine::available_memory() {
-            Some(available) if needed > available.into() => Err(Error::Refused(format!(
-                "the vectors of {ranks} ranks need {} MiB of memory, but {} MiB is available: \
-                 lower --maxbytes",
-                needed.div_ceil(1 << 20),
-                available >> 20
-            ))),
-            _ => Ok(()),
-        }
+        machine::check_memory(ranks, self.buffer_bytes() as u128 * vectors)
     }
 
-    pub(super) fn is_in_place(&self) -> bool {
+    pub(crate) fn is_in_place(&self) -> bool {
         self.in_place || self.collective == Collective::Broadcast
     }
 
     /// The sizes to measure. A barrier has only one.
-    pub(super) fn series(&self) -> Sizes {
+    pub(crate) fn series(&self) -> Sizes {
         match self.collective {
             Collective::Barrier => Sizes { min: 0, max: 0, ..self.sizes },
             _ => self.sizes,
         }
     }
 
-    pub(super) fn buffer_bytes(&self) -> usize {
+    pub(crate) fn buffer_bytes(&self) -> usize {
         self.series().max
     }
 
-    pub(super) fn cases(&self) -> Vec<Case> {
+    pub(crate) fn cases(&self) -> Vec<Case> {
         let Self { collective, root, .. } = *self;
         let in_place = self.is_in_place();
         let case = |data_type, operator| Case { collective, data_type, operator, root, in_place };
@@ -128,7 +119,7 @@ impl Options {
         cases.collect()
     }
 
-    pub(super) fn settings(&self, ranks: usize, config: &Config) -> Settings {
+    pub(crate) fn settings(&self, ranks: usize, config: &Config) -> Settings {
         let (step_factor, step_bytes) = match self.sizes.step {
             Step::Factor(factor) => (Some(factor), None),
             Step::Bytes(bytes) => (None, Some(bytes)),

@@ -64,7 +64,7 @@ impl Row {
 }
 
 /// The bytes by which the vector grows when the count does by one.
-pub(super) fn unit_bytes(case: Case, ranks: usize) -> usize {
+pub(crate) fn unit_bytes(case: Case, ranks: usize) -> usize {
     case.data_type.size() * if case.collective.has_blocks() { ranks } else { 1 }
 }
 

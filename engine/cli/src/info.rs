@@ -96,14 +96,17 @@ fn algorithms() -> Vec<Line> {
     Algorithm::ALL.iter().map(|&algorithm| line(algorithm, list(served(algorithm)))).collect()
 }
 
-/// Each value is spelt as its variable would take it.
+/// Each value but the tuning is spelt as its variable would take it.
 fn settings(config: &Config) -> Vec<Line> {
     let forced = config.algorithms.iter().map(|(of, algorithm)| format!("{of}={algorithm}"));
     let forced = Vec::from_iter(forced).join(",");
+    let tuning = (config.tuning.as_ref())
+        .map(|tuning| format!("a file for {} ranks over {}", tuning.ranks(), tuning.transport()));
     vec![
         line("ALLFOLD_TRANSPORT", format!("{:?}", config.transport).to_lowercase()),
         line("ALLFOLD_ALGORITHM", if forced.is_empty() { "auto" } else { &forced }),
         line("ALLFOLD_ORDER", format!("{:?}", config.order).to_lowercase()),
+        line("ALLFOLD_TUNING", tuning.unwrap_or_else(|| "none".to_owned())),
         line("ALLFOLD_SIMD", config.simd.map_or("auto".to_owned(), |simd| simd.to_string())),
         line("ALLFOLD_TIMEOUT", format!("{} s", config.timeout.unwrap_or_default().as_secs_f64())),
     ]

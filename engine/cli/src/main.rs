@@ -3,7 +3,9 @@
 mod bench;
 mod failure;
 mod info;
+mod own_job;
 mod run;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -17,6 +19,8 @@ enum Command {
     Run(run::Args),
     /// Time a collective over a range of sizes, and check its results
     Bench(Box<bench::Args>),
+    /// Measure this machine, and write a tuning file for jobs of one size
+    Tune(tune::Args),
     /// Show what this machine and this build offer, and the settings in effect
     Info,
     #[command(name = run::sweeper::SUBCOMMAND, hide = true)]
@@ -27,9 +31,10 @@ fn main() -> ExitCode {
     match Command::try_parse() {
         Ok(Command::Run(args)) => args.execute(),
         Ok(Command::Bench(args)) => args.execute().unwrap_or_else(failure::report),
+        Ok(Command::Tune(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Info) => info::print().map_or_else(failure::report, |()| ExitCode::SUCCESS),
         Ok(Command::Sweep(args)) => args.execute(),
-        Err(error) if bench::is_follower() => ExitCode::from(error.exit_code() as u8),
+        Err(error) if own_job::is_follower() => ExitCode::from(error.exit_code() as u8),
         Err(error) => error.exit(),
     }
 }

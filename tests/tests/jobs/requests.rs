@@ -169,7 +169,7 @@ fn a_forgotten_request_that_owns_its_buffers_is_carried_out() {
 
 /// Rank 1 starts a call on `buffer` and gives it up, before the other ranks have started theirs.
 fn check_given_up(kind: allfold::ErrorKind, cause: &str, give_up: fn(&Communicator, &mut [usize])) {
-    on_every_medium(3, |side| {
+    let body = |side: Communicator| {
         let (comm, mut buffer) = (side.duplicate().unwrap(), vec![1; LONG]);
         if comm.rank() == 1 {
             give_up(&comm, &mut buffer);
@@ -179,7 +179,13 @@ fn check_given_up(kind: allfold::ErrorKind, cause: &str, give_up: fn(&Communicat
         assert_fails(start_sum(&comm, 1, LONG).wait().map(drop), kind, &[1], &[cause]);
         assert_eq!(side.allreduce_scalar(1, Sum), Ok(3));
         assert!(comm.rank() != 1 || buffer == vec![77; LONG], "the buffer was still in use");
-    });
+    };
+    for &medium in Medium::ALL {
+        // A leaf of a tree could have done all its part by sending, and spoil nothing by leaving.
+        let mut job = Job::new(3, medium);
+        job.config.algorithms.insert(allfold::Collective::Allreduce, allfold::Algorithm::Sliced);
+        job.run(body);
+    }
 }
 
 #[test]

@@ -13,9 +13,9 @@ use std::sync::Mutex;
 /// The inputs repeat after so many elements. It is prime, so every value meets every position.
 const PERIOD: usize = 101;
 
-/// Latency, a message, a byte's transfer and a byte's join: machines on which one of them is all.
+/// Latency, a message, a byte's transfer and a byte's join: machines that favour different algorithms.
 const MACHINES: [[f64; 4]; 4] =
-    [[1e6, 0.0, 0.0, 0.0], [0.0, 1e6, 0.0, 0.0], [0.0, 0.0, 9.0, 0.0], [0.0, 0.0, 0.0, 9.0]];
+    [[1e6, 0.0, 0.0, 0.0], [0.0, 1e6, 0.0, 0.0], [0.0, 0.0, 9.0, 0.0], [0.0, 1e3, 1.0, 1.0]];
 
 const MEDIA: [(Medium, &str); 3] =
     [(Medium::SharedMemory, "shm"), (Medium::Fabric, "loopback"), (Medium::Loopback, "loopback")];

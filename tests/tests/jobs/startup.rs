@@ -110,7 +110,7 @@ fn a_process_with_another_token_is_kept_out() {
 fn a_bad_setting_on_one_rank_is_told_to_all() {
     for (name, value, cure) in [
         ("ALLFOLD_TRANSPORT", "pigeon", "the valid values are auto, shm"),
-        ("ALLFOLD_ALGORITHM", "allreduce=fastest", "the algorithms are flat"),
+        ("ALLFOLD_ALGORITHM", "allreduce=fastest", "the valid names are flat"),
         ("ALLFOLD_SIMD", "mmx", "baseline"),
         ("ALLFOLD_TIMEOUT", "soon", "a number of seconds"),
         ("ALLFOLD_ODRER", "any", "did you mean ALLFOLD_ORDER?"),

@@ -304,7 +304,7 @@ struct FailOnUnwind<'a, T: Transport>(&'a mut Core<T>);
 impl<T: Transport> Drop for FailOnUnwind<'_, T> {
     fn drop(&mut self) {
         let what = match self.0.journal.is_in_call() {
-            true => format!("panicked during {}", self.0.current_call()),
+            true => format!("panicked in the operator of {}", self.0.current_call()),
             false => "panicked while a call was being planned".to_owned(),
         };
         self.0.fail(self.0.roster.own_fault(ErrorKind::Panicked, what));

@@ -41,26 +41,23 @@ impl Plans {
 
     #[cold]
     fn add(&mut self, task: &Task<'_>) -> Result<usize, Refusal> {
-        let plan = Plan::new(task, self.algorithm(task)?, &self.setting, &self.plans);
+        let plan = Plan::new(task, self.method(task)?, &self.setting, &self.plans);
         self.plans.truncate(CACHED_PLANS - 1);
         self.plans.push(Box::new(plan));
         Ok(self.plans.len() - 1)
     }
 
-    /// All ranks decide alike, since they do so from what they agree on.
-    fn algorithm(&mut self, task: &Task<'_>) -> Result<Algorithm, Refusal> {
+    /// The algorithm, and the most bytes in a piece. All ranks decide alike, since they do so from
+    /// what they agree on.
+    fn method(&mut self, task: &Task<'_>) -> Result<(Algorithm, usize), Refusal> {
         let Setting { size, link, any_order, forced, .. } = &self.setting;
-        let shape = task.shape(*size);
+        let (shape, vector) = (task.shape(*size), Vector::new(task.count, task.kernel));
         let for_the_job = forced.get(&task.collective).filter(|_| shape.reach == Reach::All);
-        match task.options.algorithm.or(for_the_job.copied()) {
-            Some(forced) => check(forced, shape, task.kernel.is_commutative()).map(|()| forced),
-            None => Ok(self.model.choose(
-                shape,
-                &Vector::new(task.count, task.kernel),
-                *any_order,
-                link,
-            )),
-        }
+        let algorithm = match task.options.algorithm.or(for_the_job.copied()) {
+            Some(forced) => check(forced, shape, task.kernel.is_commutative()).map(|()| forced)?,
+            None => self.model.choose(shape, &vector, *any_order, link),
+        };
+        Ok((algorithm, self.model.piece_bytes(algorithm, shape, &vector, link)))
     }
 
     pub(crate) fn current_algorithm(&self) -> Option<Algorithm> {

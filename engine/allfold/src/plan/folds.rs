@@ -12,8 +12,13 @@ use allfold_transport::MAX_ALIGN;
 const TILE_BYTES: usize = 4 << 10;
 
 impl Resolver<'_> {
+    fn streams(&self, to: Place, blocks: &Blocks) -> bool {
+        let (start, end) = self.traits.reread;
+        self.traits.stream && to == Place::Output && (blocks.end <= start || end <= blocks.start)
+    }
+
     pub(super) fn copy(&mut self, from: Place, to: Place, form: Form, blocks: &Blocks) {
-        let stream = self.traits.stream && to == Place::Output;
+        let stream = self.streams(to, blocks);
         for run in self.layout.runs(blocks) {
             let [from, to] = [from, to].map(|place| self.address(place, form, run));
             self.push(Instruction::Copy { from, to, len: run.len * self.width(form), stream });
@@ -51,7 +56,7 @@ impl Resolver<'_> {
                 } else {
                     let mut pass = self.pass(&fold.expr, part, target, first_tile);
                     pass.finish = fold.finish.unwrap_or(0) as u32;
-                    pass.stream = self.traits.stream && fold.target == Place::Output;
+                    pass.stream = self.streams(fold.target, &fold.blocks);
                     self.push(Instruction::Fold(pass));
                 }
             }

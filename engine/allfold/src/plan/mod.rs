@@ -7,6 +7,8 @@ mod folds;
 mod layout;
 pub(crate) mod program;
 mod resolve;
+#[cfg(test)]
+mod scale;
 
 use crate::signature::Signature;
 use crate::task::{Key, Task};
@@ -64,7 +66,12 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    fn new(task: &Task<'_>, algorithm: Algorithm, setting: &Setting, others: &[Box<Plan>]) -> Self {
+    fn new(
+        task: &Task<'_>,
+        (algorithm, piece_bytes): (Algorithm, usize),
+        setting: &Setting,
+        others: &[Box<Plan>],
+    ) -> Self {
         let (kernel, collective, shape) = (task.kernel, task.collective, task.shape(setting.size));
         let twin = others.iter().find(|p| (p.signature.algorithm, p.shape) == (algorithm, shape));
         let schedule = match twin {
@@ -72,7 +79,7 @@ impl Plan {
             None => Arc::new(schedule(algorithm, shape, setting.rank)),
         };
 
-        let layout = Layout::new(task, schedule.blocks, setting.link.piece_bytes);
+        let layout = Layout::new(task, schedule.blocks, piece_bytes);
         let traits = Traits {
             element_bytes: kernel.element_size(),
             partial_bytes: kernel.partial_size(),
@@ -80,7 +87,8 @@ impl Plan {
             in_place: task.in_place,
             may_overwrite_left: kernel.may_overwrite_left(),
             direct: setting.direct,
-            stream: task.output.len() >= STREAM_BYTES && !task.in_place && !rereads(&schedule),
+            stream: task.output.len() >= STREAM_BYTES && !task.in_place,
+            reread: reread(&schedule),
             on_arrival: setting.any_order
                 && kernel.is_commutative()
                 && takes_arrival_order(algorithm),
@@ -156,8 +164,9 @@ impl Plan {
     }
 }
 
-/// Whether a schedule sends on what it has written to the output, which should then stay cached.
-fn rereads(schedule: &Schedule) -> bool {
-    let mut sends = schedule.steps.iter().flat_map(|step| &step.sends);
-    sends.any(|send| send.sources.iter().any(|(place, _)| *place == Place::Output))
+/// The blocks of the output that a schedule sends on, or a run that has them all.
+fn reread(schedule: &Schedule) -> (usize, usize) {
+    let sources = schedule.steps.iter().flat_map(|step| &step.sends).flat_map(|send| &send.sources);
+    (sources.filter(|(place, _)| *place == Place::Output))
+        .fold((usize::MAX, 0), |(start, end), (_, part)| (start.min(part.start), end.max(part.end)))
 }

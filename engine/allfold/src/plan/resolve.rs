@@ -21,6 +21,8 @@ pub(super) struct Traits {
     pub(super) direct: bool,
     /// Whether stores to the output bypass the cache.
     pub(super) stream: bool,
+    /// The start and end of the blocks for which they do not, since those are read again.
+    pub(super) reread: (usize, usize),
     /// Whether a step's messages may be joined as they arrive.
     pub(super) on_arrival: bool,
 }

@@ -117,6 +117,10 @@ pub(super) struct Sweep {
     /// Do not rewrite the input and read the output between calls, as the OSU benchmarks do not
     #[arg(long)]
     reuse_buffers: bool,
+
+    /// Time every algorithm beside automatic selection; --iters then counts each one's turns
+    #[arg(long, conflicts_with_all = ["reuse_buffers", "warmup_iters"])]
+    pub(super) compare: bool,
 }
 
 impl Sweep {

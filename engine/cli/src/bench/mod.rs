@@ -2,63 +2,37 @@
 
 mod args;
 
-use std::env;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use allfold::{Collective, Communicator, Config, LocalReducer};
-use allfold_bench::{Destination, Error, Result, first_failure, limits, machine, sweep};
+use allfold_bench::{Destination, Error, Result, compare, first_failure, limits, machine, sweep};
 
-use crate::run::{self, Ranks};
+use crate::own_job::OwnJob;
 pub(crate) use args::Args;
 use args::{Common, Forced, Special};
 
-/// The fewest ranks that exchange anything, and all that `limits` takes.
-const DEFAULT_RANKS: &str = "2";
-
 enum Benchmark {
     Sweep(sweep::Options),
+    Compare(sweep::Options),
     Limits { pairs: usize },
-}
-
-/// This process's rank, if it was started as one.
-fn rank_variable() -> Option<String> {
-    env::var("ALLFOLD_RANK").ok().map(|rank| rank.trim().to_owned()).filter(|rank| !rank.is_empty())
-}
-
-/// Whether this is a rank of a benchmark that can leave a bad command line for rank 0 to report.
-pub(crate) fn is_follower() -> bool {
-    env::args_os().nth(1).is_some_and(|command| command == "bench")
-        && rank_variable().is_some_and(|rank| matches!(rank.parse::<usize>(), Ok(1..)))
 }
 
 impl Args {
     pub(crate) fn execute(&self) -> Result<ExitCode> {
         let common = self.common();
-        // Even a process with a bad request joins its job, so that one rank can speak for all. One
-        // that is not a rank is a job of its own, which tries the environment before ranks start.
         let config = self.config();
-        let comm = Communicator::from_env_with(config.as_ref().cloned().unwrap_or_default())?;
-        let is_rank = rank_variable().is_some() || comm.size() > 1;
-        let to_start = (!is_rank).then(|| {
-            common.ranks.unwrap_or_else(|| DEFAULT_RANKS.parse().expect("it is in range"))
-        });
-
+        let job = OwnJob::join(config.as_ref().cloned().unwrap_or_default(), common.ranks)?;
         let checked = config.and_then(|config| {
-            let benchmark = self.check(&comm, to_start)?;
-            let path = common.json.as_deref().filter(|_| comm.rank() == 0);
+            let benchmark = self.check(&job, &config)?;
+            let path = common.json.as_deref().filter(|_| job.comm.rank() == 0);
             Ok((config, benchmark, path.map(Destination::new).transpose()?))
         });
-        let (config, benchmark, json) = first_failure(&comm, checked)?;
-        let Some(ranks) = to_start else {
-            return measure(comm, &config, &benchmark, json).map(|()| ExitCode::SUCCESS);
-        };
-
-        drop(comm);
-        let program = env::current_exe().map_err(|e| Error::System("find this program", e))?;
-        let args = Vec::from_iter(env::args_os().skip(1));
-        let launched = run::launch(ranks, common.binding.bind, program.as_os_str(), &args);
-        Ok(launched.unwrap_or_else(|error| error.report()))
+        let (config, benchmark, json) = first_failure(&job.comm, checked)?;
+        match job.is_to_start() {
+            true => job.start(common.binding.bind, None),
+            false => measure(job.comm, &config, &benchmark, json).map(|()| ExitCode::SUCCESS),
+        }
     }
 
     fn common(&self) -> &Common {
@@ -82,24 +56,22 @@ impl Args {
         Ok(config)
     }
 
-    /// `to_start` is `None` if `comm` is already the job.
-    fn check(&self, comm: &Communicator, to_start: Option<Ranks>) -> Result<Benchmark> {
-        let ranks = to_start.map_or(comm.size(), Ranks::get);
-        if let Some(asked) = self.common().ranks.map(Ranks::get).filter(|&asked| asked != ranks) {
-            let problem = format!("-n is {asked}, but this is a rank of a job of {ranks}");
-            return Err(Error::Refused(problem));
-        }
+    fn check(&self, job: &OwnJob, config: &Config) -> Result<Benchmark> {
+        let ranks = job.ranks()?;
         match self.special {
             Some(Special::Limits { pairs, .. }) => {
                 // A rank is bound to one CPU, and learns of the other's only when they have met.
-                let cpus = to_start.map(|_| machine::allowed_cpus()).transpose()?;
+                let cpus = job.is_to_start().then(machine::allowed_cpus).transpose()?;
                 limits::check(ranks, cpus.map(|cpus| cpus.len()))?;
                 Ok(Benchmark::Limits { pairs })
             }
             None => {
                 let options = self.sweep.options(self.collective())?;
                 options.check(ranks)?;
-                Ok(Benchmark::Sweep(options))
+                match self.sweep.compare {
+                    true => compare::check(config, &options).map(|()| Benchmark::Compare(options)),
+                    false => Ok(Benchmark::Sweep(options)),
+                }
             }
         }
     }
@@ -119,6 +91,10 @@ fn measure(
     match benchmark {
         Benchmark::Sweep(options) => {
             let report = sweep::run(&comm, config, options, table)?;
+            report.conclude(comm, json, report.rows.iter().map(|row| row.wrong).sum())
+        }
+        Benchmark::Compare(options) => {
+            let report = compare::run(&comm, config, options, table)?;
             report.conclude(comm, json, report.rows.iter().map(|row| row.wrong).sum())
         }
         Benchmark::Limits { pairs } => {

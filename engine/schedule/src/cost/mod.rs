@@ -34,7 +34,7 @@ impl Costs {
     pub const SHARED: Self = Self { latency: 150_000, message: 20_000, transfer: 80, operator: 15 };
 
     /// Shared memory where ranks outnumber the CPUs, so that a peer must first get its turn.
-    pub const CROWDED: Self = Self { latency: 3_000_000, ..Self::SHARED };
+    pub const CROWDED: Self = Self { latency: 7_000_000, ..Self::SHARED };
 
     /// A fabric of 100 Gb/s, from its nominal figures.
     pub const FABRIC: Self =
@@ -78,8 +78,8 @@ pub struct Vector {
 
 /// The effort of 16-bit floats, which are widened and narrowed, and of the closures and lists of
 /// which nothing is known. More makes the algorithms that share out the joins win at shorter vectors.
-const WIDENING_EFFORT: u64 = 3;
-const OPAQUE_EFFORT: u64 = 4;
+const WIDENING_EFFORT: u64 = 4;
+const OPAQUE_EFFORT: u64 = 10;
 
 impl Vector {
     /// `count` elements that `kernel` joins.

@@ -112,7 +112,8 @@ impl Model {
         best.expect("every call has a candidate").2
     }
 
-    /// The time of `algorithm`, which must serve `shape`. It does not depend on the root.
+    /// The time of `algorithm`, which must serve `shape`, in [pieces](Self::piece_bytes) of the best
+    /// length. It does not depend on the root.
     pub fn estimate(
         &mut self,
         algorithm: Algorithm,
@@ -120,21 +121,51 @@ impl Model {
         vector: &Vector,
         link: &Link,
     ) -> Estimate {
+        self.best_cut(algorithm, shape, vector, link).1
+    }
+
+    /// The most bytes that a piece should have under `algorithm`, which must serve `shape`. Where data
+    /// flows one way, pieces shorter than the link's let the readers start sooner.
+    pub fn piece_bytes(
+        &mut self,
+        algorithm: Algorithm,
+        shape: Shape,
+        vector: &Vector,
+        link: &Link,
+    ) -> usize {
+        match vector.bytes() <= LEAST_PIECE_BYTES {
+            true => link.piece_bytes,
+            false => self.best_cut(algorithm, shape, vector, link).0,
+        }
+    }
+
+    fn best_cut(
+        &mut self,
+        algorithm: Algorithm,
+        shape: Shape,
+        vector: &Vector,
+        link: &Link,
+    ) -> (usize, Estimate) {
         assert_eq!(shape.size, self.size);
         let shape = Shape { root: 0, finishes: vector.finishes, ..shape };
         let profile = self
             .profiles
             .entry((algorithm, shape))
             .or_insert_with(|| Profile::new(algorithm, shape));
-        let pieces = vector.pieces(link.piece_bytes);
-        let price = Price { link, scale: Scale::new(vector, pieces, profile.blocks) };
-        let lap = |lap: &Lap| {
-            let (first, further) = lap.times(price);
-            first + further.map(|time| time.saturating_mul(pieces as u64 - 1))
+        let may_shorten = profile.blocks == 1 && !profile.laps.iter().any(|lap| lap.has_answers);
+        let shorter = |&bytes: &usize| {
+            Some(bytes / 2)
+                .filter(|&half| may_shorten && half >= LEAST_PIECE_BYTES.max(vector.partial_bytes))
         };
-        profile.laps.iter().map(lap).sum()
+        (std::iter::successors(Some(link.piece_bytes), shorter))
+            .map(|bytes| (bytes, profile.time(vector, vector.pieces(bytes), link)))
+            .min_by_key(|(_, estimate)| estimate.total())
+            .expect("there is the link's own length")
     }
 }
+
+/// No piece is shortened below this. Shorter ones would end before a reader's prefetching has begun.
+const LEAST_PIECE_BYTES: usize = 8 << 10;
 
 /// How many ranks are looked at: the first two, which may be a root and a pair, the middle one and
 /// the last. More would see rarer roles, and make a communicator's first calls slower.
@@ -157,6 +188,15 @@ struct Lap {
 }
 
 impl Profile {
+    fn time(&self, vector: &Vector, pieces: usize, link: &Link) -> Estimate {
+        let price = Price { link, scale: Scale::new(vector, pieces, self.blocks) };
+        let lap = |lap: &Lap| {
+            let (first, further) = lap.times(price);
+            first + further.map(|time| time.saturating_mul(pieces as u64 - 1))
+        };
+        self.laps.iter().map(lap).sum()
+    }
+
     fn new(algorithm: Algorithm, shape: Shape) -> Self {
         let mut sample =
             [0, 1, shape.size / 2, shape.size - 1].map(|x| x.min(shape.size - 1)).to_vec();
@@ -201,7 +241,9 @@ impl Lap {
         for (_, place, load) in &self.steps {
             busy[*place] = busy[*place] + price.before_latency(load) + price.after_latency(load);
         }
-        (first, Estimate::longest(busy.into_iter()))
+        // Even a message that is already in a shared slot has its flag in another core's cache.
+        let latency = if price.link.shared_slots { price.link.costs.latency } else { 0 };
+        (first, Estimate::longest(busy.into_iter()) + Estimate { latency, ..Estimate::default() })
     }
 }
 
@@ -238,7 +280,10 @@ impl Price<'_> {
                 Estimate { transfer: incoming.transfer.max(outgoing), ..incoming }
             }
         };
-        Estimate { operator: self.scale.joining(load.joined, costs.operator), ..moving }
+        let joining = self.scale.joining(load.joined, costs.operator);
+        // A join reads a shared slot where it lies, and computes while it waits for the next line.
+        let hidden = if self.link.shared_slots { moving.transfer } else { 0 };
+        Estimate { operator: joining.saturating_sub(hidden), ..moving }
     }
 
     fn moving(self, flow: Flow, per_byte: Picos) -> Estimate {

@@ -1,0 +1,63 @@
+//! A rank's plan costs what its own steps do, however many ranks there are. No job is as large as
+//! these, so they are planned from inside.
+
+use super::{Plans, Setting};
+use crate::op::{Op, Sum};
+use crate::task::{Buffers, Spec, Task};
+use allfold_kernels::Kernels;
+use allfold_schedule::cost::{Costs, Link};
+use allfold_schedule::{Algorithm, Collective, Expr};
+
+/// What the plan of `rank` for a short vector allocates in all, and the messages and operands
+/// in its steps.
+fn plan(collective: Collective, forced: Option<Algorithm>, rank: usize, size: usize) -> [u64; 2] {
+    let link = Link { costs: Costs::SHARED, shared_slots: true, piece_bytes: 256 << 10 };
+    let forced = forced.map(|algorithm| (collective, algorithm)).into_iter().collect();
+    let setting = Setting { rank, size, link, direct: false, any_order: false, forced };
+    let mut vector = vec![0_i64; if collective.has_blocks() { size } else { 100 }];
+    let kernel = Op::<i64>::kernel(&Sum, Kernels::best()).unwrap();
+    let buffers = Buffers::new(None, &mut vector);
+    let task = Task::new(Spec::of(collective), buffers, kernel, (rank, size)).unwrap();
+
+    let mut plans = Plans::new(setting);
+    let bytes = allocation_counter::measure(|| plans.prepare(&task).unwrap()).bytes_total;
+    let steps = &plans.current().schedule.steps;
+    let messages = steps.iter().map(|step| step.sends.len() + step.receives.len());
+    let folds = steps.iter().flat_map(|step| &step.folds).map(|fold| operands(&fold.expr));
+    [bytes, messages.chain(folds).sum::<usize>() as u64]
+}
+
+fn operands(expr: &Expr) -> usize {
+    match expr {
+        Expr::Read(..) => 1,
+        Expr::Join(left, right) => operands(left) + operands(right),
+    }
+}
+
+#[test]
+fn a_forced_plan_for_65536_ranks_takes_memory_for_its_own_steps() {
+    const SIZE: usize = 65_536;
+    for &collective in Collective::ALL {
+        // A vector that has a block for each rank has a few words for each in its layout.
+        let blocks = if collective.has_blocks() { 64 * SIZE as u64 } else { 0 };
+        for &algorithm in Algorithm::ALL.iter().filter(|one| one.serves(collective)) {
+            for rank in [0, SIZE / 3] {
+                let [bytes, items] = plan(collective, Some(algorithm), rank, SIZE);
+                let most = 8192 + 2048 * items + blocks;
+                assert!(bytes < most, "{algorithm} {collective}: {bytes} B for {items} items");
+            }
+        }
+    }
+}
+
+/// Anything that counted through the ranks would not end.
+#[test]
+fn choosing_for_a_short_vector_does_not_walk_through_the_ranks() {
+    for &collective in Collective::ALL.iter().filter(|of| !of.has_blocks()) {
+        for size in [65_536, (1 << 40) + 3] {
+            let [bytes, items] = plan(collective, None, size / 3, size);
+            let most = 200_000 * u64::from(size.ilog2());
+            assert!(items > 0 && bytes < most, "{collective} on {size}: {bytes} B");
+        }
+    }
+}

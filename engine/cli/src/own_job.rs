@@ -1,0 +1,75 @@
+//! Commands that measure in a job of their own copies, which they start unless they are in one.
+
+use std::env;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use allfold::{Communicator, Config};
+use allfold_bench::{Error, Result};
+
+use crate::run::{self, Bind, Ranks};
+
+/// The fewest ranks that exchange anything, and all that `bench limits` takes.
+const DEFAULT_RANKS: &str = "2";
+
+/// This process's rank, if it was started as one.
+fn rank_variable() -> Option<String> {
+    env::var("ALLFOLD_RANK").ok().map(|rank| rank.trim().to_owned()).filter(|rank| !rank.is_empty())
+}
+
+/// Whether this is a rank of such a job that can leave a bad command line for rank 0 to report.
+pub(crate) fn is_follower() -> bool {
+    env::args_os().nth(1).is_some_and(|command| command == "bench" || command == "tune")
+        && rank_variable().is_some_and(|rank| matches!(rank.parse::<usize>(), Ok(1..)))
+}
+
+pub(crate) struct OwnJob {
+    /// The job's, or this process's alone if the job is yet to start.
+    pub(crate) comm: Communicator,
+    asked: Option<Ranks>,
+    to_start: Option<Ranks>,
+}
+
+impl OwnJob {
+    /// Even a process with a bad request joins its job, so that one rank can speak for all. One that
+    /// is not a rank is a job of its own, which tries the environment before any rank starts.
+    pub(crate) fn join(mut config: Config, asked: Option<Ranks>) -> Result<Self> {
+        let is_rank = rank_variable().is_some();
+        let to_start = asked.unwrap_or_else(|| DEFAULT_RANKS.parse().expect("it is in range"));
+        if let Some(tuning) = config.tuning.take_if(|_| !is_rank) {
+            tuning.costs_for(to_start.get(), "shm")?;
+        }
+        let comm = Communicator::from_env_with(config)?;
+        Ok(Self { to_start: (!is_rank && comm.size() == 1).then_some(to_start), comm, asked })
+    }
+
+    pub(crate) fn is_to_start(&self) -> bool {
+        self.to_start.is_some()
+    }
+
+    /// The number of ranks that will measure.
+    pub(crate) fn ranks(&self) -> Result<usize> {
+        let ranks = self.to_start.map_or(self.comm.size(), Ranks::get);
+        match self.asked.map(Ranks::get).filter(|&asked| asked != ranks) {
+            None => Ok(ranks),
+            Some(asked) => Err(Error::Refused(format!(
+                "-n is {asked}, but this is a rank of a job of {ranks}"
+            ))),
+        }
+    }
+
+    /// Runs this command line, with `extra` after the command's name, on every rank.
+    pub(crate) fn start(
+        self,
+        bind: Option<Bind>,
+        extra: impl IntoIterator<Item = OsString>,
+    ) -> Result<ExitCode> {
+        let ranks = self.to_start.expect("the job has not been started");
+        drop(self.comm);
+        let program = env::current_exe().map_err(|e| Error::System("find this program", e))?;
+        let mut args = Vec::from_iter(env::args_os().skip(1));
+        args.splice(1..1, extra);
+        Ok(run::launch(ranks, bind, program.as_os_str(), &args)
+            .unwrap_or_else(|error| error.report()))
+    }
+}

@@ -1,0 +1,104 @@
+//! `allfold tune`: starts itself as the ranks of a job, measures there, and writes a tuning file.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use allfold::{Communicator, Config};
+use allfold_bench::sweep::parse_size;
+use allfold_bench::{Destination, Error, Result, first_failure, machine, tune};
+use console::Term;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use nix::fcntl::OFlag;
+
+use crate::own_job::OwnJob;
+use crate::run::Ranks;
+use crate::run::args::BindOption;
+
+#[derive(Debug, clap::Args)]
+#[command(allow_negative_numbers = true)]
+pub(crate) struct Args {
+    /// The ranks of the jobs to tune for [default: 2, or the size of the job that this is a rank of]
+    #[arg(short = 'n', long)]
+    ranks: Option<Ranks>,
+
+    #[command(flatten)]
+    binding: BindOption,
+
+    /// Where to write the file; - is stdout
+    #[arg(short = 'o', long, value_name = "FILE", default_value = "allfold-tuning.toml")]
+    output: PathBuf,
+
+    /// The size of vector not to go beyond
+    #[arg(short = 'e', long, value_name = "SIZE", default_value = "4M")]
+    #[arg(value_parser = parse_size, allow_hyphen_values = true)]
+    maxbytes: usize,
+
+    /// Where rank 0 draws its progress. The launcher gives it a pipe, and passes on only whole lines.
+    #[arg(long, hide = true)]
+    terminal: Option<PathBuf>,
+}
+
+impl Args {
+    pub(crate) fn execute(&self) -> Result<ExitCode> {
+        // An earlier file must not stand in the way of its replacement, even if it is damaged.
+        // SAFETY: the process has no other thread yet.
+        unsafe { std::env::remove_var("ALLFOLD_TUNING") };
+        let config = Config::from_env();
+        let job = OwnJob::join(config.clone().unwrap_or_default(), self.ranks)?;
+        let checked = config.map_err(Error::from).and_then(|_| self.check(&job));
+        let destination = first_failure(&job.comm, checked)?;
+        if job.is_to_start() {
+            let terminal = nix::unistd::ttyname(io::stderr()).ok();
+            let extra = terminal.map(|path| ["--terminal".into(), path.into_os_string()]);
+            return job.start(self.binding.bind, extra.into_iter().flatten());
+        }
+        self.measure(job.comm, destination).map(|()| ExitCode::SUCCESS)
+    }
+
+    /// Only rank 0 has a destination.
+    fn check(&self, job: &OwnJob) -> Result<Option<Destination>> {
+        let ranks = job.ranks()?;
+        if ranks < 2 {
+            return Err(Error::Refused(
+                "one rank has nothing to tune: -n must be 2 or more".into(),
+            ));
+        }
+        machine::check_memory(ranks, 2 * tune::vector_bytes(ranks, self.maxbytes) as u128)?;
+        (job.comm.rank() == 0).then(|| Destination::new(&self.output)).transpose()
+    }
+
+    fn measure(&self, comm: Communicator, destination: Option<Destination>) -> Result<()> {
+        let terminal = self.terminal.as_deref().filter(|_| destination.is_some());
+        let bar = terminal.and_then(progress_bar).unwrap_or_else(ProgressBar::hidden);
+        let outcome = tune::run(&comm, self.maxbytes, |done, total| {
+            bar.set_length(total as u64);
+            bar.set_position(done as u64);
+        });
+        bar.finish_and_clear();
+        let tune::Outcome { tuning, calls, regret: [mean, worst] } = outcome?;
+        comm.finish()?;
+        let Some(destination) = destination else { return Ok(()) };
+        destination.write_text(&tuning.to_string())?;
+
+        let mut summary = format!(
+            "Measured {calls} calls on {} ranks. The algorithms that these costs choose took {mean:.2} \
+             times as long as the fastest on average, and {worst:.2} at worst.\n",
+            tuning.ranks()
+        );
+        if let Destination::File(path) = destination {
+            summary += &format!("To use them, set ALLFOLD_TUNING to {}\n", path.display());
+        }
+        io::stderr().write_all(summary.as_bytes()).map_err(Error::Print)
+    }
+}
+
+fn progress_bar(terminal: &Path) -> Option<ProgressBar> {
+    let file =
+        File::options().write(true).custom_flags(OFlag::O_NOCTTY.bits()).open(terminal).ok()?;
+    let target = ProgressDrawTarget::term(Term::read_write_pair(io::stdin(), file), 10);
+    let style = ProgressStyle::with_template("tuning {wide_bar} {pos}/{len} calls").ok()?;
+    Some(ProgressBar::with_draw_target(None, target).with_style(style))
+}
