@@ -11,7 +11,8 @@ use allfold_schedule::{Algorithm, Collective, Expr};
 /// What the plan of `rank` for a short vector allocates in all, and the messages and operands
 /// in its steps.
 fn plan(collective: Collective, forced: Option<Algorithm>, rank: usize, size: usize) -> [u64; 2] {
-    let link = Link { costs: Costs::SHARED, shared_slots: true, piece_bytes: 256 << 10 };
+    // Room for an element in every block, or rounds would be split.
+    let link = Link { costs: Costs::SHARED, shared_slots: true, piece_bytes: 1 << 20 };
     let forced = forced.map(|algorithm| (collective, algorithm)).into_iter().collect();
     let setting = Setting { rank, size, link, direct: false, any_order: false, forced };
     let mut vector = vec![0_i64; if collective.has_blocks() { size } else { 100 }];
