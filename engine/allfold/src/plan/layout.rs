@@ -22,8 +22,10 @@ pub(super) struct Run {
 enum Cut {
     /// A piece is `piece_len` consecutive elements, shared out in `grain`s.
     Even { count: usize, piece_len: usize, blocks: usize, grain: usize },
-    /// The vector has blocks of its own, such as one for each rank, and a piece takes the next chunk of each.
-    Ranked {
+    /// The vector has an equal block for each rank, and a piece takes the next chunk of each.
+    Equal { block_len: usize, chunk: usize },
+    /// The same, for blocks or segments whose lengths differ.
+    Uneven {
         starts: Vec<usize>,
         chunks: Vec<usize>,
         /// Where each block of the selected piece starts when packed.
@@ -40,25 +42,17 @@ pub(super) struct Layout {
     selected: usize,
 }
 
-/// Where the blocks start and the last one ends, if the call says so.
-fn own_blocks(task: &Task<'_>, blocks: usize) -> Option<Vec<usize>> {
-    let edges = 0..=blocks;
-    match task.cuts {
+/// Where the blocks start, and the last one ends.
+fn edges(purpose: Purpose, cuts: &[usize], blocks: usize) -> Vec<usize> {
+    if purpose == Purpose::Segmented {
         // The last block takes all further segments.
-        Some(offsets) if task.purpose == Purpose::Segmented => {
-            let last = offsets[offsets.len() - 1];
-            Some(edges.map(|edge| if edge < blocks { offsets[edge] } else { last }).collect())
-        }
-        Some(counts) => {
-            let ends = counts.iter().scan(0, |end, count| {
-                *end += count;
-                Some(*end)
-            });
-            Some(std::iter::once(0).chain(ends).collect())
-        }
-        None => (task.collective.has_blocks())
-            .then(|| edges.map(|edge| task.count / blocks * edge).collect()),
+        return cuts[..blocks].iter().chain(cuts.last()).copied().collect();
     }
+    let ends = cuts.iter().scan(0, |end, count| {
+        *end += count;
+        Some(*end)
+    });
+    std::iter::once(0).chain(ends).collect()
 }
 
 impl Layout {
@@ -77,8 +71,12 @@ impl Layout {
         let row = if repeats { blocks * grain } else { 1 };
         let room = if room >= row { room - room % row } else { room };
 
-        let (cut, pieces, piece_len) = if let Some(starts) = own_blocks(task, blocks) {
-            Self::ranked(starts, room, grain)
+        let (cut, pieces, piece_len) = if let Some(cuts) = task.cuts {
+            Self::uneven(edges(task.purpose, cuts, blocks), room, grain)
+        } else if task.collective.has_blocks() {
+            let (block_len, share) = (count / blocks, room / blocks);
+            let chunk = if count <= room { block_len } else { share - share % grain }.max(1);
+            (Cut::Equal { block_len, chunk }, block_len.div_ceil(chunk), chunk * blocks)
         } else {
             let piece_len = if count <= room { count } else { room - room % grain }.max(1);
             (Cut::Even { count, piece_len, blocks, grain }, count.div_ceil(piece_len), piece_len)
@@ -93,7 +91,7 @@ impl Layout {
 
     /// Gives each block a share of a piece in proportion to its count, so that one long block among
     /// short ones still moves in long messages. Returns the cut, its pieces and the longest's length.
-    fn ranked(starts: Vec<usize>, room: usize, grain: usize) -> (Cut, usize, usize) {
+    fn uneven(starts: Vec<usize>, room: usize, grain: usize) -> (Cut, usize, usize) {
         let counts: Vec<_> = starts.windows(2).map(|edges| edges[1] - edges[0]).collect();
         let total = starts[counts.len()] - starts[0];
         // Rounding a chunk up adds less than a grain.
@@ -103,7 +101,7 @@ impl Layout {
         let chunks: Vec<_> = counts.iter().map(chunk).collect();
         let pieces = counts.iter().zip(&chunks).map(|(count, &chunk)| count.div_ceil(chunk.max(1)));
         let (pieces, longest) = (pieces.max().unwrap_or(0), chunks.iter().sum());
-        (Cut::Ranked { packed: vec![0; starts.len()], starts, chunks }, pieces, longest)
+        (Cut::Uneven { packed: vec![0; starts.len()], starts, chunks }, pieces, longest)
     }
 
     pub(super) fn pieces(&self) -> usize {
@@ -119,7 +117,8 @@ impl Layout {
     pub(super) fn start_of_block(&self, block: usize) -> usize {
         match &self.cut {
             Cut::Even { .. } => 0,
-            Cut::Ranked { starts, .. } => starts[block],
+            Cut::Equal { block_len, .. } => block * block_len,
+            Cut::Uneven { starts, .. } => starts[block],
         }
     }
 
@@ -128,10 +127,11 @@ impl Layout {
         let before = std::mem::replace(&mut self.selected, piece);
         match &mut self.cut {
             _ if before == piece => false,
-            Cut::Even { count, piece_len, .. } => {
-                !count.is_multiple_of(*piece_len) && piece.max(before) == self.pieces - 1
+            Cut::Even { count, piece_len: len, .. }
+            | Cut::Equal { block_len: count, chunk: len } => {
+                !count.is_multiple_of(*len) && piece.max(before) == self.pieces - 1
             }
-            Cut::Ranked { starts, chunks, packed } => {
+            Cut::Uneven { starts, chunks, packed } => {
                 for (block, &chunk) in chunks.iter().enumerate() {
                     let left = (starts[block + 1] - starts[block]).saturating_sub(piece * chunk);
                     packed[block + 1] = packed[block] + left.min(chunk);
@@ -141,11 +141,12 @@ impl Layout {
         }
     }
 
-    /// What to add to the selected piece's positions. Whole even pieces differ in nothing else.
+    /// What to add to the selected piece's positions. Whole pieces of an even or equal cut differ in
+    /// nothing else.
     pub(super) fn shift(&self) -> usize {
         match self.cut {
-            Cut::Even { piece_len, .. } => self.selected * piece_len,
-            Cut::Ranked { .. } => 0,
+            Cut::Even { piece_len: len, .. } | Cut::Equal { chunk: len, .. } => self.selected * len,
+            Cut::Uneven { .. } => 0,
         }
     }
 
@@ -156,7 +157,8 @@ impl Layout {
                 let len = piece_len.min(count - self.shift());
                 len.min(len.div_ceil(grain) * block / blocks * grain)
             }
-            Cut::Ranked { packed, .. } => packed[block],
+            &Cut::Equal { block_len, chunk } => block * chunk.min(block_len - self.shift()),
+            Cut::Uneven { packed, .. } => packed[block],
         }
     }
 
@@ -167,16 +169,14 @@ impl Layout {
 
     /// `blocks` of the selected piece, as runs that are not empty.
     pub(super) fn runs(&self, blocks: &Blocks) -> impl Iterator<Item = Run> {
-        let scattered = match &self.cut {
-            Cut::Ranked { starts, chunks, .. } if self.pieces > 1 => Some((starts, chunks)),
-            _ => None,
-        };
-        let stride = if scattered.is_some() { 1 } else { blocks.len().max(1) };
+        let is_scattered = self.pieces > 1 && !matches!(self.cut, Cut::Even { .. });
+        let stride = if is_scattered { 1 } else { blocks.len().max(1) };
         let run = move |block| {
             let packed = self.packed(block);
-            let position = match scattered {
-                Some((starts, chunks)) => starts[block] + self.selected * chunks[block],
-                None => self.start_of_block(0) + packed,
+            let position = match &self.cut {
+                Cut::Even { .. } => packed,
+                Cut::Equal { .. } => self.start_of_block(block),
+                Cut::Uneven { starts, chunks, .. } => starts[block] + self.selected * chunks[block],
             };
             Run { position, packed, len: self.packed(block + stride) - packed }
         };

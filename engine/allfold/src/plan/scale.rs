@@ -36,16 +36,20 @@ fn operands(expr: &Expr) -> usize {
 }
 
 #[test]
-fn a_forced_plan_for_65536_ranks_takes_memory_for_its_own_steps() {
-    const SIZE: usize = 65_536;
+fn a_forced_plan_takes_as_much_for_each_of_its_steps_on_65536_ranks_as_on_256() {
     for &collective in Collective::ALL {
-        // A vector that has a block for each rank has a few words for each in its layout.
-        let blocks = if collective.has_blocks() { 64 * SIZE as u64 } else { 0 };
         for &algorithm in Algorithm::ALL.iter().filter(|one| one.serves(collective)) {
-            for rank in [0, SIZE / 3] {
-                let [bytes, items] = plan(collective, Some(algorithm), rank, SIZE);
-                let most = 8192 + 2048 * items + blocks;
-                assert!(bytes < most, "{algorithm} {collective}: {bytes} B for {items} items");
+            // The root has the most steps where ranks differ in that.
+            let thirds = if collective == Collective::Reduce { 0..2 } else { 1..2 };
+            for third in thirds {
+                let [few, many] = [256, 65_536].map(|size| {
+                    let [bytes, items] = plan(collective, Some(algorithm), size / 3 * third, size);
+                    bytes / items
+                });
+                assert!(
+                    many < 2 * few,
+                    "{algorithm} {collective}: {many} B an item, up from {few}"
+                );
             }
         }
     }
