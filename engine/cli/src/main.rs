@@ -1,9 +1,12 @@
 //! The `allfold` command.
 
 mod bench;
+mod explain;
 mod failure;
 mod info;
+mod plot;
 mod run;
+mod simulate;
 
 use std::process::ExitCode;
 
@@ -19,6 +22,10 @@ enum Command {
     Bench(Box<bench::Args>),
     /// Show what this machine and this build offer, and the settings in effect
     Info,
+    /// Show which algorithm a call gets and why, its brackets, and who sends what
+    Explain(explain::Args),
+    /// Run the schedules in virtual time on a described machine
+    Simulate(Box<simulate::Args>),
     #[command(name = run::sweeper::SUBCOMMAND, hide = true)]
     Sweep(run::sweeper::Args),
 }
@@ -28,6 +35,8 @@ fn main() -> ExitCode {
         Ok(Command::Run(args)) => args.execute(),
         Ok(Command::Bench(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Info) => info::print().map_or_else(failure::report, |()| ExitCode::SUCCESS),
+        Ok(Command::Explain(args)) => args.execute().unwrap_or_else(failure::report),
+        Ok(Command::Simulate(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Sweep(args)) => args.execute(),
         Err(error) if bench::is_follower() => ExitCode::from(error.exit_code() as u8),
         Err(error) => error.exit(),

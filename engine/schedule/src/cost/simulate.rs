@@ -30,15 +30,18 @@ pub struct Cluster {
     pub piece_bytes: usize,
 }
 
-/// A call that has too many messages to be simulated.
+/// A call that is too large to be simulated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TooLarge {
-    /// In each piece.
+    /// It has too many messages in each piece.
     #[error("it has more than {MOST_MESSAGES} messages for each piece; take fewer ranks")]
     Piece,
-    /// In all.
+    /// It has too many in all pieces together.
     #[error("it has more than {MOST_EVENTS} messages in all; take longer pieces")]
     Call,
+    /// The clocks would overflow.
+    #[error("it takes more than 200 days; take a shorter vector")]
+    Time,
 }
 
 /// One end of a message.
@@ -155,7 +158,8 @@ impl Simulator {
                 parts.iter().for_each(|part| run.receive_and_join(part));
             }
         }
-        Ok(run.clocks.iter().map(|clock| clock.now).max().unwrap_or(0))
+        let last = run.clocks.iter().map(|clock| clock.now).max();
+        last.filter(|&time| time < Picos::MAX).ok_or(TooLarge::Time)
     }
 }
 

@@ -1,0 +1,88 @@
+//! The command line of `allfold explain`.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use allfold::Algorithm;
+use allfold_bench::sweep::parse_size;
+
+use super::call::CallArgs;
+use crate::run::Ranks;
+
+#[derive(Debug, clap::Args)]
+#[command(allow_negative_numbers = true)]
+#[command(after_help = "ALLFOLD_ALGORITHM, ALLFOLD_ORDER and ALLFOLD_TUNING act as in a job.")]
+pub(crate) struct Args {
+    /// How many ranks make the call
+    #[arg(short = 'n', long)]
+    pub(super) ranks: Ranks,
+
+    /// The size of the whole vector, such as 8, 4K or 1.5M (powers of 1024)
+    #[arg(short = 's', long, default_value = "64K")]
+    #[arg(value_parser = parse_size, allow_hyphen_values = true)]
+    pub(super) size: usize,
+
+    /// Its number of elements instead
+    #[arg(short = 'c', long, value_name = "N", conflicts_with = "size")]
+    pub(super) count: Option<usize>,
+
+    #[command(flatten)]
+    pub(super) call: CallArgs,
+
+    /// Make it a sub-cube allreduce, within aligned groups of 2^D ranks
+    #[arg(long, value_name = "D")]
+    pub(super) subcube: Option<usize>,
+
+    /// Force an algorithm; `allfold info` lists them [default: as ALLFOLD_ALGORITHM says, or auto]
+    #[arg(long, value_name = "NAME")]
+    pub(super) algorithm: Option<Wanted>,
+
+    /// What connects the ranks
+    #[arg(long, value_name = "NAME", default_value = "shm", ignore_case = true)]
+    pub(super) transport: Transport,
+
+    /// Show this rank's brackets, and list only its steps
+    #[arg(long)]
+    pub(super) rank: Option<usize>,
+
+    /// Also draw who sends what to whom, as SVG, for up to 32 ranks; with -, to stdout
+    #[arg(long, value_name = "FILE")]
+    pub(super) plot: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Transport {
+    /// Shared memory on this machine
+    Shm,
+    /// A network, with one rank on each node
+    #[value(alias = "ofi")]
+    Fabric,
+}
+
+/// An algorithm's name, or `auto`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wanted {
+    Auto,
+    Forced(Algorithm),
+}
+
+impl FromStr for Wanted {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().eq_ignore_ascii_case("auto") {
+            true => Ok(Self::Auto),
+            false => text.parse().map(Self::Forced).map_err(|error| format!("{error}, and auto")),
+        }
+    }
+}
+
+impl fmt::Display for Wanted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.pad("auto"),
+            Self::Forced(algorithm) => algorithm.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Which algorithm a call gets, and why no other.
+
+use allfold::Algorithm;
+use allfold_schedule::cost::{Estimate, Model};
+use allfold_schedule::{Reach, check};
+
+use super::Section;
+use super::case::Case;
+use super::words::{self, time};
+
+pub(super) fn algorithm(case: &Case<'_>) -> Section {
+    let Case { algorithm, automatic, link, .. } = case;
+    let why = match case.forced_by {
+        Some(what) => format!("forced by {what}; automatic selection would take {automatic}"),
+        None => "chosen automatically, by the estimates below".to_owned(),
+    };
+    let costs =
+        format!("  {}; operator {} per byte", words::link(&link.costs), time(link.costs.operator));
+    Section {
+        title: format!("algorithm: {algorithm}"),
+        lines: vec![why, format!("costs: {}", case.origin), costs],
+    }
+}
+
+pub(super) fn estimates(case: &Case<'_>) -> Section {
+    let Case { shape, vector, link, .. } = case;
+    let unlisted = Some(&case.algorithm).filter(|forced| !Algorithm::ALL.contains(forced));
+    let all = Algorithm::ALL.iter().chain(unlisted).copied();
+    let (serving, others): (Vec<_>, Vec<_>) = all.partition(|&x| check(x, *shape, true).is_ok());
+    let (able, reordering): (Vec<_>, Vec<_>) =
+        serving.into_iter().partition(|&one| case.call.admit(one, *shape).is_ok());
+
+    let mut model = Model::new(shape.size);
+    let mut estimate = |one| model.estimate(one, *shape, vector, link);
+    let chosen = estimate(case.automatic).total();
+    let mut rows = Vec::from_iter(able.into_iter().map(|one| (one, estimate(one))));
+    rows.sort_by_key(|(_, estimate)| estimate.total());
+
+    let mut lines = vec![row("", ["total", "latency", "transfer", "operator"], "")];
+    for (one, estimate @ Estimate { latency, transfer, operator }) in rows {
+        let times = [estimate.total(), latency, transfer, operator].map(time);
+        let remark = remark(case, one, estimate.total() < chosen);
+        lines.push(row(&one.to_string(), times.each_ref().map(String::as_str), remark));
+    }
+    let call = match shape.reach {
+        Reach::All => shape.collective.to_string(),
+        _ => "a sub-cube allreduce".to_owned(),
+    };
+    for (names, obstacle) in [
+        (reordering, "need a commutative operator".to_owned()),
+        (others, format!("cannot do {call}")),
+    ] {
+        if !names.is_empty() {
+            lines.push(format!("{obstacle}: {}", words::list(names, usize::MAX)));
+        }
+    }
+    Section { title: "estimates of the cost model, not measurements".to_owned(), lines }
+}
+
+fn remark(case: &Case<'_>, one: Algorithm, beats_the_choice: bool) -> &'static str {
+    let is_candidate = |any_order| {
+        Model::candidates(case.shape, &case.vector, any_order).any(|other| other == one)
+    };
+    match case.forced_by {
+        Some(_) if one == case.algorithm => "forced",
+        Some(_) if one == case.automatic => "the automatic choice",
+        None if one == case.automatic => "chosen",
+        _ if !is_candidate(case.any_order) => "own brackets: needs ALLFOLD_ORDER=any",
+        // The model does not read a schedule that may be longer than the call.
+        _ if beats_the_choice => "not weighed for so short a call",
+        _ => "",
+    }
+}
+
+fn row(name: &str, cells: [&str; 4], remark: &str) -> String {
+    let cells = cells.map(|cell| format!(" {cell:>10}")).concat();
+    format!("{name:18}{cells}  {remark}").trim_end().to_owned()
+}

@@ -1,0 +1,83 @@
+//! The brackets of a call's result, and what they mean for its bits.
+
+use allfold::{Algorithm, Collective};
+use allfold_schedule::{Brackets, Reach, brackets, brackets_vary_by_block, takes_arrival_order};
+
+use super::Section;
+use super::case::Case;
+
+/// The most operands that are written out. More would not fit on a line or two.
+const MOST_OPERANDS: usize = 32;
+
+/// How many levels of a longer result are shown.
+const LEVELS: usize = 3;
+
+/// `blocks` is the number of blocks in a piece.
+pub(super) fn section(case: &Case<'_>, blocks: usize) -> Section {
+    let Case { algorithm, shape, .. } = *case;
+    let rank = case.rank.unwrap_or(match shape.collective {
+        Collective::Scan | Collective::Exscan => shape.size - 1,
+        _ => shape.root,
+    });
+    let title = format!("brackets of rank {rank}'s result");
+    let output = shape.output_blocks(rank, blocks);
+    if output.is_empty() {
+        return Section { title, lines: vec![format!("rank {rank} gets no result")] };
+    }
+
+    let varies = brackets_vary_by_block(algorithm) && shape.size > 1;
+    let of = |algorithm, block| brackets(algorithm, shape, rank, block);
+    let mut lines = Vec::from_iter(output.clone().take(if varies { 2 } else { 1 }).map(|block| {
+        let text = written(&of(algorithm, block));
+        if varies { format!("block {block}: {text}") } else { text }
+    }));
+    lines.push(match shape.span(rank, output.start).len() > MOST_OPERANDS {
+        true => "[i..j] joins ranks i to j in order, [n ranks] others; x26 is rank 26".to_owned(),
+        false => "a is rank 0's input, b is rank 1's, and so on; + is the operator".to_owned(),
+    });
+    if varies {
+        lines.push("the brackets vary by block".to_owned());
+    }
+    let follows_arrival =
+        case.any_order && case.call.is_commutative() && takes_arrival_order(algorithm);
+    if follows_arrival {
+        lines.push("under ALLFOLD_ORDER=any, a rank joins its children as they arrive".to_owned());
+    }
+    let bits = if algorithm.keeps_default_bits() || shape.reach != Reach::All {
+        "these are the default bits"
+    } else if case.vector.may_reorder(false) {
+        "the operator is exact, so any brackets give the default bits"
+    } else if follows_arrival {
+        "the bits may differ from the default ones, and from run to run"
+    } else if !varies && of(algorithm, output.start) == of(Algorithm::Flat, output.start) {
+        "for this rank and these ranks, they happen to be the default brackets"
+    } else {
+        "these are not the default brackets, so the bits may differ"
+    };
+    lines.push(bits.to_owned());
+    Section { title, lines }
+}
+
+fn written(brackets: &Brackets) -> String {
+    match brackets {
+        Brackets::Join(left, right) if brackets.operands().len() > MOST_OPERANDS => {
+            format!("{}+{}", abridged(left, LEVELS - 1), abridged(right, LEVELS - 1))
+        }
+        _ => brackets.to_string(),
+    }
+}
+
+fn abridged(brackets: &Brackets, levels: usize) -> String {
+    match (brackets, levels.checked_sub(1)) {
+        (Brackets::Input(_), _) => brackets.to_string(),
+        (Brackets::Join(left, right), Some(levels)) => {
+            format!("({}+{})", abridged(left, levels), abridged(right, levels))
+        }
+        (Brackets::Join(..), None) => match &brackets.operands()[..] {
+            all @ [first, .., last] if all.iter().copied().eq(*first..=*last) => {
+                format!("[{first}..{last}]")
+            }
+            all => format!("[{} ranks]", all.len()),
+        },
+    }
+}

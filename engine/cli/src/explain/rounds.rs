@@ -1,0 +1,104 @@
+//! Who sends what to whom, round by round.
+
+use std::collections::BTreeMap;
+
+use allfold_schedule::{Blocks, Expr, Form, Rank};
+
+use super::Section;
+use super::case::Case;
+use super::survey::Survey;
+use super::words::{self, counted};
+use crate::plot::lanes::{Message, Round};
+
+/// The list's bounds: no round begins after so many lines, and a round and a line are cut short.
+const MOST_LINES: usize = 100;
+const LINES_PER_ROUND: usize = 8;
+const ITEMS_PER_LINE: usize = 6;
+
+/// The rounds in which something happens, by number: to any rank, or `only` to one.
+pub(super) fn gather(survey: &Survey, only: Option<Rank>) -> BTreeMap<usize, Round> {
+    let mut rounds = BTreeMap::<_, Round>::new();
+    let ranks = survey.schedules.iter().filter(|&(&rank, _)| only.is_none_or(|only| only == rank));
+    for (&rank, schedule) in ranks {
+        for step in &schedule.steps {
+            let round = rounds.entry(step.round).or_default();
+            round.messages.extend(step.sends.iter().map(|send| Message {
+                writer: rank,
+                readers: send.readers.clone(),
+                blocks: send.blocks.clone(),
+                form: send.form,
+            }));
+            // With all ranks, these are among the others' sends.
+            round.messages.extend(step.receives.iter().filter(|_| only.is_some()).map(|receive| {
+                let (writer, blocks) = (receive.writer, receive.blocks.clone());
+                Message { writer, readers: vec![rank], blocks, form: receive.form }
+            }));
+            if step.folds.iter().any(|fold| matches!(fold.expr, Expr::Join(..))) {
+                round.joiners.push(rank);
+            }
+        }
+    }
+    rounds.retain(|_, round| !(round.messages.is_empty() && round.joiners.is_empty()));
+    rounds
+}
+
+pub(super) fn section(case: &Case<'_>, survey: &Survey) -> Section {
+    let only = case.rank.or((!survey.is_complete).then_some(survey.focus));
+    let mut rounds = gather(survey, only).into_iter();
+    let mut lines = Vec::new();
+    while lines.len() < MOST_LINES
+        && let Some((number, round)) = rounds.next()
+    {
+        let labels = std::iter::once(format!("round {}", number + 1))
+            .chain(std::iter::repeat(String::new()));
+        let described = describe(case, survey.blocks(), &round);
+        lines.extend(labels.zip(described).map(|(label, line)| format!("{label:10} {line}")));
+    }
+    if lines.is_empty() {
+        lines.push("nothing is sent".to_owned());
+    }
+    if rounds.len() > 0 {
+        lines.push(format!("and {}", counted(rounds.len(), "more round")));
+    }
+    let whose = only.map_or(String::new(), |rank| format!(" of rank {rank}"));
+    let title = format!("messages{whose}, as writer>readers, with their bytes over all pieces");
+    Section { title, lines }
+}
+
+/// A line for the messages that carry the same blocks, and one for the joins.
+fn describe(case: &Case<'_>, blocks: usize, round: &Round) -> Vec<String> {
+    let bytes = |carried: &Blocks, form: Form| case.vector.bytes_in(carried, form, blocks);
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for message @ Message { blocks, form, .. } in &round.messages {
+        alike.entry((blocks.start, blocks.end, bytes(blocks, *form))).or_default().push(message);
+    }
+    let mut groups = alike.into_iter();
+    let line = |((start, end, bytes), messages): (_, Vec<&Message>)| {
+        let carried: Blocks = start..end;
+        let what = match carried.len() {
+            all if all == blocks => "all".to_owned(),
+            1 => format!("block {start}"),
+            _ => format!("blocks {}", words::run(&carried)),
+        };
+        let arrows =
+            messages.iter().map(|one| format!("{}>{}", one.writer, runs(&one.readers).join("+")));
+        format!("{what:16} {:>10}  {}", words::bytes(bytes), words::list(arrows, ITEMS_PER_LINE))
+    };
+    let mut lines = Vec::from_iter(groups.by_ref().take(LINES_PER_ROUND).map(line));
+    match groups.map(|(_, messages)| messages.len()).sum() {
+        0 => {}
+        more => lines.push(format!("and {}", counted(more, "more message"))),
+    }
+    if !round.joiners.is_empty() {
+        lines.push(format!("joins on {}", words::list(runs(&round.joiners), ITEMS_PER_LINE)));
+    }
+    lines
+}
+
+/// `ranks` in rising order, with neighbours written as one run.
+fn runs(ranks: &[Rank]) -> Vec<String> {
+    let mut ranks = ranks.to_vec();
+    ranks.sort_unstable();
+    let runs = ranks.chunk_by(|a, b| a + 1 == *b);
+    runs.map(|run| words::run(&(run[0]..run[0] + run.len()))).collect()
+}

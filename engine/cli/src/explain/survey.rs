@@ -1,0 +1,96 @@
+//! The ranks' schedules: all of them, or a sample if they are long.
+
+use std::collections::BTreeMap;
+
+use allfold_schedule::cost::Traffic;
+use allfold_schedule::{Rank, Schedule, schedule};
+
+use super::Section;
+use super::case::Case;
+use super::words::{self, counted};
+
+/// No further rank is read after so many steps and messages. More would make the figures of longer
+/// schedules exact, and the answer slower.
+const MOST_ITEMS: usize = 1 << 19;
+
+/// A prime above any number of ranks, so that its multiples visit them all, far apart at first.
+const STRIDE: usize = 104_729;
+
+pub(super) struct Survey {
+    pub(super) schedules: BTreeMap<Rank, Schedule>,
+    /// The rank that the user asks about, or else the root. It is always read.
+    pub(super) focus: Rank,
+    pub(super) is_complete: bool,
+}
+
+impl Survey {
+    pub(super) fn of(case: &Case<'_>) -> Self {
+        let (size, root) = (case.shape.size, case.shape.root);
+        let focus = case.rank.unwrap_or(root);
+        let spread = (0..size).map(|index| index * STRIDE % size);
+        let (mut schedules, mut items) = (BTreeMap::new(), 0);
+        for rank in [focus, root, 0, 1 % size, size - 1].into_iter().chain(spread) {
+            if items > MOST_ITEMS {
+                break;
+            }
+            schedules.entry(rank).or_insert_with(|| {
+                let schedule = schedule(case.algorithm, case.shape, rank);
+                items += schedule.steps.iter().map(|step| 1 + step.receives.len()).sum::<usize>();
+                schedule
+            });
+        }
+        Self { is_complete: schedules.len() == size, schedules, focus }
+    }
+
+    /// The number of blocks in a piece.
+    pub(super) fn blocks(&self) -> usize {
+        self.schedules[&self.focus].blocks
+    }
+
+    pub(super) fn rounds(&self) -> usize {
+        self.schedules[&self.focus].rounds
+    }
+
+    pub(super) fn outline(&self, case: &Case<'_>) -> Section {
+        let pieces = counted(case.vector.pieces(case.link.piece_bytes), "piece");
+        let most = words::bytes(case.link.piece_bytes as u64);
+        let (blocks, rounds) = (counted(self.blocks(), "block"), counted(self.rounds(), "round"));
+        let mut lines = vec![
+            format!("{pieces} of at most {most}"),
+            format!("a piece has {blocks} and takes {rounds}"),
+        ];
+        if self.schedules[&self.focus].turn.is_some() {
+            lines.push("all pieces go in before the first comes back out".to_owned());
+        }
+        Section { title: "schedule".to_owned(), lines }
+    }
+
+    pub(super) fn traffic(&self, case: &Case<'_>) -> Section {
+        let of = |schedule| Traffic::of(schedule, &case.vector, case.link.shared_slots);
+        let all = Vec::from_iter(self.schedules.values().map(of));
+        let own = of(&self.schedules[&self.focus]);
+        let row = |name: &str, [least, most, own]: [String; 3]| {
+            format!("{name:18} {least:>10} {most:>10} {own:>10}")
+        };
+        let measure = |name, part: fn(&Traffic) -> u64| {
+            let (least, most) = (all.iter().map(part).min(), all.iter().map(part).max());
+            row(name, [least, most, Some(part(&own))].map(|x| words::bytes(x.unwrap_or(0))))
+        };
+        let mut lines = vec![
+            row("", ["least".to_owned(), "most".to_owned(), format!("rank {}", self.focus)]),
+            measure("sent", |traffic| traffic.sent),
+            measure("received", |traffic| traffic.received),
+            measure("joined or copied", |traffic| traffic.joined),
+        ];
+        if case.link.shared_slots {
+            lines.push("a message is written once, however many ranks read it".to_owned());
+        }
+        if !self.is_complete {
+            let (read, size) = (self.schedules.len(), case.shape.size);
+            lines.push(format!(
+                "from a sample of {read} of the {size} ranks, as the schedules are long"
+            ));
+        }
+        Section { title: "bytes per rank, for the whole call".to_owned(), lines }
+    }
+}

@@ -1,0 +1,145 @@
+//! A schedule as a picture: a lane for each rank, the rounds from left to right, and an arrow for
+//! each message.
+
+use std::collections::BTreeMap;
+
+use allfold_schedule::{Blocks, Form, Rank};
+use plotters::prelude::*;
+use plotters::style::text_anchor::HPos;
+
+use super::{Area, COLOURS, Drawn, MARGIN, TEXT_SIZE, style, svg};
+use crate::explain::words;
+
+/// With more lanes, an arrow cannot be followed from one end to the other.
+pub(crate) const MOST_RANKS: usize = 32;
+
+/// The layout, in pixels.
+const LEFT: i32 = 76;
+const TOP: i32 = 52;
+const LANE_GAP: i32 = 40;
+/// From a column's start to its arrows' tails, which leaves room for a label.
+const LABEL_WIDTH: i32 = 38;
+/// From an arrow's tail to its head.
+const SLANT: i32 = 56;
+const JOIN_WIDTH: i32 = 28;
+const JOIN_RADIUS: i32 = 7;
+const HEAD_LENGTH: f64 = 9.0;
+const LABEL_SIZE: i32 = 13;
+
+const SHADE: RGBColor = RGBColor(243, 243, 243);
+const LANE: RGBColor = RGBColor(170, 170, 170);
+
+type Point = (i32, i32);
+
+pub(crate) struct Message {
+    pub(crate) writer: Rank,
+    pub(crate) readers: Vec<Rank>,
+    pub(crate) blocks: Blocks,
+    pub(crate) form: Form,
+}
+
+#[derive(Default)]
+pub(crate) struct Round {
+    /// Those of one writer follow each other.
+    pub(crate) messages: Vec<Message>,
+    /// The ranks that apply the operator at its end.
+    pub(crate) joiners: Vec<Rank>,
+}
+
+impl Round {
+    fn by_writer(&self) -> impl Iterator<Item = &[Message]> {
+        self.messages.chunk_by(|a, b| a.writer == b.writer)
+    }
+
+    /// Each message of a writer has a column of its own.
+    fn width(&self) -> i32 {
+        let columns = self.by_writer().map(<[_]>::len).max().unwrap_or(1);
+        columns as i32 * LABEL_WIDTH + SLANT + JOIN_WIDTH
+    }
+}
+
+pub(crate) struct Lanes {
+    pub(crate) title: String,
+    pub(crate) ranks: usize,
+    /// The number of blocks in a piece.
+    pub(crate) blocks: usize,
+    /// By their numbers, from 0.
+    pub(crate) rounds: BTreeMap<usize, Round>,
+}
+
+impl Lanes {
+    pub(crate) fn draw(&self) -> Drawn<String> {
+        let note = format!(
+            "A piece has {}. Each arrow starts at the blocks that it carries; a circled + is a join.",
+            words::counted(self.blocks, "block")
+        );
+        let right = LEFT + self.rounds.values().map(Round::width).sum::<i32>();
+        let bottom = lane(self.ranks) - LANE_GAP / 2;
+        svg(&self.title, &[note], (right + MARGIN, bottom + MARGIN), |area| {
+            let lefts = self
+                .rounds
+                .values()
+                .scan(LEFT, |next, round| Some(std::mem::replace(next, *next + round.width())));
+            let placed = Vec::from_iter(lefts.zip(&self.rounds));
+            for &(left, (_, round)) in placed.iter().step_by(2) {
+                area.draw(&Rectangle::new(
+                    [(left, 0), (left + round.width(), bottom)],
+                    SHADE.filled(),
+                ))?;
+            }
+            for (rank, y) in (0..self.ranks).map(|rank| (rank, lane(rank))) {
+                area.draw_text(
+                    &format!("rank {rank}"),
+                    &style(TEXT_SIZE, HPos::Left),
+                    (MARGIN, y),
+                )?;
+                area.draw(&PathElement::new([(LEFT, y), (right, y)], LANE))?;
+            }
+            placed
+                .iter()
+                .try_for_each(|&(left, (&number, round))| self.round(area, left, number, round))
+        })
+    }
+
+    fn round(&self, area: &Area<'_>, left: i32, number: usize, round: &Round) -> Drawn {
+        let heading = (left + round.width() / 2, MARGIN);
+        area.draw_text(&format!("round {}", number + 1), &style(TEXT_SIZE, HPos::Center), heading)?;
+        for (column, message) in round.by_writer().flat_map(|own| (1..).zip(own)) {
+            let (x, y) = (left + column * LABEL_WIDTH, lane(message.writer));
+            let colour = COLOURS[message.writer % COLOURS.len()];
+            for &reader in &message.readers {
+                arrow(area, (x, y), (x + SLANT, lane(reader)), colour)?;
+            }
+            let label = match message.blocks.len() == self.blocks {
+                true => "all".to_owned(),
+                false => words::run(&message.blocks),
+            };
+            area.draw(&Circle::new((x, y), 2, colour.filled()))?;
+            area.draw_text(&label, &style(LABEL_SIZE, HPos::Right), (x - 4, y - 8))?;
+        }
+        let x = left + round.width() - JOIN_WIDTH / 2;
+        round.joiners.iter().try_for_each(|&rank| join(area, (x, lane(rank))))
+    }
+}
+
+fn lane(rank: Rank) -> i32 {
+    TOP + rank as i32 * LANE_GAP
+}
+
+fn arrow(area: &Area<'_>, tail: Point, tip: Point, colour: RGBColor) -> Drawn {
+    let backwards = f64::from(tail.1 - tip.1).atan2(f64::from(tail.0 - tip.0));
+    let barb = |turn: f64| {
+        let (sin, cos) = (backwards + turn).sin_cos();
+        (tip.0 + (HEAD_LENGTH * cos).round() as i32, tip.1 + (HEAD_LENGTH * sin).round() as i32)
+    };
+    area.draw(&PathElement::new([tail, tip], colour))?;
+    area.draw(&Polygon::new([tip, barb(0.35), barb(-0.35)], colour.filled()))
+}
+
+fn join(area: &Area<'_>, (x, y): Point) -> Drawn {
+    let arm = JOIN_RADIUS - 3;
+    area.draw(&Circle::new((x, y), JOIN_RADIUS, WHITE.filled()))?;
+    area.draw(&Circle::new((x, y), JOIN_RADIUS, BLACK))?;
+    area.draw(&PathElement::new([(x - arm, y), (x + arm, y)], BLACK))?;
+    area.draw(&PathElement::new([(x, y - arm), (x, y + arm)], BLACK))
+}

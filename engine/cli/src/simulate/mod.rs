@@ -1,0 +1,70 @@
+//! `allfold simulate`: the real schedules in virtual time, on a described machine.
+
+mod args;
+mod machine;
+mod report;
+mod units;
+
+use std::collections::HashMap;
+use std::process::ExitCode;
+
+use allfold_bench::Result;
+use allfold_schedule::Shape;
+use allfold_schedule::cost::{Model, Simulator, Vector};
+
+use crate::explain::Wanted;
+use crate::explain::call::refused;
+use crate::plot::Output;
+pub(crate) use args::Args;
+use report::{Cell, Report, Row};
+
+impl Args {
+    pub(crate) fn execute(&self) -> Result<ExitCode> {
+        let (call, ranks) = (self.call.check()?, self.machine.ranks()?);
+        let shapes = ranks.iter().map(|&ranks| call.shape(ranks)).collect::<Result<Vec<_>>>()?;
+        let (vectors, columns) = (self.vectors(&call)?, self.columns(&call, &shapes)?);
+        if self.plot.is_some() && ranks.len() > 1 && vectors.len() > 1 {
+            return Err(refused(
+                "--plot draws over the sizes or over the ranks; give one --size, or one number of ranks",
+            ));
+        }
+        let output = Output::new(self.plot.as_deref())?;
+
+        let report = Report {
+            title: format!("Simulated, not measured: {call}"),
+            machine: self.machine.describe(ranks[0], ranks[ranks.len() - 1]),
+            rows: shapes.iter().flat_map(|&shape| self.rows(shape, &vectors, &columns)).collect(),
+            columns,
+        };
+        if report.cells().all(|cell| cell.time.is_err()) {
+            return Err(refused(report.gaps().join("\nallfold: ")));
+        }
+        output.deliver(&report.table(), || report.curves().draw())?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// A row for each vector.
+    fn rows(&self, shape: Shape, vectors: &[Vector], columns: &[Wanted]) -> Vec<Row> {
+        let (cluster, link) = (self.machine.cluster(shape.size), self.machine.link(shape.size));
+        let mut model = Model::new(shape.size);
+        let mut simulators = HashMap::new();
+        let mut row = |vector: &Vector| {
+            // The automatic choice is often in another column too.
+            let mut times = HashMap::new();
+            let mut cell = |wanted: &Wanted| {
+                let algorithm = match *wanted {
+                    Wanted::Auto => model.choose(shape, vector, self.any_order, &link),
+                    Wanted::Forced(algorithm) => algorithm,
+                };
+                let simulator = simulators
+                    .entry(algorithm)
+                    .or_insert_with(|| Simulator::new(algorithm, shape, cluster));
+                let run = || simulator.as_ref().map_err(|&large| large)?.run(vector);
+                Cell { algorithm, time: *times.entry(algorithm).or_insert_with(run) }
+            };
+            let cells = columns.iter().map(&mut cell).collect();
+            Row { ranks: shape.size, bytes: vector.bytes(), cells }
+        };
+        vectors.iter().map(&mut row).collect()
+    }
+}

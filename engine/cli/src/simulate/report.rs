@@ -1,0 +1,145 @@
+//! A simulation's results, as a table and as curves.
+
+use std::collections::BTreeSet;
+
+use allfold::Algorithm;
+use allfold_schedule::cost::{Picos, TooLarge};
+
+use crate::explain::Wanted;
+use crate::explain::words::{self, counted};
+use crate::plot::curves::{Axis, Curves, Panel};
+
+/// What stands for a figure that there is none of.
+const GAP: &str = "-";
+
+pub(super) struct Cell {
+    pub(super) algorithm: Algorithm,
+    pub(super) time: Result<Picos, TooLarge>,
+}
+
+pub(super) struct Row {
+    pub(super) ranks: usize,
+    pub(super) bytes: usize,
+    pub(super) cells: Vec<Cell>,
+}
+
+pub(super) struct Report {
+    pub(super) title: String,
+    pub(super) machine: Vec<String>,
+    pub(super) columns: Vec<Wanted>,
+    /// At least one.
+    pub(super) rows: Vec<Row>,
+}
+
+impl Row {
+    fn picos(&self, column: usize) -> Option<f64> {
+        self.cells[column].time.ok().map(|picos| picos as f64)
+    }
+
+    /// The vector's bytes over the time, in millions a second.
+    fn rate(&self, column: usize) -> Option<f64> {
+        Some(self.bytes as f64 * 1e6 / self.picos(column)?).filter(|rate| rate.is_finite())
+    }
+}
+
+impl Report {
+    pub(super) fn cells(&self) -> impl Iterator<Item = &Cell> {
+        self.rows.iter().flat_map(|row| &row.cells)
+    }
+
+    /// Why cells are empty.
+    pub(super) fn gaps(&self) -> Vec<String> {
+        let gaps = self.cells().filter_map(|cell| {
+            Some(format!("{} is too large to simulate: {}", cell.algorithm, cell.time.err()?))
+        });
+        Vec::from_iter(BTreeSet::from_iter(gaps))
+    }
+
+    /// All but the rows is a comment, so that they can be piped on.
+    pub(super) fn table(&self) -> String {
+        let figure = |value: Option<f64>, decimals: usize| {
+            value.map_or(GAP.to_owned(), |value| format!("{value:.decimals$}"))
+        };
+        let mut groups = vec![
+            self.group("", &[("ranks", &|row| row.ranks.to_string())]),
+            self.group("", &[("bytes", &|row| row.bytes.to_string())]),
+        ];
+        for (column, wanted) in self.columns.iter().enumerate() {
+            let fields: [Field<'_>; 3] = [
+                ("us", &|row| figure(row.picos(column).map(|picos| picos / 1e6), 2)),
+                ("MB/s", &|row| figure(row.rate(column), 1)),
+                ("picks", &|row| row.cells[column].algorithm.to_string()),
+            ];
+            let shown = if *wanted == Wanted::Auto { &fields[..] } else { &fields[..2] };
+            groups.push(self.group(&wanted.to_string(), shown));
+        }
+
+        let notes = [&self.title].into_iter().chain(&self.machine);
+        let mut text = String::from_iter(notes.map(|note| format!("# {note}\n")));
+        for line in 0..groups[0].len() {
+            let cells = Vec::from_iter(groups.iter().map(|group| &*group[line])).join("   ");
+            text += &format!("{} {cells}\n", if line < 2 { '#' } else { ' ' });
+        }
+        text.extend(self.gaps().iter().map(|gap| format!("# {GAP}: {gap}\n")));
+        text
+    }
+
+    /// Lines of one width: `name`, the fields' headings, and their values in each row.
+    fn group(&self, name: &str, fields: &[Field<'_>]) -> Vec<String> {
+        let mut lines = vec![String::new(); 1 + self.rows.len()];
+        for (index, (heading, value)) in fields.iter().enumerate() {
+            let cells = [heading.to_string()].into_iter().chain(self.rows.iter().map(value));
+            let cells = aligned(cells.collect());
+            for (line, cell) in lines.iter_mut().zip(cells) {
+                *line += &format!("{}{cell}", if index == 0 { "" } else { " " });
+            }
+        }
+        lines.insert(0, name.to_owned());
+        aligned(lines)
+    }
+
+    /// Either the ranks or the sizes are the same in all rows.
+    pub(super) fn curves(&self) -> Curves {
+        let first = &self.rows[0];
+        let by_size = self.rows.iter().any(|row| row.bytes != first.bytes);
+        let (x, fixed) = match by_size {
+            true => (
+                Axis { name: "vector", label: |bytes| words::bytes(bytes.round() as u64) },
+                counted(first.ranks, "rank"),
+            ),
+            false => (Axis { name: "ranks", label: plain }, words::bytes(first.bytes as u64)),
+        };
+        let panel = |y, value: fn(&Row, usize) -> Option<f64>| {
+            let place = |row: &Row| if by_size { row.bytes } else { row.ranks } as f64;
+            let curve = |column| {
+                self.rows.iter().filter_map(|row| Some((place(row), value(row, column)?))).collect()
+            };
+            Panel { y, curves: (0..self.columns.len()).map(curve).collect() }
+        };
+        let time = Axis { name: "simulated time", label: |x| words::time(x.round() as Picos) };
+        let mut panels = vec![panel(time, Row::picos)];
+        if by_size || first.bytes > 0 {
+            panels.push(panel(Axis { name: "simulated MB/s", label: plain }, Row::rate));
+        }
+        Curves {
+            title: format!("{}, {fixed}", self.title),
+            notes: [self.machine.clone(), self.gaps()].concat(),
+            names: self.columns.iter().map(Wanted::to_string).collect(),
+            x,
+            panels,
+        }
+    }
+}
+
+/// A column's heading, and what it shows of a row.
+type Field<'a> = (&'a str, &'a dyn Fn(&Row) -> String);
+
+fn aligned(cells: Vec<String>) -> Vec<String> {
+    let width = cells.iter().map(String::len).max().unwrap_or(0);
+    cells.iter().map(|cell| format!("{cell:>width$}")).collect()
+}
+
+/// With fewer digits, a tick's rounding error does not show.
+fn plain(value: f64) -> String {
+    (value as f32).to_string()
+}
