@@ -65,6 +65,7 @@ fn remark(case: &Case<'_>, one: Algorithm, beats_the_choice: bool) -> &'static s
         Some(_) if one == case.algorithm => "forced",
         Some(_) if one == case.automatic => "the automatic choice",
         None if one == case.automatic => "chosen",
+        _ if !is_candidate(true) => "own brackets: runs only if forced",
         _ if !is_candidate(case.any_order) => "own brackets: needs ALLFOLD_ORDER=any",
         // The model does not read a schedule that may be longer than the call.
         _ if beats_the_choice => "not weighed for so short a call",

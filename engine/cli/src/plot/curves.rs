@@ -1,19 +1,21 @@
 //! Curves over a common axis, in panels side by side. All axes are logarithmic.
 
-use std::ops::Range;
-
+use plotters::coord::combinators::WithKeyPoints;
 use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
 
 use super::{Area, COLOURS, Drawn, FONT, LINE_HEIGHT, MARGIN, TEXT_SIZE, style, svg};
 
 /// The layout, in pixels.
-const PANEL: (i32, i32) = (460, 380);
+const PANEL: (i32, i32) = (500, 380);
 const LEGEND_WIDTH: i32 = 170;
 const KEY_WIDTH: i32 = 24;
 
-/// By what factor an axis reaches beyond its points.
-const SLACK: f64 = 1.2;
+/// By what factor an axis reaches beyond its outer ticks.
+const SLACK: f64 = 1.1;
+
+/// Across and up. With more, their labels would touch.
+const MOST_TICKS: (usize, usize) = (8, 12);
 
 pub(crate) struct Axis {
     pub(crate) name: &'static str,
@@ -59,18 +61,17 @@ impl Curves {
     fn panel(&self, area: &Area<'_>, panel: &Panel) -> Drawn {
         let fits = |&(x, y): &(f64, f64)| x.is_normal() && y.is_normal();
         let points = panel.curves.iter().flatten().copied().filter(fits);
-        let (xs, ys) = (extent(points.clone().map(|(x, _)| x)), extent(points.map(|(_, y)| y)));
+        let xs = scale(points.clone().map(|(x, _)| x), (2.0, &[1.0]), MOST_TICKS.0);
+        let ys = scale(points.map(|(_, y)| y), (10.0, &[1.0, 2.0, 5.0]), MOST_TICKS.1);
         let mut chart = ChartBuilder::on(area)
             .margin(MARGIN)
             .x_label_area_size(40)
             .y_label_area_size(72)
-            .build_cartesian_2d(xs.log_scale().base(2.0), ys.log_scale())?;
+            .build_cartesian_2d(xs, ys)?;
         chart
             .configure_mesh()
             .x_desc(self.x.name)
             .y_desc(panel.y.name)
-            .x_labels(8)
-            .y_labels(12)
             .x_label_formatter(&|&x| (self.x.label)(x))
             .y_label_formatter(&|&y| (panel.y.label)(y))
             .label_style((FONT, TEXT_SIZE))
@@ -95,7 +96,26 @@ fn pens(index: usize) -> (ShapeStyle, ShapeStyle) {
     }
 }
 
-fn extent(values: impl Iterator<Item = f64> + Clone) -> Range<f64> {
-    let (least, most) = (values.clone().reduce(f64::min), values.reduce(f64::max));
-    least.unwrap_or(1.0) / SLACK..most.unwrap_or(1.0) * SLACK
+/// An axis that holds `values`, with up to `most` ticks. They are `steps` times powers of `base`,
+/// or just powers if those would be too many.
+fn scale(
+    values: impl Iterator<Item = f64> + Clone,
+    (base, steps): (f64, &[f64]),
+    most: usize,
+) -> WithKeyPoints<LogCoord<f64>> {
+    let [least, greatest] = [f64::min, f64::max].map(|x| values.clone().reduce(x).unwrap_or(1.0));
+    let powers = least.log(base).floor() as i32 - 1..=greatest.log(base).ceil() as i32 + 1;
+    let ladder = |steps: &[f64]| {
+        let rungs =
+            powers.clone().flat_map(|power| steps.iter().map(move |x| x * base.powi(power)));
+        let rungs = Vec::from_iter(rungs);
+        let first = rungs.partition_point(|&rung| rung <= least) - 1;
+        rungs[first..=rungs.partition_point(|&rung| rung < greatest)].to_vec()
+    };
+    let fine = ladder(steps);
+    let range = fine[0] / SLACK..fine[fine.len() - 1] * SLACK;
+    let mut ticks = if fine.len() <= most { fine } else { ladder(&[1.0]) };
+    ticks.retain(|tick| range.contains(tick));
+    let stride = ticks.len().div_ceil(most);
+    range.log_scale().with_key_points(ticks.into_iter().step_by(stride).collect())
 }

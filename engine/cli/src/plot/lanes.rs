@@ -54,7 +54,7 @@ impl Round {
     /// Each message of a writer has a column of its own.
     fn width(&self) -> i32 {
         let columns = self.by_writer().map(<[_]>::len).max().unwrap_or(1);
-        columns as i32 * LABEL_WIDTH + SLANT + JOIN_WIDTH
+        columns as i32 * (LABEL_WIDTH + SLANT) + JOIN_WIDTH
     }
 }
 
@@ -105,7 +105,7 @@ impl Lanes {
         let heading = (left + round.width() / 2, MARGIN);
         area.draw_text(&format!("round {}", number + 1), &style(TEXT_SIZE, HPos::Center), heading)?;
         for (column, message) in round.by_writer().flat_map(|own| (1..).zip(own)) {
-            let (x, y) = (left + column * LABEL_WIDTH, lane(message.writer));
+            let (x, y) = (left + column * (LABEL_WIDTH + SLANT) - SLANT, lane(message.writer));
             let colour = COLOURS[message.writer % COLOURS.len()];
             for &reader in &message.readers {
                 arrow(area, (x, y), (x + SLANT, lane(reader)), colour)?;

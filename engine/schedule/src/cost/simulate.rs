@@ -149,7 +149,7 @@ impl Simulator {
             simulator: self,
             scale: Scale::new(vector, pieces, self.blocks),
             clocks: vec![Clock::default(); self.size],
-            arrivals: vec![[0; 2]; self.size * MAX_FAN],
+            arrivals: vec![Arrival::default(); self.size * MAX_FAN],
         };
         for lap in &self.laps {
             let rounds = Vec::from_iter(lap.chunk_by(|a, b| a.round == b.round));
@@ -170,12 +170,21 @@ struct Clock {
     sent: Picos,
 }
 
+/// When a message gets to its readers.
+#[derive(Clone, Copy, Default)]
+struct Arrival {
+    on_the_node: Picos,
+    /// On other nodes. The copies for several readers go out side by side.
+    first_byte: Picos,
+    last_byte: Picos,
+}
+
 struct Run<'a> {
     simulator: &'a Simulator,
     scale: Scale,
     clocks: Vec<Clock>,
-    /// By slot: when the message can be read on its node, and when it has reached the other nodes.
-    arrivals: Vec<[Picos; 2]>,
+    /// By slot.
+    arrivals: Vec<Arrival>,
 }
 
 impl Run<'_> {
@@ -187,14 +196,16 @@ impl Run<'_> {
             if end.local {
                 let writing = self.scale.times(end.volume, node.transfer / 2);
                 *now = now.saturating_add(node.message).saturating_add(writing);
-                arrival[0] = now.saturating_add(node.latency);
+                arrival.on_the_node = now.saturating_add(node.latency);
             }
             if end.remote > 0 {
                 let copies = u64::from(end.remote);
                 let per_byte = fabric.transfer.saturating_mul(copies * part.sharing[0]);
                 *now = now.saturating_add(fabric.message.saturating_mul(copies));
-                *sent = (*sent).max(*now).saturating_add(self.scale.times(end.volume, per_byte));
-                arrival[1] = sent.saturating_add(fabric.latency);
+                let start = (*sent).max(*now);
+                *sent = start.saturating_add(self.scale.times(end.volume, per_byte));
+                arrival.first_byte = start.saturating_add(fabric.latency);
+                arrival.last_byte = sent.saturating_add(fabric.latency);
             }
         }
     }
@@ -205,15 +216,15 @@ impl Run<'_> {
         // The adapter takes messages in one after another, from when the step began.
         let mut taken_in = *now;
         for end in &self.simulator.ends[part.receives.clone()] {
-            let arrival = self.arrivals[end.slot as usize][usize::from(end.remote)];
+            let arrival = self.arrivals[end.slot as usize];
             *now = if end.remote == 0 {
                 let reading = self.scale.times(end.volume, node.transfer.div_ceil(2));
-                (*now).max(arrival).saturating_add(node.message).saturating_add(reading)
+                (*now).max(arrival.on_the_node).saturating_add(node.message).saturating_add(reading)
             } else {
                 let per_byte = fabric.transfer.saturating_mul(part.sharing[1]);
-                taken_in =
-                    taken_in.saturating_add(self.scale.times(end.volume, per_byte)).max(arrival);
-                (*now).max(taken_in).saturating_add(fabric.message)
+                let taking = self.scale.times(end.volume, per_byte);
+                taken_in = taken_in.max(arrival.first_byte).saturating_add(taking);
+                (*now).max(taken_in).max(arrival.last_byte).saturating_add(fabric.message)
             };
         }
         *now = (*now).max(*sent).saturating_add(self.scale.joining(part.joined, node.operator));
