@@ -50,11 +50,14 @@ fn write(destination: &Destination, contents: &[u8]) -> Result<()> {
 }
 
 fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let mode =
-        fs::metadata(path).map_or(Permissions::from_mode(NEW_FILE_MODE), |x| x.permissions());
     let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
-    let mut file = tempfile::Builder::new().permissions(mode).tempfile_in(folder)?;
-    file.write_all(contents)?;
+    let usual = Permissions::from_mode(NEW_FILE_MODE);
+    let file = tempfile::Builder::new().permissions(usual).tempfile_in(folder)?;
+    if let Ok(old) = fs::metadata(path) {
+        file.as_file().set_permissions(old.permissions())?;
+    }
+    // Through the plain file, whose errors do not name the temporary one.
+    file.as_file().write_all(contents)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
     Ok(())
