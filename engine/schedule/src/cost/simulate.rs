@@ -8,7 +8,7 @@
 
 use super::load::{Scale, Volume};
 use super::{Costs, Picos, Vector};
-use crate::{Algorithm, MAX_FAN, Rank, Shape, Step, schedule};
+use crate::{Algorithm, MAX_FAN, Rank, Schedule, Shape, Step, schedule};
 use std::ops::Range;
 
 /// The most messages in one piece. Each is kept, in a few dozen bytes.
@@ -80,6 +80,17 @@ pub struct Simulator {
 impl Simulator {
     /// `algorithm` must serve `shape`.
     pub fn new(algorithm: Algorithm, shape: Shape, cluster: Cluster) -> Result<Self, TooLarge> {
+        let count = |schedule: &Schedule| -> usize {
+            schedule.steps.iter().map(|step| step.receives.len()).sum()
+        };
+        // Reading up to the limit takes seconds. Where even the idlest of a few ranks has twice its
+        // share, that is not worth the wait.
+        let few = [shape.size / 3, shape.size / 2, shape.size - 1];
+        let is_long =
+            |rank| count(&schedule(algorithm, shape, rank)) * shape.size > 2 * MOST_MESSAGES;
+        if few.into_iter().all(is_long) {
+            return Err(TooLarge::Piece);
+        }
         let mut this = Self {
             cluster,
             size: shape.size,
@@ -91,7 +102,7 @@ impl Simulator {
         for rank in 0..shape.size {
             let schedule = schedule(algorithm, shape, rank);
             this.blocks = schedule.blocks;
-            messages += schedule.steps.iter().map(|step| step.receives.len()).sum::<usize>();
+            messages += count(&schedule);
             if messages > MOST_MESSAGES {
                 return Err(TooLarge::Piece);
             }
