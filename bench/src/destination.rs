@@ -97,11 +97,12 @@ fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
 }
 
 fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let mut file = temporary_beside(path)?;
+    let file = temporary_beside(path)?;
     if let Ok(old) = fs::metadata(path) {
         file.as_file().set_permissions(old.permissions())?;
     }
-    file.write_all(contents)?;
+    // Through the plain file, whose errors do not name the temporary one.
+    file.as_file().write_all(contents)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
     Ok(())

@@ -1,10 +1,13 @@
 //! The `allfold` command.
 
 mod bench;
+mod explain;
 mod failure;
 mod info;
 mod own_job;
+mod plot;
 mod run;
+mod simulate;
 mod tune;
 
 use std::process::ExitCode;
@@ -23,6 +26,10 @@ enum Command {
     Tune(tune::Args),
     /// Show what this machine and this build offer, and the settings in effect
     Info,
+    /// Show which algorithm a call gets and why, its brackets, and who sends what
+    Explain(explain::Args),
+    /// Run the schedules in virtual time on a described machine
+    Simulate(Box<simulate::Args>),
     #[command(name = run::sweeper::SUBCOMMAND, hide = true)]
     Sweep(run::sweeper::Args),
 }
@@ -33,6 +40,8 @@ fn main() -> ExitCode {
         Ok(Command::Bench(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Tune(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Info) => info::print().map_or_else(failure::report, |()| ExitCode::SUCCESS),
+        Ok(Command::Explain(args)) => args.execute().unwrap_or_else(failure::report),
+        Ok(Command::Simulate(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Sweep(args)) => args.execute(),
         Err(error) if own_job::is_follower() => ExitCode::from(error.exit_code() as u8),
         Err(error) => error.exit(),

@@ -8,7 +8,7 @@
 
 use super::load::{Scale, Volume};
 use super::{Costs, Picos, Vector};
-use crate::{Algorithm, MAX_FAN, Rank, Shape, Step, schedule};
+use crate::{Algorithm, MAX_FAN, Rank, Schedule, Shape, Step, schedule};
 use std::ops::Range;
 
 /// The most messages in one piece. Each is kept, in a few dozen bytes.
@@ -30,15 +30,18 @@ pub struct Cluster {
     pub piece_bytes: usize,
 }
 
-/// A call that has too many messages to be simulated.
+/// A call that is too large to be simulated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TooLarge {
-    /// In each piece.
+    /// It has too many messages in each piece.
     #[error("it has more than {MOST_MESSAGES} messages for each piece; take fewer ranks")]
     Piece,
-    /// In all.
+    /// It has too many in all pieces together.
     #[error("it has more than {MOST_EVENTS} messages in all; take longer pieces")]
     Call,
+    /// The clocks would overflow.
+    #[error("it takes more than 200 days; take a shorter vector")]
+    Time,
 }
 
 /// One end of a message.
@@ -77,6 +80,17 @@ pub struct Simulator {
 impl Simulator {
     /// `algorithm` must serve `shape`.
     pub fn new(algorithm: Algorithm, shape: Shape, cluster: Cluster) -> Result<Self, TooLarge> {
+        let count = |schedule: &Schedule| -> usize {
+            schedule.steps.iter().map(|step| step.receives.len()).sum()
+        };
+        // Reading up to the limit takes seconds. Where even the idlest of a few ranks has twice its
+        // share, that is not worth the wait.
+        let few = [shape.size / 3, shape.size / 2, shape.size - 1];
+        let is_long =
+            |rank| count(&schedule(algorithm, shape, rank)) * shape.size > 2 * MOST_MESSAGES;
+        if few.into_iter().all(is_long) {
+            return Err(TooLarge::Piece);
+        }
         let mut this = Self {
             cluster,
             size: shape.size,
@@ -88,7 +102,7 @@ impl Simulator {
         for rank in 0..shape.size {
             let schedule = schedule(algorithm, shape, rank);
             this.blocks = schedule.blocks;
-            messages += schedule.steps.iter().map(|step| step.receives.len()).sum::<usize>();
+            messages += count(&schedule);
             if messages > MOST_MESSAGES {
                 return Err(TooLarge::Piece);
             }
@@ -146,7 +160,7 @@ impl Simulator {
             simulator: self,
             scale: Scale::new(vector, pieces, self.blocks),
             clocks: vec![Clock::default(); self.size],
-            arrivals: vec![[0; 2]; self.size * MAX_FAN],
+            arrivals: vec![Arrival::default(); self.size * MAX_FAN],
         };
         for lap in &self.laps {
             let rounds = Vec::from_iter(lap.chunk_by(|a, b| a.round == b.round));
@@ -155,7 +169,8 @@ impl Simulator {
                 parts.iter().for_each(|part| run.receive_and_join(part));
             }
         }
-        Ok(run.clocks.iter().map(|clock| clock.now).max().unwrap_or(0))
+        let last = run.clocks.iter().map(|clock| clock.now).max();
+        last.filter(|&time| time < Picos::MAX).ok_or(TooLarge::Time)
     }
 }
 
@@ -166,12 +181,21 @@ struct Clock {
     sent: Picos,
 }
 
+/// When a message gets to its readers.
+#[derive(Clone, Copy, Default)]
+struct Arrival {
+    on_the_node: Picos,
+    /// On other nodes. The copies for several readers go out side by side.
+    first_byte: Picos,
+    last_byte: Picos,
+}
+
 struct Run<'a> {
     simulator: &'a Simulator,
     scale: Scale,
     clocks: Vec<Clock>,
-    /// By slot: when the message can be read on its node, and when it has reached the other nodes.
-    arrivals: Vec<[Picos; 2]>,
+    /// By slot.
+    arrivals: Vec<Arrival>,
 }
 
 impl Run<'_> {
@@ -183,14 +207,16 @@ impl Run<'_> {
             if end.local {
                 let writing = self.scale.times(end.volume, node.transfer / 2);
                 *now = now.saturating_add(node.message).saturating_add(writing);
-                arrival[0] = now.saturating_add(node.latency);
+                arrival.on_the_node = now.saturating_add(node.latency);
             }
             if end.remote > 0 {
                 let copies = u64::from(end.remote);
                 let per_byte = fabric.transfer.saturating_mul(copies * part.sharing[0]);
                 *now = now.saturating_add(fabric.message.saturating_mul(copies));
-                *sent = (*sent).max(*now).saturating_add(self.scale.times(end.volume, per_byte));
-                arrival[1] = sent.saturating_add(fabric.latency);
+                let start = (*sent).max(*now);
+                *sent = start.saturating_add(self.scale.times(end.volume, per_byte));
+                arrival.first_byte = start.saturating_add(fabric.latency);
+                arrival.last_byte = sent.saturating_add(fabric.latency);
             }
         }
     }
@@ -201,15 +227,15 @@ impl Run<'_> {
         // The adapter takes messages in one after another, from when the step began.
         let mut taken_in = *now;
         for end in &self.simulator.ends[part.receives.clone()] {
-            let arrival = self.arrivals[end.slot as usize][usize::from(end.remote)];
+            let arrival = self.arrivals[end.slot as usize];
             *now = if end.remote == 0 {
                 let reading = self.scale.times(end.volume, node.transfer.div_ceil(2));
-                (*now).max(arrival).saturating_add(node.message).saturating_add(reading)
+                (*now).max(arrival.on_the_node).saturating_add(node.message).saturating_add(reading)
             } else {
                 let per_byte = fabric.transfer.saturating_mul(part.sharing[1]);
-                taken_in =
-                    taken_in.saturating_add(self.scale.times(end.volume, per_byte)).max(arrival);
-                (*now).max(taken_in).saturating_add(fabric.message)
+                let taking = self.scale.times(end.volume, per_byte);
+                taken_in = taken_in.max(arrival.first_byte).saturating_add(taking);
+                (*now).max(taken_in).max(arrival.last_byte).saturating_add(fabric.message)
             };
         }
         *now = (*now).max(*sent).saturating_add(self.scale.joining(part.joined, node.operator));

@@ -1,0 +1,33 @@
+//! Where a command's text and its picture go.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use allfold_bench::{Destination, Error, Result};
+
+use super::Drawn;
+
+pub(crate) struct Output {
+    plot: Option<Destination>,
+}
+
+impl Output {
+    /// Checks that `plot`, if there is one, can be written.
+    pub(crate) fn new(plot: Option<&Path>) -> Result<Self> {
+        Ok(Self { plot: plot.map(Destination::new).transpose()? })
+    }
+
+    /// The picture goes first, so that it is there even if the text's reader has left. If it takes
+    /// stdout, the text goes to stderr.
+    pub(crate) fn deliver(&self, text: &str, draw: impl FnOnce() -> Drawn<String>) -> Result<()> {
+        if let Some(plot) = &self.plot {
+            let svg = draw().map_err(|e| Error::System("draw the plot", io::Error::other(e)))?;
+            plot.write_text(&svg)?;
+        }
+        let stream: &mut dyn Write = match self.plot {
+            Some(Destination::Stdout) => &mut io::stderr(),
+            _ => &mut io::stdout(),
+        };
+        stream.write_all(text.as_bytes()).map_err(Error::Print)
+    }
+}
