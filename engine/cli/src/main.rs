@@ -4,9 +4,11 @@ mod bench;
 mod explain;
 mod failure;
 mod info;
+mod own_job;
 mod plot;
 mod run;
 mod simulate;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -20,6 +22,8 @@ enum Command {
     Run(run::Args),
     /// Time a collective over a range of sizes, and check its results
     Bench(Box<bench::Args>),
+    /// Measure this machine, and write a tuning file for jobs of one size
+    Tune(tune::Args),
     /// Show what this machine and this build offer, and the settings in effect
     Info,
     /// Show which algorithm a call gets and why, its brackets, and who sends what
@@ -34,11 +38,12 @@ fn main() -> ExitCode {
     match Command::try_parse() {
         Ok(Command::Run(args)) => args.execute(),
         Ok(Command::Bench(args)) => args.execute().unwrap_or_else(failure::report),
+        Ok(Command::Tune(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Info) => info::print().map_or_else(failure::report, |()| ExitCode::SUCCESS),
         Ok(Command::Explain(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Simulate(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Sweep(args)) => args.execute(),
-        Err(error) if bench::is_follower() => ExitCode::from(error.exit_code() as u8),
+        Err(error) if own_job::is_follower() => ExitCode::from(error.exit_code() as u8),
         Err(error) => error.exit(),
     }
 }

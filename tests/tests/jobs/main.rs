@@ -2,17 +2,24 @@
 
 mod algorithms;
 mod arguments;
+mod arrival;
 mod faults;
 mod float_mode;
 mod footprint;
+mod forcing;
+mod groups;
 mod harness;
 mod local;
 mod mismatches;
+mod progress;
 mod properties;
 mod requests;
+mod same_bits;
 mod scale;
 mod split;
 mod startup;
 mod strategies;
+mod transports;
+mod tuning;
 mod types;
 mod values;

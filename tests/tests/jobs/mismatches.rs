@@ -110,3 +110,38 @@ fn a_mismatch_that_nobody_waited_in_is_not_forgotten() {
         assert_fails(sent.and_then(|()| comm.finish()), ErrorKind::Mismatch, &[1, 0], &[]);
     });
 }
+
+#[test]
+fn padding_that_a_peer_takes_for_data_is_some_fixed_bytes() {
+    on_every_medium(2, |comm| {
+        if comm.rank() == 0 {
+            return comm.broadcast(&mut [allfold::Pair::new(1.5_f64, 7_i32)], 0).unwrap();
+        }
+        let mut bytes = [0_u8; 16];
+        comm.broadcast(&mut bytes, 0).unwrap();
+        assert_eq!(bytes[..12], [&1.5_f64.to_ne_bytes()[..], &7_i32.to_ne_bytes()].concat());
+        assert_eq!(bytes, std::hint::black_box(bytes));
+    });
+}
+
+#[test]
+fn an_algorithms_number() {
+    fn tree(comm: &Communicator, radix: u32) -> Result<()> {
+        comm.run(Call::allreduce(InPlace, [1], Sum).algorithm(Algorithm::Tree(radix))).map(drop)
+    }
+    check(|comm| tree(comm, 5), |comm| tree(comm, 261), &["with tree:5", "with tree:261"]);
+}
+
+#[test]
+fn the_groups_of_an_allreduce() {
+    check(
+        |comm| comm.subcube_allreduce(InPlace, &mut [1], Sum, 3),
+        |comm| comm.subcube_allreduce(InPlace, &mut [1], Sum, 0),
+        &["sub-cube allreduce(sum, 1 x i32, dimension 0)"],
+    );
+    check(
+        |comm| comm.segmented_allreduce(InPlace, &mut [1; 4], &[0, 0, 0, 3], Sum),
+        |comm| comm.segmented_allreduce(InPlace, &mut [1; 4], &[1, 1, 1, 4], Sum),
+        &["segmented allreduce(sum, 4 x i32, offsets #"],
+    );
+}

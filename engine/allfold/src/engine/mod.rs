@@ -7,8 +7,8 @@ mod patrol;
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::{Plans, Setting};
 use crate::roster::Roster;
-use crate::task::{Rejection, Task};
-use crate::{Config, Order};
+use crate::task::Task;
+use crate::{Algorithm, Config, Order};
 use allfold_kernels::Kernels;
 use allfold_schedule::cost::{Costs, Link};
 use allfold_transport::{
@@ -33,6 +33,7 @@ pub(crate) struct Context {
     pub(crate) is_crowded: bool,
     /// How often to retry a stalled instruction on the spot.
     pub(crate) spins: u32,
+    pub(crate) backlog: Arc<crate::progress::Backlog>,
 }
 
 /// A call that cannot go on until a peer acts.
@@ -66,6 +67,9 @@ pub(crate) trait Engine: Send {
 
     /// The first cause, if it is broken.
     fn failure(&self) -> Option<&Error>;
+
+    /// That of the latest call.
+    fn algorithm(&self) -> Option<Algorithm>;
 }
 
 /// A connected engine, and what its communicator needs beside it.
@@ -97,6 +101,9 @@ impl<C: Connector> Spawner for C {
         let mut group = Group::new(roster.rank, roster.job_ranks());
         group.first_tag = FIRST_TAG;
         let transport = self.connect(&group, exchange)?;
+        // Plans follow from these, and ranks with different plans could mistake each other's data.
+        let (limits, capabilities) = (transport.limits(), transport.capabilities());
+        exchange.require_same(&format!("{limits:?} and {capabilities:?}"))?;
         let config = &context.config;
         let shared_slots = transport.capabilities().contains(Capabilities::SHARED_SLOTS);
         let built_in = Costs::built_in(shared_slots, context.is_crowded);
@@ -196,6 +203,10 @@ impl<T: Transport> Engine for Core<T> {
     fn failure(&self) -> Option<&Error> {
         self.failure.as_ref()
     }
+
+    fn algorithm(&self) -> Option<Algorithm> {
+        self.plans.current_algorithm()
+    }
 }
 
 impl<T: Transport> Core<T> {
@@ -228,8 +239,7 @@ impl<T: Transport> Core<T> {
     #[inline(never)]
     fn switch_plan(&mut self, task: &Task<'_>) -> Result<()> {
         if let Err(refusal) = self.plans.prepare(task) {
-            let rejection = Rejection::Algorithm(refusal.into());
-            return Err(self.fail(rejection.blame(&self.roster, task.collective)));
+            return Err(self.fail(self.roster.bad_arguments(task.collective, refusal)));
         }
         self.journal.record(self.transport.board(), &self.plans.current().signature);
         Ok(())
@@ -294,7 +304,7 @@ struct FailOnUnwind<'a, T: Transport>(&'a mut Core<T>);
 impl<T: Transport> Drop for FailOnUnwind<'_, T> {
     fn drop(&mut self) {
         let what = match self.0.journal.is_in_call() {
-            true => format!("panicked during {}", self.0.current_call()),
+            true => format!("panicked in the operator of {}", self.0.current_call()),
             false => "panicked while a call was being planned".to_owned(),
         };
         self.0.fail(self.0.roster.own_fault(ErrorKind::Panicked, what));

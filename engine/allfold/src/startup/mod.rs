@@ -74,7 +74,8 @@ fn connect(
     let (kernels, config) = checked?;
     // A rank that spins would keep the peer that it waits for off the core.
     let spins = if crowded.here { 0 } else { crate::wait::SPINS };
-    let context = Context { config, kernels, is_crowded: crowded.anywhere, spins };
+    let is_crowded = crowded.anywhere;
+    let context = Context { config, kernels, is_crowded, spins, backlog: Arc::default() };
     let connected = spawner.spawn(&context, &roster, &mut exchange);
     let connected = connected.map_err(|error| roster.connect_error(error))?;
     // The ranks have agreed on their tuning, so all of them refuse it or none does.

@@ -52,8 +52,8 @@ impl Survey {
     }
 
     pub(super) fn outline(&self, case: &Case<'_>) -> Section {
-        let pieces = counted(case.vector.pieces(case.link.piece_bytes), "piece");
-        let most = words::bytes(case.link.piece_bytes as u64);
+        let pieces = counted(case.vector.pieces(case.piece_bytes), "piece");
+        let most = words::bytes(case.piece_bytes as u64);
         let (blocks, rounds) = (counted(self.blocks(), "block"), counted(self.rounds(), "round"));
         let mut lines = vec![
             format!("{pieces} of at most {most}"),

@@ -70,7 +70,7 @@ pub(crate) struct Lanes {
 impl Lanes {
     pub(crate) fn draw(&self) -> Drawn<String> {
         let note = format!(
-            "A piece has {}. Each arrow starts at the blocks that it carries; a circled + is a join.",
+            "A piece has {}. An arrow starts at the blocks it carries; a circled + is a join.",
             words::counted(self.blocks, "block")
         );
         let right = LEFT + self.rounds.values().map(Round::width).sum::<i32>();

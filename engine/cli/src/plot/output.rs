@@ -1,16 +1,11 @@
 //! Where a command's text and its picture go.
 
-use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use allfold_bench::{Destination, Error, Result};
 
 use super::Drawn;
-
-/// What any new file gets, less the umask.
-const NEW_FILE_MODE: u32 = 0o666;
 
 pub(crate) struct Output {
     plot: Option<Destination>,
@@ -27,7 +22,7 @@ impl Output {
     pub(crate) fn deliver(&self, text: &str, draw: impl FnOnce() -> Drawn<String>) -> Result<()> {
         if let Some(plot) = &self.plot {
             let svg = draw().map_err(|e| Error::System("draw the plot", io::Error::other(e)))?;
-            write(plot, svg.as_bytes())?;
+            plot.write_text(&svg)?;
         }
         let stream: &mut dyn Write = match self.plot {
             Some(Destination::Stdout) => &mut io::stderr(),
@@ -35,30 +30,4 @@ impl Output {
         };
         stream.write_all(text.as_bytes()).map_err(Error::Print)
     }
-}
-
-fn write(destination: &Destination, contents: &[u8]) -> Result<()> {
-    let (path, written) = match destination {
-        Destination::Stdout => return io::stdout().write_all(contents).map_err(Error::Print),
-        Destination::Stream(path) => {
-            let stream = File::options().append(true).open(path);
-            (path, stream.and_then(|mut stream| stream.write_all(contents)))
-        }
-        Destination::File(path) => (path, replace(path, contents)),
-    };
-    written.map_err(|source| Error::File { path: path.clone(), source })
-}
-
-fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
-    let usual = Permissions::from_mode(NEW_FILE_MODE);
-    let file = tempfile::Builder::new().permissions(usual).tempfile_in(folder)?;
-    if let Ok(old) = fs::metadata(path) {
-        file.as_file().set_permissions(old.permissions())?;
-    }
-    // Through the plain file, whose errors do not name the temporary one.
-    file.as_file().write_all(contents)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
 }

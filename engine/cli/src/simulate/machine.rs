@@ -34,9 +34,9 @@ pub(super) struct Machine {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = number)]
     ranks_per_node: usize,
 
-    /// The most bytes that are pipelined as one piece, or whole [default: as over shared memory]
+    /// The most bytes that are pipelined as one piece, or whole [default: as in a job]
     #[arg(long, value_name = "SIZE", value_parser = parse_piece)]
-    piece: Option<usize>,
+    pub(super) piece: Option<usize>,
 
     /// Between nodes: from the end of a write to the start of its read
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
@@ -109,14 +109,14 @@ impl Machine {
         Link { costs: if shared_slots { node } else { fabric }, shared_slots, piece_bytes }
     }
 
-    /// The figures that matter from `fewest` to `most` ranks.
-    pub(super) fn describe(&self, fewest: usize, most: usize) -> Vec<String> {
+    /// The figures that matter for up to `most` ranks.
+    pub(super) fn describe(&self, most: usize) -> Vec<String> {
         let Cluster { ranks_per_node, node, fabric, piece_bytes } = self.cluster(most);
         let size = |bytes: usize| words::bytes(bytes as u64);
-        let pieces = match self.cluster(fewest).piece_bytes {
-            WHOLE => "no pipelining".to_owned(),
-            least if least == piece_bytes => format!("pieces of {}", size(least)),
-            least => format!("pieces of {} to {}", size(least), size(piece_bytes)),
+        let pieces = match self.piece {
+            Some(WHOLE) => "no pipelining".to_owned(),
+            Some(bytes) => format!("pieces of {}", size(bytes)),
+            None => format!("pieces of up to {}", size(piece_bytes)),
         };
         let (placed, operator) = (counted(ranks_per_node, "rank"), time(self.operator_cost));
         let lines = [
