@@ -57,6 +57,18 @@ fn the_choice_follows_the_tuning_file() {
 }
 
 #[test]
+fn the_choice_is_that_of_a_real_job() {
+    for call in ["allreduce -n 2", "reduce -n 3 -d bf16"] {
+        let job = succeeds(&format!("allfold bench {call} -b 8 -e 1M -f 32 --iters 1 --compare"));
+        assert_eq!(job.rows().len(), 4);
+        for (size, chosen) in job.column(0).iter().zip(job.column(4)) {
+            let expected = format!("algorithm: {chosen} chosen");
+            says(&format!("allfold explain {call} -s {size}"), &[&expected]);
+        }
+    }
+}
+
+#[test]
 fn a_tuning_file_for_another_job_is_refused_as_a_job_refuses_it() {
     for (job, cause) in [("-n 4", "has 4 over shm"), ("-n 8 --transport fabric", "8 over ofi")] {
         crate::support::refused(&format!("{} allfold explain scan {job}", tuned(1)), cause);
