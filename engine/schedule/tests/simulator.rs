@@ -149,7 +149,8 @@ fn an_adapter_carries_one_vector_at_a_time_each_way() {
 #[test]
 fn a_message_pays_for_the_link_that_it_takes() {
     let node = Costs { latency: 1000, message: 30, transfer: 100, operator: O };
-    let hop = node.latency + 2 * node.message + N * (node.transfer + O);
+    // The reader's half of the transfer hides behind its join.
+    let hop = node.latency + 2 * node.message + N * (node.transfer / 2 + O);
     for (ranks_per_node, inside) in [(1, 0), (4, 2), (16, 4), (100, 4)] {
         let expected = inside * hop + (4 - inside) * (L + N * (T + O));
         assert_eq!(time(Binomial, Reduce, 16, Cluster { ranks_per_node, node, ..T3E }), expected);
@@ -181,7 +182,9 @@ fn the_cost_model_is_near_the_simulator_on_a_uniform_machine() {
             };
             for vector in [8, 32 << 10, 2 << 20].map(doubles) {
                 let estimate = model.estimate(algorithm, shape, &vector, &link).total();
-                let ratio = estimate as f64 / simulator.run(&vector).unwrap() as f64;
+                let piece_bytes = model.piece_bytes(algorithm, shape, &vector, &link);
+                let ratio =
+                    estimate as f64 / simulator.run_in_pieces(&vector, piece_bytes).unwrap() as f64;
                 assert!(
                     (1.0 / factor..=factor).contains(&ratio),
                     "{ratio}: {algorithm} {collective} on {ranks}, {vector:?}, {link:?}"

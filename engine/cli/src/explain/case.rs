@@ -21,6 +21,8 @@ pub(super) struct Case<'a> {
     pub(super) origin: String,
     pub(super) any_order: bool,
     pub(super) algorithm: Algorithm,
+    /// The most bytes in a piece under `algorithm`.
+    pub(super) piece_bytes: usize,
     /// The option or variable that forces `algorithm`.
     pub(super) forced_by: Option<&'static str>,
     /// What the call gets when nothing is forced.
@@ -54,7 +56,8 @@ impl<'a> Case<'a> {
 
         let (link, origin) = link(args.transport, ranks, config)?;
         let any_order = config.order == Order::Any;
-        let automatic = Model::new(ranks).choose(shape, &vector, any_order, &link);
+        let mut model = Model::new(ranks);
+        let automatic = model.choose(shape, &vector, any_order, &link);
         let algorithm = forced.unwrap_or(automatic);
         Ok(Self {
             call,
@@ -64,6 +67,7 @@ impl<'a> Case<'a> {
             origin,
             any_order,
             algorithm,
+            piece_bytes: model.piece_bytes(algorithm, shape, &vector, &link),
             forced_by,
             automatic,
             rank,

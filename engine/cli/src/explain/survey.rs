@@ -52,9 +52,8 @@ impl Survey {
     }
 
     pub(super) fn outline(&self, case: &Case<'_>) -> Section {
-        let Case { algorithm, shape, vector, link, .. } = case;
-        let most = Model::new(shape.size).piece_bytes(*algorithm, *shape, vector, link);
-        let (pieces, most) = (counted(vector.pieces(most), "piece"), words::bytes(most as u64));
+        let pieces = counted(case.vector.pieces(case.piece_bytes), "piece");
+        let most = words::bytes(case.piece_bytes as u64);
         let (blocks, rounds) = (counted(self.blocks(), "block"), counted(self.rounds(), "round"));
         let mut lines = vec![
             format!("{pieces} of at most {most}"),

@@ -25,14 +25,14 @@ impl Args {
         let (vectors, columns) = (self.vectors(&call)?, self.columns(&call, &shapes)?);
         if self.plot.is_some() && ranks.len() > 1 && vectors.len() > 1 {
             return Err(refused(
-                "--plot draws over the sizes or over the ranks; give one --size, or one number of ranks",
+                "--plot draws over the sizes or over the ranks; give just one of either",
             ));
         }
         let output = Output::new(self.plot.as_deref())?;
 
         let report = Report {
             title: format!("Simulated, not measured: {call}"),
-            machine: self.machine.describe(ranks[0], ranks[ranks.len() - 1]),
+            machine: self.machine.describe(ranks[ranks.len() - 1]),
             rows: shapes.iter().flat_map(|&shape| self.rows(shape, &vectors, &columns)).collect(),
             columns,
         };
@@ -59,7 +59,11 @@ impl Args {
                 let simulator = simulators
                     .entry(algorithm)
                     .or_insert_with(|| Simulator::new(algorithm, shape, cluster));
-                let run = || simulator.as_ref().map_err(|&large| large)?.run(vector);
+                let as_in_a_job = || model.piece_bytes(algorithm, shape, vector, &link);
+                let piece_bytes = self.machine.piece.unwrap_or_else(as_in_a_job);
+                let run = || {
+                    simulator.as_ref().map_err(|&large| large)?.run_in_pieces(vector, piece_bytes)
+                };
                 Cell { algorithm, time: *times.entry(algorithm).or_insert_with(run) }
             };
             let cells = columns.iter().map(&mut cell).collect();

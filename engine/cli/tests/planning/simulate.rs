@@ -41,7 +41,7 @@ fn nodes_are_filled_with_ranks() {
 
 #[test]
 fn pieces_can_be_chosen() {
-    // The first piece makes three hops. A rank in the middle takes in each further one, then sends it.
+    // The first piece makes three hops. A middle rank takes in each further one, then sends it.
     for (piece, micros) in [("Whole", "24.00"), ("1000", "17.00")] {
         let chain = format!("scan -n 4 -s 8000 --algorithm chain --piece {piece}");
         assert_eq!(succeeds(&format!("allfold simulate {chain} {WIRES}")).column(2), [micros]);

@@ -1,10 +1,10 @@
 //! Runs all ranks' schedules in virtual time.
 //!
-//! Every rank has a clock. In a step it sends, waits for its messages, and then joins; transfers do
-//! not overlap with joins. On a node a message is written once, and writer and readers each spend
-//! half its transfer time. Between nodes every reader gets its own, a rank sends and receives at
-//! the same time, and the ranks that use a node's adapter in the same round share it evenly.
-//! Buffers never run out, and nothing else contends.
+//! Every rank has a clock. In a step it sends, waits for its messages, and then joins. On a node a
+//! message is written once, writer and readers each spend half its transfer time, and a join computes
+//! while it reads. Between nodes every reader gets its own, transfers do not overlap with joins, a
+//! rank sends and receives at the same time, and the ranks that use a node's adapter in the same
+//! round share it evenly. Buffers never run out, and nothing else contends.
 
 use super::load::{Scale, Volume};
 use super::{Costs, Picos, Vector};
@@ -152,7 +152,12 @@ impl Simulator {
 
     /// The time from when all ranks enter a call on `vector` until the last leaves it.
     pub fn run(&self, vector: &Vector) -> Result<Picos, TooLarge> {
-        let pieces = vector.pieces(self.cluster.piece_bytes);
+        self.run_in_pieces(vector, self.cluster.piece_bytes)
+    }
+
+    /// The same, with at most `piece_bytes` in a piece.
+    pub fn run_in_pieces(&self, vector: &Vector, piece_bytes: usize) -> Result<Picos, TooLarge> {
+        let pieces = vector.pieces(piece_bytes);
         if (self.ends.len() / 2 + self.size) as u128 * pieces as u128 > MOST_EVENTS {
             return Err(TooLarge::Call);
         }
@@ -226,10 +231,12 @@ impl Run<'_> {
         let Clock { now, sent } = &mut self.clocks[part.rank];
         // The adapter takes messages in one after another, from when the step began.
         let mut taken_in = *now;
+        let mut joining = self.scale.joining(part.joined, node.operator);
         for end in &self.simulator.ends[part.receives.clone()] {
             let arrival = self.arrivals[end.slot as usize];
             *now = if end.remote == 0 {
                 let reading = self.scale.times(end.volume, node.transfer.div_ceil(2));
+                joining = joining.saturating_sub(reading);
                 (*now).max(arrival.on_the_node).saturating_add(node.message).saturating_add(reading)
             } else {
                 let per_byte = fabric.transfer.saturating_mul(part.sharing[1]);
@@ -238,6 +245,6 @@ impl Run<'_> {
                 (*now).max(taken_in).max(arrival.last_byte).saturating_add(fabric.message)
             };
         }
-        *now = (*now).max(*sent).saturating_add(self.scale.joining(part.joined, node.operator));
+        *now = (*now).max(*sent).saturating_add(joining);
     }
 }
