@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use allfold_schedule::cost::{Model, Traffic};
+use allfold_schedule::cost::Traffic;
 use allfold_schedule::{Rank, Schedule, schedule};
 
 use super::Section;
