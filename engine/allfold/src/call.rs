@@ -267,7 +267,7 @@ impl Communicator {
         let Call { input, mut output, recipe } = call;
         let task = recipe.task(self, &input, &mut output)?;
         // SAFETY: we own all three until it returns, and the operator is `Send`.
-        unsafe { self.block_on(&task)? };
+        unsafe { self.block_on(task)? };
         Ok(Outcome { input, output, result_bytes: task.result_bytes })
     }
 }

@@ -266,7 +266,7 @@ impl Communicator {
         let task = self.task(spec, input, output, op);
         let task = task.map_err(|rejection| self.reject(spec.collective, rejection))?;
         // SAFETY: the buffers are borrowed until we return, and our callers own the operator.
-        unsafe { self.block_on(&task)? };
+        unsafe { self.block_on(task)? };
         Ok(task.result_bytes.is_some())
     }
 }

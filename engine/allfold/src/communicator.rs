@@ -77,17 +77,24 @@ impl Communicator {
     /// # Safety
     ///
     /// What it refers to is ours until we return.
-    #[inline]
-    pub(crate) unsafe fn block_on(&self, task: &Task<'_>) -> Result<()> {
+    #[inline(always)]
+    pub(crate) unsafe fn block_on(&self, task: Task<'_>) -> Result<()> {
         let mut home = self.engine.try_borrow_mut().map_err(|_| inside_an_operator())?;
         let engine = match &mut *home {
             Some(engine) => engine,
             None => home.insert(self.fetch_engine()?),
         };
+        // Copies of its parts, so that the task is put together in memory only where it is needed.
+        let Task { key, kernel, input, output, .. } = task;
+        let (input, output) = (input.cast().as_ptr(), output.cast().as_ptr());
         // SAFETY: with the engine here no call is under way, and we leave only when this one has
         // completed or the engine has failed.
-        if unsafe { engine.start(task, self.spins)? }.is_some() {
-            return self.wait_at_home(&mut **engine);
+        unsafe {
+            let is_done = task.cuts.is_none()
+                && engine.try_express(key.count, key.kind, &kernel, input, output);
+            if !is_done && engine.start(&{ task }, self.spins)?.is_some() {
+                return self.wait_at_home(&mut **engine);
+            }
         }
         progress::advance_started(&self.shared);
         Ok(())

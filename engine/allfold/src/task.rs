@@ -53,9 +53,9 @@ impl Spec<'_> {
 /// compares one, and most of it is known where the call is compiled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Key {
-    count: usize,
-    kernel: KernelId,
-    kind: u64,
+    pub(crate) count: usize,
+    pub(crate) kernel: KernelId,
+    pub(crate) kind: u64,
 }
 
 #[derive(Clone, Copy)]

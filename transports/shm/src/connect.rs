@@ -41,9 +41,9 @@ impl Connector for ShmConnector {
                 Some(lifeline) => Arc::clone(lifeline),
                 None => Arc::new(Lifeline::new(name, group.job_ranks[group.rank])?),
             };
-            let outboxes = Outboxes::new(Arc::new(segment), geometry);
+            let outboxes = Outboxes::new(Arc::new(segment), geometry, group.rank);
             Ok(Shm {
-                mailbox: Mailbox::new(outboxes, group.rank, group.first_tag),
+                mailbox: Mailbox::new(outboxes, group.first_tag),
                 connector: Self { geometry: self.geometry, lifeline: Some(Arc::clone(&lifeline)) },
                 job_ranks: group.job_ranks.clone(),
                 geometry,

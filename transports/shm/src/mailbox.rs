@@ -30,7 +30,6 @@ struct Lease {
 /// One rank's end of the protocol.
 pub(crate) struct Mailbox {
     pub(crate) outboxes: Outboxes,
-    pub(crate) rank: Rank,
     /// By cell.
     leases: [Lease; CELLS],
     /// The cells of the held leases, oldest first: `queue[retired..leased]`, around the end.
@@ -78,12 +77,12 @@ fn offset_in_cell(message: Envelope) -> Option<usize> {
 }
 
 impl Mailbox {
-    /// Readies `rank`'s outbox. Every rank does this before any of them writes.
-    pub(crate) fn new(outboxes: Outboxes, rank: Rank, first_tag: Tag) -> Self {
+    /// Readies this rank's outbox. Every rank does this before any of them writes.
+    pub(crate) fn new(outboxes: Outboxes, first_tag: Tag) -> Self {
         assert!(outboxes.ranks() <= usize::from(u16::MAX));
         // Published by the exchange that ends the connecting.
-        outboxes.of(rank).released().store(first_tag, Relaxed);
-        outboxes.of(rank).bell().store(first_tag as u32 & !ARMED, Relaxed);
+        outboxes.own().released().store(first_tag, Relaxed);
+        outboxes.own().bell().store(first_tag as u32 & !ARMED, Relaxed);
         Self {
             marks: vec![first_tag; outboxes.ranks()].into(),
             leases: [Lease::default(); CELLS],
@@ -94,7 +93,6 @@ impl Mailbox {
             ring_used: 0,
             unrung: false,
             outboxes,
-            rank,
         }
     }
 
@@ -106,7 +104,7 @@ impl Mailbox {
         }
         match offset_in_cell(message) {
             // Leased by `post`, while the message is on its way.
-            Some(offset) => Ok(self.outboxes.of(self.rank).in_cell(index, offset)),
+            Some(offset) => Ok(self.outboxes.own().in_cell(index, offset)),
             None => self.reserve_in_ring(message, readers),
         }
     }
@@ -125,8 +123,11 @@ impl Mailbox {
         let lease = &mut self.leases[index];
         (lease.held, lease.tag, lease.ring_bytes) = (true, tag, ring_bytes as u32);
         lease.fan = readers.len() as u8;
-        for (kept, &reader) in lease.readers[..readers.len()].iter_mut().zip(readers) {
-            *kept = reader as u16;
+        match *readers {
+            // Spares the commonest case the way into a vectorised loop.
+            [reader] => lease.readers[0] = reader as u16,
+            _ => (lease.readers[..readers.len()].iter_mut().zip(readers))
+                .for_each(|(kept, &reader)| *kept = reader as u16),
         }
         self.queue[self.leased % CELLS] = index as u8;
         self.leased = self.leased.wrapping_add(1);
@@ -147,8 +148,8 @@ impl Mailbox {
         (self.ring_head, self.ring_used) = (offset + len, self.ring_used + taken);
         self.lease(message.tag, readers, taken);
         // Published by the stamp.
-        self.outboxes.of(self.rank).cell(cell_of(message.tag)).offset.store(offset as u64, Relaxed);
-        self.outboxes.of(self.rank).in_ring(offset, len).ok_or(Stall::Failed)
+        self.outboxes.own().cell(cell_of(message.tag)).offset.store(offset as u64, Relaxed);
+        self.outboxes.own().in_ring(offset, len).ok_or(Stall::Failed)
     }
 
     #[inline]
@@ -174,7 +175,7 @@ impl Mailbox {
 
     #[inline(always)]
     pub(crate) fn post(&mut self, message: Envelope, readers: &[Rank]) {
-        let cell = self.outboxes.of(self.rank).cell(cell_of(message.tag));
+        let cell = self.outboxes.own().cell(cell_of(message.tag));
         // Published by the stamp.
         cell.signature.store(message.signature, Relaxed);
         // Pairs with the load in `receive`.
@@ -218,9 +219,9 @@ impl Mailbox {
     #[inline]
     pub(crate) fn release(&mut self, next: Tag) {
         // Pairs with the load in `retire_oldest`.
-        self.outboxes.of(self.rank).released().store(next, Release);
+        self.outboxes.own().released().store(next, Release);
         // The line comes back from its last readers while the next message is being prepared.
-        self.outboxes.of(self.rank).claim(cell_of(next));
+        self.outboxes.own().claim(cell_of(next));
         self.ring_in_passing();
     }
 
@@ -244,7 +245,7 @@ impl Mailbox {
     #[inline]
     fn wake_if_armed(&self) {
         // Ordered by the fence in `ring`, where it matters.
-        if self.outboxes.of(self.rank).bell().load(Relaxed) & ARMED != 0 {
+        if self.outboxes.own().bell().load(Relaxed) & ARMED != 0 {
             self.wake();
         }
     }
@@ -253,8 +254,8 @@ impl Mailbox {
     fn wake(&self) {
         // Only the owner clears the bit, so this clears it and voids every ticket. Pairs with the
         // update in `arm`: one who arms afterwards sees our stores.
-        self.outboxes.of(self.rank).bell().fetch_add(ARMED, Release);
-        self.outboxes.of(self.rank).wake();
+        self.outboxes.own().bell().fetch_add(ARMED, Release);
+        self.outboxes.own().wake();
     }
 }
 

@@ -96,17 +96,18 @@ struct Head {
 #[derive(Clone)]
 pub(crate) struct Outboxes {
     all: Arc<[Outbox]>,
-    ring_bytes: usize,
+    /// This rank's again, where it can be reached without a search.
+    own: Outbox,
     _mapped: Arc<Segment>,
 }
 
 impl Outboxes {
     /// `segment` has one part of `geometry.outbox_bytes()` for each rank.
-    pub(crate) fn new(segment: Arc<Segment>, geometry: Geometry) -> Self {
+    pub(crate) fn new(segment: Arc<Segment>, geometry: Geometry, rank: Rank) -> Self {
         assert_eq!(segment.part_bytes(), geometry.outbox_bytes());
         let ring_bytes = geometry.ring_bytes;
-        let all = (0..segment.ranks()).map(|rank| Outbox { start: segment.part(rank), ring_bytes });
-        Self { all: all.collect(), ring_bytes, _mapped: segment }
+        let of = |rank| Outbox { start: segment.part(rank), ring_bytes };
+        Self { all: (0..segment.ranks()).map(of).collect(), own: of(rank), _mapped: segment }
     }
 
     pub(crate) fn ranks(&self) -> usize {
@@ -115,7 +116,12 @@ impl Outboxes {
 
     #[inline]
     pub(crate) fn ring_bytes(&self) -> usize {
-        self.ring_bytes
+        self.own.ring_bytes
+    }
+
+    #[inline]
+    pub(crate) fn own(&self) -> &Outbox {
+        &self.own
     }
 
     #[inline]
@@ -124,7 +130,8 @@ impl Outboxes {
     }
 }
 
-/// One rank's outbox. It is only ever borrowed from [`Outboxes`], which keep it mapped.
+/// One rank's outbox. It is only ever held by [`Outboxes`], which keep it mapped.
+#[derive(Clone)]
 pub(crate) struct Outbox {
     start: NonNull<u8>,
     ring_bytes: usize,

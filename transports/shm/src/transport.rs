@@ -73,7 +73,7 @@ unsafe impl Transport for Shm {
 
     #[inline]
     fn board(&self) -> &Board {
-        self.mailbox.outboxes.of(self.mailbox.rank).board()
+        self.mailbox.outboxes.own().board()
     }
 
     fn inspect(&mut self, peer: Rank, first: usize, words: &mut [u64]) -> Presence {
@@ -100,7 +100,7 @@ unsafe impl Transport for Shm {
     fn close(&mut self) {
         if !self.lifeline.is_inherited() {
             // Pairs with the load in `inspect`.
-            self.mailbox.outboxes.of(self.mailbox.rank).left().store(1, Release);
+            self.mailbox.outboxes.own().left().store(1, Release);
             self.mailbox.ring();
         }
     }

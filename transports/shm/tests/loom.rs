@@ -38,7 +38,7 @@ mod outbox {
 
     #[derive(Default)]
     pub(crate) struct Outbox {
-        rank: usize,
+        pub(crate) rank: usize,
         cells: [Cell; CELLS],
         lines: [UnsafeCell<u64>; OUTBOX_BYTES / LINE],
         released: AtomicU64,
@@ -49,16 +49,23 @@ mod outbox {
     // SAFETY: loom checks every access to `lines`.
     unsafe impl Sync for Outbox {}
 
+    /// All of them, and the rank that looks at them.
     #[derive(Clone)]
-    pub(crate) struct Outboxes(Arc<Vec<Outbox>>);
+    pub(crate) struct Outboxes(Arc<Vec<Outbox>>, usize);
 
     fn address(rank: usize, offset: usize) -> NonNull<u8> {
         NonNull::without_provenance((BASE + rank * OUTBOX_BYTES + offset).try_into().unwrap())
     }
 
     impl Outboxes {
-        pub(crate) fn new(ranks: usize) -> Self {
-            Self(Arc::new((0..ranks).map(|rank| Outbox { rank, ..Outbox::default() }).collect()))
+        pub(crate) fn for_each_of(ranks: usize) -> impl Iterator<Item = Self> {
+            let all =
+                Arc::new((0..ranks).map(|rank| Outbox { rank, ..Outbox::default() }).collect());
+            (0..ranks).map(move |rank| Self(Arc::clone(&all), rank))
+        }
+
+        pub(crate) fn own(&self) -> &Outbox {
+            self.of(self.1)
         }
 
         pub(crate) fn lines(&self, start: NonNull<u8>, len: usize) -> &[UnsafeCell<u64>] {
@@ -183,9 +190,9 @@ fn model(
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(preemptions);
     model.check(move || {
-        let outboxes = Outboxes::new(ranks);
-        let mut ends: Vec<_> =
-            (0..ranks).map(|rank| Mailbox::new(outboxes.clone(), rank, first_tag)).collect();
+        let mut ends: Vec<_> = Outboxes::for_each_of(ranks)
+            .map(|outboxes| Mailbox::new(outboxes, first_tag))
+            .collect();
         let run = move |mut mailbox: Mailbox| {
             rank(&mut mailbox);
             mailbox.ring();
@@ -204,7 +211,7 @@ fn stream(mailbox: &mut Mailbox, first_tag: Tag, lens: &[usize]) {
     let readers = Vec::from_iter(1..mailbox.outboxes.ranks());
     for (round, &len) in lens.iter().enumerate() {
         let tag = first_tag.wrapping_add(round as u64);
-        if mailbox.rank == 0 {
+        if mailbox.outboxes.own().rank == 0 {
             write(mailbox, message(tag, len), &readers);
         } else {
             read(mailbox, message(tag, len), 0);
@@ -215,7 +222,7 @@ fn stream(mailbox: &mut Mailbox, first_tag: Tag, lens: &[usize]) {
 
 /// Two ranks send each other one message for each of `lens`.
 fn swap(mailbox: &mut Mailbox, lens: &[usize]) {
-    let peer = 1 - mailbox.rank;
+    let peer = 1 - mailbox.outboxes.own().rank;
     for (tag, &len) in (0..).zip(lens) {
         write(mailbox, message(tag, len), &[peer]);
         read(mailbox, message(tag, len), peer);
@@ -254,7 +261,7 @@ fn two_ranks_that_swap_reuse_their_cells() {
 #[should_panic(expected = "Causality violation")]
 fn the_model_catches_a_read_after_the_release() {
     model(2, 0, 2, |mailbox| {
-        if mailbox.rank == 0 {
+        if mailbox.outboxes.own().rank == 0 {
             return stream(mailbox, 0, &[SHORT; 3]);
         }
         let view = wait(mailbox, |mailbox| mailbox.receive(message(0, SHORT), 0));

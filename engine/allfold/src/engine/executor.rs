@@ -1,12 +1,11 @@
 //! Runs a plan, piece by piece. It sees only bytes and a kernel, and can stop at any instruction.
 
 use crate::plan::Plan;
-use crate::plan::express::Express;
 use crate::plan::program::{
     Address, BASES, INPUT, Instruction, Message, OUTPUT, Program, SCRATCH, VIEWS,
 };
 use crate::task::Task;
-use allfold_kernels::{Kernel, Kernels, Pass};
+use allfold_kernels::{Kernel, Kernels};
 use allfold_transport::{Envelope, Poll, Stall, Tag, Transport};
 use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
@@ -18,7 +17,7 @@ struct Line(#[expect(dead_code, reason = "reached through pointers")] MaybeUnini
 /// Where a rank is in its current call.
 pub(super) struct Executor {
     /// The first tag of the current run, or between calls of the next call.
-    tag: Tag,
+    pub(super) tag: Tag,
     run: usize,
     next_instruction: usize,
     /// Of the messages that are received in any order, a bit for each that has been.
@@ -56,69 +55,11 @@ impl Executor {
         (self.tag, self.next_instruction)
     }
 
-    /// Runs a whole call, unless it stalls `spins` times in a row. Then it returns the number of
-    /// instructions that it has got through, from which the call must be begun.
-    ///
-    /// Whatever can be is done between the post and the last arrival, where time is free.
-    ///
-    /// # Safety
-    ///
-    /// `plan` is `task`'s and `express` is `plan`'s. All that `task` refers to is valid.
-    #[inline(always)]
-    pub(super) unsafe fn run_express(
-        &mut self,
-        transport: &mut impl Transport,
-        (plan, express): (&Plan, &Express),
-        task: &Task<'_>,
-        signature: u64,
-        spins: u32,
-    ) -> Result<(), usize> {
-        let first_tag = self.tag;
-        let seal = |message: Message| Envelope {
-            tag: first_tag.wrapping_add(message.tag),
-            signature,
-            len: message.len,
-        };
-        let input = task.input.cast::<u8>().as_ptr().wrapping_sub(plan.input_start).cast_const();
-        if let Some(message) = express.send.map(seal) {
-            let readers = &plan.program.readers;
-            let slot = transport.reserve(message, readers).map_err(|_| 0_usize)?;
-            // SAFETY: the message is the start of the input, and the slot is as long.
-            unsafe { copy(input, slot.as_ptr(), message.len) };
-            transport.post(message, readers);
-        }
-
-        let template = express.pass.unwrap_or_default();
-        let mut pass = Pass {
-            inputs: [input; 4],
-            output: task.output.cast::<u8>().as_ptr().wrapping_sub(plan.output_start),
-            count: template.count,
-            first: template.first,
-            arity: template.arity,
-            partials: template.partials,
-            stream: false,
-            finish: template.finish,
-        };
-        let suits_float_mode = task.kernel.suits_float_mode();
-        for (index, arrival) in express.receives.iter().enumerate() {
-            let (message, writer) = (seal(arrival.message), arrival.writer);
-            let view = retry(spins, || transport.receive(message, writer))
-                .map_err(|_| usize::from(express.send.is_some()) + index)?;
-            self.bases[(usize::from(VIEWS) + index) % BASES] = view.as_ptr();
-            pass.inputs[arrival.operand % 4] = view.as_ptr();
-        }
-        // SAFETY: this is the program's pass, so all is as in `execute`.
-        unsafe {
-            match (express.pass.is_some(), suits_float_mode) {
-                (true, true) => task.kernel.dispatch(&pass),
-                (true, false) => task.kernel.run(&pass),
-                (false, _) => {}
-            }
-        }
-        transport.release(first_tag.wrapping_add(express.next));
-        transport.settle().map_err(|_| plan.program.instructions.len())?;
-        self.tag = first_tag.wrapping_add(plan.tags_per_run);
-        Ok(())
+    /// Takes over the views of a step's first messages.
+    #[cold]
+    pub(super) fn keep_views(&mut self, views: impl Iterator<Item = *const u8>) {
+        (self.bases[usize::from(VIEWS)..].iter_mut().zip(views))
+            .for_each(|(base, view)| *base = view.cast_mut());
     }
 
     /// Readies a call whose first `done` instructions have been run.
@@ -288,16 +229,8 @@ impl Executor {
                 (from, to) => unsafe { to.copy_from_nonoverlapping(from, *len) },
             },
             Instruction::Fold(pass) => {
-                let pass = Pass {
-                    inputs: pass.inputs.map(|input| self.at(input).cast_const()),
-                    output: self.at(pass.output),
-                    count: pass.count,
-                    first: self.shift + pass.first,
-                    arity: pass.arity,
-                    partials: pass.partials,
-                    stream: pass.stream,
-                    finish: pass.finish,
-                };
+                let inputs = pass.inputs.map(|input| self.at(input).cast_const());
+                let pass = pass.at(inputs, self.at(pass.output), self.shift);
                 // SAFETY: all are in bounds and aligned for the element. The output is apart from
                 // the inputs or, in place, the same as one that the kernel lets it be.
                 unsafe { self.kernel.run(&pass) };
@@ -315,7 +248,7 @@ impl Executor {
 ///
 /// As for [`ptr::copy_nonoverlapping`].
 #[inline(always)]
-unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: every arm stays within `len` bytes.
     unsafe {
         match len {
@@ -329,7 +262,7 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 }
 
 #[inline(always)]
-fn retry<T>(mut spins: u32, mut attempt: impl FnMut() -> Poll<T>) -> Poll<T> {
+pub(super) fn retry<T>(mut spins: u32, mut attempt: impl FnMut() -> Poll<T>) -> Poll<T> {
     loop {
         match attempt() {
             Err(Stall::Waiting(_)) if spins > 0 => spins -= 1,

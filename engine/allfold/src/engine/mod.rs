@@ -2,20 +2,22 @@
 
 mod board;
 mod executor;
+mod express;
 mod patrol;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::{Plans, Setting};
 use crate::roster::Roster;
-use crate::task::Task;
+use crate::task::{Key, Task};
 use crate::{Algorithm, Config, Order};
-use allfold_kernels::Kernels;
+use allfold_kernels::{Kernel, KernelId, Kernels};
 use allfold_schedule::cost::{Costs, Link};
 use allfold_transport::{
     Bell, Capabilities, ConnectError, Connector, Exchange, Group, Rank, Stall, Tag, Transport,
 };
 use board::Journal;
 use executor::Executor;
+use express::Operands;
 use patrol::Watch;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -58,6 +60,21 @@ pub(crate) trait Engine: Send {
     /// No call is under way. All that `task` refers to stays valid, and is left alone by everyone
     /// else, until the call is complete or the engine has failed or been dropped.
     unsafe fn start(&mut self, task: &Task<'_>, spins: u32) -> Status;
+
+    /// Carries out a call that has no cuts, if its plan is a known [express](crate::plan::express) one
+    /// and the peers keep up. If it returns false, `start` must be given the same call next.
+    ///
+    /// # Safety
+    ///
+    /// No call is under way. The arguments are those of one task: of its key, and its buffers' starts.
+    unsafe fn try_express(
+        &mut self,
+        count: usize,
+        kind: u64,
+        kernel: &Kernel<'_>,
+        input: *const u8,
+        output: *mut u8,
+    ) -> bool;
 
     /// Takes the call under way further, if there is one.
     fn resume(&mut self, spins: u32) -> Status;
@@ -133,6 +150,8 @@ impl<C: Connector> Spawner for C {
                 timeout: None,
                 to_compact: None,
                 failure: None,
+                held_at: None,
+                spins: context.spins,
                 process: std::process::id(),
                 transport,
             }),
@@ -148,6 +167,9 @@ struct Core<T: Transport> {
     plans: Plans,
     journal: Journal,
     failure: Option<Error>,
+    /// How many instructions an express call had got through when it was held up.
+    held_at: Option<usize>,
+    spins: u32,
     /// The buffer of an in-place reduce-scatter under way.
     to_compact: Option<NonNull<u8>>,
     /// The current call's own.
@@ -171,6 +193,37 @@ impl<T: Transport> Engine for Core<T> {
         let status = unsafe { guard.0.enter(task, spins) };
         std::mem::forget(guard);
         status
+    }
+
+    unsafe fn try_express(
+        &mut self,
+        count: usize,
+        kind: u64,
+        kernel: &Kernel<'_>,
+        input: *const u8,
+        output: *mut u8,
+    ) -> bool {
+        let key = Key { count, kernel: kernel.id(), kind };
+        if self.failure.is_some()
+            || !(self.plans.is_at(key) || self.recall_plan(count, key.kernel, kind))
+        {
+            return false;
+        }
+        let guard = FailOnUnwind(self);
+        let Self { transport, executor, plans, journal, spins, .. } = &mut *guard.0;
+        let outcome = plans.current().express.as_mut().map(|express| {
+            journal.enter(transport.board());
+            let operands = Operands { kernel, input, output };
+            // SAFETY: the plan has the call's key.
+            unsafe { executor.run_express(transport, express, operands, journal.chain(), *spins) }
+        });
+        std::mem::forget(guard);
+        match outcome {
+            Some(Ok(())) => self.leave(),
+            Some(Err(done)) => self.held_at = Some(done),
+            None => {}
+        }
+        outcome == Some(Ok(()))
     }
 
     fn resume(&mut self, spins: u32) -> Status {
@@ -215,25 +268,31 @@ impl<T: Transport> Core<T> {
     /// As for `start`.
     #[inline(always)]
     unsafe fn enter(&mut self, task: &Task<'_>, spins: u32) -> Status {
-        if !self.plans.is_ready_for(task) {
-            self.switch_plan(task)?;
-        }
-        let Self { transport, executor, plans, journal, .. } = self;
-        let plan = &*plans.current();
-        journal.enter(transport.board());
-        let outcome = match &plan.express {
-            // SAFETY: the plan is the task's.
-            Some(express) => unsafe {
-                executor.run_express(transport, (plan, express), task, journal.chain(), spins)
-            },
-            None => Err(0),
+        let done = match self.held_at.take() {
+            Some(done) => done,
+            None => {
+                if !self.plans.is_ready_for(task) {
+                    self.switch_plan(task)?;
+                }
+                self.journal.enter(self.transport.board());
+                0
+            }
         };
-        if let Err(done) = outcome {
-            // SAFETY: passed on from our caller.
-            return unsafe { self.interpret(task, done, spins) };
+        self.timeout = task.options.timeout;
+        self.to_compact = task.compacts().then_some(task.output.cast());
+        // SAFETY: the plan is the task's, and we stop advancing it when our caller's promise ends.
+        unsafe { self.executor.begin(&mut self.transport, self.plans.current(), task, done) };
+        self.advance(spins)
+    }
+
+    /// Makes a known plan the current one.
+    #[inline(never)]
+    fn recall_plan(&mut self, count: usize, kernel: KernelId, kind: u64) -> bool {
+        let is_known = self.plans.find(Key { count, kernel, kind });
+        if is_known {
+            self.journal.record(self.transport.board(), &self.plans.current().signature);
         }
-        self.leave();
-        Ok(None)
+        is_known
     }
 
     #[inline(never)]
@@ -243,18 +302,6 @@ impl<T: Transport> Core<T> {
         }
         self.journal.record(self.transport.board(), &self.plans.current().signature);
         Ok(())
-    }
-
-    /// # Safety
-    ///
-    /// As for `start`; the call has been entered, and `done` instructions have been run.
-    #[inline(never)]
-    unsafe fn interpret(&mut self, task: &Task<'_>, done: usize, spins: u32) -> Status {
-        self.timeout = task.options.timeout;
-        self.to_compact = task.compacts().then_some(task.output.cast());
-        // SAFETY: the plan is the task's, and we stop advancing it when our caller's promise ends.
-        unsafe { self.executor.begin(&mut self.transport, self.plans.current(), task, done) };
-        self.advance(spins)
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! The plans of a communicator's latest kinds of call, and the choice of an algorithm for a new one.
 
 use super::{Plan, Setting};
-use crate::task::Task;
+use crate::task::{Key, Task};
 use allfold_schedule::cost::{Model, Vector};
 use allfold_schedule::{Algorithm, Reach, Refusal, check};
 
@@ -29,13 +29,30 @@ impl Plans {
         self.plans.first().is_some_and(|plan| plan.serves(task))
     }
 
+    /// Whether the current plan has `key`, which must be that of a call without cuts.
+    #[inline]
+    pub(crate) fn is_at(&self, key: Key) -> bool {
+        self.plans.first().is_some_and(|plan| plan.key == key)
+    }
+
+    /// Makes the plan with `key`, which must be that of a call without cuts, the current one if there
+    /// is one.
+    pub(crate) fn find(&mut self, key: Key) -> bool {
+        let index = self.plans.iter().position(|plan| plan.key == key);
+        index.map(|index| self.bring_forward(index)).is_some()
+    }
+
+    fn bring_forward(&mut self, index: usize) {
+        (0..index).rev().for_each(|place| self.plans.swap(place, place + 1));
+    }
+
     /// Makes `task`'s plan the current one.
     pub(crate) fn prepare(&mut self, task: &Task<'_>) -> Result<(), Refusal> {
         let index = match self.plans.iter().position(|plan| plan.serves(task)) {
             Some(index) => index,
             None => self.add(task)?,
         };
-        (0..index).rev().for_each(|place| self.plans.swap(place, place + 1));
+        self.bring_forward(index);
         Ok(())
     }
 

@@ -3,70 +3,85 @@
 //! A small call among a few ranks takes little more than a cache line's trip from core to core.
 //! Stepping through its four instructions would take as long again.
 
-use super::program::{Address, Base, INPUT, Instruction, Message, OUTPUT, Pass, Program, VIEWS};
+use super::program::{Address, Base, INPUT, Instruction, Message, OUTPUT, Program, VIEWS};
+use allfold_kernels::Pass;
 use allfold_transport::Rank;
+use std::ptr;
 
 /// The longest message. Beyond it the copying dwarfs what there is to save.
 const EXPRESS_BYTES: usize = 4 << 10;
 
-/// The most operands of a pass.
-const OPERANDS: usize = 4;
-
-/// One round, in which the input may be sent, and what arrives may be folded into the output.
+/// One round of one lane, in which the input may be sent, and may be folded with what arrives into
+/// the output.
 #[derive(Debug)]
 pub(crate) struct Express {
-    /// Its readers are all those of the program.
-    pub(crate) send: Option<Message>,
-    pub(crate) receives: Box<[Arrival]>,
-    /// The operands that no arrival takes are the input.
-    pub(crate) pass: Option<Pass>,
-    /// The tag after the round's.
-    pub(crate) next: u64,
+    /// The length of every message.
+    pub(crate) len: usize,
+    /// Empty if nothing is sent.
+    pub(crate) readers: Box<[Rank]>,
+    /// Who sends a message, and which of the pass's operands it is.
+    pub(crate) writers: Box<[(Rank, usize)]>,
+    /// Which operand the input is.
+    pub(crate) own: usize,
+    /// Its pointers are set for each call. Its arity is 0 if nothing is folded.
+    pub(crate) pass: Pass,
 }
 
-/// A message, and the operand that it is.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Arrival {
-    pub(crate) message: Message,
-    pub(crate) writer: Rank,
-    pub(crate) operand: usize,
-}
+// SAFETY: the pass's pointers are followed only during the call that has just set them.
+unsafe impl Send for Express {}
 
 impl Express {
     /// `None` if `program` does anything else.
     pub(super) fn of(program: &Program) -> Option<Self> {
         let start = |base: Base| Address { base, offset: 0 };
-        let [rest @ .., Instruction::Release { next }] = &program.instructions[..] else {
+        let [rest @ .., Instruction::Release { next: 1 }] = &program.instructions[..] else {
             return None;
         };
-        let (send, rest) = match rest {
-            [Instruction::Stage { message, from, .. }, rest @ ..]
-                if message.len == 0 || *from == start(INPUT) && message.len <= EXPRESS_BYTES =>
-            {
-                (Some(*message), rest)
+        let len = rest.iter().find_map(|instruction| match instruction {
+            Instruction::Stage { message, .. } | Instruction::Receive { message, .. } => {
+                Some(message.len).filter(|&len| len <= EXPRESS_BYTES)
             }
-            _ => (None, rest),
+            _ => None,
+        })?;
+        let (readers, rest) = match rest {
+            [Instruction::Stage { message, from, readers }, rest @ ..]
+                if message.len == len && (len == 0 || *from == start(INPUT)) =>
+            {
+                (&program.readers[readers.clone()], rest)
+            }
+            _ => (&[][..], rest),
         };
         let (pass, rest) = match rest {
-            [rest @ .., Instruction::Fold(pass)] if pass.output == start(OUTPUT) => {
-                (Some(*pass), rest)
+            [rest @ .., Instruction::Fold(pass)]
+                if pass.output == start(OUTPUT) && pass.arity > 1 =>
+            {
+                (*pass, rest)
             }
-            _ => (None, rest),
+            _ => (Default::default(), rest),
         };
-        let operands = pass.as_ref().map_or(&[][..], |pass| &pass.inputs[..pass.arity.into()]);
-        let is_whole = |operand: &Address| {
-            operand.offset == 0 && (operand.base == INPUT || operand.base >= VIEWS)
+
+        // Without a pass, as in a barrier, it does not matter where a pointer is put.
+        let operands = &pass.inputs[..pass.arity.into()];
+        let operand = |base| {
+            let found = operands.iter().position(|&operand| operand == start(base));
+            found.or(operands.is_empty().then_some(0))
         };
-        let arrival = |instruction: &Instruction| match *instruction {
-            Instruction::Receive { message, writer, view } => {
-                let operand = operands.iter().position(|&operand| operand == start(view));
-                // Without a pass, as in a barrier, it does not matter where a view is put.
-                let operand = operand.or(pass.is_none().then_some(OPERANDS - 1))?;
-                Some(Arrival { message, writer, operand })
+        let writer = |instruction: &Instruction| match *instruction {
+            Instruction::Receive { message: Message { len: theirs, .. }, writer, view } => {
+                operand(view).filter(|_| theirs == len && view >= VIEWS).map(|at| (writer, at))
             }
             _ => None,
         };
-        let receives = rest.iter().map(arrival).collect::<Option<_>>()?;
-        operands.iter().all(is_whole).then_some(Self { send, receives, pass, next: *next })
+        let writers: Box<[_]> = rest.iter().map(writer).collect::<Option<_>>()?;
+        if !operands.is_empty() && operands.len() != writers.len() + 1 {
+            return None;
+        }
+        Some(Self {
+            len,
+            readers: readers.into(),
+            own: operand(INPUT)?,
+            pass: pass.at([ptr::null(); 4], ptr::null_mut(), 0),
+            writers,
+        })
     }
 }

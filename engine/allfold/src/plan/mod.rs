@@ -128,7 +128,8 @@ impl Plan {
                 plan.scratch_bytes = plan.scratch_bytes.max(plan.program.scratch_bytes);
             }
         }
-        if plan.runs == 1 && !task.compacts() {
+        let is_plain = !collective.has_blocks() && task.cuts.is_none();
+        if is_plain && (plan.runs, plan.tags_per_run) == (1, 1) {
             plan.express = Express::of(&plan.program);
         }
         plan

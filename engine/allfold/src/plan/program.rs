@@ -53,6 +53,21 @@ pub(crate) struct Pass {
     pub(crate) finish: u32,
 }
 
+impl Pass {
+    /// With its addresses filled in, for a piece that starts `shift` elements further on.
+    #[inline]
+    pub(crate) fn at(
+        &self,
+        inputs: [*const u8; 4],
+        output: *mut u8,
+        shift: usize,
+    ) -> allfold_kernels::Pass {
+        let Self { count, first, arity, partials, stream, finish, .. } = *self;
+        let first = shift + first;
+        allfold_kernels::Pass { inputs, output, count, first, arity, partials, stream, finish }
+    }
+}
+
 /// Each either completes or stalls having done nothing, so the executor can stop at any of them.
 /// Those named after a method of the transport call it.
 #[derive(Clone, Debug)]

@@ -1,0 +1,99 @@
+//! Runs an [`Express`] program. At this size every store counts, so its arguments come in registers.
+
+use super::executor::{Executor, copy, retry};
+use crate::plan::express::Express;
+use allfold_kernels::{Kernel, Pass};
+use allfold_transport::{Envelope, Rank, Transport};
+
+/// What a call is made of.
+#[derive(Clone, Copy)]
+pub(super) struct Operands<'a> {
+    pub(super) kernel: &'a Kernel<'a>,
+    pub(super) input: *const u8,
+    pub(super) output: *mut u8,
+}
+
+struct Exchange<'a> {
+    operands: Operands<'a>,
+    own: usize,
+    pass: &'a mut Pass,
+    signature: u64,
+    spins: u32,
+}
+
+impl Executor {
+    /// Runs a whole call, unless it stalls `spins` times in a row. Then it returns the number of
+    /// instructions that it has got through, from which the call must be begun.
+    ///
+    /// # Safety
+    ///
+    /// `express` is that of the call's plan, and `operands` are the call's.
+    #[inline(always)]
+    pub(super) unsafe fn run_express(
+        &mut self,
+        transport: &mut impl Transport,
+        express: &mut Express,
+        operands: Operands<'_>,
+        signature: u64,
+        spins: u32,
+    ) -> Result<(), usize> {
+        let Express { len, ref readers, ref writers, own, ref mut pass } = *express;
+        let call = Exchange { operands, own, pass, signature, spins };
+        // SAFETY: passed on from our caller.
+        unsafe {
+            match (len, &**readers, &**writers) {
+                // A copy of its own for one word each way, with no loops and few branches.
+                (8, &[reader], &[writer]) => {
+                    self.exchange(transport, call, 8, &[reader], &[writer])
+                }
+                _ => self.exchange(transport, call, len, readers, writers),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `run_express`, whose program this is.
+    #[inline(always)]
+    unsafe fn exchange(
+        &mut self,
+        transport: &mut impl Transport,
+        Exchange { operands, own, pass, signature, spins }: Exchange<'_>,
+        len: usize,
+        readers: &[Rank],
+        writers: &[(Rank, usize)],
+    ) -> Result<(), usize> {
+        let message = Envelope { tag: self.tag, signature, len };
+        let sends = usize::from(!readers.is_empty());
+        if sends > 0 {
+            let slot = transport.reserve(message, readers).map_err(|_| 0_usize)?;
+            // SAFETY: the message is the start of the input, and the slot is as long.
+            unsafe { copy(operands.input, slot.as_ptr(), len) };
+            transport.post(message, readers);
+        }
+
+        // Done here, this is done while the messages are on their way.
+        (pass.inputs[own % 4], pass.output) = (operands.input, operands.output);
+        let suits_float_mode = operands.kernel.suits_float_mode();
+        for (index, &(writer, operand)) in writers.iter().enumerate() {
+            let Ok(view) = retry(spins, || transport.receive(message, writer)) else {
+                self.keep_views(writers[..index].iter().map(|&(_, at)| pass.inputs[at]));
+                return Err(sends + index);
+            };
+            pass.inputs[operand % 4] = view.as_ptr();
+        }
+        // SAFETY: this is the program's pass, so all is as in `execute`.
+        unsafe {
+            match (pass.arity, suits_float_mode) {
+                (0, _) => {}
+                (_, true) => operands.kernel.dispatch(pass),
+                (_, false) => operands.kernel.run(pass),
+            }
+        }
+        let next = message.tag.wrapping_add(1);
+        transport.release(next);
+        transport.settle().map_err(|_| sends + writers.len() + usize::from(pass.arity > 0) + 1)?;
+        self.tag = next;
+        Ok(())
+    }
+}
