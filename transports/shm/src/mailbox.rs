@@ -198,8 +198,8 @@ impl Mailbox {
 
     #[inline]
     pub(crate) fn receive(&mut self, message: Envelope, writer: Rank) -> Poll<NonNull<u8>> {
-        let index = cell_of(message.tag);
-        let cell = self.outboxes.of(writer).cell(index);
+        let (outbox, index) = (self.outboxes.of(writer), cell_of(message.tag));
+        let cell = outbox.cell(index);
         // Pairs with the store in `post`, and makes the rest of the message visible.
         if cell.stamp.load(Acquire) != stamp(message.tag) {
             return Err(Stall::Waiting(writer));
@@ -208,11 +208,9 @@ impl Mailbox {
             return Err(Stall::Mismatch(writer));
         }
         match offset_in_cell(message) {
-            Some(offset) => Ok(self.outboxes.of(writer).in_cell(index, offset)),
-            None => {
-                (self.outboxes.of(writer).in_ring(cell.offset.load(Relaxed) as usize, message.len))
-                    .ok_or(Stall::Failed)
-            }
+            Some(offset) => Ok(outbox.in_cell(index, offset)),
+            None => (outbox.in_ring(cell.offset.load(Relaxed) as usize, message.len))
+                .ok_or(Stall::Failed),
         }
     }
 
