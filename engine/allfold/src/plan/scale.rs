@@ -8,14 +8,14 @@ use allfold_kernels::Kernels;
 use allfold_schedule::cost::{Costs, Link};
 use allfold_schedule::{Algorithm, Collective, Expr};
 
-/// What the plan of `rank` for a short vector allocates in all, and the messages and operands
+/// What the plan of `rank` allocates in all, and the messages and operands
 /// in its steps.
 fn plan(collective: Collective, forced: Option<Algorithm>, rank: usize, size: usize) -> [u64; 2] {
     // Room for an element in every block, or rounds would be split.
     let link = Link { costs: Costs::SHARED, shared_slots: true, piece_bytes: 1 << 20 };
     let forced = forced.map(|algorithm| (collective, algorithm)).into_iter().collect();
     let setting = Setting { rank, size, link, direct: false, any_order: false, forced };
-    let mut vector = vec![0_i64; if collective.has_blocks() { size } else { 100 }];
+    let mut vector = vec![0_i64; if collective.has_blocks() { 65_536 } else { 100 }];
     let kernel = Op::<i64>::kernel(&Sum, Kernels::best()).unwrap();
     let buffers = Buffers::new(None, &mut vector);
     let task = Task::new(Spec::of(collective), buffers, kernel, (rank, size)).unwrap();
