@@ -2,7 +2,7 @@
 //!
 //! The samples show the format only: their times come from a development build.
 
-use allfold_bench::{Report, limits, sweep};
+use allfold_bench::{Report, compare, limits, sweep};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -27,6 +27,11 @@ fn assert_round_trip<T: Serialize + DeserializeOwned>(sample: &str) {
 #[test]
 fn a_sweep_of_version_1_is_read_and_written() {
     assert_round_trip::<Report<sweep::Settings, sweep::Row>>(include_str!("sweep-v1.json"));
+}
+
+#[test]
+fn a_comparison_of_version_1_is_read_and_written() {
+    assert_round_trip::<Report<sweep::Settings, compare::Row>>(include_str!("compare-v1.json"));
 }
 
 #[test]
