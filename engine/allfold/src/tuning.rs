@@ -16,8 +16,8 @@ const MOST_BYTES: u64 = 64 << 10;
 /// No cost of a working machine comes near a second.
 const MOST_NANOS: f64 = 1e9;
 
-/// What `allfold tune` has measured: the costs by which algorithms are chosen. They change a call's
-/// speed, and never its result.
+/// What `allfold tune` has measured: the costs by which algorithms are chosen. With the
+/// [fixed order](crate::Order::Fixed) they change a call's speed, and never its result.
 ///
 /// It prints as the text of a tuning file, and parses from it.
 ///

@@ -145,3 +145,20 @@ fn the_groups_of_an_allreduce() {
         &["segmented allreduce(sum, 4 x i32, offsets #"],
     );
 }
+
+/// Sub-cubes need no word from each other, so one can get further ahead than its journal reaches.
+#[test]
+fn calls_that_the_other_side_has_long_forgotten() {
+    for medium in MEDIA {
+        Job::new(4, medium).run(|side| {
+            let comm = side.duplicate().unwrap();
+            for operator in [Operator::Sum, Operator::Max].repeat(side.rank() / 2 * 100) {
+                comm.subcube_allreduce(InPlace, &mut [1], operator, 1).unwrap();
+            }
+            side.barrier().unwrap();
+            let error = comm.barrier().unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Mismatch, "{error}");
+            assert!(error.to_string().contains("made different calls"), "{error}");
+        });
+    }
+}

@@ -144,6 +144,11 @@ impl Snapshot {
         Some((entry[1], &entry[2..]))
     }
 
+    /// Whether its rank completed `call` so many other calls ago that the journal no longer has it.
+    pub(super) fn has_forgotten(&self, call: u64) -> bool {
+        Head([self.0[PROGRESS], 0]).calls_completed() >= call && self.at(call).is_none()
+    }
+
     /// The first call that both have entered and in which they differ.
     pub(super) fn divergence(&self, other: &Self) -> Option<Divergence> {
         let entered = |board: &Self| Head([board.0[PROGRESS], 0]).calls_entered();

@@ -55,6 +55,13 @@ impl Executor {
         (self.tag, self.next_instruction)
     }
 
+    /// Whether the instruction that it has stopped at would take a message from any of several peers.
+    pub(super) fn awaits_several(&self, plan: &Plan) -> bool {
+        let instruction = plan.program.instructions.get(self.next_instruction);
+        matches!(instruction, Some(Instruction::ReceiveAny { among, .. })
+            if among.len() > 1 + self.taken.count_ones() as usize)
+    }
+
     /// Takes over the views of a step's first messages.
     #[cold]
     pub(super) fn keep_views(&mut self, views: impl Iterator<Item = *const u8>) {
@@ -226,7 +233,7 @@ impl Executor {
                 // SAFETY: both are in bounds, and two places are the same or apart.
                 (from, to) if *stream => unsafe { self.kernels.copy_streaming(from, to, *len) },
                 // SAFETY: as above.
-                (from, to) => unsafe { to.copy_from_nonoverlapping(from, *len) },
+                (from, to) => unsafe { copy(from, to, *len) },
             },
             Instruction::Fold(pass) => {
                 let inputs = pass.inputs.map(|input| self.at(input).cast_const());
@@ -242,7 +249,12 @@ impl Executor {
     }
 }
 
-/// Spares one or two words the call to `memcpy`.
+/// glibc's `memcpy` turns to `rep movsb` just above this length, which is slow to start on lines that
+/// another core holds. So copies are cut into such parts, until they are long enough to absorb that.
+const VECTOR_COPY_BYTES: usize = 2 << 10;
+const STRING_COPY_BYTES: usize = 16 << 10;
+
+/// `memcpy`, but for the lengths at which that is slow.
 ///
 /// # Safety
 ///
@@ -256,8 +268,21 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
                 from.copy_to_nonoverlapping(to, 8);
                 from.add(len - 8).copy_to_nonoverlapping(to.add(len - 8), 8);
             }
-            _ => from.copy_to_nonoverlapping(to, len),
+            ..=VECTOR_COPY_BYTES => from.copy_to_nonoverlapping(to, len),
+            _ => copy_long(from, to, len),
         }
+    }
+}
+
+/// # Safety
+///
+/// As for [`ptr::copy_nonoverlapping`]; `len` is not 0.
+#[inline(never)]
+unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
+    let part = if len <= STRING_COPY_BYTES { VECTOR_COPY_BYTES } else { len };
+    for done in (0..len).step_by(part) {
+        // SAFETY: the parts make up the `len` bytes.
+        unsafe { from.add(done).copy_to_nonoverlapping(to.add(done), part.min(len - done)) };
     }
 }
 

@@ -22,6 +22,9 @@ const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
 /// A time-out spans at least so many pauses, so that no single absence can use it up.
 const PAUSES_PER_TIMEOUT: u32 = 8;
 
+/// A rank sleeps on one peer's bell. If it would take others' messages too, it wakes this often.
+const ARRIVAL_PAUSE: Duration = Duration::from_millis(1);
+
 /// For how long a call has stood still.
 #[derive(Debug, Default)]
 pub(super) struct Watch {
@@ -33,6 +36,8 @@ pub(super) struct Watch {
     next_patrol: Duration,
     /// The part of the age that counts towards the time-out.
     waited: Duration,
+    /// The awaited peer, if at the last look it had completed this call and forgotten it.
+    far_ahead: Option<Rank>,
 }
 
 impl<T: Transport> Core<T> {
@@ -60,12 +65,32 @@ impl<T: Transport> Core<T> {
             self.look_for_quitters()?;
             // If those that wait for each other all agree, one of them can move.
             self.compare_with(peer)?;
+            self.check_lead(peer)?;
             if waited >= timeout {
                 return Err(self.timed_out(peer, timeout));
             }
         }
-        let recheck = (self.watch.next_patrol - age).min(timeout - waited).min(pause);
+        let mut recheck = (self.watch.next_patrol - age).min(timeout - waited).min(pause);
+        if self.executor.awaits_several(self.plans.current()) {
+            recheck = recheck.min(ARRIVAL_PAUSE);
+        }
         Ok(Stalled { peer, moved, recheck })
+    }
+
+    /// Fails if `peer` is too far ahead for its calls to be compared, and still holds this one up.
+    /// At the first look it may have just overtaken this rank, but not at two with an attempt between.
+    fn check_lead(&mut self, peer: Rank) -> Result<()> {
+        let call = self.journal.call();
+        let far_ahead = self.snapshot(peer).has_forgotten(call).then_some(peer);
+        if std::mem::replace(&mut self.watch.far_ahead, far_ahead) != Some(peer)
+            || far_ahead.is_none()
+        {
+            return Ok(());
+        }
+        let ranks = [peer.max(self.roster.rank), peer.min(self.roster.rank)];
+        let [a, b] = ranks.map(|rank| self.roster.name(rank));
+        let message = format!("{a} and {b} made different calls, at call {call} or before");
+        Err(self.roster.blame(ErrorKind::Mismatch, &ranks, message))
     }
 
     /// Fails if a peer will never do its part in this call. One that has done it is free to go.

@@ -165,7 +165,7 @@ impl Model {
 }
 
 /// No piece is shortened below this. Shorter ones would end before a reader's prefetching has begun.
-const LEAST_PIECE_BYTES: usize = 8 << 10;
+const LEAST_PIECE_BYTES: usize = 4 << 10;
 
 /// How many ranks are looked at: the first two, which may be a root and a pair, the middle one and
 /// the last. More would see rarer roles, and make a communicator's first calls slower.
@@ -242,7 +242,8 @@ impl Lap {
             busy[*place] = busy[*place] + price.before_latency(load) + price.after_latency(load);
         }
         // Even a message that is already in a shared slot has its flag in another core's cache.
-        let latency = if price.link.shared_slots { price.link.costs.latency } else { 0 };
+        // Fetching it is one of the two trips of the latency.
+        let latency = if price.link.shared_slots { price.link.costs.latency / 2 } else { 0 };
         (first, Estimate::longest(busy.into_iter()) + Estimate { latency, ..Estimate::default() })
     }
 }
