@@ -24,3 +24,4 @@ pub use destination::Destination;
 pub use error::{Error, Result};
 pub use job::first_failure;
 pub use report::Report;
+pub use workload::reduces;

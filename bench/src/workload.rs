@@ -181,7 +181,7 @@ fn time_forced<'a, I: Input<u8>>(
 }
 
 /// Whether a collective takes an operator.
-pub(crate) fn reduces(collective: Collective) -> bool {
+pub fn reduces(collective: Collective) -> bool {
     !matches!(collective, Collective::Barrier | Collective::Broadcast | Collective::Allgather)
 }
 

@@ -46,7 +46,7 @@ impl Sizes {
     }
 
     /// The sizes, each rounded down to a multiple of `unit`, and none twice.
-    pub(crate) fn in_units_of(self, unit: usize) -> impl Iterator<Item = usize> {
+    pub fn in_units_of(self, unit: usize) -> impl Iterator<Item = usize> + Clone {
         let next = move |&size: &usize| match self.step {
             Step::Factor(factor) => {
                 Some(((size as f64 * factor) as usize).max(size.checked_add(1)?))

@@ -7,6 +7,7 @@ mod info;
 mod own_job;
 mod plot;
 mod run;
+mod series;
 mod simulate;
 mod tune;
 

@@ -9,6 +9,7 @@ use clap::builder::RangedU64ValueParser;
 
 use crate::run::Ranks;
 use crate::run::args::BindOption;
+use crate::series::Series;
 
 /// The most calls or pairs that can be asked for. Each one's time is kept, in a few dozen bytes.
 const MAX_REPEATS: u64 = 10_000_000;
@@ -71,19 +72,8 @@ pub(super) struct Forced(pub(super) Option<Algorithm>);
 /// The options for a collective. The short ones are those of nccl-tests.
 #[derive(Debug, clap::Args)]
 pub(super) struct Sweep {
-    /// The first size of the whole vector, such as 8, 4K or 1.5M (powers of 1024)
-    #[arg(short = 'b', long, value_name = "SIZE", default_value = "8")]
-    #[arg(value_parser = parse_size, allow_hyphen_values = true)]
-    minbytes: usize,
-
-    /// The size not to go beyond
-    #[arg(short = 'e', long, value_name = "SIZE", default_value = "32M")]
-    #[arg(value_parser = parse_size, allow_hyphen_values = true)]
-    maxbytes: usize,
-
-    /// Multiply each size by this to get the next
-    #[arg(short = 'f', long, value_name = "FACTOR", default_value_t = 2.0)]
-    stepfactor: f64,
+    #[command(flatten)]
+    series: Series,
 
     /// Add this to each size instead
     #[arg(short = 'i', long, value_name = "SIZE", conflicts_with = "stepfactor")]
@@ -125,10 +115,11 @@ pub(super) struct Sweep {
 
 impl Sweep {
     pub(super) fn options(&self, collective: Collective) -> Result<Options> {
-        let step = self.stepbytes.map_or(Step::Factor(self.stepfactor), Step::Bytes);
+        let Series { minbytes, maxbytes, stepfactor } = self.series;
+        let step = self.stepbytes.map_or(Step::Factor(stepfactor), Step::Bytes);
         Ok(Options {
             collective,
-            sizes: Sizes::new(self.minbytes, self.maxbytes, step)?,
+            sizes: Sizes::new(minbytes, maxbytes, step)?,
             data_type: self.datatype,
             operator: self.op,
             root: self.root,

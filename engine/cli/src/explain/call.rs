@@ -60,8 +60,7 @@ impl Call<'_> {
     }
 
     pub(crate) fn reduces(&self) -> bool {
-        use Collective::{Allgather, Barrier, Broadcast};
-        !matches!(self.collective(), Barrier | Broadcast | Allgather)
+        allfold_bench::reduces(self.collective())
     }
 
     fn try_kernel(&self) -> Result<Kernel<'_>, Unfit> {

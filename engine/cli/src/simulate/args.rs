@@ -1,6 +1,5 @@
 //! The command line of `allfold simulate`.
 
-use std::iter::successors;
 use std::path::PathBuf;
 
 use allfold::Algorithm;
@@ -12,6 +11,7 @@ use allfold_schedule::cost::Vector;
 use super::machine::Machine;
 use crate::explain::Wanted;
 use crate::explain::call::{Call, CallArgs, refused};
+use crate::series::Series;
 
 /// The most sizes in a sweep. Each costs a run of every algorithm.
 const MOST_SIZES: usize = 1000;
@@ -23,19 +23,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     pub(super) call: CallArgs,
 
-    /// The first size of the whole vector, such as 8, 4K or 1.5M (powers of 1024)
-    #[arg(short = 'b', long, value_name = "SIZE", default_value = "8")]
-    #[arg(value_parser = parse_size, allow_hyphen_values = true)]
-    minbytes: usize,
-
-    /// The size not to go beyond
-    #[arg(short = 'e', long, value_name = "SIZE", default_value = "32M")]
-    #[arg(value_parser = parse_size, allow_hyphen_values = true)]
-    maxbytes: usize,
-
-    /// Multiply each size by this to get the next
-    #[arg(short = 'f', long, value_name = "FACTOR", default_value_t = 2.0)]
-    stepfactor: f64,
+    #[command(flatten)]
+    series: Series,
 
     /// One size instead
     #[arg(short = 's', long, conflicts_with_all = ["minbytes", "maxbytes", "stepfactor"])]
@@ -62,12 +51,9 @@ pub(crate) struct Args {
 impl Args {
     /// In rising order, and none twice.
     pub(super) fn vectors(&self, call: &Call<'_>) -> Result<Vec<Vector>> {
-        let [min, max] = [self.minbytes, self.maxbytes].map(|end| self.size.unwrap_or(end));
-        Sizes::new(min, max, Step::Factor(self.stepfactor))?;
-        let next = |&size: &usize| {
-            Some(((size as f64 * self.stepfactor) as usize).max(size.saturating_add(1)))
-        };
-        let sizes = successors(Some(min), next).take_while(|&size| size <= max);
+        let Series { minbytes, maxbytes, stepfactor } = self.series;
+        let [min, max] = [minbytes, maxbytes].map(|end| self.size.unwrap_or(end));
+        let sizes = Sizes::new(min, max, Step::Factor(stepfactor))?.in_units_of(1);
         if sizes.clone().nth(MOST_SIZES).is_some() {
             return Err(refused(format!(
                 "that is more than {MOST_SIZES} sizes; raise --stepfactor"
