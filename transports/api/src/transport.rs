@@ -99,6 +99,13 @@ pub unsafe trait Transport: Send + Sized + 'static {
     /// What it can take.
     fn limits(&self) -> Limits;
 
+    /// For a transport that is one thing inside a node and another between nodes: each rank's node,
+    /// numbered from 0 in the order of their lowest ranks. The same on all ranks.
+    /// [`Capabilities::SHARED_SLOTS`] then holds for the readers on the writer's node.
+    fn nodes(&self) -> Option<&[usize]> {
+        None
+    }
+
     /// A connector for groups of this transport's ranks. What it makes may outlive `self`.
     fn connector(&self) -> Self::Connector;
 

@@ -9,11 +9,10 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::plan::{Plans, Setting};
 use crate::roster::Roster;
 use crate::task::{Key, Task};
-use crate::{Algorithm, Config, Order};
+use crate::{Algorithm, Config};
 use allfold_kernels::{Kernel, KernelId, Kernels};
-use allfold_schedule::cost::{Costs, Link};
 use allfold_transport::{
-    Bell, Capabilities, ConnectError, Connector, Exchange, Group, Rank, Stall, Tag, Transport,
+    Bell, ConnectError, Connector, Exchange, Group, Rank, Stall, Tag, Transport,
 };
 use board::Journal;
 use executor::Executor;
@@ -121,32 +120,17 @@ impl<C: Connector> Spawner for C {
         // Plans follow from these, and ranks with different plans could mistake each other's data.
         let (limits, capabilities) = (transport.limits(), transport.capabilities());
         exchange.require_same(&format!("{limits:?} and {capabilities:?}"))?;
-        let config = &context.config;
-        let shared_slots = transport.capabilities().contains(Capabilities::SHARED_SLOTS);
-        let built_in = Costs::built_in(shared_slots, context.is_crowded);
-        let setting = Setting {
-            rank: roster.rank,
-            size: roster.size(),
-            link: Link {
-                costs: config.tuning.as_ref().map_or(built_in, |tuning| tuning.costs),
-                shared_slots,
-                piece_bytes: config.cap_round_bytes(transport.limits().round_bytes),
-            },
-            direct: transport.capabilities().contains(Capabilities::DIRECT),
-            any_order: config.order == Order::Any,
-            forced: config.algorithms.clone(),
-        };
         Ok(Connected {
             bell: transport.bell(),
             transport: transport.name(),
             spawner: Box::new(transport.connector()),
             engine: Box::new(Core {
                 executor: Executor::new(context.kernels, FIRST_TAG),
-                plans: Plans::new(setting),
+                plans: Plans::new(Setting::new(context, roster, &transport)),
                 journal: Journal::default(),
                 watch: Watch::default(),
                 roster: roster.clone(),
-                default_timeout: config.timeout,
+                default_timeout: context.config.timeout,
                 timeout: None,
                 to_compact: None,
                 failure: None,

@@ -9,10 +9,10 @@ pub(crate) mod program;
 mod resolve;
 #[cfg(test)]
 mod scale;
+mod setting;
 
 use crate::signature::Signature;
 use crate::task::{Key, Task};
-use allfold_schedule::cost::Link;
 use allfold_schedule::{
     Algorithm, Collective, Place, Schedule, Shape, schedule, takes_arrival_order,
 };
@@ -21,24 +21,12 @@ use express::Express;
 use layout::Layout;
 use program::Program;
 use resolve::{Resolver, Traits};
-use std::collections::BTreeMap;
+pub(crate) use setting::Setting;
 use std::sync::Arc;
 
 /// From this many bytes of output on, stores bypass the cache: the output would not stay in it,
 /// and would push the slots out. Below, the caller is better off finding its result cached.
 const STREAM_BYTES: usize = 16 << 20;
-
-/// What a communicator's plans have in common.
-#[derive(Debug)]
-pub(crate) struct Setting {
-    pub(crate) rank: usize,
-    pub(crate) size: usize,
-    pub(crate) link: Link,
-    /// Whether the transport reads and writes the caller's memory itself.
-    pub(crate) direct: bool,
-    pub(crate) any_order: bool,
-    pub(crate) forced: BTreeMap<Collective, Algorithm>,
-}
 
 /// How one rank carries out one kind of call.
 #[derive(Debug)]

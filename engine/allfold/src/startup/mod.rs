@@ -2,57 +2,31 @@
 
 mod crowding;
 mod hello;
+mod join;
 mod launch;
 mod rendezvous;
 mod wire;
 
-use crate::config::Variables;
 use crate::engine::{Context, Spawner};
 use crate::roster::Roster;
 use crate::{Communicator, Config, Error, ErrorKind, Result};
 use allfold_loopback::LoopbackConnector;
 use allfold_shm::ShmConnector;
 use allfold_transport::{Connector, Exchange};
-use launch::Launch;
-use rendezvous::Rendezvous;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 /// The most ranks in a job.
 pub const MAX_RANKS: usize = 4096;
 
-/// How long a rank with a bad setting waits to tell its peers, before it reports alone.
-const BAD_SETTING_PATIENCE: Duration = Duration::from_secs(10);
-
-impl Communicator {
-    /// Joins the job that this process was started in, with the settings of [`Config::from_env`].
-    /// A process that no launcher started is rank 0 of 1.
-    pub fn from_env() -> Result<Self> {
-        let variables = Variables::from_env();
-        join(&variables, Config::from_variables(&variables))
-    }
-
-    /// Like [`from_env`](Self::from_env), but with these settings instead of the environment's.
-    pub fn from_env_with(config: Config) -> Result<Self> {
-        join(&Variables::from_env(), Ok(config))
-    }
-}
-
-/// A rank with bad settings joins too, so that its peers learn why the job cannot start.
-fn join(variables: &Variables, config: Result<Config>) -> Result<Communicator> {
-    let own_fault = config.as_ref().err().cloned();
-    let meet = || {
-        let Some(launch) = Launch::from_variables(variables)? else {
-            return Builder::default().config(config?).connect(|mine| Ok(vec![mine.to_vec()]));
-        };
-        let timeout = config.as_ref().map_or(Some(BAD_SETTING_PATIENCE), |config| config.timeout);
-        let mut rendezvous = Rendezvous::meet(&launch, timeout.filter(|limit| !limit.is_zero()))?;
-        connect(launch.rank, launch.size, config, &ShmConnector::default(), &mut rendezvous)
-    };
-    meet().map_err(|error| {
-        own_fault.filter(|_| error.kind() != ErrorKind::InvalidSetting).unwrap_or(error)
-    })
+/// Connects over the transport that the settings ask for.
+fn connect_built_in(
+    rank: usize,
+    size: usize,
+    config: Result<Config>,
+    exchange: &mut dyn Exchange,
+) -> Result<Communicator> {
+    connect(rank, size, config, &ShmConnector::default(), exchange)
 }
 
 fn connect(
