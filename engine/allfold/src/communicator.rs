@@ -5,7 +5,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::queue::{Shared, Ticket, inside_an_operator};
 use crate::roster::Roster;
 use crate::task::Task;
-use crate::{Algorithm, Simd, progress, request, wait};
+use crate::{Algorithm, Fabric, Simd, progress, request, wait};
 use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
@@ -28,6 +28,7 @@ pub struct Communicator {
     pub(crate) context: Arc<Context>,
     pub(crate) spawner: Box<dyn Spawner>,
     transport: &'static str,
+    fabric: Option<Fabric>,
 }
 
 impl Communicator {
@@ -40,6 +41,7 @@ impl Communicator {
             shared: Arc::new(Shared::new(connected.bell, roster, &context)),
             spawner: connected.spawner,
             transport: connected.transport,
+            fabric: connected.fabric,
             context,
         }
     }
@@ -56,9 +58,15 @@ impl Communicator {
         self.place.1
     }
 
-    /// The name of the transport that connects the ranks, such as `shm`.
+    /// The name of the transport that connects the ranks: `shm`, `ofi`, `shm+ofi` for shared memory
+    /// inside nodes and the fabric between them, or that of a back end from outside.
     pub fn transport(&self) -> &str {
         self.transport
+    }
+
+    /// What this rank reaches other nodes by, if this communicator uses libfabric.
+    pub fn fabric(&self) -> Option<&Fabric> {
+        self.fabric.as_ref()
     }
 
     /// The instruction set of this rank's kernels.

@@ -14,6 +14,9 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1800);
 /// Every variable that allfold reads.
 const VARIABLES: &[&str] = &[
     "ALLFOLD_TRANSPORT",
+    "ALLFOLD_PROVIDER",
+    "ALLFOLD_DEVICE",
+    "ALLFOLD_INTERFACE",
     "ALLFOLD_ALGORITHM",
     "ALLFOLD_ORDER",
     "ALLFOLD_TUNING",
@@ -29,11 +32,13 @@ const VARIABLES: &[&str] = &[
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TransportKind {
-    /// The fastest that reaches all ranks.
+    /// Shared memory between the ranks that can share it, and the fabric between the others.
     #[default]
     Auto,
-    /// POSIX shared memory.
+    /// POSIX shared memory only.
     Shm,
+    /// libfabric only, also within a node.
+    Ofi,
 }
 
 /// How freely a reduction may be bracketed.
@@ -47,7 +52,8 @@ pub enum Order {
     Any,
 }
 
-/// A job's settings. All ranks must agree on `transport`, `algorithms`, `order` and `tuning`.
+/// A job's settings. All ranks must agree on `transport`, `algorithms`, `order` and `tuning`, and end
+/// up with the same provider.
 ///
 /// ```
 /// use allfold::{Algorithm, Collective, Config};
@@ -61,6 +67,14 @@ pub enum Order {
 pub struct Config {
     /// `ALLFOLD_TRANSPORT`.
     pub transport: TransportKind,
+    /// `ALLFOLD_PROVIDER`: libfabric's provider, such as `tcp`. Without one it is that in
+    /// `FI_PROVIDER`, or else verbs where there is a device for it, or else tcp. Like the next two, it
+    /// counts only where the fabric is used, and nothing is ever used in its place.
+    pub provider: Option<String>,
+    /// `ALLFOLD_DEVICE`: this rank's device, such as `mlx5_1`.
+    pub device: Option<String>,
+    /// `ALLFOLD_INTERFACE`: this rank's network interface, such as `ib0`, or an address of it.
+    pub interface: Option<String>,
     /// `ALLFOLD_ALGORITHM`: the collectives whose algorithm is forced. Sub-cube and segmented
     /// allreduces are calls of their own, and keep theirs.
     pub algorithms: BTreeMap<Collective, Algorithm>,
@@ -83,6 +97,9 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             transport: TransportKind::default(),
+            provider: None,
+            device: None,
+            interface: None,
             algorithms: BTreeMap::new(),
             order: Order::default(),
             tuning: None,
@@ -103,10 +120,18 @@ impl Config {
     pub(crate) fn from_variables(variables: &Variables) -> Result<Self> {
         variables.check_spelling()?;
         let mut config = Self::default();
-        let transports = [("auto", TransportKind::Auto), ("shm", TransportKind::Shm)];
+        let transports = [
+            ("auto", TransportKind::Auto),
+            ("shm", TransportKind::Shm),
+            ("ofi", TransportKind::Ofi),
+        ];
         let orders = [("fixed", Order::Fixed), ("any", Order::Any)];
         variables
             .set(&mut config.transport, "ALLFOLD_TRANSPORT", |text| one_of(&transports, text))?;
+        let name =
+            |variable| variables.get(variable).filter(|name| !is_auto(name)).map(str::to_owned);
+        [config.provider, config.device, config.interface] =
+            ["ALLFOLD_PROVIDER", "ALLFOLD_DEVICE", "ALLFOLD_INTERFACE"].map(name);
         variables.set(&mut config.algorithms, "ALLFOLD_ALGORITHM", parse_algorithms)?;
         variables.set(&mut config.order, "ALLFOLD_ORDER", |text| one_of(&orders, text))?;
         variables.set(&mut config.tuning, "ALLFOLD_TUNING", |path| {
@@ -128,7 +153,7 @@ impl Config {
 
     /// The settings that ranks must agree on, as text that is equal if they are.
     pub(crate) fn shared_part(&self) -> String {
-        let Self { transport, algorithms, order, tuning, simd: _, timeout: _, piece_bytes } = self;
+        let Self { transport, algorithms, order, tuning, piece_bytes, .. } = self;
         let forced: Vec<_> =
             algorithms.iter().map(|(of, forced)| format!("{of}={forced}")).collect();
         let forced = if forced.is_empty() { "auto".to_owned() } else { forced.join(",") };
@@ -138,6 +163,11 @@ impl Config {
             "transport {transport:?}, algorithm {forced}, order {order:?}, tuning {tuning}{cap}"
         )
         .to_lowercase()
+    }
+
+    pub(crate) fn fabric_wish(&self) -> allfold_ofi::Wish {
+        let Self { provider, device, interface, .. } = self.clone();
+        allfold_ofi::Wish { provider, device, interface }
     }
 
     pub(crate) fn cap_round_bytes(&self, round_bytes: usize) -> usize {
@@ -324,7 +354,7 @@ mod tests {
             (
                 "ALLFOLD_TRANSPORT",
                 "tcp",
-                "ALLFOLD_TRANSPORT=\"tcp\": the valid values are auto, shm",
+                "ALLFOLD_TRANSPORT=\"tcp\": the valid values are auto, shm, ofi",
             ),
             ("ALLFOLD_ORDER", "1", "fixed, any"),
             ("ALLFOLD_SIMD", "sse9", "baseline, and auto"),

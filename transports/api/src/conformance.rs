@@ -117,12 +117,12 @@ macro_rules! conformance_tests {
     ($connector:expr $(, $patience:expr)? $(,)?) => {
         $crate::conformance_tests! {
             @tests $crate::conformance::Suite::new($connector)$(.patience($patience))?;
-            lengths many_readers full_fan gaps_in_tags wrapping_tags random_traffic
+            lengths parts many_readers full_fan gaps_in_tags wrapping_tags random_traffic
             signature_mismatch
             running_ahead slowest_reader two_rounds_fit
             bell_rings_for_a_post bell_rings_for_a_release bell_keeps_an_early_ring
             bell_limit_expires
-            boards board_order leaving
+            boards board_order alarm leaving
             group_of_one sub_groups failing_exchange settled_messages_outlive_the_writer
             close_revokes_sources close_revokes_landings
         }

@@ -15,6 +15,9 @@ bitflags::bitflags! {
         /// [`Transport::send`] may read the caller's memory later, and [`Transport::expect`] may
         /// write to it. Without this flag the engine calls neither, and uses slots and views only.
         const DIRECT = 1 << 1;
+        /// A message may be matched by its signature too. One with another signature is then never
+        /// seen, and gives no [`Stall::Mismatch`](crate::Stall::Mismatch).
+        const MATCHES_SIGNATURES = 1 << 2;
     }
 }
 
@@ -25,12 +28,15 @@ pub struct Limits {
     /// The most bytes that a rank writes in one round, and so the largest message; at least 64.
     /// The engine cuts vectors, and even elements, to fit.
     pub round_bytes: usize,
+    /// A message that is longer than this arrives in segments of this length, and the engine folds
+    /// each while the next is on its way. By default messages arrive whole.
+    pub segment_bytes: usize,
 }
 
 impl Limits {
     /// Limits with the given [`round_bytes`](Self::round_bytes).
     pub const fn new(round_bytes: usize) -> Self {
-        Self { round_bytes }
+        Self { round_bytes, segment_bytes: usize::MAX }
     }
 }
 
@@ -51,6 +57,9 @@ pub enum Presence {
     Left,
     /// It ended without doing so.
     Dead,
+    /// It has ended, or its host cannot be reached. Unlike after the two above, the copy of its
+    /// board may be out of date.
+    Lost,
 }
 
 /// Lets a rank sleep until a peer acts. It is apart from the transport, so that another thread can
@@ -153,6 +162,15 @@ pub unsafe trait Transport: Send + Sized + 'static {
     /// [`expect`](Self::expect), it is aligned to [`Envelope::align`].
     fn receive(&mut self, message: Envelope, writer: Rank) -> Poll<NonNull<u8>>;
 
+    /// Like [`receive`](Self::receive), but only the view's first `bytes` need have arrived. The
+    /// engine asks for ever more of a message that is longer than [`Limits::segment_bytes`], and then
+    /// receives it. The view is the same each time.
+    #[inline]
+    fn receive_part(&mut self, message: Envelope, writer: Rank, bytes: usize) -> Poll<NonNull<u8>> {
+        let _ = bytes;
+        self.receive(message, writer)
+    }
+
     /// Returns all views, and promises to receive no message with a tag before `next`.
     fn release(&mut self, next: Tag);
 
@@ -185,9 +203,19 @@ pub unsafe trait Transport: Send + Sized + 'static {
     fn board(&self) -> &Board;
 
     /// Copies `peer`'s board from word `first` on into `words`: in ascending order, each with
-    /// acquire ordering, and after finding out the presence that it returns. Over a network the
-    /// copy may be one that arrived earlier; asking again brings a newer one.
+    /// acquire ordering, and after finding out the presence that it returns. Over a network both
+    /// are the latest that have arrived, and nothing is sent for them.
     fn inspect(&mut self, peer: Rank, first: usize, words: &mut [u64]) -> Presence;
+
+    /// Over a network, sends for `peer`'s presence and board, which later calls of
+    /// [`inspect`](Self::inspect) then show. The answer must not depend on the peer making any call.
+    fn inquire(&mut self, peer: Rank) {
+        let _ = peer;
+    }
+
+    /// Over a network, sends this rank's board to all peers unasked, unless another rank's alarm has
+    /// gone round before. Called once, just before `close`, when this rank gives up.
+    fn raise_alarm(&mut self) {}
 
     /// What went wrong, after [`Stall::Failed`](crate::Stall::Failed).
     fn failure(&self) -> Option<String> {

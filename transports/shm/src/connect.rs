@@ -19,7 +19,13 @@ pub struct ShmConnector {
 impl ShmConnector {
     /// A connector that uses `geometry` instead of the tuned one. Ranks that differ are refused.
     pub fn with_geometry(geometry: Geometry) -> Self {
-        Self { geometry: Some(geometry), lifeline: None }
+        Self::default().geometry(Some(geometry))
+    }
+
+    /// This connector with another geometry, or with the tuned one.
+    #[must_use]
+    pub fn geometry(self, geometry: Option<Geometry>) -> Self {
+        Self { geometry, ..self }
     }
 }
 

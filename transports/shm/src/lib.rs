@@ -7,11 +7,13 @@
 mod connect;
 mod lifeline;
 mod mailbox;
+mod nodes;
 mod outbox;
 mod segment;
 mod transport;
 
 pub use connect::ShmConnector;
+pub use nodes::nodes;
 pub use outbox::Geometry;
 pub use segment::Segment;
 pub use transport::Shm;

@@ -31,6 +31,9 @@ const OUTBOX_ALIGN: usize = 64 << 10;
 const ROUND_BYTES_PER_RANK: usize = 32 << 10;
 const ROUND_BYTES: std::ops::RangeInclusive<usize> = 64 << 10..=256 << 10;
 
+/// The longest round that leaves an outbox within 2 MiB.
+const MAX_ROUND_BYTES: usize = 640 << 10;
+
 /// The least ring. A deep one absorbs a reader's hiccups; a shallow one stays in cache.
 const RING_BYTES: usize = 512 << 10;
 
@@ -50,9 +53,9 @@ impl Geometry {
         Self { ring_bytes, ..least }
     }
 
-    /// The least that carries rounds of `round_bytes`, brought within 64 B to 256 KiB.
+    /// The least that carries rounds of `round_bytes`, brought within 64 B to 640 KiB.
     pub fn with_round_bytes(round_bytes: usize) -> Self {
-        let round_bytes = round_bytes.clamp(MAX_ALIGN, *ROUND_BYTES.end());
+        let round_bytes = round_bytes.clamp(MAX_ALIGN, MAX_ROUND_BYTES);
         // Two rounds must fit, with their padding and the gap that a slot leaves when it skips
         // the ring's end.
         let padded = round_bytes.next_multiple_of(MAX_ALIGN) + MAX_FAN * MAX_ALIGN;

@@ -46,7 +46,8 @@ impl Segment {
         ready: impl FnOnce(Self, &Name) -> io::Result<T>,
     ) -> Result<T, ConnectError> {
         let total = part_bytes * group.size();
-        let explain = |error| explain(&error, total, group.size());
+        let wanted = format!("{total} bytes of shared memory for {} ranks", group.size());
+        let explain = |error| explain(&error, &wanted);
         let created = (group.rank == 0).then(|| Name::create(total).map_err(explain)).transpose();
         let offer = created.as_ref().map(|made| made.as_ref().map_or("", |(name, _)| &name.0));
         let name = Name(agree(exchange, offer.map_err(String::as_str))?);
@@ -94,29 +95,37 @@ impl Segment {
 
 /// Tells all ranks how a stage went on this one. Returns rank 0's text, or the first refusal.
 fn agree(exchange: &mut dyn Exchange, outcome: Result<&str, &str>) -> Result<String, ConnectError> {
+    Ok(agree_on_all(exchange, outcome)?.swap_remove(0))
+}
+
+/// The same, but returns every rank's text.
+pub(crate) fn agree_on_all(
+    exchange: &mut dyn Exchange,
+    outcome: Result<&str, &str>,
+) -> Result<Vec<String>, ConnectError> {
     let mine = outcome.map_or_else(|reason| format!("-{reason}"), |text| format!("+{text}"));
     let all = exchange.allgather(mine.as_bytes())?;
     let text = |rank: Rank| String::from_utf8_lossy(all[rank].get(1..).unwrap_or_default()).into();
     match all.iter().position(|answer| !answer.starts_with(b"+")) {
         Some(rank) => Err(ConnectError::Refused { rank, reason: text(rank) }),
-        None => Ok(text(0)),
+        None => Ok((0..all.len()).map(text).collect()),
     }
 }
 
-fn explain(error: &io::Error, total: usize, ranks: usize) -> String {
+pub(crate) fn explain(error: &io::Error, wanted: &str) -> String {
     let cure = match error.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::OutOfMemory => {
             "; free some space there or enlarge it (for a container, with --shm-size)"
         }
-        io::ErrorKind::NotFound => "; all ranks must be on one machine and see the same folder",
+        io::ErrorKind::NotFound => {
+            "; with ALLFOLD_TRANSPORT=shm, all ranks must be on one machine and see the same folder"
+        }
         io::ErrorKind::ReadOnlyFilesystem | io::ErrorKind::PermissionDenied => {
             "; it must be writable, and all ranks must run as one user"
         }
         _ => "",
     };
-    format!(
-        "cannot get {total} bytes of shared memory in {FOLDER} for {ranks} ranks: {error}{cure}"
-    )
+    format!("cannot get {wanted} in {FOLDER}: {error}{cure}")
 }
 
 /// A segment's name, which is removed on drop. Every rank holds one, so that it goes even if the
@@ -125,7 +134,7 @@ pub(crate) struct Name(String);
 
 impl Name {
     /// Makes a segment that only this user can open. It is safe from `sweep` while the file is open.
-    fn create(len: usize) -> io::Result<(Self, File)> {
+    pub(crate) fn create(len: usize) -> io::Result<(Self, File)> {
         loop {
             let name = format!("/{PREFIX}{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
             let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL;
@@ -137,6 +146,16 @@ impl Name {
                 return Ok((name, file));
             }
         }
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether a segment of that name exists here, and is this user's.
+    pub(crate) fn is_ours_to_open(name: &str) -> bool {
+        let file = shm_open(name, OFlag::O_RDWR, Mode::empty()).map(File::from);
+        file.is_ok_and(|file| file.metadata().is_ok_and(|file| is_own(&file)))
     }
 
     pub(crate) fn open(&self) -> io::Result<File> {
@@ -157,7 +176,7 @@ pub(crate) fn sweep() {
     for entry in std::fs::read_dir(FOLDER).into_iter().flatten().flatten() {
         if let Ok(name) = entry.file_name().into_string()
             && name.strip_prefix(PREFIX).is_some_and(is_random)
-            && entry.metadata().is_ok_and(|file| file.uid() == nix::unistd::geteuid().as_raw())
+            && entry.metadata().is_ok_and(|file| is_own(&file))
             && let Ok(file) = shm_open(&*format!("/{name}"), OFlag::O_RDWR, Mode::empty())
             && let file = File::from(file)
             && try_lock(&file, 0).unwrap_or(false)
@@ -165,6 +184,10 @@ pub(crate) fn sweep() {
             drop(Name(format!("/{name}")));
         }
     }
+}
+
+fn is_own(file: &std::fs::Metadata) -> bool {
+    file.uid() == nix::unistd::geteuid().as_raw()
 }
 
 fn byte_lock(byte: usize) -> libc::flock {

@@ -208,6 +208,10 @@ impl Executor {
                 let lent = retry(spins, || transport.receive(seal(message), *writer))?;
                 self.bases[usize::from(*view) % BASES] = lent.as_ptr();
             }
+            Instruction::ReceivePart { message, writer, view, bytes } => {
+                let lent = retry(spins, || transport.receive_part(seal(message), *writer, *bytes))?;
+                self.bases[usize::from(*view) % BASES] = lent.as_ptr();
+            }
             Instruction::ReceiveAny { among, view } => {
                 let awaited = program.awaited[among.clone()].iter().enumerate();
                 let missing = awaited.filter(|(index, _)| self.taken >> index & 1 == 0);

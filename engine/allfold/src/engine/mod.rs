@@ -8,8 +8,9 @@ mod patrol;
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::{Plans, Setting};
 use crate::roster::Roster;
+use crate::signature::mix;
 use crate::task::{Key, Task};
-use crate::{Algorithm, Config};
+use crate::{Algorithm, Config, Fabric};
 use allfold_kernels::{Kernel, KernelId, Kernels};
 use allfold_transport::{
     Bell, ConnectError, Connector, Exchange, Group, Rank, Stall, Tag, Transport,
@@ -93,6 +94,7 @@ pub(crate) struct Connected {
     pub(crate) engine: Box<dyn Engine>,
     pub(crate) bell: Arc<dyn Bell>,
     pub(crate) transport: &'static str,
+    pub(crate) fabric: Option<Fabric>,
     /// For the groups that are split from this one.
     pub(crate) spawner: Box<dyn Spawner>,
 }
@@ -114,16 +116,39 @@ impl<C: Connector> Spawner for C {
         roster: &Roster,
         exchange: &mut dyn Exchange,
     ) -> Result<Connected, ConnectError> {
-        let mut group = Group::new(roster.rank, roster.job_ranks());
-        group.first_tag = FIRST_TAG;
-        let transport = self.connect(&group, exchange)?;
+        let transport = self.connect(&group_of(roster), exchange)?;
+        let spawner = Box::new(transport.connector());
+        Connected::new(transport, spawner, context, roster, exchange)
+    }
+}
+
+pub(crate) fn group_of(roster: &Roster) -> Group {
+    let mut group = Group::new(roster.rank, roster.job_ranks());
+    group.first_tag = FIRST_TAG;
+    group
+}
+
+impl Connected {
+    /// Puts an engine on `transport`, which connects the [`group_of`] `roster`.
+    pub(crate) fn new(
+        transport: impl Transport,
+        spawner: Box<dyn Spawner>,
+        context: &Context,
+        roster: &Roster,
+        exchange: &mut dyn Exchange,
+    ) -> Result<Self, ConnectError> {
         // Plans follow from these, and ranks with different plans could mistake each other's data.
         let (limits, capabilities) = (transport.limits(), transport.capabilities());
-        exchange.require_same(&format!("{limits:?} and {capabilities:?}"))?;
-        Ok(Connected {
+        let nodes = transport.nodes().map_or(String::new(), |nodes| {
+            let digest = nodes.iter().fold(0, |digest, &node| mix(digest, node as u64));
+            format!(", on nodes with the digest {digest:x}")
+        });
+        exchange.require_same(&format!("{limits:?} and {capabilities:?}{nodes}"))?;
+        Ok(Self {
             bell: transport.bell(),
             transport: transport.name(),
-            spawner: Box::new(transport.connector()),
+            fabric: None,
+            spawner,
             engine: Box::new(Core {
                 executor: Executor::new(context.kernels, FIRST_TAG),
                 plans: Plans::new(Setting::new(context, roster, &transport)),
@@ -229,6 +254,7 @@ impl<T: Transport> Engine for Core<T> {
             // A forked child has a copy of the engine, but does not speak for the rank.
             if self.process == std::process::id() {
                 board::post_notice(self.transport.board(), &cause);
+                self.transport.raise_alarm();
             }
             self.transport.close();
             tracing::debug!(%cause, "communicator broken");

@@ -25,6 +25,27 @@ const PAUSES_PER_TIMEOUT: u32 = 8;
 /// A rank sleeps on one peer's bell. If it would take others' messages too, it wakes this often.
 const ARRIVAL_PAUSE: Duration = Duration::from_millis(1);
 
+/// Over a network, a peer's last messages may arrive after the news that it has ended, or is far ahead.
+/// They are given so long, which covers a packet that TCP sends again. A death is known that much later.
+const STRAGGLERS: Duration = Duration::from_millis(400);
+
+/// And so long, if the peer's board shows that it has sent them.
+const LOST_IN_TRANSIT: Duration = Duration::from_secs(20);
+
+/// For so long before a time-out, all peers that may not have entered the call are asked.
+const ROLL_CALL: Duration = Duration::from_secs(3);
+
+/// Why the awaited peer will do nothing more for this call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Absence {
+    /// It has completed it so many other calls ago that they cannot be compared.
+    FarAhead,
+    /// It has completed it, and ended.
+    Finished,
+    /// It has ended, and nobody knows where.
+    Lost,
+}
+
 /// For how long a call has stood still.
 #[derive(Debug, Default)]
 pub(super) struct Watch {
@@ -36,24 +57,25 @@ pub(super) struct Watch {
     next_patrol: Duration,
     /// The part of the age that counts towards the time-out.
     waited: Duration,
-    /// The awaited peer, if at the last look it had completed this call and forgotten it.
-    far_ahead: Option<Rank>,
+    /// What was last found of the awaited peer, and the age at which it first was.
+    absence: Option<((Rank, Absence), Duration)>,
 }
 
 impl<T: Transport> Core<T> {
     /// Notes that the call waits for `peer`, and looks for a fault if it is time to.
     pub(super) fn keep_watch(&mut self, peer: Rank) -> Result<Stalled> {
         let (position, now) = (self.executor.position(), Instant::now());
+        let timeout = self.timeout.or(self.default_timeout).filter(|timeout| !timeout.is_zero());
+        let timeout = timeout.unwrap_or(Duration::MAX);
         let (age, moved) = match self.watch.stalled {
             Some((stalled_at, since)) if stalled_at == position => (now - since, false),
             _ => {
-                let stalled = Some((position, now));
-                self.watch = Watch { stalled, next_patrol: FIRST_PATROL, ..Watch::default() };
+                // In time for the answers to the roll call.
+                let (stalled, next_patrol) = (Some((position, now)), FIRST_PATROL.min(timeout / 2));
+                self.watch = Watch { stalled, next_patrol, ..Watch::default() };
                 (Duration::ZERO, true)
             }
         };
-        let timeout = self.timeout.or(self.default_timeout).filter(|timeout| !timeout.is_zero());
-        let timeout = timeout.unwrap_or(Duration::MAX);
         let pause = (timeout / PAUSES_PER_TIMEOUT).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         // A rank that waits is back within a pause, or a little late. After a longer gap it was
         // elsewhere or suspended, and its peers may have been too, or have been waiting for it.
@@ -65,9 +87,13 @@ impl<T: Transport> Core<T> {
             self.look_for_quitters()?;
             // If those that wait for each other all agree, one of them can move.
             self.compare_with(peer)?;
-            self.check_lead(peer)?;
+            self.check_absence(peer, age)?;
             if waited >= timeout {
                 return Err(self.timed_out(peer, timeout));
+            }
+            self.transport.inquire(peer);
+            if timeout - waited <= ROLL_CALL {
+                self.call_the_roll();
             }
         }
         let mut recheck = (self.watch.next_patrol - age).min(timeout - waited).min(pause);
@@ -77,20 +103,44 @@ impl<T: Transport> Core<T> {
         Ok(Stalled { peer, moved, recheck })
     }
 
-    /// Fails if `peer` is too far ahead for its calls to be compared, and still holds this one up.
-    /// At the first look it may have just overtaken this rank, but not at two with an attempt between.
-    fn check_lead(&mut self, peer: Rank) -> Result<()> {
+    /// Fails if `peer` will do nothing more for this call, and still holds it up when all that it has
+    /// sent must have arrived.
+    fn check_absence(&mut self, peer: Rank, age: Duration) -> Result<()> {
         let call = self.journal.call();
-        let far_ahead = self.snapshot(peer).has_forgotten(call).then_some(peer);
-        if std::mem::replace(&mut self.watch.far_ahead, far_ahead) != Some(peer)
-            || far_ahead.is_none()
-        {
+        let (presence, head) = self.head(peer);
+        let absence = match (presence, head.calls_completed() >= call) {
+            _ if self.snapshot(peer).has_forgotten(call) => Absence::FarAhead,
+            (Presence::Lost, false) => Absence::Lost,
+            (Presence::Lost | Presence::Left | Presence::Dead, true) => Absence::Finished,
+            _ => {
+                self.watch.absence = None;
+                return Ok(());
+            }
+        };
+        let found = self.watch.absence.filter(|&(before, _)| before == (peer, absence));
+        let (_, since) = *self.watch.absence.insert(found.unwrap_or(((peer, absence), age)));
+        let patience = if absence == Absence::Finished { LOST_IN_TRANSIT } else { STRAGGLERS };
+        if age - since < patience {
             return Ok(());
         }
-        let ranks = [peer.max(self.roster.rank), peer.min(self.roster.rank)];
-        let [a, b] = ranks.map(|rank| self.roster.name(rank));
-        let message = format!("{a} and {b} made different calls, at call {call} or before");
-        Err(self.roster.blame(ErrorKind::Mismatch, &ranks, message))
+        let this_call = self.current_call();
+        Err(match absence {
+            Absence::FarAhead => {
+                let ranks = [peer.max(self.roster.rank), peer.min(self.roster.rank)];
+                let [a, b] = ranks.map(|rank| self.roster.name(rank));
+                let message = format!("{a} and {b} made different calls, at call {call} or before");
+                self.roster.blame(ErrorKind::Mismatch, &ranks, message)
+            }
+            Absence::Finished => {
+                let what =
+                    format!("ended after {this_call}, and the network lost its last message");
+                self.roster.fault(ErrorKind::Transport, peer, what)
+            }
+            Absence::Lost => {
+                let what = format!("died, or was cut off, before doing its part in {this_call}");
+                self.roster.fault(ErrorKind::Died, peer, what)
+            }
+        })
     }
 
     /// Fails if a peer will never do its part in this call. One that has done it is free to go.
@@ -107,7 +157,8 @@ impl<T: Transport> Core<T> {
             {
                 return Err(self.roster.error(notice));
             }
-            if presence != Presence::Present {
+            // One that is lost may have done its part, for all that its board shows.
+            if matches!(presence, Presence::Left | Presence::Dead) {
                 gone = gone.or(Some((peer, presence)));
             }
         }
@@ -146,10 +197,20 @@ impl<T: Transport> Core<T> {
         Err(self.roster.blame(ErrorKind::Mismatch, &ranks, message))
     }
 
+    fn has_entered(&mut self, peer: Rank) -> bool {
+        self.head(peer).1.calls_entered() >= self.journal.call()
+    }
+
+    fn call_the_roll(&mut self) {
+        for peer in self.roster.peers() {
+            if !self.has_entered(peer) {
+                self.transport.inquire(peer);
+            }
+        }
+    }
+
     fn timed_out(&mut self, awaited: Rank, timeout: Duration) -> Error {
-        let call = self.journal.call();
-        let mut absent: Vec<_> = self.roster.peers().collect();
-        absent.retain(|&peer| self.head(peer).1.calls_entered() < call);
+        let absent: Vec<_> = self.roster.peers().filter(|&peer| !self.has_entered(peer)).collect();
         let (ranks, what) = match absent.is_empty() {
             true => (vec![awaited], "entered it but has not answered"),
             false => (absent, "never entered it"),

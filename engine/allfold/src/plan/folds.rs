@@ -20,7 +20,7 @@ impl Resolver<'_> {
     pub(super) fn copy(&mut self, from: Place, to: Place, form: Form, blocks: &Blocks) {
         let stream = self.streams(to, blocks);
         for run in self.layout.runs(blocks) {
-            let [from, to] = [from, to].map(|place| self.address(place, form, run));
+            let (from, to) = (self.source(from, form, run), self.address(to, form, run));
             self.push(Instruction::Copy { from, to, len: run.len * self.width(form), stream });
         }
     }
@@ -36,6 +36,9 @@ impl Resolver<'_> {
         let needs_tiles = must_detour || inputs[..arity].iter().any(|input| height(input) > 0);
         let tile_len = match needs_tiles {
             true => (TILE_BYTES / self.traits.partial_bytes).max(1),
+            false if fold.expr.reads(&|place| self.is_arriving(place)) => {
+                (self.traits.segment_bytes / self.traits.partial_bytes).max(1)
+            }
             false => usize::MAX,
         };
 
@@ -75,7 +78,7 @@ impl Resolver<'_> {
         };
         for (index, &input) in inputs[..arity].iter().enumerate() {
             let (address, form) = match *input {
-                Expr::Read(place, form) => (self.address(place, form, run), form),
+                Expr::Read(place, form) => (self.source(place, form, run), form),
                 Expr::Join(..) => {
                     let total = self.total_in_tile(input, run, free);
                     free = free.next();

@@ -75,6 +75,7 @@ impl Plan {
             in_place: task.in_place,
             may_overwrite_left: kernel.may_overwrite_left(),
             direct: setting.direct,
+            segment_bytes: setting.segment_bytes,
             stream: task.output.len() >= STREAM_BYTES && !task.in_place,
             reread: reread(&schedule),
             on_arrival: setting.any_order

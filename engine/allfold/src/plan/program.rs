@@ -103,6 +103,12 @@ pub(crate) enum Instruction {
         writer: Rank,
         view: Base,
     },
+    ReceivePart {
+        message: Message,
+        writer: Rank,
+        view: Base,
+        bytes: usize,
+    },
     /// Receives whichever has arrived of a run of [`Program::awaited`]. There are as many of these
     /// instructions as the run has messages.
     ReceiveAny {

@@ -5,7 +5,7 @@ use super::layout::{Layout, Run};
 use super::program::{
     Address, Base, INPUT, Instruction, Message, OUTPUT, Program, Readers, SCRATCH, SLOTS, VIEWS,
 };
-use allfold_schedule::{Blocks, Expr, Fold, Form, Place, Send, Step};
+use allfold_schedule::{Blocks, Expr, Fold, Form, MAX_FAN, Place, Receive, Send, Step};
 use allfold_transport::MAX_ALIGN;
 
 /// What the resolver needs to know of the kernel, the call and the transport.
@@ -19,6 +19,8 @@ pub(super) struct Traits {
     pub(super) may_overwrite_left: bool,
     /// Whether the transport reads and writes the caller's memory itself.
     pub(super) direct: bool,
+    /// The length of the parts in which a long message arrives.
+    pub(super) segment_bytes: usize,
     /// Whether stores to the output bypass the cache.
     pub(super) stream: bool,
     /// The start and end of the blocks for which they do not, since those are read again.
@@ -39,6 +41,8 @@ pub(super) struct Resolver<'a> {
     /// The step whose messages are `Place::Received`, and the one whose are `Place::Outgoing`.
     receiving: &'a Step,
     sending: &'a Step,
+    /// For each message of `receiving` that is not whole yet, the bytes that have been waited for.
+    arrived: [Option<usize>; MAX_FAN],
 }
 
 impl<'a> Resolver<'a> {
@@ -62,6 +66,7 @@ impl<'a> Resolver<'a> {
             incoming_start: 0,
             receiving: first,
             sending: first,
+            arrived: [None; MAX_FAN],
         };
         resolver.lay_out_scratch(steps, registers);
         for (index, step) in steps.iter().enumerate() {
@@ -124,16 +129,50 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    /// A message of several segments is waited for only as far as each pass reads, so that the rest of
+    /// it moves meanwhile.
     fn receive_and_fold(&mut self, step: &Step, next: &Step) {
         for (index, receive) in step.receives.iter().enumerate() {
-            let message = self.message(step, receive.lane, &receive.blocks, receive.form);
-            let view = VIEWS + index as Base;
-            self.push(Instruction::Receive { message, writer: receive.writer, view });
+            self.arrived[index] = Some(0);
+            if self.bytes(&receive.blocks, receive.form) <= self.traits.segment_bytes {
+                self.await_bytes(index, usize::MAX);
+            }
         }
         for (index, fold) in step.folds.iter().enumerate() {
             self.reserve_for(fold, next, &step.folds[..index]);
             self.fold(fold);
         }
+        (0..step.receives.len()).for_each(|index| self.await_bytes(index, usize::MAX));
+    }
+
+    /// Whether `place` is a message that has not been waited for in full.
+    pub(super) fn is_arriving(&self, place: Place) -> bool {
+        matches!(place, Place::Received(index) if self.arrived[index].is_some())
+    }
+
+    /// Where `run` starts in `place`, once it is there to be read.
+    pub(super) fn source(&mut self, place: Place, form: Form, run: Run) -> Address {
+        let address = self.address(place, form, run);
+        if let Place::Received(index) = place {
+            self.await_bytes(index, address.offset + run.len * self.width(form));
+        }
+        address
+    }
+
+    /// Waits for the first `bytes` of the step's message of that index, if that has not been done.
+    fn await_bytes(&mut self, index: usize, bytes: usize) {
+        if self.arrived[index].is_none_or(|arrived| arrived >= bytes) {
+            return;
+        }
+        let (step, view) = (self.receiving, VIEWS + index as Base);
+        let Receive { writer, lane, ref blocks, form } = step.receives[index];
+        let message = self.message(step, lane, blocks, form);
+        let bytes = bytes.checked_next_multiple_of(self.traits.segment_bytes);
+        self.arrived[index] = bytes.filter(|&bytes| bytes < message.len);
+        self.push(match self.arrived[index] {
+            Some(bytes) => Instruction::ReceivePart { message, writer, view, bytes },
+            None => Instruction::Receive { message, writer, view },
+        });
     }
 
     /// Reserves the slot of `next` that `fold` writes to, unless an `earlier` fold has.

@@ -14,7 +14,15 @@ fn plan(collective: Collective, forced: Option<Algorithm>, rank: usize, size: us
     // Room for an element in every block, or rounds would be split.
     let link = Link { costs: Costs::SHARED, shared_slots: true, piece_bytes: 1 << 20 };
     let forced = forced.map(|algorithm| (collective, algorithm)).into_iter().collect();
-    let setting = Setting { rank, size, link, direct: false, any_order: false, forced };
+    let setting = Setting {
+        rank,
+        size,
+        link,
+        direct: false,
+        segment_bytes: usize::MAX,
+        any_order: false,
+        forced,
+    };
     let mut vector = vec![0_i64; if collective.has_blocks() { 65_536 } else { 100 }];
     let kernel = Op::<i64>::kernel(&Sum, Kernels::best()).unwrap();
     let buffers = Buffers::new(None, &mut vector);

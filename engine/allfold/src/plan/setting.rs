@@ -14,6 +14,8 @@ pub(crate) struct Setting {
     pub(crate) link: Link,
     /// Whether the transport reads and writes the caller's memory itself.
     pub(crate) direct: bool,
+    /// The length of the parts in which a long message arrives.
+    pub(crate) segment_bytes: usize,
     pub(crate) any_order: bool,
     pub(crate) forced: BTreeMap<Collective, Algorithm>,
 }
@@ -32,6 +34,7 @@ impl Setting {
                 piece_bytes: config.cap_round_bytes(transport.limits().round_bytes),
             },
             direct: transport.capabilities().contains(Capabilities::DIRECT),
+            segment_bytes: transport.limits().segment_bytes,
             any_order: config.order == Order::Any,
             forced: config.algorithms.clone(),
         }

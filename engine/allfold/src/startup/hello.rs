@@ -13,9 +13,18 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 #[derive(Serialize, Deserialize)]
 struct Hello {
     host: String,
+    /// The same for all that run on one kernel, whatever they call their host.
+    boot: String,
     cpus: Cpus,
     /// The settings that must agree, or what is wrong with this rank's.
     settings: Result<String, String>,
+}
+
+impl Hello {
+    /// What the ranks that share CPUs have in common.
+    fn machine(&self) -> &str {
+        if self.boot.is_empty() { &self.host } else { &self.boot }
+    }
 }
 
 /// Whether the ranks outnumber their CPUs.
@@ -34,6 +43,7 @@ pub(super) fn swap(
 ) -> Result<(Roster, Crowded)> {
     let mine = Hello {
         host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
+        boot: std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default(),
         cpus: Cpus::of_this_thread(),
         settings: settings.map_err(Error::to_string),
     };
@@ -73,8 +83,8 @@ pub(super) fn swap(
     }
 
     let mut hosts = BTreeMap::<&str, Vec<&Cpus>>::new();
-    all.iter().for_each(|hello| hosts.entry(&hello.host).or_default().push(&hello.cpus));
-    let here = crowding::is_crowded(&hosts[all[roster.rank].host.as_str()]);
+    all.iter().for_each(|hello| hosts.entry(hello.machine()).or_default().push(&hello.cpus));
+    let here = crowding::is_crowded(&hosts[all[roster.rank].machine()]);
     let anywhere = hosts.values().any(|ranks| crowding::is_crowded(ranks));
     Ok((roster, Crowded { here, anywhere }))
 }

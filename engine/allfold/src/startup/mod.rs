@@ -5,13 +5,13 @@ mod hello;
 mod join;
 mod launch;
 mod rendezvous;
+mod transports;
 mod wire;
 
 use crate::engine::{Context, Spawner};
 use crate::roster::Roster;
 use crate::{Communicator, Config, Error, ErrorKind, Result};
 use allfold_loopback::LoopbackConnector;
-use allfold_shm::ShmConnector;
 use allfold_transport::{Connector, Exchange};
 use std::io;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ fn connect_built_in(
     config: Result<Config>,
     exchange: &mut dyn Exchange,
 ) -> Result<Communicator> {
-    connect(rank, size, config, &ShmConnector::default(), exchange)
+    connect(rank, size, config, &transports::Survey, exchange)
 }
 
 fn connect(
@@ -112,9 +112,9 @@ impl Builder {
     /// between ranks, and it is up to it not to wait for ever.
     pub fn connect(
         &self,
-        allgather: impl FnMut(&[u8]) -> io::Result<Vec<Vec<u8>>>,
+        mut allgather: impl FnMut(&[u8]) -> io::Result<Vec<Vec<u8>>>,
     ) -> Result<Communicator> {
-        self.connect_over(ShmConnector::default(), allgather)
+        connect_built_in(self.rank, self.size, Ok(self.config.clone()), &mut allgather)
     }
 
     /// Like [`connect`](Self::connect), over a transport of the caller's.

@@ -23,6 +23,7 @@ fn await_marks<T: Transport>(member: &mut Member<T>, peer: Rank, presence: Prese
             format!("rank {peer} to be {presence:?}, with {len} words from {first} on its board");
         member.seat.clone().until(&what, || {
             member.idle();
+            member.transport.inquire(peer);
             let mut words = vec![0; len];
             let seen = member.transport.inspect(peer, first, &mut words);
             assert!(seen == presence || seen == Presence::Present, "rank {peer} seems {seen:?}");
@@ -66,6 +67,7 @@ impl<C: Connector + Clone> Suite<C> {
             } else {
                 let mut words = [0; BOARD_WORDS];
                 member.seat.clone().until("the board's last version", || {
+                    member.transport.inquire(0);
                     // In bursts, to overlap with the stores as often as possible.
                     (0..100).any(|_| {
                         member.transport.inspect(0, 0, &mut words);
@@ -74,6 +76,26 @@ impl<C: Connector + Clone> Suite<C> {
                     })
                 });
             }
+            member.meet();
+        });
+    }
+
+    /// A rank's alarm brings its board to all peers, though none has asked, and it has gone by then.
+    pub fn alarm(&self) {
+        const SIZE: usize = 11;
+        self.run(SIZE, 0, |mut member| {
+            let seat = member.seat.clone();
+            if seat.rank == 0 {
+                write_marks(&member);
+                member.transport.raise_alarm();
+                drop(member);
+                return seat.meet(|| ());
+            }
+            seat.until("rank 0's alarm", || {
+                let mut words = [0; BOARD_WORDS];
+                member.transport.inspect(0, 0, &mut words);
+                words.into_iter().eq((0..BOARD_WORDS).map(|word| mark(0, word)))
+            });
             member.meet();
         });
     }

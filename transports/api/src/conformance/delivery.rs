@@ -2,7 +2,7 @@
 
 use super::Suite;
 use super::round::{ROUTES, Random, Round, Route};
-use crate::{Connector, MAX_FAN, Rank, Stall, Tag, Transport};
+use crate::{Capabilities, Connector, MAX_FAN, Rank, Stall, Tag, Transport};
 use std::slice;
 
 /// Rounds of random writers, readers, lengths and routes, some with gaps between them.
@@ -58,6 +58,26 @@ impl<C: Connector + Clone> Suite<C> {
                     .filter(|&len| len <= most);
                 let round = |(tag, len)| Round::shift(tag, 2, len, route);
                 member.play(&(0..).zip(lengths).map(round).collect::<Vec<_>>());
+            });
+        }
+    }
+
+    /// Where messages arrive in segments, each part that is asked for is there, in the one view.
+    pub fn parts(&self) {
+        for route in ROUTES {
+            self.run(3, 0, move |mut member| {
+                let segment = member.transport.limits().segment_bytes;
+                assert!(segment >= 64, "segment_bytes is below 64");
+                let most = member.round_bytes;
+                for (tag, len) in (0..).zip([most, most - 1, most / 2 + 1]) {
+                    let round = Round::shift(tag, 3, len, route);
+                    member.attach(slice::from_ref(&round));
+                    member.expect(&round);
+                    member.write(&round);
+                    member.read_in_parts(&round, segment);
+                    member.end(&round);
+                    member.detach();
+                }
             });
         }
     }
@@ -138,7 +158,8 @@ impl<C: Connector + Clone> Suite<C> {
     }
 
     /// A message with another signature gives [`Stall::Mismatch`], whichever bit differs and
-    /// whatever its length, and does not overrun the landing.
+    /// whatever its length, and does not overrun the landing. Where signatures are
+    /// [matched](Capabilities::MATCHES_SIGNATURES) it may instead stay away, from the landing too.
     pub fn signature_mismatch(&self) {
         const WRITER: Rank = 0;
         const FULL: usize = usize::MAX;
@@ -154,11 +175,21 @@ impl<C: Connector + Clone> Suite<C> {
                         member.write(&round);
                         member.release(&round);
                     } else {
+                        let is_matched = member
+                            .transport
+                            .capabilities()
+                            .contains(Capabilities::MATCHES_SIGNATURES);
                         let (message, what) = (&round.messages[0], || "a mismatch".to_owned());
-                        let outcome = member.try_expect(message).and_then(|()| {
-                            member.outcome(&what, |end| end.receive(message.envelope, WRITER))
+                        let outcome = member.try_expect(message).and_then(|()| match is_matched {
+                            true => member.receive_in_vain(message),
+                            false => {
+                                member.outcome(&what, |end| end.receive(message.envelope, WRITER))
+                            }
                         });
-                        let right = outcome == Err(Stall::Mismatch(WRITER));
+                        let stays_away =
+                            outcome == Err(Stall::Waiting(WRITER)) && member.arena.is_untouched();
+                        let right =
+                            outcome == Err(Stall::Mismatch(WRITER)) || is_matched && stays_away;
                         assert!(right, "signatures that differ in bit {bit} gave {outcome:?}");
                     }
                     member.meet();

@@ -1,12 +1,11 @@
 //! Checks of how transports are made and ended.
 
 use super::Suite;
-use super::job::{NAP, TRIES};
 use super::member::Member;
 use super::round::{ROUTES, Round, Route};
 use crate::{ConnectError, Connector, Exchange, Group, Stall, Transport, thread_exchanges};
 use std::sync::Mutex;
-use std::{io, slice, thread};
+use std::{io, slice};
 
 /// A small message and a full one, which a transport may well move in different ways.
 const LENGTHS: [usize; 2] = [8, usize::MAX];
@@ -128,14 +127,8 @@ impl<C: Connector + Clone> Suite<C> {
                     member.seat.signal(0);
                 } else {
                     member.await_signal();
-                    let mut outcome = member.try_expect(message).and(Err(Stall::Waiting(0)));
-                    for _ in 0..TRIES {
-                        if let Err(Stall::Waiting(_)) = outcome {
-                            thread::sleep(NAP);
-                            outcome = member.transport.receive(message.envelope, 0);
-                        }
-                    }
-                    match outcome {
+                    match member.try_expect(message).and_then(|()| member.receive_in_vain(message))
+                    {
                         Ok(view) => member.hold(message, view),
                         Err(Stall::Waiting(_) | Stall::Failed) => {}
                         Err(stall) => panic!("a revoked message gave {stall:?}"),

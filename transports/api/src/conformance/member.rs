@@ -180,6 +180,16 @@ impl<T: Transport> Member<T> {
         }
     }
 
+    /// Tries for a while to receive what may never come.
+    pub(super) fn receive_in_vain(&mut self, message: &Message) -> Poll<NonNull<u8>> {
+        let mut outcomes = (0..TRIES).map(|_| {
+            thread::sleep(NAP);
+            self.transport.receive(message.envelope, message.writer)
+        });
+        let waiting = Err(Stall::Waiting(message.writer));
+        outcomes.find(|outcome| !matches!(outcome, Err(Stall::Waiting(_)))).unwrap_or(waiting)
+    }
+
     /// Checks the view that `receive` gave, and keeps it to be checked again at its release.
     pub(super) fn hold(&mut self, message: &Message, start: NonNull<u8>) {
         let Message { envelope, writer, .. } = *message;
@@ -199,6 +209,26 @@ impl<T: Transport> Member<T> {
             let start = self.finish(&|| format!("receive of {envelope:?}"), receive);
             self.hold(message, start);
         }
+    }
+
+    /// Like `read`, but first asks for ever more of each message, and checks each part on arrival.
+    pub(super) fn read_in_parts(&mut self, round: &Round, segment: usize) {
+        let mut starts = Vec::new();
+        for message in round.read_by(self.rank) {
+            let Message { envelope, writer, .. } = *message;
+            let payload = message.payload(self.salt);
+            for bytes in (segment..envelope.len).step_by(segment) {
+                let receive = |transport: &mut T| transport.receive_part(envelope, writer, bytes);
+                let start = self.finish(&|| format!("{bytes} bytes of {envelope:?}"), receive);
+                let payload = payload[..bytes].to_vec();
+                View { start, payload, envelope, writer }.verify("in a part");
+                starts.push((writer, start));
+            }
+        }
+        self.read(round);
+        let is_kept =
+            |part: &(Rank, _)| self.views.iter().any(|view| (view.writer, view.start) == *part);
+        assert!(starts.iter().all(is_kept), "a message's view has moved between its parts");
     }
 
     /// The steps before the engine computes.

@@ -1,0 +1,142 @@
+//! Every collective gives the reference's bits over the fabric.
+
+use crate::{interface, job, provider, run};
+use allfold::Collective::{self, *};
+use allfold::op::Sum;
+use allfold::transport::{Exchange, thread_exchanges};
+use allfold::{Builder, Communicator, Operator, f16};
+use allfold_ofi::{OfiConnector, Wish};
+use allfold_tests::{Case, REDUCTIONS, choices};
+
+/// Checks `case` with floats whose sums depend on their order, apart and in place.
+fn check(comm: &Communicator, case: Case) {
+    let in_place = Case { in_place: u64::MAX, started: 0b10, ..case.clone() };
+    if REDUCTIONS.contains(&case.collective) {
+        case.check::<f64>(comm, Operator::Sum);
+        in_place.check::<f16>(comm, Operator::Avg);
+    } else {
+        [case, in_place].iter().for_each(|case| case.check_copy::<u64>(comm));
+    }
+}
+
+fn with_data() -> impl Iterator<Item = Collective> {
+    Collective::ALL.iter().copied().filter(|&collective| collective != Barrier)
+}
+
+/// From nothing, past what is injected, sent eagerly and registered, to several segments.
+#[test]
+fn every_collective_at_every_length() {
+    for size in [1, 2, 3, 5] {
+        run(&job(size), |comm| {
+            for (collective, root) in with_data().zip((0..size).cycle()) {
+                for count in [0, 1, 9, 25, 3000, 70_001] {
+                    let count =
+                        if collective.has_blocks() { count / size + count % 2 } else { count };
+                    check(&comm, Case { root, ..Case::new(collective, count) });
+                }
+                comm.barrier().unwrap();
+            }
+            comm.finish().unwrap();
+        });
+    }
+}
+
+/// With tiny segments and pieces, which do not hold a whole number of elements or blocks.
+#[test]
+fn every_algorithm_folds_segments_as_they_arrive() {
+    let wish = Wish { provider: Some(provider()), interface: interface(), device: None };
+    let connector = OfiConnector::new(wish).with_sizes(100, 1024);
+    for size in [2, 5] {
+        std::thread::scope(|threads| {
+            for (rank, mut exchange) in thread_exchanges(size).into_iter().enumerate() {
+                let (builder, connector) = (Builder::new(rank, size), connector.clone());
+                threads.spawn(move || {
+                    let builder = builder.config(job(size).config);
+                    let comm = builder.connect_over(connector, |mine| exchange.allgather(mine));
+                    let comm = comm.unwrap();
+                    for collective in with_data() {
+                        for (choice, root) in choices(collective).into_iter().zip((0..size).cycle())
+                        {
+                            let count = if collective.has_blocks() { 301 / size } else { 301 };
+                            check(&comm, Case { choice, root, ..Case::new(collective, count) });
+                        }
+                    }
+                });
+            }
+        });
+    }
+}
+
+/// verbs on Soft-RoCE takes at most 8 MiB in a message.
+#[test]
+fn vectors_beyond_the_largest_message() {
+    const BLOCK: usize = (3 << 20) / size_of::<u64>();
+    run(&job(3), |comm| {
+        let (rank, mut output) = (comm.rank() as u64, vec![0; 3 * BLOCK]);
+        let input = Vec::from_iter((0..3 * BLOCK as u64).map(|index| index << 8 | 1 << rank));
+        let is_sum_of = |ranks: u64, first: usize, output: &[u64]| {
+            let sum = |index: u64| ranks * (index << 8) + (1 << ranks) - 1;
+            output.iter().zip(first as u64..).all(|(&value, index)| value == sum(index))
+        };
+        comm.allreduce(&input, &mut output, Sum).unwrap();
+        assert!(is_sum_of(3, 0, &output));
+        comm.scan(&input, &mut output, Sum).unwrap();
+        assert!(is_sum_of(rank + 1, 0, &output));
+        comm.exscan(&input, &mut output, Sum).unwrap();
+        assert!(is_sum_of(rank.max(1), 0, &output));
+        comm.reduce(&input, &mut output, Sum, 1).unwrap();
+        assert!(rank != 1 || is_sum_of(3, 0, &output));
+        comm.reduce_scatter_block(&input, &mut output[..BLOCK], Sum).unwrap();
+        assert!(is_sum_of(3, comm.rank() * BLOCK, &output[..BLOCK]));
+    });
+}
+
+/// A registration that was kept by address would now mean the old pages.
+#[test]
+fn memory_that_is_unmapped_and_mapped_again() {
+    const COUNT: usize = 40_000;
+    run(&job(2), |comm| {
+        let mut addresses = Vec::new();
+        for turn in 1..=4_u64 {
+            let mut memory = memmap2::MmapMut::map_anon(8 * COUNT).unwrap();
+            addresses.push(memory.as_ptr());
+            let vector: &mut [u64] = bytemuck::cast_slice_mut(&mut memory);
+            vector.fill(turn * comm.rank() as u64);
+            comm.broadcast(vector, 1).unwrap();
+            assert!(vector.iter().all(|&value| value == turn));
+        }
+        assert!(addresses.windows(2).any(|pair| pair[0] == pair[1]), "no address came again");
+    });
+}
+
+#[test]
+fn groups_have_the_fabric_too_and_outlive_their_parent() {
+    run(&job(4), |comm| {
+        let (half, twin) = (comm.split(comm.rank() % 2, 0).unwrap(), comm.duplicate().unwrap());
+        assert_eq!(half.fabric(), comm.fabric());
+        drop(comm);
+        std::thread::scope(|threads| {
+            for group in [half, twin] {
+                threads.spawn(move || check(&group, Case::new(Allreduce, 5000)));
+            }
+        });
+    });
+}
+
+/// The last of them are on their way, or with the kernel only, when the writer is gone.
+#[test]
+fn a_rank_that_only_sends_may_exit_at_once() {
+    for count in [1, 2000, 40_000] {
+        run(&job(2), |comm| {
+            comm.barrier().unwrap();
+            for turn in 0..45 {
+                if comm.rank() == 0 && turn % 20 == 0 {
+                    std::thread::sleep(std::time::Duration::from_millis(50));
+                }
+                let mut vector = vec![turn * comm.rank(); count];
+                comm.broadcast(&mut vector, 1).unwrap();
+                assert_eq!(vector, vec![turn; count]);
+            }
+        });
+    }
+}

@@ -1,0 +1,25 @@
+//! The suite that every transport passes.
+
+use allfold_ofi::{OfiConnector, Wish};
+
+fn connector() -> OfiConnector {
+    let (provider, interface) = (Some(crate::provider()), crate::interface());
+    OfiConnector::new(Wish { provider, interface, device: None })
+}
+
+/// Segments of 40,000 bytes are long enough to be registered and to take the provider's protocols for
+/// long messages, and a full round is beyond the window of tcp.
+mod alone {
+    allfold::transport::conformance_tests!(super::connector().with_sizes(40_000, 100_000));
+}
+
+mod with_shared_memory {
+    use allfold_shm::{Geometry, ShmConnector};
+
+    allfold::transport::conformance_tests!(allfold_tiered::TieredConnector {
+        near: ShmConnector::with_geometry(Geometry::with_round_bytes(4096)),
+        far: super::connector().with_sizes(1024, 8192),
+        nodes: [0, 1, 0, 0, 1, 2, 0, 1, 0, 1, 0, 1, 3, 3, 3, 3, 0].into(),
+        name: "both",
+    });
+}

@@ -1,0 +1,41 @@
+//! Sleeping on a provider that works only while it is called.
+
+use allfold_transport::{Bell, Rank};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+/// The shortest nap and the longest, in microseconds. The longest is what a rank can be late by, and
+/// keeps one that waits at about 1% of a core.
+const NAPS: (u32, u32) = (20, 1000);
+
+/// Each nap is longer than the last by this fraction, which is about what naps add to a wait.
+const GROWTH: u32 = 16;
+
+/// Nobody can ring it, so its sleeps are naps, which lengthen while nothing completes.
+#[derive(Debug, Default)]
+pub(crate) struct Naps {
+    /// The last nap's microseconds. It guards no data, so it pairs with nothing.
+    last: AtomicU32,
+}
+
+impl Naps {
+    /// Something has completed, so more is likely to.
+    #[inline]
+    pub(crate) fn shorten(&self) {
+        self.last.store(0, Relaxed);
+    }
+}
+
+impl Bell for Naps {
+    fn arm(&self, _: Rank) -> u32 {
+        0
+    }
+
+    fn sleep(&self, _: Rank, _: u32, limit: Duration) {
+        let last = self.last.load(Relaxed);
+        let nap = (last + last / GROWTH).clamp(NAPS.0, NAPS.1);
+        self.last.store(nap, Relaxed);
+        std::thread::sleep(limit.min(Duration::from_micros(nap.into())));
+    }
+}

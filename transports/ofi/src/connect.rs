@@ -1,0 +1,204 @@
+//! Bringing a group of ranks onto a fabric.
+
+use crate::choice::{self, Offer};
+use crate::endpoint::{Domain, Endpoint, Failure, lock_limit};
+use crate::pool::Pool;
+use crate::rounds::Rounds;
+use crate::switchboard::{Listing, Switchboard};
+use crate::wire::{Format, MAX_SEGMENTS};
+use crate::{Ofi, Wish, info};
+use allfold_ofi_sys::with_defaults;
+use allfold_transport::{ConnectError, Connector, Exchange, Group, Limits, MAX_ALIGN};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::io;
+use std::net::Ipv4Addr;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+/// The providers that write to sockets.
+const STREAMS: [&str; 3] = ["tcp", "net", "sockets"];
+
+/// A segment is folded while it is still in L2, and is long enough to hide what it costs to post.
+const SEGMENT_BYTES: usize = 256 << 10;
+
+/// Longer rounds spread the stop at the end of each over more bytes, and take more memory.
+const ROUND_BYTES: usize = 2 << 20;
+
+/// A writer's window on a socket: what Linux takes at once on a new connection.
+const STREAM_WINDOW_BYTES: usize = 72 << 10;
+
+/// And elsewhere: 100 Gb/s for 80 microseconds, and what a late reader's provider may have to keep.
+const WINDOW_BYTES: usize = 1 << 20;
+
+/// About what verbs locks for one endpoint, by the time that it has sent and received.
+const LOCKED_BYTES: usize = 48 << 20;
+
+/// Connects ranks over libfabric.
+#[derive(Clone, Debug, Default)]
+pub struct OfiConnector {
+    wish: Wish,
+    /// In place of the tuned bytes of a segment and of a round.
+    sizes: Option<(usize, usize)>,
+    /// The job's, once its first group is connected.
+    site: Option<Arc<Site>>,
+}
+
+/// What all communicators of one rank have in common.
+#[derive(Debug)]
+struct Site {
+    offer: Offer,
+    switchboard: Arc<Switchboard>,
+}
+
+/// What a rank tells the others of its group.
+#[derive(Serialize, Deserialize)]
+struct Card {
+    name: Box<[u8]>,
+    /// Rank 0's names the communicator on the switchboards.
+    nonce: u64,
+}
+
+impl OfiConnector {
+    /// A connector that uses what `wish` asks for, or fails.
+    pub fn new(wish: Wish) -> Self {
+        Self { wish, ..Self::default() }
+    }
+
+    /// Replaces the tuned sizes, so that tests reach segments and pieces with short vectors.
+    #[must_use]
+    pub fn with_sizes(self, segment_bytes: usize, round_bytes: usize) -> Self {
+        Self { sizes: Some((segment_bytes, round_bytes)), ..self }
+    }
+
+    /// Chooses this rank's way onto the fabric, and links its switchboard to the others'.
+    fn settle_in(&self, group: &Group, exchange: &mut dyn Exchange) -> Result<Site, ConnectError> {
+        let networks = exchange.allgather(network().as_bytes())?;
+        let spans_hosts = networks.iter().any(|theirs| *theirs != networks[0]);
+        let opened = info::load(group.size()).and_then(|library| {
+            let offer = choice::choose(library, &self.wish, spans_hosts)?;
+            if spans_hosts && offer.ip.is_loopback() {
+                return Err(format!(
+                    "would use the interface {}, which the job's other hosts cannot reach; set \
+                     ALLFOLD_INTERFACE to another",
+                    offer.fabric.interface
+                ));
+            }
+            let ip = if spans_hosts { offer.ip } else { Ipv4Addr::LOCALHOST.into() };
+            let switchboard = Switchboard::open(group.job_ranks[group.rank], ip)
+                .map_err(|error| format!("cannot listen at {ip}: {error}"))?;
+            Ok(Site { offer, switchboard: Arc::new(switchboard) })
+        });
+        let (site, listings) = agree(exchange, opened, |site| site.switchboard.listing())?;
+
+        let (Offer { fabric, info, .. }, format) = (&site.offer, self.format(&site.offer));
+        exchange.require_same(&format!(
+            "the provider {} (protocol {}.{}, address format {}, {format:?})",
+            fabric.provider,
+            info.endpoint().protocol,
+            info.endpoint().protocol_version,
+            info.address_format(),
+        ))?;
+        let directory: Vec<(_, Listing)> = group.job_ranks.iter().copied().zip(listings).collect();
+        agree(exchange, site.switchboard.link(directory), |()| ())?;
+        Ok(site)
+    }
+
+    fn format(&self, offer: &Offer) -> Format {
+        let (segment_bytes, round_bytes) = self.sizes.unwrap_or((SEGMENT_BYTES, ROUND_BYTES));
+        let attributes = offer.info.endpoint();
+        let segment_bytes = segment_bytes.min(attributes.max_msg_size).max(MAX_ALIGN);
+        Format {
+            segment_bytes,
+            round_bytes: round_bytes.clamp(MAX_ALIGN, MAX_SEGMENTS * segment_bytes),
+            window_bytes: if is_stream(offer) { STREAM_WINDOW_BYTES } else { WINDOW_BYTES },
+            tag_mask: u64::MAX >> attributes.mem_tag_format.leading_zeros(),
+        }
+    }
+}
+
+impl Connector for OfiConnector {
+    type Transport = Ofi;
+
+    fn connect(&self, group: &Group, exchange: &mut dyn Exchange) -> Result<Ofi, ConnectError> {
+        let site = match &self.site {
+            Some(site) => Arc::clone(site),
+            None => Arc::new(self.settle_in(group, exchange)?),
+        };
+        let (offer, format) = (&site.offer, self.format(&site.offer));
+        let (fabric, library) = (offer.fabric.clone(), offer.info.library);
+        let explain = |failure: Failure| {
+            let (provider, device) = (&fabric.provider, &fabric.device);
+            format!("cannot use {provider} on device {device}: {}", failure.explain(library))
+        };
+
+        let opened = open(offer, group.size()).map_err(explain).and_then(|(opened, name)| {
+            Ok((opened, name, getrandom::u64().map_err(|error| error.to_string())?))
+        });
+        let card =
+            |(_, name, nonce): &(_, Vec<u8>, u64)| Card { name: name[..].into(), nonce: *nonce };
+        let ((opened, ..), cards) = agree(exchange, opened, card)?;
+        // Before the last exchange, so that no report on this communicator comes too early.
+        let extension = site.switchboard.extend(cards[0].nonce, &group.job_ranks);
+        let names = cards.into_iter().map(|card| card.name).collect();
+        let rounds = Rounds::new(opened, (group.rank, names), format);
+        let (rounds, _) = agree(exchange, rounds.map_err(|(failure, _)| explain(failure)), |_| ())?;
+
+        let mut limits = Limits::new(format.round_bytes);
+        limits.segment_bytes = format.segment_bytes;
+        Ok(Ofi {
+            bell: rounds.naps.clone(),
+            rounds: Some(rounds),
+            fault: None,
+            extension,
+            limits,
+            is_stream: is_stream(offer),
+            fabric,
+            library,
+            connector: Self { site: Some(site), ..self.clone() },
+        })
+    }
+}
+
+fn is_stream(offer: &Offer) -> bool {
+    STREAMS.contains(&offer.fabric.core_provider())
+}
+
+/// An endpoint for a group of `ranks`, its domain and its name.
+fn open(offer: &Offer, ranks: usize) -> Result<((Endpoint, Domain), Vec<u8>), Failure> {
+    with_defaults(&[], || {
+        let mut domain = Domain::open(offer.info.clone())?;
+        // SAFETY: from here on the two stay together, with the endpoint to be dropped first.
+        let mut endpoint = unsafe { Endpoint::open(&mut domain, ranks) }?;
+        // The provider locks its memory at the first message, where a refusal can look like a stall.
+        if endpoint.needs_regions() && lock_limit().is_some() {
+            Pool::default().lend(&mut endpoint, LOCKED_BYTES)?;
+        }
+        let name = endpoint.name()?;
+        Ok(((endpoint, domain), name))
+    })
+}
+
+/// The same for all processes that have one loopback interface: their kernel and network namespace.
+fn network() -> String {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let namespace = std::fs::metadata("/proc/thread-self/ns/net").map_or(0, |link| link.ino());
+    format!("{boot} {namespace}")
+}
+
+/// Tells all ranks how a stage went on this one. Returns what it made and what each has to `tell`,
+/// or the first refusal.
+fn agree<T, M: Serialize + DeserializeOwned>(
+    exchange: &mut dyn Exchange,
+    outcome: Result<T, String>,
+    tell: impl FnOnce(&T) -> M,
+) -> Result<(T, Vec<M>), ConnectError> {
+    let mine = serde_json::to_vec(&outcome.as_ref().map(tell)).map_err(io::Error::other)?;
+    let read = |(rank, bytes): (usize, Vec<u8>)| {
+        let told: Result<M, String> = serde_json::from_slice(&bytes).map_err(io::Error::other)?;
+        told.map_err(|reason| ConnectError::Refused { rank, reason })
+    };
+    let all =
+        exchange.allgather(&mine)?.into_iter().enumerate().map(read).collect::<Result<_, _>>()?;
+    Ok((outcome.map_err(io::Error::other)?, all))
+}

@@ -1,0 +1,169 @@
+//! Asking libfabric what it offers.
+
+use allfold_ofi_sys::*;
+use std::ffi::{CStr, CString, c_char};
+use std::net::IpAddr;
+use std::ptr::{self, NonNull};
+
+/// The shortest message that a provider must be able to inject: a credit.
+pub(crate) const LEAST_INJECT_BYTES: usize = 16;
+
+/// The bounds of the number of peers that verbs sizes its completion queue for, at 256 entries each.
+/// Its own 1,024 lock 16 MiB and are beyond some devices; credits keep the queue far shorter.
+const PEERS: (usize, usize) = (64, 256);
+
+/// One `fi_info`, or a list of them, with all its attributes.
+#[derive(Debug)]
+pub(crate) struct Info {
+    raw: NonNull<fi_info>,
+    pub(crate) library: &'static Library,
+}
+
+// SAFETY: it is plain memory that we own, and that nobody changes once it is made.
+unsafe impl Send for Info {}
+// SAFETY: as above.
+unsafe impl Sync for Info {}
+
+/// Opens libfabric for a job of `ranks`. Only a process's first call has any effect.
+pub(crate) fn load(ranks: usize) -> Result<&'static Library, String> {
+    let peers = ranks.clamp(PEERS.0, PEERS.1).to_string();
+    // The library of the psm provider would take over the program's signal handlers.
+    with_defaults(&[("IPATH_NO_BACKTRACE", "1"), ("FI_UNIVERSE_SIZE", &peers)], || {
+        // The first question makes it read its variables.
+        Library::open().inspect(|library| drop(providers(library)))
+    })
+}
+
+/// The providers that libfabric was built with, usable here or not.
+pub(crate) fn providers(library: &'static Library) -> Vec<String> {
+    let all = Info::ask(library, FI_PROV_ATTR_ONLY, ptr::null());
+    all.iter().map(Info::provider).filter(|name| !name.starts_with("ofi_")).collect()
+}
+
+impl Info {
+    /// The endpoints that could carry this transport, of `provider` or of all.
+    pub(crate) fn offers(library: &'static Library, provider: Option<&str>) -> Vec<Self> {
+        let Ok(provider) = provider.map(CString::new).transpose() else { return Vec::new() };
+        // SAFETY: a copy of nothing is an empty `fi_info` that has all its attributes. The name is
+        // lent to it for the question only.
+        unsafe {
+            let hints = Self::copy_of(library, ptr::null());
+            let wanted = &mut *hints.raw.as_ptr();
+            (wanted.caps, wanted.mode) = (FI_TAGGED, FI_CONTEXT | FI_CONTEXT2);
+            (*wanted.ep_attr).type_ = FI_EP_RDM;
+            let domain = &mut *wanted.domain_attr;
+            (domain.threading, domain.resource_mgmt) = (FI_THREAD_DOMAIN, FI_RM_ENABLED);
+            (domain.control_progress, domain.data_progress) =
+                (FI_PROGRESS_MANUAL, FI_PROGRESS_MANUAL);
+            domain.mr_mode =
+                FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+            let name = &raw mut (*wanted.fabric_attr).prov_name;
+            *name = provider.as_ref().map_or(ptr::null_mut(), |name| name.as_ptr().cast_mut());
+            let mut offers = Self::ask(library, 0, hints.raw.as_ptr());
+            *name = ptr::null_mut();
+            offers.retain(|offer| offer.inject_bytes() >= LEAST_INJECT_BYTES);
+            offers
+        }
+    }
+
+    /// Nothing, if libfabric has no answer: it does not say why.
+    fn ask(library: &'static Library, flags: u64, hints: *const fi_info) -> Vec<Self> {
+        let (none, mut first) = (ptr::null(), ptr::null_mut());
+        // SAFETY: the hints are null or whole, and the list is ours until `_list` frees it.
+        unsafe {
+            if (library.fi_getinfo)(API_VERSION, none, none, flags, hints, &mut first) != 0 {
+                return Vec::new();
+            }
+            let _list = NonNull::new(first).map(|raw| Self { raw, library });
+            std::iter::successors(NonNull::new(first), |info| NonNull::new(info.as_ref().next))
+                .map(|info| Self::copy_of(library, info.as_ptr()))
+                .collect()
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `original` is null or whole.
+    unsafe fn copy_of(library: &'static Library, original: *const fi_info) -> Self {
+        // SAFETY: passed on from our caller.
+        let raw = NonNull::new(unsafe { (library.fi_dupinfo)(original) });
+        Self { raw: raw.expect("memory for an fi_info"), library }
+    }
+
+    /// For a provider that is being opened, which may write to it.
+    pub(crate) fn as_mut_ptr(&mut self) -> *mut fi_info {
+        self.raw.as_ptr()
+    }
+
+    fn whole(&self) -> &fi_info {
+        // SAFETY: it is ours until we are dropped.
+        unsafe { self.raw.as_ref() }
+    }
+
+    /// Such as `verbs;ofi_rxm`.
+    pub(crate) fn provider(&self) -> String {
+        // SAFETY: every answer has these attributes, and their strings are null or whole.
+        unsafe { text((*self.whole().fabric_attr).prov_name) }
+    }
+
+    pub(crate) fn device(&self) -> String {
+        // SAFETY: as above.
+        unsafe { text(self.domain().name) }
+    }
+
+    pub(crate) fn domain(&self) -> &fi_domain_attr {
+        // SAFETY: every offer has these attributes.
+        unsafe { &*self.whole().domain_attr }
+    }
+
+    pub(crate) fn endpoint(&self) -> &fi_ep_attr {
+        // SAFETY: as above.
+        unsafe { &*self.whole().ep_attr }
+    }
+
+    pub(crate) fn inject_bytes(&self) -> usize {
+        // SAFETY: as above.
+        unsafe { (*self.whole().tx_attr).inject_size }
+    }
+
+    pub(crate) fn address_format(&self) -> u32 {
+        self.whole().addr_format
+    }
+
+    /// The address that an endpoint would have, if the provider uses those of IP.
+    pub(crate) fn ip(&self) -> Option<IpAddr> {
+        use nix::sys::socket::{SockaddrLike, SockaddrStorage};
+        let info = self.whole();
+        [FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6].contains(&info.addr_format).then_some(())?;
+        let len = info.src_addrlen.try_into().ok()?;
+        // SAFETY: it is null, or a socket address of that length.
+        crate::choice::ip_of(&unsafe {
+            SockaddrStorage::from_raw(info.src_addr.cast(), Some(len))
+        }?)
+    }
+}
+
+impl Clone for Info {
+    fn clone(&self) -> Self {
+        // SAFETY: ours is whole.
+        unsafe { Self::copy_of(self.library, self.raw.as_ptr()) }
+    }
+}
+
+impl Drop for Info {
+    fn drop(&mut self) {
+        // SAFETY: libfabric made it, and it is not used again.
+        unsafe { (self.library.fi_freeinfo)(self.raw.as_ptr()) };
+    }
+}
+
+/// # Safety
+///
+/// `start` is null or a C string.
+unsafe fn text(start: *const c_char) -> String {
+    match start.is_null() {
+        true => String::new(),
+        // SAFETY: passed on from our caller.
+        false => unsafe { CStr::from_ptr(start) }.to_string_lossy().into_owned(),
+    }
+}

@@ -1,0 +1,27 @@
+//! An allfold transport over libfabric: verbs, tcp and the other providers.
+//!
+//! A communicator has one reliable, connectionless endpoint on each rank. The provider connects two
+//! ranks when they first talk, and matches messages by a digest of their envelope, so they need no
+//! header. A short message is injected. A long one goes from the caller's memory to the caller's
+//! memory, in *segments* that the engine folds as they arrive. *Credits* keep a writer from getting
+//! far ahead of its readers.
+//!
+//! No provider reports a peer's death, and none answers while a rank is outside allfold. So boards
+//! and presence travel over TCP, between the ranks' *switchboards*: a sleeping thread on each.
+
+mod bell;
+mod choice;
+mod connect;
+mod endpoint;
+mod info;
+mod ledger;
+mod pool;
+mod rounds;
+mod switchboard;
+mod transfers;
+mod transport;
+mod wire;
+
+pub use choice::{Fabric, Wish};
+pub use connect::OfiConnector;
+pub use transport::Ofi;

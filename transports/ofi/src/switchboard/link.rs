@@ -1,0 +1,131 @@
+//! One connection between two switchboards. Nothing here blocks.
+
+use super::Listing;
+use super::frame::{Frame, GREETING_BYTES, Garbage};
+use allfold_transport::Rank;
+use nix::libc;
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+use std::io::{self, Read};
+use std::time::{Duration, Instant};
+
+/// A host that answers nothing for so long is taken to be gone. Less would find out sooner, and fail
+/// jobs that a hiccup of the network would only have delayed.
+pub(super) const SILENCE: Duration = Duration::from_secs(20);
+
+/// What may wait for a peer that does not read, as when it is stopped. Beyond it the link is dropped.
+const MAX_UNSENT_BYTES: usize = 1 << 20;
+
+/// The most that is read at once.
+const READ_BYTES: usize = 16 << 10;
+
+#[derive(Debug)]
+pub(super) struct Link {
+    pub(super) socket: Socket,
+    /// `None` for a caller that has not greeted yet.
+    pub(super) peer: Option<Rank>,
+    /// Whether the greeting has been accepted.
+    pub(super) is_up: bool,
+    /// The communicators about which the peer has been asked, and has not answered.
+    pub(super) questions: Vec<u64>,
+    /// When it was made, or last heard from.
+    pub(super) heard: Instant,
+    /// Why it has ended.
+    pub(super) end: Option<io::Error>,
+    unread: Vec<u8>,
+    unsent: Vec<u8>,
+}
+
+impl Link {
+    /// For a socket that has been accepted, or that is about to dial `peer`.
+    pub(super) fn new(socket: Socket, peer: Option<Rank>) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        socket.set_tcp_nodelay(true)?;
+        // The kernel gives up on a silent host, also while it dials and while the link is idle.
+        socket.set_tcp_user_timeout(Some(SILENCE))?;
+        socket.set_tcp_keepalive(
+            &TcpKeepalive::new().with_time(SILENCE / 2).with_interval(SILENCE / 8),
+        )?;
+        let (questions, unread, unsent) = Default::default();
+        let heard = Instant::now();
+        Ok(Self { socket, peer, is_up: false, questions, heard, end: None, unread, unsent })
+    }
+
+    /// An error is this host's own. What becomes of the call shows in [`end`](Self::end).
+    pub(super) fn dial(caller: Rank, peer: Rank, listing: Listing) -> io::Result<Self> {
+        let socket = Socket::new(Domain::for_address(listing.address), Type::STREAM, None)?;
+        let mut link = Self::new(socket, Some(peer))?;
+        let started = link.socket.connect(&listing.address.into());
+        link.end = started.err().filter(|error| error.raw_os_error() != Some(libc::EINPROGRESS));
+        link.say(&Frame::Greeting { caller, secret: listing.secret });
+        Ok(link)
+    }
+
+    /// Whether its end shows that nobody is listening for the peer any more.
+    pub(super) fn was_unanswered(&self) -> bool {
+        use io::ErrorKind::{ConnectionRefused, HostUnreachable, NetworkUnreachable, TimedOut};
+        let is_final = |error: &io::Error| {
+            matches!(
+                error.kind(),
+                ConnectionRefused | HostUnreachable | NetworkUnreachable | TimedOut
+            )
+        };
+        !self.is_up && self.end.as_ref().is_some_and(is_final)
+    }
+
+    pub(super) fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    pub(super) fn say(&mut self, frame: &Frame) {
+        frame.encode(&mut self.unsent);
+        self.flush();
+        if self.unsent.len() > MAX_UNSENT_BYTES {
+            self.end.get_or_insert(io::ErrorKind::StorageFull.into());
+        }
+    }
+
+    pub(super) fn flush(&mut self) {
+        while self.has_unsent() && self.end.is_none() {
+            // A C program does not ignore SIGPIPE.
+            match self.socket.send_with_flags(&self.unsent, libc::MSG_NOSIGNAL) {
+                Ok(sent) => _ = self.unsent.drain(..sent),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+                // The peer's last words may still be there to read.
+                Err(_) if self.is_up => self.unsent.clear(),
+                Err(error) => self.end = Some(error),
+            }
+        }
+    }
+
+    /// Reads once, and returns the frames that this completes.
+    pub(super) fn listen(&mut self) -> Vec<Frame> {
+        let mut room = [0; READ_BYTES];
+        let most =
+            if self.peer.is_some() { READ_BYTES } else { GREETING_BYTES - self.unread.len() };
+        match (&self.socket).read(&mut room[..most]) {
+            Ok(0) => _ = self.end.get_or_insert(io::ErrorKind::UnexpectedEof.into()),
+            Ok(read) => self.unread.extend(&room[..read]),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(error) => _ = self.end.get_or_insert(error),
+        }
+        let mut frames = Vec::new();
+        loop {
+            match Frame::decode(&self.unread) {
+                Ok(Some((frame, len))) => {
+                    self.unread.drain(..len);
+                    self.heard = Instant::now();
+                    frames.push(frame);
+                }
+                Ok(None) => return frames,
+                Err(Garbage) => {
+                    self.hang_up();
+                    return frames;
+                }
+            }
+        }
+    }
+
+    pub(super) fn hang_up(&mut self) {
+        self.end.get_or_insert(io::ErrorKind::InvalidData.into());
+    }
+}
