@@ -75,10 +75,10 @@ fn a_rank_that_has_done_its_part_may_be_killed() {
 fn the_first_cause_reaches_a_rank_that_comes_late() {
     run(&job(8), |comm| {
         let outcome = match comm.rank() {
-            0 => comm.allreduce(&[1, 2], &mut [0], Sum),
+            0 => comm.allreduce([1, 2], &mut [0], Sum),
             rank => {
                 sleep(Duration::from_millis(if rank == 3 { 1000 } else { 0 }));
-                comm.allreduce(&[1], &mut [0], Sum)
+                comm.allreduce([1], &mut [0], Sum)
             }
         };
         assert_fails(outcome, InvalidArgument, &[0], &["rank 0 passed bad arguments"]);

@@ -89,6 +89,8 @@ fn offers(library: &'static Library, provider: Option<&str>, spans_hosts: bool) 
         infos = Info::offers(library, None);
     }
     infos.retain(|info| 64 - info.endpoint().mem_tag_format.leading_zeros() >= LEAST_TAG_BITS);
+    // verbs also offers InfiniBand's own addresses, and then fails to open them.
+    infos.retain(|info| info.ip().is_some() || !info.provider().starts_with("verbs"));
 
     let (interfaces, (major, minor)) = (interfaces(), library.version);
     let mut offers = Vec::new();
@@ -157,6 +159,9 @@ fn refusal(library: &'static Library, wish: &Wish, of_provider: Vec<Offer>) -> S
     let others = Vec::from_iter(distinct(others).into_iter().map(describe));
     if !others.is_empty() {
         text += &format!("; it offers {}", others.join(", "));
+    }
+    if wish.provider.as_ref().or(variable("FI_PROVIDER").as_ref()).is_some_and(|name| name.contains("verbs")) {
+        text += "; verbs needs an active port whose interface has an IP address";
     }
     text + &format!("; it was built with the providers {}", info::providers(library).join(", "))
 }
