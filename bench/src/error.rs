@@ -29,6 +29,10 @@ pub enum Error {
     #[error("{0} elements were wrong")]
     Wrong(u64),
 
+    /// Links were below the least bandwidth that was asked for. The text names them.
+    #[error("{0}")]
+    TooSlow(String),
+
     /// A file cannot be written.
     #[error("cannot write {path:?}: {source}")]
     File {

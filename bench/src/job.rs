@@ -2,6 +2,8 @@
 
 use crate::{Error, Result};
 use allfold::{Communicator, InPlace, op::Max};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use std::io::Write;
 use std::time::Duration;
 
@@ -34,6 +36,16 @@ pub(crate) fn gather_bytes(comm: &Communicator, mine: &[u8]) -> allfold::Result<
     all[comm.rank() * block..][..mine.len()].copy_from_slice(mine);
     comm.allgather(InPlace, &mut all)?;
     Ok(lengths.iter().enumerate().map(|(rank, &len)| all[rank * block..][..len].to_vec()).collect())
+}
+
+/// Every rank's value.
+pub(crate) fn gather<T: Serialize + DeserializeOwned>(
+    comm: &Communicator,
+    mine: &T,
+) -> Result<Vec<T>> {
+    let garbled = |error: serde_json::Error| Error::System("hear from the ranks", error.into());
+    let all = gather_bytes(comm, &serde_json::to_vec(mine).map_err(garbled)?)?;
+    all.iter().map(|bytes| serde_json::from_slice(bytes).map_err(garbled)).collect()
 }
 
 /// The sum of all ranks' counts of wrong elements. A faulty reduction must not get to add up its

@@ -3,17 +3,24 @@
 //! - [`sweep`] times one collective over a range of sizes, and checks its results.
 //! - [`compare`] times automatic selection beside every algorithm.
 //! - [`limits`] times allreduce beside the bare memory traffic that it cannot do without.
+//! - [`messages`] times latency, bandwidth and message rate between pairs of ranks.
+//! - [`links`] times every pair both ways, and finds the slow links.
 //! - [`tune`] fits the cost model to this machine.
 //!
-//! All ranks run a benchmark together. Each gets the same [`Report`], and rank 0 prints the table.
+//! All ranks run a benchmark together. Each gets a [`Report`], and rank 0 prints the table.
 
+mod budget;
 mod check;
 pub mod compare;
 mod destination;
 mod error;
+mod hosts;
 mod job;
 pub mod limits;
+pub mod links;
 pub mod machine;
+pub mod messages;
+mod pair;
 mod report;
 mod statistics;
 pub mod sweep;

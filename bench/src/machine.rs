@@ -1,12 +1,16 @@
 //! What the ranks run on.
 
-use crate::{Error, Result, job};
+use crate::{Error, Result, hosts, job};
 use allfold::Communicator;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::{Pid, gethostname};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::{fmt, fs};
+
+/// The most ranks, and the most devices, that get a line each in a header. More would push the
+/// table off the screen; the JSON document has them all.
+const MOST_LINES: usize = 16;
 
 /// Where a job runs. It prints as lines of a table's header.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,26 +32,93 @@ pub struct Place {
     pub cpus: Vec<usize>,
     /// The instruction set of its kernels.
     pub simd: String,
+    /// Its way into the fabric, if the job uses one.
+    #[serde(default)]
+    pub fabric: Option<Fabric>,
+}
+
+/// What a rank reaches the fabric through. It prints as part of a line.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Fabric {
+    /// libfabric's provider.
+    pub provider: String,
+    /// The device.
+    pub device: String,
+    /// The network interface.
+    pub interface: String,
+    /// libfabric's version.
+    pub library: String,
 }
 
 impl Machine {
     /// All ranks call this together.
-    pub(crate) fn gather(comm: &Communicator) -> Result<Self> {
+    pub fn gather(comm: &Communicator) -> Result<Self> {
         let host = gethostname().map_err(|e| Error::System("read the host's name", e.into()))?;
         let mine = Place {
-            host: host.to_string_lossy().into_owned(),
+            // The kernel takes any bytes, but a line of a table or a plot's text does not.
+            host: host.to_string_lossy().replace(char::is_control, "?"),
             cpu_model: cpu_model(),
             cpus: allowed_cpus()?,
             simd: comm.simd().to_string(),
+            fabric: None,
         };
-        let garbled = |error: serde_json::Error| Error::System("describe the ranks", error.into());
-        let all = job::gather_bytes(comm, &serde_json::to_vec(&mine).map_err(garbled)?)?;
-        let ranks = all.iter().map(|bytes| serde_json::from_slice(bytes).map_err(garbled));
-        Ok(Self { transport: comm.transport().to_owned(), ranks: ranks.collect::<Result<_>>()? })
+        Ok(Self { transport: comm.transport().to_owned(), ranks: job::gather(comm, &mine)? })
     }
 
-    fn distinct(&self, field: fn(&Place) -> &str) -> String {
-        Vec::from_iter(self.ranks.iter().map(field).collect::<BTreeSet<_>>()).join(", ")
+    /// How many ranks are on the host of `rank`, itself included.
+    pub fn ranks_beside(&self, rank: usize) -> usize {
+        self.ranks.iter().filter(|place| place.host == self.ranks[rank].host).count()
+    }
+
+    /// Whether any rank uses a fabric.
+    pub fn has_fabric(&self) -> bool {
+        self.ranks.iter().any(|place| place.fabric.is_some())
+    }
+
+    /// Each host's ranks, in the order of their first.
+    pub(crate) fn ranks_by_host(&self) -> Vec<Vec<usize>> {
+        let mut hosts = Vec::from_iter(self.ranks_by(|place| &place.host).into_values());
+        hosts.sort_unstable();
+        hosts
+    }
+
+    /// Such as `rank 3 (node2)`.
+    pub(crate) fn name(&self, rank: usize) -> String {
+        format!("rank {rank} ({})", self.ranks[rank].host)
+    }
+
+    /// The hosts, and then each provider and device with the hosts that use it.
+    pub fn summary(&self) -> Vec<String> {
+        let hosts = |ranks: &[usize]| hosts::list(ranks.iter().map(|&x| &*self.ranks[x].host));
+        let by_host = self.ranks_by_host();
+        let plural = if by_host.len() == 1 { "" } else { "s" };
+        let mut lines =
+            vec![format!("{} host{plural}: {}", by_host.len(), hosts(&by_host.concat()))];
+        let fabrics = self.ranks_by(|place| &place.fabric);
+        for (fabric, ranks) in fabrics.iter().take(MOST_LINES) {
+            let fabric = fabric.as_ref().map(Fabric::to_string);
+            let fabric = fabric.as_deref().unwrap_or("no provider or device: no fabric is used");
+            lines.push(match fabrics.len() {
+                1 => fabric.to_owned(),
+                _ => format!("{fabric}: {} of the ranks, on {}", ranks.len(), hosts(ranks)),
+            });
+        }
+        if fabrics.len() > MOST_LINES {
+            lines.push(format!("and {} more devices", fabrics.len() - MOST_LINES));
+        }
+        lines
+    }
+
+    fn ranks_by<K: Ord>(&self, field: fn(&Place) -> &K) -> BTreeMap<&K, Vec<usize>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (rank, place) in self.ranks.iter().enumerate() {
+            groups.entry(field(place)).or_default().push(rank);
+        }
+        groups
+    }
+
+    fn distinct(&self, field: fn(&Place) -> &String) -> String {
+        Vec::from_iter(self.ranks_by(field).into_keys().map(String::as_str)).join(", ")
     }
 }
 
@@ -55,10 +126,28 @@ impl fmt::Display for Machine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (models, simd) = (self.distinct(|at| &at.cpu_model), self.distinct(|at| &at.simd));
         write!(f, "# {models}; transport {}; instruction set {simd}", self.transport)?;
+        self.summary().iter().try_for_each(|line| write!(f, "\n# {line}"))?;
+        if self.ranks.len() > MOST_LINES {
+            return Ok(());
+        }
+        let has_several = self.ranks_by(|place| &place.fabric).len() > 1;
         for (rank, place) in self.ranks.iter().enumerate() {
             write!(f, "\n# rank {rank} on {}, CPUs {}", place.host, cpu_list(&place.cpus))?;
+            if let Some(fabric) = place.fabric.as_ref().filter(|_| has_several) {
+                write!(f, ", device {}", fabric.device)?;
+            }
         }
         Ok(())
+    }
+}
+
+impl fmt::Display for Fabric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { provider, device, interface, library } = self;
+        write!(
+            f,
+            "provider {provider}, device {device}, interface {interface}, libfabric {library}"
+        )
     }
 }
 
@@ -76,20 +165,16 @@ pub fn allowed_cpus() -> Result<Vec<usize>> {
 
 /// Rising CPU numbers as `taskset -c` takes them, such as `0-3,8`.
 pub fn cpu_list(cpus: &[usize]) -> String {
-    let runs = cpus.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    Vec::from_iter(runs).join(",")
+    hosts::ranges(cpus, 0)
 }
 
-/// Refuses vectors that would not fit in this machine's memory.
-pub fn check_memory(ranks: usize, bytes_for_each: u128) -> Result<()> {
+/// Refuses vectors that would not fit in this machine's memory. `flag` sets their size.
+pub fn check_memory(ranks: usize, bytes_for_each: u128, flag: &str) -> Result<()> {
     let needed = bytes_for_each * ranks as u128;
     match available_memory() {
         Some(available) if needed > available.into() => Err(Error::Refused(format!(
             "the vectors of {ranks} ranks need {} MiB of memory, but {} MiB is available: \
-             lower --maxbytes",
+             lower {flag}",
             needed.div_ceil(1 << 20),
             available >> 20
         ))),
@@ -117,6 +202,35 @@ fn field(file: &str, name: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl Machine {
+        /// A rank for each word, which is its host and perhaps `/` and the number of its device.
+        pub(crate) fn made_up(places: &str) -> Self {
+            let place = |word: &str| {
+                let (host, device) = word.split_once('/').unwrap_or((word, "0"));
+                let [host, cpu_model, simd, provider, interface, library] =
+                    [host, "Z80", "baseline", "verbs", "ib0", "1.17"].map(String::from);
+                let fabric =
+                    Fabric { provider, device: format!("mlx{device}"), interface, library };
+                Place { host, cpu_model, cpus: vec![0], simd, fabric: Some(fabric) }
+            };
+            let ranks = places.split_whitespace().map(place).collect();
+            Self { transport: "shm+ofi".to_owned(), ranks }
+        }
+    }
+
+    #[test]
+    fn many_hosts_take_few_lines_and_an_odd_device_stands_out() {
+        let place = |rank| format!("n{:03}/{} ", rank / 4, u8::from(rank == 29));
+        let machine = Machine::made_up(&String::from_iter((0..512).map(place)));
+        let expected = "\
+# Z80; transport shm+ofi; instruction set baseline
+# 128 hosts: n[000-127]
+# provider verbs, device mlx0, interface ib0, libfabric 1.17: 511 of the ranks, on n[000-127]
+# provider verbs, device mlx1, interface ib0, libfabric 1.17: 1 of the ranks, on n007";
+        assert_eq!(machine.to_string(), expected);
+        assert_eq!(machine.ranks_beside(29), 4);
+    }
 
     #[test]
     fn neighbouring_cpus_are_joined() {

@@ -1,7 +1,7 @@
 //! The JSON document.
 
 use crate::machine::Machine;
-use crate::{Destination, Error, Result};
+use crate::{Error, Result};
 use allfold::{Collective, Communicator, Config};
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,8 @@ pub struct Report<Settings, Row> {
     pub version: u32,
     /// The version of allfold that was measured.
     pub allfold_version: String,
-    /// A collective's name, `compare` and a collective's name, or `limits`. It decides what the settings and rows hold.
+    /// A collective's name, `compare` and a collective's name, `limits`, `latency`, `bandwidth`,
+    /// `message-rate` or `links`. It decides what the settings and rows hold.
     pub benchmark: String,
     /// Where the ranks ran.
     pub machine: Machine,
@@ -37,15 +38,20 @@ impl<Settings, Row> Report<Settings, Row> {
         }
     }
 
-    /// Ends the job, writes the document if this rank has somewhere to, and fails if any of the
-    /// elements were `wrong`. The document is written even then, since it says which.
-    pub fn conclude(&self, comm: Communicator, json: Option<Destination>, wrong: u64) -> Result<()>
-    where
-        Self: Serialize,
-    {
+    /// Ends the job, has rank 0 `deliver` the results, and fails if any row has `wrong`
+    /// elements. The results are delivered even then, since they say which.
+    pub fn conclude(
+        &self,
+        comm: Communicator,
+        wrong: fn(&Row) -> u64,
+        deliver: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         let rank = comm.rank();
         comm.finish()?;
-        json.map_or(Ok(()), |json| json.write(self))?;
+        if rank == 0 {
+            deliver()?;
+        }
+        let wrong = self.rows.iter().map(wrong).sum();
         match (wrong, rank) {
             (0, _) => Ok(()),
             (_, 0) => Err(Error::Wrong(wrong)),
@@ -53,12 +59,17 @@ impl<Settings, Row> Report<Settings, Row> {
         }
     }
 
-    /// The lines that every table starts with.
-    pub(crate) fn heading(&self) -> String {
+    /// What was measured, in one line.
+    pub fn title(&self) -> String {
         let Self { allfold_version, benchmark, machine, .. } = self;
         let ranks = machine.ranks.len();
         let plural = if ranks == 1 { "" } else { "s" };
-        format!("# allfold {allfold_version}: {benchmark} on {ranks} rank{plural}\n{machine}")
+        format!("allfold {allfold_version}: {benchmark} on {ranks} rank{plural}")
+    }
+
+    /// The lines that every table starts with.
+    pub(crate) fn heading(&self) -> String {
+        format!("# {}\n{}", self.title(), self.machine)
     }
 }
 
@@ -79,9 +90,9 @@ mod tests {
     #[test]
     fn a_wrong_element_fails_every_rank_and_rank_0_says_so() {
         let errors = allfold::loopback(2, |comm| {
-            let report = Report::<(), ()>::new("scan", Machine::gather(&comm).unwrap(), ());
-            let wrong = crate::job::total_wrong(&comm, 3 * comm.rank() as u64).unwrap();
-            report.conclude(comm, None, wrong).unwrap_err()
+            let mut report = Report::<(), u64>::new("scan", Machine::gather(&comm).unwrap(), ());
+            report.rows.push(crate::job::total_wrong(&comm, 3 * comm.rank() as u64).unwrap());
+            report.conclude(comm, |&wrong| wrong, || Ok(())).unwrap_err()
         });
         assert!(matches!(errors[..], [Error::Wrong(3), Error::Peer(0)]), "{errors:?}");
     }

@@ -15,6 +15,11 @@ impl Samples {
         self.0.iter().sum::<f64>() / self.0.len() as f64
     }
 
+    /// The least and the greatest.
+    pub(crate) fn range(&self) -> [f64; 2] {
+        [self.0[0], self.0[self.0.len() - 1]]
+    }
+
     pub(crate) fn median(&self) -> f64 {
         self.percentile(50)
     }

@@ -36,6 +36,11 @@ impl Buffers {
         };
         Ok(Self { input: touched(if in_place { 0 } else { bytes })?, output: touched(bytes)? })
     }
+
+    /// The first `bytes` of each.
+    pub(crate) fn both(&mut self, bytes: usize) -> [&mut [u8]; 2] {
+        [&mut self.input[..bytes], &mut self.output[..bytes]]
+    }
 }
 
 /// A case on one rank.

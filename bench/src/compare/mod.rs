@@ -69,6 +69,7 @@ pub fn check(config: &Config, options: &Options) -> Result<()> {
 /// number of laps.
 pub fn run(
     comm: &Communicator,
+    machine: Machine,
     config: &Config,
     options: &Options,
     table: &mut dyn Write,
@@ -76,8 +77,7 @@ pub fn run(
     let buffers = Buffers::new(options.buffer_bytes(), options.is_in_place());
     let mut buffers = job::first_failure(comm, buffers)?;
     let name = format!("compare {}", options.collective);
-    let mut report =
-        Report::new(name, Machine::gather(comm)?, options.settings(comm.size(), config));
+    let mut report = Report::new(name, machine, options.settings(comm.size(), config));
     let method = "# method: the algorithms take turns in short blocks; new input, barrier, timed call, \
                   output checked\n# best: of those that keep the default bits; * marks the others";
     job::print(comm, table, &format!("{}\n{method}\n#\n{COLUMNS}", report.heading()))?;

@@ -67,10 +67,14 @@ trait Contest {
     fn wrong(&self) -> u64;
 }
 
-/// Refuses any job but one of two ranks that have two CPUs between them.
-pub fn check(ranks: usize, cpus: Option<usize>) -> Result<()> {
+/// Refuses any job but one of two ranks that share memory, and have two CPUs between them.
+pub fn check(ranks: usize, transport: &str, cpus: Option<usize>) -> Result<()> {
     let problem = match cpus {
         _ if ranks != RANKS => format!("limits runs on {RANKS} ranks, not {ranks}"),
+        _ if transport != "shm" => format!(
+            "limits measures shared memory, but the transport is {transport}: \
+             run both ranks on one host, with --transport shm"
+        ),
         Some(..RANKS) => "limits needs two CPUs, but only one is allowed".to_owned(),
         _ => return Ok(()),
     };
@@ -81,13 +85,13 @@ pub fn check(ranks: usize, cpus: Option<usize>) -> Result<()> {
 /// with the `config` that `comm` was made with. Rank 0 writes the rows to `table`.
 pub fn run(
     comm: &Communicator,
+    machine: Machine,
     config: &Config,
     pairs: usize,
     table: &mut dyn Write,
 ) -> Result<Report<Settings, Row>> {
-    let machine = Machine::gather(comm)?;
     let cpus: BTreeSet<_> = machine.ranks.iter().flat_map(|place| &place.cpus).collect();
-    let buffers = check(comm.size(), Some(cpus.len()))
+    let buffers = check(comm.size(), comm.transport(), Some(cpus.len()))
         .and_then(|()| Buffers::new(pipeline::VECTOR_BYTES, false));
     let mut buffers = job::first_failure(comm, buffers)?;
 

@@ -13,30 +13,25 @@ pub use row::Row;
 pub(crate) use row::unit_bytes;
 pub use sizes::{Sizes, Step, parse_size};
 
+use crate::budget::Budget;
 use crate::machine::Machine;
 use crate::workload::{Buffers, Workload};
 use crate::{Report, Result, job};
-use allfold::{Communicator, Config, op::Max};
+use allfold::{Communicator, Config};
 use std::io::Write;
-use std::time::{Duration, Instant};
-
-/// How long a phase goes on when no number of calls is given. The time includes the untimed work.
-#[derive(Clone, Copy)]
-struct Budget {
-    time: Duration,
-    least_calls: usize,
-}
+use std::time::Duration;
 
 /// Enough to build the plan and to go round the transport's rings; more only delays the table.
-const WARM_UP: Budget = Budget { time: Duration::from_millis(15), least_calls: 2 };
+pub(crate) const WARM_UP: Budget = Budget { time: Duration::from_millis(15), least_repeats: 2 };
 
 /// Longer steadies the tail, but a default sweep has 23 sizes and should take seconds.
-const MEASURE: Budget = Budget { time: Duration::from_millis(120), least_calls: 20 };
+pub(crate) const MEASURE: Budget = Budget { time: Duration::from_millis(120), least_repeats: 20 };
 
 /// Runs the sweep. All ranks call this together, with options that passed [`Options::check`] and
 /// the `config` that `comm` was made with. Rank 0 writes each row to `table` as it is measured.
 pub fn run(
     comm: &Communicator,
+    machine: Machine,
     config: &Config,
     options: &Options,
     table: &mut dyn Write,
@@ -44,7 +39,7 @@ pub fn run(
     let buffers = Buffers::new(options.buffer_bytes(), options.is_in_place());
     let mut buffers = job::first_failure(comm, buffers)?;
     let settings = options.settings(comm.size(), config);
-    let mut report = Report::new(options.collective, Machine::gather(comm)?, settings);
+    let mut report = Report::new(options.collective, machine, settings);
     job::print(comm, table, &header(&report))?;
 
     for case in options.cases() {
@@ -109,21 +104,10 @@ fn repeat(
     budget: Budget,
     mut call: impl FnMut() -> Result<Duration>,
 ) -> Result<Vec<Duration>> {
-    let began = Instant::now();
     let mut times = Vec::new();
-    let mut batch = calls.unwrap_or(budget.least_calls);
-    while batch > 0 {
+    budget.spend(comm, calls, |batch| {
         times.reserve(batch);
-        for _ in 0..batch {
-            times.push(call()?);
-        }
-        if calls.is_some() {
-            break;
-        }
-        let spent = comm.allreduce_scalar(began.elapsed().as_secs_f64(), Max)?;
-        let affordable = (budget.time.as_secs_f64() / spent - 1.0) * times.len() as f64;
-        // No more than doubling, in case the first calls were unusually fast.
-        batch = (affordable as usize).min(times.len());
-    }
+        (0..batch).try_for_each(|_| call().map(|time| times.push(time)))
+    })?;
     Ok(times)
 }

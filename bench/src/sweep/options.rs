@@ -1,6 +1,6 @@
 //! What a sweep is asked to measure.
 
-use super::{Sizes, Step};
+use super::Sizes;
 use crate::workload::{Case, reduces};
 use crate::{Error, Result, machine};
 use allfold::{Collective, Config, DataType, Operator, UnknownName};
@@ -67,8 +67,8 @@ pub struct Options {
 }
 
 impl Options {
-    /// Refuses what `ranks` ranks cannot do on this machine.
-    pub fn check(&self, ranks: usize) -> Result<()> {
+    /// Refuses what a job of `ranks` ranks cannot do, with `ranks_here` of them on this machine.
+    pub fn check(&self, ranks: usize, ranks_here: usize) -> Result<()> {
         if self.root >= ranks {
             let (root, last) = (self.root, ranks - 1);
             return Err(Error::Refused(format!("--root is {root}, but the ranks are 0 to {last}")));
@@ -82,7 +82,7 @@ impl Options {
             )));
         }
         let vectors = if self.is_in_place() { 1 } else { 2 };
-        machine::check_memory(ranks, self.buffer_bytes() as u128 * vectors)
+        machine::check_memory(ranks_here, self.buffer_bytes() as u128 * vectors, "--maxbytes")
     }
 
     pub(crate) fn is_in_place(&self) -> bool {
@@ -120,10 +120,7 @@ impl Options {
     }
 
     pub(crate) fn settings(&self, ranks: usize, config: &Config) -> Settings {
-        let (step_factor, step_bytes) = match self.sizes.step {
-            Step::Factor(factor) => (Some(factor), None),
-            Step::Bytes(bytes) => (None, Some(bytes)),
-        };
+        let (step_factor, step_bytes) = self.sizes.step.as_fields();
         Settings {
             ranks,
             min_bytes: self.sizes.min,

@@ -23,12 +23,22 @@ pub enum Step {
     Bytes(usize),
 }
 
+impl Step {
+    /// The JSON document's `step_factor` and `step_bytes`.
+    pub(crate) fn as_fields(self) -> (Option<f64>, Option<usize>) {
+        match self {
+            Self::Factor(factor) => (Some(factor), None),
+            Self::Bytes(bytes) => (None, Some(bytes)),
+        }
+    }
+}
+
 /// A rising series of sizes in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
-    pub(super) min: usize,
-    pub(super) max: usize,
-    pub(super) step: Step,
+    pub(crate) min: usize,
+    pub(crate) max: usize,
+    pub(crate) step: Step,
 }
 
 impl Sizes {

@@ -21,7 +21,7 @@ use clap::Parser;
 enum Command {
     /// Start ranks of a program on this machine
     Run(run::Args),
-    /// Time a collective over a range of sizes, and check its results
+    /// Time a collective or the links between ranks, and check the results
     Bench(Box<bench::Args>),
     /// Measure this machine, and write a tuning file for jobs of one size
     Tune(tune::Args),

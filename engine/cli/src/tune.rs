@@ -66,7 +66,8 @@ impl Args {
                 "one rank has nothing to tune: -n must be 2 or more".into(),
             ));
         }
-        machine::check_memory(ranks, 2 * tune::vector_bytes(ranks, self.maxbytes) as u128)?;
+        let bytes = 2 * tune::vector_bytes(ranks, self.maxbytes) as u128;
+        machine::check_memory(ranks, bytes, "--maxbytes")?;
         (job.comm.rank() == 0).then(|| Destination::new(&self.output)).transpose()
     }
 

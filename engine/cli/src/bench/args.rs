@@ -7,11 +7,12 @@ use allfold_bench::Result;
 use allfold_bench::sweep::{Choice, Options, Sizes, Step, parse_size};
 use clap::builder::RangedU64ValueParser;
 
+use super::fabric_args::{Links, Messages, Windows};
 use crate::run::Ranks;
 use crate::run::args::BindOption;
 use crate::series::Series;
 
-/// The most calls or pairs that can be asked for. Each one's time is kept, in a few dozen bytes.
+/// The most calls, pairs or messages that can be asked for. Each one's time is kept, in a few dozen bytes.
 const MAX_REPEATS: u64 = 10_000_000;
 
 #[derive(Debug, clap::Args)]
@@ -29,6 +30,9 @@ pub(crate) struct Args {
     pub(super) common: Common,
 
     #[command(flatten)]
+    pub(super) forcing: Forcing,
+
+    #[command(flatten)]
     pub(super) sweep: Sweep,
 }
 
@@ -40,10 +44,25 @@ pub(super) enum Special {
         #[command(flatten)]
         common: Common,
 
+        #[command(flatten)]
+        forcing: Forcing,
+
         /// How many pairs of blocks to time for each floor
         #[arg(long, value_name = "N", default_value_t = 300, value_parser = repeats(1))]
         pairs: usize,
     },
+    /// Time a message between two ranks, by ping-pong
+    #[command(allow_negative_numbers = true)]
+    Latency(Messages),
+    /// Time a stream of messages from one rank to another
+    #[command(allow_negative_numbers = true)]
+    Bandwidth(Windows),
+    /// Time streams of short messages from half of the ranks to the other half
+    #[command(allow_negative_numbers = true, mut_arg("maxbytes", |arg| arg.default_value("4K")))]
+    MessageRate(Windows),
+    /// Time every pair of ranks in both directions, and mark the slow links
+    #[command(allow_negative_numbers = true)]
+    Links(Links),
 }
 
 /// The options of every benchmark.
@@ -56,22 +75,26 @@ pub(super) struct Common {
     #[command(flatten)]
     pub(super) binding: BindOption,
 
-    /// Force an algorithm; `allfold info` lists them [default: as ALLFOLD_ALGORITHM says, or auto]
-    #[arg(long, value_name = "NAME", value_parser = parse_algorithm)]
-    pub(super) algorithm: Option<Forced>,
-
     /// Also write the results as JSON; with -, to stdout, and the table to stderr
     #[arg(long, value_name = "FILE")]
     pub(super) json: Option<PathBuf>,
+}
+
+/// The option of the benchmarks that time a collective.
+#[derive(Debug, clap::Args)]
+pub(super) struct Forcing {
+    /// Force an algorithm; `allfold info` lists them [default: as ALLFOLD_ALGORITHM says, or auto]
+    #[arg(long, value_name = "NAME", value_parser = parse_algorithm)]
+    pub(super) algorithm: Option<Forced>,
 }
 
 /// The value of `--algorithm`: `None` is `auto`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Forced(pub(super) Option<Algorithm>);
 
-/// The options for a collective. The short ones are those of nccl-tests.
+/// A series of sizes that may also rise by a step.
 #[derive(Debug, clap::Args)]
-pub(super) struct Sweep {
+pub(super) struct Steps {
     #[command(flatten)]
     series: Series,
 
@@ -79,6 +102,20 @@ pub(super) struct Sweep {
     #[arg(short = 'i', long, value_name = "SIZE", conflicts_with = "stepfactor")]
     #[arg(value_parser = parse_size, allow_hyphen_values = true)]
     stepbytes: Option<usize>,
+}
+
+impl Steps {
+    pub(super) fn sizes(&self) -> Result<Sizes> {
+        let Series { minbytes, maxbytes, stepfactor } = self.series;
+        Sizes::new(minbytes, maxbytes, self.stepbytes.map_or(Step::Factor(stepfactor), Step::Bytes))
+    }
+}
+
+/// The options for a collective. The short ones are those of nccl-tests.
+#[derive(Debug, clap::Args)]
+pub(super) struct Sweep {
+    #[command(flatten)]
+    steps: Steps,
 
     /// The elements' type, or all; `allfold info` lists them
     #[arg(short = 'd', long, value_name = "TYPE", default_value = "f64")]
@@ -115,11 +152,9 @@ pub(super) struct Sweep {
 
 impl Sweep {
     pub(super) fn options(&self, collective: Collective) -> Result<Options> {
-        let Series { minbytes, maxbytes, stepfactor } = self.series;
-        let step = self.stepbytes.map_or(Step::Factor(stepfactor), Step::Bytes);
         Ok(Options {
             collective,
-            sizes: Sizes::new(minbytes, maxbytes, step)?,
+            sizes: self.steps.sizes()?,
             data_type: self.datatype,
             operator: self.op,
             root: self.root,
@@ -131,12 +166,13 @@ impl Sweep {
     }
 }
 
-fn repeats(least: u64) -> RangedU64ValueParser<usize> {
+pub(super) fn repeats(least: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(least..=MAX_REPEATS)
 }
 
 fn parse_collective(text: &str) -> Result<Collective, String> {
-    text.parse().map_err(|error| format!("{error}; or put `limits` right after `bench`"))
+    let others = "latency, bandwidth, message-rate, links or limits";
+    text.parse().map_err(|error| format!("{error}; or put {others} right after `bench`"))
 }
 
 fn parse_algorithm(text: &str) -> Result<Forced, String> {

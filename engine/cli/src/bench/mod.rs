@@ -1,73 +1,109 @@
 //! `allfold bench`: checks the request, starts itself as the ranks of a job, and measures there.
 
 mod args;
+mod fabric_args;
+mod files;
+mod pictures;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use allfold::{Collective, Communicator, Config, LocalReducer};
-use allfold_bench::{Destination, Error, Result, compare, first_failure, limits, machine, sweep};
+use allfold_bench::machine::{self, Machine};
+use allfold_bench::messages::{self, Kind};
+use allfold_bench::{Error, Result, compare, first_failure, limits, links, sweep};
 
 use crate::own_job::OwnJob;
 pub(crate) use args::Args;
 use args::{Common, Forced, Special};
+use fabric_args::{Messages, Shared, Windows};
+use files::Files;
 
 enum Benchmark {
     Sweep(sweep::Options),
     Compare(sweep::Options),
     Limits { pairs: usize },
+    Messages(messages::Options),
+    Links(links::Settings),
 }
 
 impl Args {
     pub(crate) fn execute(&self) -> Result<ExitCode> {
-        let common = self.common();
+        let (common, shared) = self.common();
         let config = self.config();
         let job = OwnJob::join(config.as_ref().cloned().unwrap_or_default(), common.ranks)?;
+        let machine = Machine::gather(&job.comm)?;
         let checked = config.and_then(|config| {
-            let benchmark = self.check(&job, &config)?;
-            let path = common.json.as_deref().filter(|_| job.comm.rank() == 0);
-            Ok((config, benchmark, path.map(Destination::new).transpose()?))
+            let benchmark = self.check(&job, &machine, &config)?;
+            let plot = shared.and_then(|shared| shared.plot.as_deref());
+            let files = (job.comm.rank() == 0).then(|| Files::new(common.json.as_deref(), plot));
+            Ok((config, benchmark, files.transpose()?.unwrap_or_default()))
         });
-        let (config, benchmark, json) = first_failure(&job.comm, checked)?;
-        match job.is_to_start() {
-            true => job.start(common.binding.bind, None),
-            false => measure(job.comm, &config, &benchmark, json).map(|()| ExitCode::SUCCESS),
+        let (config, benchmark, files) = first_failure(&job.comm, checked)?;
+        if job.is_to_start() {
+            return job.start(common.binding.bind, None);
         }
+        measure(job.comm, machine, &config, &benchmark, &files).map(|()| ExitCode::SUCCESS)
     }
 
-    fn common(&self) -> &Common {
-        self.special.as_ref().map_or(&self.common, |Special::Limits { common, .. }| common)
+    /// The options of every benchmark, and those of the ones that time messages.
+    fn common(&self) -> (&Common, Option<&Shared>) {
+        let shared = match &self.special {
+            None => return (&self.common, None),
+            Some(Special::Limits { common, .. }) => return (common, None),
+            Some(Special::Latency(messages)) => &messages.shared,
+            Some(Special::Bandwidth(one) | Special::MessageRate(one)) => &one.messages.shared,
+            Some(Special::Links(links)) => &links.shared,
+        };
+        (&shared.common, Some(shared))
     }
 
-    /// The collective that is timed. `limits` names none.
-    fn collective(&self) -> Collective {
-        self.collective.unwrap_or(Collective::Allreduce)
+    /// The collective that is timed, and what its algorithm is set to.
+    fn forced(&self) -> (Collective, Option<Forced>) {
+        match &self.special {
+            None => (self.collective.expect("clap requires one"), self.forcing.algorithm),
+            Some(Special::Limits { forcing, .. }) => (Collective::Allreduce, forcing.algorithm),
+            // A message is the same whatever the environment forces on a program's broadcasts.
+            Some(_) => (Collective::Broadcast, Some(Forced(None))),
+        }
     }
 
     fn config(&self) -> Result<Config> {
         let mut config = Config::from_env()?;
-        match self.common().algorithm {
-            Some(Forced(Some(algorithm))) => config.algorithms.insert(self.collective(), algorithm),
-            Some(Forced(None)) => config.algorithms.remove(&self.collective()),
-            None => None,
+        match self.forced() {
+            (timed, Some(Forced(Some(algorithm)))) => config.algorithms.insert(timed, algorithm),
+            (timed, Some(Forced(None))) => config.algorithms.remove(&timed),
+            (_, None) => None,
         };
         // It holds the settings to the same rules as a communicator, and needs no other rank.
         LocalReducer::new(&config).map_err(|error| Error::Refused(error.to_string()))?;
         Ok(config)
     }
 
-    fn check(&self, job: &OwnJob, config: &Config) -> Result<Benchmark> {
+    fn check(&self, job: &OwnJob, machine: &Machine, config: &Config) -> Result<Benchmark> {
         let ranks = job.ranks()?;
-        match self.special {
+        let here = if job.is_to_start() { ranks } else { machine.ranks_beside(job.comm.rank()) };
+        let messages = |kind, messages: &Messages, window| {
+            let options = messages.options(kind, window)?;
+            options.check(ranks, here).map(|()| Benchmark::Messages(options))
+        };
+        let windows = |kind, one: &Windows| messages(kind, &one.messages, Some(one.window));
+        match &self.special {
             Some(Special::Limits { pairs, .. }) => {
                 // A rank is bound to one CPU, and learns of the other's only when they have met.
                 let cpus = job.is_to_start().then(machine::allowed_cpus).transpose()?;
-                limits::check(ranks, cpus.map(|cpus| cpus.len()))?;
-                Ok(Benchmark::Limits { pairs })
+                limits::check(ranks, job.comm.transport(), cpus.map(|cpus| cpus.len()))?;
+                Ok(Benchmark::Limits { pairs: *pairs })
+            }
+            Some(Special::Latency(args)) => messages(Kind::Latency, args, None),
+            Some(Special::Bandwidth(args)) => windows(Kind::Bandwidth, args),
+            Some(Special::MessageRate(args)) => windows(Kind::MessageRate, args),
+            Some(Special::Links(args)) => {
+                let settings = args.settings(ranks);
+                settings.check(here).map(|()| Benchmark::Links(settings))
             }
             None => {
-                let options = self.sweep.options(self.collective())?;
-                options.check(ranks)?;
+                let options = self.sweep.options(self.forced().0)?;
+                options.check(ranks, here)?;
                 match self.sweep.compare {
                     true => compare::check(config, &options).map(|()| Benchmark::Compare(options)),
                     false => Ok(Benchmark::Sweep(options)),
@@ -77,29 +113,47 @@ impl Args {
     }
 }
 
-/// One rank's part. Only rank 0 has a destination for JSON.
+/// One rank's part.
 fn measure(
     comm: Communicator,
+    machine: Machine,
     config: &Config,
     benchmark: &Benchmark,
-    json: Option<Destination>,
+    files: &Files,
 ) -> Result<()> {
-    let table: &mut dyn Write = match json {
-        Some(Destination::Stdout) => &mut io::stderr(),
-        _ => &mut io::stdout(),
-    };
+    let table = &mut *files.table();
     match benchmark {
         Benchmark::Sweep(options) => {
-            let report = sweep::run(&comm, config, options, table)?;
-            report.conclude(comm, json, report.rows.iter().map(|row| row.wrong).sum())
+            let report = sweep::run(&comm, machine, config, options, table)?;
+            report.conclude(comm, |row| row.wrong, || files.write_json(&report))
         }
         Benchmark::Compare(options) => {
-            let report = compare::run(&comm, config, options, table)?;
-            report.conclude(comm, json, report.rows.iter().map(|row| row.wrong).sum())
+            let report = compare::run(&comm, machine, config, options, table)?;
+            report.conclude(comm, |row| row.wrong, || files.write_json(&report))
         }
         Benchmark::Limits { pairs } => {
-            let report = limits::run(&comm, config, *pairs, table)?;
-            report.conclude(comm, json, report.rows.iter().map(|row| row.wrong).sum())
+            let report = limits::run(&comm, machine, config, *pairs, table)?;
+            report.conclude(comm, |row| row.wrong, || files.write_json(&report))
+        }
+        Benchmark::Messages(options) => {
+            let report = messages::run(&comm, machine, options, table)?;
+            let deliver = || {
+                files.write_json(&report)?;
+                files.write_plot(|| pictures::curves(options.kind, &report).draw())
+            };
+            report.conclude(comm, |row| row.wrong, deliver)
+        }
+        Benchmark::Links(settings) => {
+            let report = links::run(&comm, machine, settings, table)?;
+            // The files go first, so that they are there even if the table's reader has left.
+            let deliver = || {
+                files.write_json(&report)?;
+                files.write_plot(|| pictures::heat_map(&report).draw())?;
+                table.write_all(report.table().as_bytes()).map_err(Error::Print)
+            };
+            report.conclude(comm, |row| row.wrong, deliver)?;
+            // Only rank 0 has rows, so no other fails and has the launcher end the job early.
+            links::check_minimum(&report)
         }
     }
 }

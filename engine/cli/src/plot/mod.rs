@@ -1,6 +1,7 @@
 //! Pictures, as SVG. No font is read: the viewer sets the text.
 
 pub(crate) mod curves;
+pub(crate) mod heat;
 pub(crate) mod lanes;
 mod output;
 
@@ -10,7 +11,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-pub(crate) use output::Output;
+pub(crate) use output::{Output, write};
 
 pub(crate) type Drawn<T = ()> = Result<T, DrawingAreaErrorKind<io::Error>>;
 
@@ -41,8 +42,7 @@ fn svg(
     draw: impl FnOnce(&Area<'_>) -> Drawn,
 ) -> Drawn<String> {
     let lines = [(title, TITLE_SIZE)].into_iter().chain(notes.iter().map(|x| (&**x, TEXT_SIZE)));
-    // In common fonts a letter is on average less than half as wide as this size.
-    let widths = lines.clone().map(|(line, size)| 2 * MARGIN + line.len() as i32 * size * 9 / 20);
+    let widths = lines.clone().map(|(line, size)| 2 * MARGIN + text_width(line, size));
     let width = widths.fold(size.0, i32::max);
     let head = MARGIN + LINE_HEIGHT * (notes.len() as i32 + 1);
 
@@ -57,6 +57,11 @@ fn svg(
     whole.present()?;
     drop(whole);
     Ok(document)
+}
+
+/// In common fonts a letter is on average less than half as wide as its size.
+fn text_width(text: &str, size: i32) -> i32 {
+    text.len() as i32 * size * 9 / 20
 }
 
 /// Black text, centred on its line.

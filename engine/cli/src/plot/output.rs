@@ -7,6 +7,11 @@ use allfold_bench::{Destination, Error, Result};
 
 use super::Drawn;
 
+/// Writes a picture, if it could be drawn.
+pub(crate) fn write(plot: &Destination, svg: Drawn<String>) -> Result<()> {
+    plot.write_text(&svg.map_err(|e| Error::System("draw the plot", io::Error::other(e)))?)
+}
+
 pub(crate) struct Output {
     plot: Option<Destination>,
 }
@@ -21,8 +26,7 @@ impl Output {
     /// stdout, the text goes to stderr.
     pub(crate) fn deliver(&self, text: &str, draw: impl FnOnce() -> Drawn<String>) -> Result<()> {
         if let Some(plot) = &self.plot {
-            let svg = draw().map_err(|e| Error::System("draw the plot", io::Error::other(e)))?;
-            plot.write_text(&svg)?;
+            write(plot, draw())?;
         }
         let stream: &mut dyn Write = match self.plot {
             Some(Destination::Stdout) => &mut io::stderr(),

@@ -1,0 +1,76 @@
+//! Many names on one line.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+
+/// The entries of a list of hosts. More would fill a screen when the names follow no pattern; the
+/// JSON document has them all.
+const MOST_ENTRIES: usize = 16;
+
+/// The first `most` of `items`, and how many are left out.
+pub(crate) fn first_few(items: impl IntoIterator<Item = impl Display>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let shown = Vec::from_iter(items.by_ref().take(most).map(|item| item.to_string())).join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// Rising numbers as ranges, such as `0-3,8`, each padded with zeros to `width`.
+pub(crate) fn ranges(numbers: &[usize], width: usize) -> String {
+    let runs = numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first:0width$}-{last:0width$}"),
+        _ => format!("{:0width$}", run[0]),
+    });
+    Vec::from_iter(runs).join(",")
+}
+
+/// Each host once, with those that differ only in a number joined as Slurm does: `node[01-04,07]`.
+pub(crate) fn list<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
+    let mut families = BTreeMap::<_, BTreeSet<_>>::new();
+    for host in hosts {
+        let (family, number) = take_apart(host).unzip();
+        families.entry(family.unwrap_or((host, 0, ""))).or_default().extend(number);
+    }
+    let entries = families.into_iter().map(|((before, width, after), numbers)| {
+        let ranges = ranges(&Vec::from_iter(numbers.iter().copied()), width);
+        match numbers.len() {
+            0 | 1 => format!("{before}{ranges}{after}"),
+            _ => format!("{before}[{ranges}]{after}"),
+        }
+    });
+    first_few(entries, MOST_ENTRIES)
+}
+
+/// What stands before the last number ahead of any domain, that number's digits, and what stands
+/// after it; and the number.
+fn take_apart(host: &str) -> Option<((&str, usize, &str), usize)> {
+    let is_digit = |letter: char| letter.is_ascii_digit();
+    let (through, after) = host.split_at(host.split('.').next()?.rfind(is_digit)? + 1);
+    let (before, digits) = through.split_at(through.trim_end_matches(is_digit).len());
+    Some(((before, digits.len(), after), digits.parse().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hosts_that_differ_in_a_number_are_joined() {
+        for (hosts, expected) in [
+            ("n09 n10 n08 n09 n12 login", "login, n[08-10,12]"),
+            ("n9 n10 n11", "n9, n[10-11]"),
+            ("r1c1-ib.hpc2.org r1c2-ib.hpc2.org r2c1", "r1c[1-2]-ib.hpc2.org, r2c1"),
+            ("99999999999999999999999 ü7", "99999999999999999999999, ü7"),
+        ] {
+            assert_eq!(list(hosts.split(' ')), expected);
+        }
+    }
+
+    #[test]
+    fn names_without_a_pattern_are_cut_short() {
+        let hosts = Vec::from_iter(('a'..='z').map(String::from));
+        assert!(list(hosts.iter().map(String::as_str)).ends_with("o, p and 10 more"));
+    }
+}

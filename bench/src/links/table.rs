@@ -1,0 +1,223 @@
+//! The links as text, which fits a screen or two however many ranks there are.
+
+use super::verdict::{self, SLOW_BANDWIDTH, SLOW_LATENCY, Standing};
+use super::{LATENCY_BYTES, Row, Settings};
+use crate::Report;
+use crate::hosts::first_few;
+use std::cmp::Reverse;
+
+/// The most ranks for which every link is shown. A matrix of more would be wider than 100 columns.
+const MATRIX_RANKS: usize = 11;
+
+/// The marked links that are listed, and the ranks that are named as their likely cause.
+const LISTED_LINKS: usize = 20;
+const NAMED_SUSPECTS: usize = 8;
+
+type Links = Report<Settings, Row>;
+
+/// A value above 0 to three digits, so that a slow network's figures do not round to nothing.
+pub fn figure(value: f64) -> String {
+    let decimals = (2.0 - (value * 1.0005).log10().floor()).clamp(0.0, 12.0) as usize;
+    format!("{value:.decimals$}")
+}
+
+pub(super) fn header(report: &Links, rounds: usize) -> String {
+    let Settings { ranks, size_bytes, window, .. } = report.settings;
+    format!(
+        "{}\n# method: {} links in {rounds} round{} of disjoint pairs, each direction by itself\n\
+         # latency: half a round trip of {LATENCY_BYTES} B; \
+         bandwidth: windows of {window} messages of {size_bytes} B; medians",
+        report.heading(),
+        ranks * (ranks - 1),
+        if rounds == 1 { "" } else { "s" },
+    )
+}
+
+impl Links {
+    /// What the marks mean: `*` for a slow link and, if there is a minimum, `!` for one below it.
+    pub fn key(&self) -> [Option<String>; 2] {
+        let slow = format!(
+            "slow: under {:.0}% of the bandwidth that is usual for its kind, or over \
+             {SLOW_LATENCY} times the latency",
+            100.0 * SLOW_BANDWIDTH
+        );
+        let minimum = self.settings.min_bandwidth_gb_per_s;
+        [Some(slow), minimum.map(|rate| format!("below the minimum, {} GB/s", figure(rate)))]
+    }
+
+    /// All that follows the header, for the rank that has the rows.
+    pub fn table(&self) -> String {
+        let standings = verdict::standings(self);
+        let mut parts = Vec::new();
+        if self.settings.ranks <= MATRIX_RANKS {
+            parts.push(self.matrix("bandwidth (GB/s)", &standings, |row, standing| {
+                (row.bandwidth_gb_per_s, mark(standing.is_narrow(), row.below_minimum))
+            }));
+            parts.push(self.matrix("latency (us)", &standings, |row, standing| {
+                (row.latency_us, mark(standing.is_late(), false))
+            }));
+        }
+        parts.extend([self.kinds(), self.marked(&standings)]);
+        parts.iter().map(|lines| format!("#\n{}\n", lines.join("\n"))).collect()
+    }
+
+    fn matrix(
+        &self,
+        title: &str,
+        standings: &[Standing],
+        cell: fn(&Row, Standing) -> (f64, char),
+    ) -> Vec<String> {
+        let ranks = self.settings.ranks;
+        let columns = String::from_iter((0..ranks).map(|to| format!(" {to:6} ")));
+        let mut lines = vec![
+            format!("# {title}, from the row's rank to the column's"),
+            format!("#    {}", columns.trim_end()),
+        ];
+        for (rows, standings) in self.rows.chunks(ranks - 1).zip(standings.chunks(ranks - 1)) {
+            let cells = rows.iter().zip(standings).map(|(row, &standing)| cell(row, standing));
+            let mut cells =
+                Vec::from_iter(cells.map(|(value, mark)| format!(" {:>6}{mark}", figure(value))));
+            cells.insert(rows[0].from, format!(" {:>6} ", "-"));
+            lines.push(format!("{:5}{}", rows[0].from, cells.concat().trim_end()));
+        }
+        lines
+    }
+
+    fn kinds(&self) -> Vec<String> {
+        let mut lines = vec![
+            format!("#{:41}{:^27}{:^27}", "", "bandwidth (GB/s)", "latency (us)").trim_end().into(),
+            format!(
+                "# {:22}{:>9}{:>9}{}",
+                "kind",
+                "links",
+                "slow",
+                "    worst    usual     best".repeat(2)
+            ),
+        ];
+        for (kind, peers) in verdict::by_kind(self) {
+            let rows = self.rows.iter().filter(|row| verdict::kind(row, &self.machine) == kind);
+            let (links, slow) = (rows.clone().count(), rows.filter(|row| row.slow).count());
+            let ([narrowest, widest], [soonest, latest]) =
+                (peers.bandwidths.range(), peers.latencies.range());
+            let [bandwidth, latency] = peers.usual();
+            let figures = [narrowest, bandwidth, widest, latest, latency, soonest];
+            let figures = figures.map(|value| format!(" {:>8}", figure(value))).concat();
+            let name =
+                format!("{} {}", kind.0, if kind.1 { "within hosts" } else { "across hosts" });
+            lines.push(format!("  {name:22}{links:9}{slow:9}{figures}"));
+        }
+        lines
+    }
+
+    /// The worst come first.
+    fn marked(&self, standings: &[Standing]) -> Vec<String> {
+        let all = self.rows.iter().zip(standings);
+        let mut marked = Vec::from_iter(all.filter(|(row, _)| row.slow || row.below_minimum));
+        marked.sort_by(|(a, a_is), (b, b_is)| {
+            b.below_minimum.cmp(&a.below_minimum).then(b_is.badness().total_cmp(&a_is.badness()))
+        });
+        let counts = [|row: &&Row| row.slow, |row: &&Row| row.below_minimum]
+            .map(|is_marked| self.rows.iter().filter(is_marked).count());
+        let keys = ['*', '!'].into_iter().zip(counts).zip(self.key());
+        let mut lines = Vec::from_iter(keys.filter_map(|((mark, count), meaning)| {
+            Some(format!("# {mark} {count} of {} {}", self.rows.len(), meaning?))
+        }));
+        lines.extend(self.suspects());
+        lines.extend(marked.iter().take(LISTED_LINKS).map(|(row, standing)| {
+            let [from, to] = [row.from, row.to].map(|rank| self.machine.name(rank));
+            format!(
+                "  {} from {from} to {to}: {} GB/s ({:.0}%), {} us ({:.1} times)",
+                mark(row.slow, row.below_minimum),
+                figure(row.bandwidth_gb_per_s),
+                100.0 * standing.bandwidth,
+                figure(row.latency_us),
+                standing.latency
+            )
+        }));
+        if marked.len() > LISTED_LINKS {
+            let more = marked.len() - LISTED_LINKS;
+            lines.push(format!("# and {more} more, which --json and --plot show"));
+        }
+        lines
+    }
+
+    /// The ranks that are more likely at fault than their links: most of what they send, or
+    /// receive, is slow. In a job that spans hosts, only the links across hosts count.
+    fn suspects(&self) -> Vec<String> {
+        let spans_hosts = self.machine.ranks_by_host().len() > 1;
+        let counts = |row: &&Row| verdict::kind(row, &self.machine).1 != spans_hosts;
+        let line = |direction: &str, end: fn(&Row) -> usize| {
+            let mut tallies = Vec::from_iter((0..self.settings.ranks).map(|rank| (rank, 0, 0)));
+            for row in self.rows.iter().filter(counts) {
+                let (_, slow, links) = &mut tallies[end(row)];
+                (*slow, *links) = (*slow + usize::from(row.slow), *links + 1);
+            }
+            tallies.retain(|&(_, slow, links)| slow > 1 && 2 * slow > links);
+            tallies.sort_by_key(|&(_, slow, _)| Reverse(slow));
+            let names = tallies.iter().map(|&(rank, ..)| self.machine.name(rank));
+            let names = first_few(names, NAMED_SUSPECTS);
+            (!tallies.is_empty()).then(|| format!("# mostly slow when {direction}: {names}"))
+        };
+        [line("sending", |row| row.from), line("receiving", |row| row.to)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+}
+
+fn mark(is_slow: bool, is_below_minimum: bool) -> char {
+    match (is_below_minimum, is_slow) {
+        (true, _) => '!',
+        (false, true) => '*',
+        (false, false) => ' ',
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::verdict::tests::made_up;
+    use super::*;
+
+    #[test]
+    fn figures_have_three_digits() {
+        let figures = [0.001234, 0.9999, 1.0, 12.34, 1234.5].map(figure);
+        assert_eq!(figures, ["0.00123", "1.00", "1.00", "12.3", "1234"]);
+    }
+
+    #[test]
+    fn a_small_job_s_matrices_mark_the_figure_that_is_at_fault() {
+        let flaw = |from, to| match (from, to) {
+            (0, 2) => [0.6, 1.0],
+            (1, 2) => [0.1, 1.0],
+            (2, 1) => [1.0, 4.0],
+            _ => [1.0; 2],
+        };
+        let table = made_up("a a b", Some(5.0), flaw).table();
+        let rows = table.lines().filter(|line| !line.starts_with('#'));
+        let rows = Vec::from_iter(rows.map(|row| Vec::from_iter(row.split_whitespace()).join(" ")));
+        let expected = [
+            "0 - 40.0 6.00*",
+            "1 40.0 - 1.00!",
+            "2 10.0 10.0 -",
+            "0 - 0.100 2.00",
+            "1 0.100 - 2.00",
+            "2 2.00 8.00* -",
+            "ofi across hosts 4 3 1.00 10.0 10.0 8.00 2.00 2.00",
+            "shm within hosts 2 0 40.0 40.0 40.0 0.100 0.100 0.100",
+            "! from rank 1 (a) to rank 2 (b): 1.00 GB/s (10%), 2.00 us (1.0 times)",
+            "* from rank 2 (b) to rank 1 (a): 10.0 GB/s (100%), 8.00 us (4.0 times)",
+            "* from rank 0 (a) to rank 2 (b): 6.00 GB/s (60%), 2.00 us (1.0 times)",
+        ];
+        assert_eq!(rows, expected);
+    }
+
+    #[test]
+    fn a_large_job_s_table_is_short_and_names_the_ranks_at_fault() {
+        let hosts = String::from_iter((0..128).map(|rank| format!("node{:02} ", rank / 2)));
+        let report = made_up(&hosts, None, |from, _| [if from / 2 == 20 { 0.5 } else { 1.0 }, 1.0]);
+        let text = header(&report, 1) + "\n" + &report.table();
+        assert!(text.lines().count() < 40 && text.lines().all(|line| line.len() <= 110), "{text}");
+        assert!(text.contains("when sending: rank 40 (node20), rank 41 (node20)\n"), "{text}");
+        assert!(text.contains("and 234 more") && !text.contains("receiving"), "{text}");
+    }
+}

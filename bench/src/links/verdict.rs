@@ -1,0 +1,211 @@
+//! Which links are slow.
+//!
+//! Shared memory beats any fabric, so a link is held only against those of its own kind. The measure
+//! is the best quarter of them, not the median: among four hosts, one bad one spoils half the links.
+
+use super::{Row, Settings, figure};
+use crate::machine::Machine;
+use crate::statistics::Samples;
+use crate::{Error, Report, Result};
+use std::collections::BTreeMap;
+
+/// The share of the usual bandwidth below which a link is slow. A link that has lost half its lanes
+/// must fall well under it, and noise stay well above.
+pub(super) const SLOW_BANDWIDTH: f64 = 0.7;
+
+/// The multiple of the usual latency above which a link is slow. Less would mark the sound links
+/// that merely cross more switches.
+pub(super) const SLOW_LATENCY: f64 = 2.0;
+
+/// The links that an error names. With more, its first line would scroll away.
+const NAMED_LINKS: usize = 10;
+
+/// A transport, and whether both ends are on one host.
+pub(super) type Kind<'a> = (&'a str, bool);
+
+/// A link's figures over the usual ones of its kind.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Standing {
+    /// Less is worse.
+    pub bandwidth: f64,
+    /// More is worse.
+    pub latency: f64,
+}
+
+impl Standing {
+    /// Whether the bandwidth makes the link slow.
+    pub fn is_narrow(self) -> bool {
+        self.bandwidth < SLOW_BANDWIDTH
+    }
+
+    /// Whether the latency makes the link slow.
+    pub fn is_late(self) -> bool {
+        self.latency > SLOW_LATENCY
+    }
+
+    /// How far the worse figure has gone towards making the link slow, which it does above 1.
+    pub(super) fn badness(self) -> f64 {
+        (SLOW_BANDWIDTH / self.bandwidth).max(self.latency / SLOW_LATENCY)
+    }
+}
+
+/// The links of one kind.
+pub(super) struct Peers {
+    pub(super) bandwidths: Samples,
+    pub(super) latencies: Samples,
+}
+
+impl Peers {
+    /// The bandwidth and the latency that the best quarter reach.
+    pub(super) fn usual(&self) -> [f64; 2] {
+        [self.bandwidths.percentile(75), self.latencies.percentile(25)]
+    }
+}
+
+pub(super) fn kind<'a>(row: &'a Row, machine: &Machine) -> Kind<'a> {
+    (&row.transport, machine.ranks[row.from].host == machine.ranks[row.to].host)
+}
+
+pub(super) fn by_kind(report: &Report<Settings, Row>) -> BTreeMap<Kind<'_>, Peers> {
+    let mut kinds = BTreeMap::<_, Vec<_>>::new();
+    for row in &report.rows {
+        kinds.entry(kind(row, &report.machine)).or_default().push(row);
+    }
+    let peers = |rows: Vec<&Row>| Peers {
+        bandwidths: Samples::new(rows.iter().map(|row| row.bandwidth_gb_per_s)),
+        latencies: Samples::new(rows.iter().map(|row| row.latency_us)),
+    };
+    kinds.into_iter().map(|(kind, rows)| (kind, peers(rows))).collect()
+}
+
+/// One for each of the report's rows.
+pub fn standings(report: &Report<Settings, Row>) -> Vec<Standing> {
+    let kinds = by_kind(report);
+    let standing = |row: &Row| {
+        let [bandwidth, latency] = kinds[&kind(row, &report.machine)].usual();
+        Standing {
+            bandwidth: row.bandwidth_gb_per_s / bandwidth,
+            latency: row.latency_us / latency,
+        }
+    };
+    report.rows.iter().map(standing).collect()
+}
+
+pub(super) fn mark(report: &mut Report<Settings, Row>) {
+    let (standings, minimum) = (standings(report), report.settings.min_bandwidth_gb_per_s);
+    for (row, standing) in report.rows.iter_mut().zip(standings) {
+        row.slow = standing.is_narrow() || standing.is_late();
+        row.below_minimum = minimum.is_some_and(|minimum| row.bandwidth_gb_per_s < minimum);
+    }
+}
+
+/// Fails if any link is below `--min-bandwidth`, and names the worst.
+pub fn check_minimum(report: &Report<Settings, Row>) -> Result<()> {
+    let mut failed = Vec::from_iter(report.rows.iter().filter(|row| row.below_minimum));
+    let (Some(minimum), 1..) = (report.settings.min_bandwidth_gb_per_s, failed.len()) else {
+        return Ok(());
+    };
+    failed.sort_by(|a, b| a.bandwidth_gb_per_s.total_cmp(&b.bandwidth_gb_per_s));
+    let mut text = format!(
+        "{} of {} links {} below --min-bandwidth, {} GB/s:",
+        failed.len(),
+        report.rows.len(),
+        if failed.len() == 1 { "is" } else { "are" },
+        figure(minimum)
+    );
+    for row in failed.iter().take(NAMED_LINKS) {
+        let [from, to] = [row.from, row.to].map(|rank| report.machine.name(rank));
+        text += &format!("\n  from {from} to {to}: {} GB/s", figure(row.bandwidth_gb_per_s));
+    }
+    if failed.len() > NAMED_LINKS {
+        text += &format!("\n  and {} more, which --json records", failed.len() - NAMED_LINKS);
+    }
+    Err(Error::TooSlow(text))
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+
+    /// A marked report in which shared memory is far better than the fabric, and `flaw` gives the
+    /// factors on a link's bandwidth and latency.
+    pub(in crate::links) fn made_up(
+        hosts: &str,
+        minimum: Option<f64>,
+        flaw: impl Fn(usize, usize) -> [f64; 2],
+    ) -> Report<Settings, Row> {
+        let machine = Machine::made_up(hosts);
+        let ranks = machine.ranks.len();
+        let row = |(from, to): (usize, usize)| {
+            let (transport, bandwidth, latency) =
+                match machine.ranks[from].host == machine.ranks[to].host {
+                    true => ("shm", 40.0, 0.1),
+                    false => ("ofi", 10.0, 2.0),
+                };
+            Row {
+                from,
+                to,
+                transport: transport.to_owned(),
+                round: 0,
+                latency_us: latency * flaw(from, to)[1],
+                bandwidth_gb_per_s: bandwidth * flaw(from, to)[0],
+                slow: false,
+                below_minimum: false,
+                wrong: 0,
+            }
+        };
+        let links = (0..ranks).flat_map(|from| (0..ranks).map(move |to| (from, to)));
+        let rows = links.filter(|(from, to)| from != to).map(row).collect();
+        let settings = Settings {
+            ranks,
+            size_bytes: 1 << 20,
+            window: 16,
+            iters: None,
+            warmup_iters: None,
+            min_bandwidth_gb_per_s: minimum,
+        };
+        let mut report = Report { rows, ..Report::new("links", machine, settings) };
+        mark(&mut report);
+        report
+    }
+
+    fn slow(hosts: &str, flaw: impl Fn(usize, usize) -> [f64; 2]) -> Vec<(usize, usize)> {
+        let rows = made_up(hosts, None, flaw).rows;
+        rows.iter().filter(|row| row.slow).map(|row| (row.from, row.to)).collect()
+    }
+
+    #[test]
+    fn a_sound_fabric_is_not_slow_beside_shared_memory_or_for_its_noise() {
+        let noise = |from, to| [1.0, 1.5].map(|by| 1.0 + by * ((from * 7 + to) % 5) as f64 / 20.0);
+        assert_eq!(slow("a a a a a a b", noise), []);
+    }
+
+    #[test]
+    fn one_direction_of_one_link_is_found_in_either_kind_by_either_figure() {
+        for link in [(0, 1), (4, 2)] {
+            for factors in [[0.5, 1.0], [1.0, 3.0]] {
+                let flaw = |from, to| if (from, to) == link { factors } else { [1.0; 2] };
+                assert_eq!(slow("a a a b b", flaw), [link]);
+            }
+        }
+        assert_eq!(slow("a b", |from, _| [1.0 + from as f64, 1.0]), [(0, 1)]);
+    }
+
+    #[test]
+    fn a_bad_host_is_found_even_if_it_spoils_most_links() {
+        let flaw = |from, to| if from == 1 || to == 1 { [0.5, 1.0] } else { [1.0; 2] };
+        assert_eq!(slow("a b c", flaw), [(0, 1), (1, 0), (1, 2), (2, 1)]);
+    }
+
+    #[test]
+    fn the_minimum_fails_the_links_below_it_and_names_the_worst_first() {
+        let flaw = |from, to| [if (from, to) == (3, 1) { 0.9 } else { 1.0 }, 1.0];
+        let outcome = |minimum| check_minimum(&made_up("a b c d", minimum, flaw));
+        assert!(outcome(None).is_ok() && outcome(Some(9.0)).is_ok());
+        let worst = "\n  from rank 3 (d) to rank 1 (b): 9.00 GB/s";
+        let [one, all] =
+            [10.0, 11.0].map(|minimum| outcome(Some(minimum)).unwrap_err().to_string());
+        assert_eq!(one, format!("1 of 12 links is below --min-bandwidth, 10.0 GB/s:{worst}"));
+        assert!(all.contains(&format!("11.0 GB/s:{worst}")) && all.contains("and 2 more"), "{all}");
+    }
+}

@@ -1,0 +1,131 @@
+//! Messages between pairs of ranks, over a range of sizes: latency, bandwidth and message rate.
+//!
+//! The loops and the figures are those of the OSU benchmarks, so that they can stand side by side.
+
+mod options;
+mod row;
+
+pub use options::{Kind, Options, Route, Settings, parse_pair};
+pub use row::Row;
+
+use crate::budget::Budget;
+use crate::machine::Machine;
+use crate::pair::{Pair, Traffic};
+use crate::statistics::Samples;
+use crate::sweep::{MEASURE, WARM_UP};
+use crate::workload::Buffers;
+use crate::{Report, Result, job};
+use allfold::{Communicator, InPlace, op::Max};
+use std::collections::BTreeMap;
+use std::io::Write;
+
+/// A window of long messages can outlast the whole budget. Fewer would leave no median.
+pub(crate) const LEAST_WINDOWS: usize = 3;
+
+/// The pairs that the header names for each transport. More would wrap its line.
+const NAMED_PAIRS: usize = 8;
+
+/// Runs the benchmark. All ranks call this together, with options that passed [`Options::check`].
+/// Rank 0 writes each row to `table` as it is measured.
+pub fn run(
+    comm: &Communicator,
+    machine: Machine,
+    options: &Options,
+    table: &mut dyn Write,
+) -> Result<Report<Settings, Row>> {
+    let pairs = options.pairs(&machine);
+    let takes_part = pairs.as_flattened().contains(&comm.rank());
+    let buffers = Buffers::new(if takes_part { options.sizes.max } else { 0 }, false);
+    let mut buffers = job::first_failure(comm, buffers)?;
+    let pair = Pair::connect(comm, &pairs, &mut buffers)?;
+
+    let transports = job::gather(comm, &pair.as_ref().map(|pair| pair.comm().transport().into()))?;
+    let route = |&[from, to]: &[usize; 2]| {
+        let transport: &Option<String> = &transports[from];
+        Route { from, to, transport: transport.clone().expect("it is in a pair") }
+    };
+    let settings = options.settings(comm.size(), pairs.iter().map(route).collect());
+    let mut report = Report::new(options.kind, machine, settings);
+    job::print(comm, table, &header(&report))?;
+
+    for bytes in options.sizes.in_units_of(1) {
+        let (iters, times) = measure(comm, options, pair.as_ref(), bytes)?;
+        let wrong = job::total_wrong(comm, pair.as_ref().map_or(0, Pair::take_wrong))?;
+        let row = Row::new(bytes, pairs.len(), iters, times, wrong);
+        job::print(comm, table, &row.to_string())?;
+        report.rows.push(row);
+    }
+    pair.map_or(Ok(()), Pair::finish)?;
+    Ok(report)
+}
+
+/// Returns the number of timed repeats; and the mean, median and 99th percentile of a message's
+/// time, each of the pair where it is longest.
+fn measure(
+    comm: &Communicator,
+    options: &Options,
+    pair: Option<&Pair<'_>>,
+    bytes: usize,
+) -> Result<(usize, [f64; 3])> {
+    let traffic = options.traffic();
+    let (warm_up, timed) = match traffic {
+        Traffic::PingPong => (WARM_UP, MEASURE),
+        Traffic::Window(_) => (
+            Budget { least_repeats: 1, ..WARM_UP },
+            Budget { least_repeats: LEAST_WINDOWS, ..MEASURE },
+        ),
+    };
+    let batch = |repeats| {
+        comm.barrier()?;
+        pair.map_or(Ok(Vec::new()), |pair| pair.time(traffic, 0, bytes, repeats))
+    };
+    warm_up.spend(comm, options.warmup_iters, |repeats| batch(repeats).map(drop))?;
+    let mut times = Vec::new();
+    let iters =
+        timed.spend(comm, options.iters, |repeats| batch(repeats).map(|new| times.extend(new)))?;
+
+    let times = (!times.is_empty()).then(|| Samples::new(times));
+    let mut summary = times.map_or([0.0; 3], |of| [of.mean(), of.median(), of.percentile(99)]);
+    comm.allreduce(InPlace, &mut summary, Max)?;
+    Ok((iters, summary))
+}
+
+impl Settings {
+    /// Who sends to whom, in a line for each transport.
+    pub fn routes(&self, machine: &Machine) -> Vec<String> {
+        let mut by_transport = BTreeMap::<_, Vec<_>>::new();
+        for route in &self.between {
+            by_transport.entry(&route.transport).or_default().push(route);
+        }
+        let line = |(transport, routes): (&String, Vec<&Route>)| match routes[..] {
+            [one] => {
+                let [from, to] = [one.from, one.to].map(|rank| machine.name(rank));
+                format!("from {from} to {to}, over {transport}")
+            }
+            _ => {
+                let names = routes.iter().map(|route| format!("{}:{}", route.from, route.to));
+                let names = crate::hosts::first_few(names, NAMED_PAIRS);
+                format!("{} pairs at once over {transport}: {names}", routes.len())
+            }
+        };
+        by_transport.into_iter().map(line).collect()
+    }
+}
+
+fn header(report: &Report<Settings, Row>) -> String {
+    let Settings { window, between, .. } = &report.settings;
+    let mut lines = report.settings.routes(&report.machine);
+    if report.machine.has_fabric() && between.iter().all(|route| route.transport == "shm") {
+        lines.push("these messages do not use the fabric; --transport ofi makes them".to_owned());
+    }
+    lines.push(match window {
+        None => "method: ping-pong; a message's time is half a round trip".to_owned(),
+        Some(window) => format!(
+            "method: windows of {window} messages and an answer; a message's time is its share"
+        ),
+    });
+    if between.len() > 1 {
+        lines.push("times are the slowest pair's, and rates are of all pairs together".to_owned());
+    }
+    format!("{}\n# {}\n#\n{}", report.heading(), lines.join("\n# "), row::COLUMNS)
+}

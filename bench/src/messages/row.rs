@@ -1,0 +1,72 @@
+//! One size's results.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+pub(super) const COLUMNS: &str = "\
+#       size        time      median         p99   bandwidth    messages   wrong
+#        (B)        (us)        (us)        (us)      (GB/s)        (/s)";
+
+/// The results for one size of message. It prints as a line of the table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    /// The bytes of a message.
+    pub size_bytes: usize,
+    /// The timed round trips or windows of each pair.
+    pub iters: usize,
+    /// The mean microseconds for a message: half a round trip, or its share of a window. Like the
+    /// next two, it is that of the pair where it is longest.
+    pub mean_us: f64,
+    /// The median over the round trips or windows.
+    pub median_us: f64,
+    /// The 99th percentile; with under 100 of them, the longest.
+    pub p99_us: f64,
+    /// A message from each pair over the mean time, in 10^9 bytes a second.
+    pub bandwidth_gb_per_s: f64,
+    /// The same in messages a second.
+    pub messages_per_s: f64,
+    /// The wrong bytes in all checked messages.
+    pub wrong: u64,
+}
+
+impl Row {
+    pub(super) fn new(
+        size_bytes: usize,
+        pairs: usize,
+        iters: usize,
+        [mean_us, median_us, p99_us]: [f64; 3],
+        wrong: u64,
+    ) -> Self {
+        let messages_per_s = pairs as f64 * 1e6 / mean_us;
+        let bandwidth_gb_per_s = messages_per_s * size_bytes as f64 / 1e9;
+        Self {
+            size_bytes,
+            iters,
+            mean_us,
+            median_us,
+            p99_us,
+            bandwidth_gb_per_s,
+            messages_per_s,
+            wrong,
+        }
+    }
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:12}", self.size_bytes)?;
+        write!(f, " {:11.3} {:11.3} {:11.3}", self.mean_us, self.median_us, self.p99_us)?;
+        write!(f, " {:11.4} {:11.0} {:7}", self.bandwidth_gb_per_s, self.messages_per_s, self.wrong)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rates_come_from_the_mean_and_count_all_pairs() {
+        let row = Row::new(4000, 3, 1, [2.0, 1.0, 9.0], 0);
+        assert_eq!([row.messages_per_s, row.bandwidth_gb_per_s], [1.5e6, 6.0]);
+    }
+}

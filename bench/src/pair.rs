@@ -1,0 +1,196 @@
+//! Timed messages between two ranks.
+//!
+//! A message is a broadcast in a communicator of the two. So it goes over any transport, costs what
+//! the engine makes a program pay, and ends in an error if the other rank has died.
+
+use crate::check::Pattern;
+use crate::workload::Buffers;
+use crate::{Error, Result};
+use allfold::{Communicator, DataType, Operator};
+use std::cell::{Cell, RefCell};
+use std::fmt::Display;
+use std::time::Instant;
+
+/// What one repeat sends.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Traffic {
+    /// A message, and one as long in return.
+    PingPong,
+    /// This many messages, and a byte in return once all have arrived.
+    Window(usize),
+}
+
+/// Refuses a job that has no pair.
+pub(crate) fn check_ranks(benchmark: impl Display, ranks: usize) -> Result<()> {
+    match ranks {
+        2.. => Ok(()),
+        _ => Err(Error::Refused(format!("{benchmark} needs a pair: start 2 or more ranks"))),
+    }
+}
+
+/// One rank's end of a pair. Like its communicator, it works through a shared reference.
+pub(crate) struct Pair<'a> {
+    comm: Communicator,
+    buffers: RefCell<&'a mut Buffers>,
+    /// What each of the two sends. No other rank of the job sends the same.
+    payloads: [Pattern; 2],
+    /// Where in those the messages start.
+    start: Cell<usize>,
+    /// The wrong bytes that this rank has received since they were last taken.
+    wrong: Cell<u64>,
+}
+
+impl<'a> Pair<'a> {
+    /// All ranks of `job` call this with the same `pairs`, in which no rank comes twice. The ranks of
+    /// a pair are 0 and 1 in it, in the order given.
+    pub(crate) fn connect(
+        job: &Communicator,
+        pairs: &[[usize; 2]],
+        buffers: &'a mut Buffers,
+    ) -> Result<Option<Self>> {
+        let mine = pairs.iter().find(|pair| pair.contains(&job.rank()));
+        let is_second = mine.is_some_and(|pair| pair[1] == job.rank());
+        let comm = job.split_or_skip(mine.map(|pair| pair[0]), u8::from(is_second))?;
+        Ok(comm.zip(mine).map(|(comm, ranks)| {
+            let payload = |rank| Pattern::input(DataType::U8, Operator::Sum, job.size(), rank);
+            let (buffers, payloads) = (RefCell::new(buffers), ranks.map(payload));
+            Self { comm, buffers, payloads, start: Cell::new(0), wrong: Cell::new(0) }
+        }))
+    }
+
+    pub(crate) fn comm(&self) -> &Communicator {
+        &self.comm
+    }
+
+    /// Writes a new payload, sends it `repeats` times from `sender`, and checks what came last. The
+    /// sender gets each repeat's microseconds for one message one way, and the other rank nothing.
+    pub(crate) fn time(
+        &self,
+        traffic: Traffic,
+        sender: usize,
+        bytes: usize,
+        repeats: usize,
+    ) -> Result<Vec<f64>> {
+        let (comm, rank) = (&self.comm, self.comm.rank());
+        let mut buffers = self.buffers.borrow_mut();
+        let [outgoing, incoming] = buffers.both(bytes);
+        self.start.update(|start| start + 1);
+        self.payloads[rank].write(self.start.get(), outgoing);
+        // Filled, so that no page of it is first touched on the clock.
+        let mut stamps = vec![Instant::now(); if rank == sender { repeats + 1 } else { 0 }];
+        match (traffic, rank == sender) {
+            (Traffic::PingPong, true) => ping(comm, outgoing, incoming, &mut stamps)?,
+            (Traffic::PingPong, false) => pong(comm, outgoing, incoming, repeats + 1)?,
+            (Traffic::Window(window), true) => stream(comm, outgoing, window, &mut stamps)?,
+            (Traffic::Window(window), false) => drain(comm, incoming, window, repeats)?,
+        }
+        let (messages, has_received) = match traffic {
+            Traffic::PingPong => (2, true),
+            Traffic::Window(window) => (window, rank != sender),
+        };
+        if has_received {
+            let wrong = self.payloads[1 - rank].count_wrong(self.start.get(), incoming);
+            self.wrong.update(|before| before + wrong);
+        }
+        // A coarse clock can miss a repeat, and JSON has no infinity for a rate.
+        let nanos = stamps.windows(2).map(|two| (two[1] - two[0]).as_nanos().max(1));
+        Ok(nanos.map(|nanos| nanos as f64 / 1e3 / messages as f64).collect())
+    }
+
+    /// The wrong bytes that this rank has received since it was last asked.
+    pub(crate) fn take_wrong(&self) -> u64 {
+        self.wrong.take()
+    }
+
+    /// Both ranks call this together.
+    pub(crate) fn finish(self) -> Result<()> {
+        Ok(self.comm.finish()?)
+    }
+}
+
+/// The clock is read while the message is on its way, when this rank would only wait. From one
+/// reading to the next is still a whole round trip.
+fn ping(
+    comm: &Communicator,
+    outgoing: &mut [u8],
+    incoming: &mut [u8],
+    stamps: &mut [Instant],
+) -> Result<()> {
+    let rank = comm.rank();
+    for stamp in stamps {
+        comm.broadcast(outgoing, rank)?;
+        *stamp = Instant::now();
+        comm.broadcast(incoming, 1 - rank)?;
+    }
+    Ok(())
+}
+
+fn pong(comm: &Communicator, outgoing: &mut [u8], incoming: &mut [u8], trips: usize) -> Result<()> {
+    let rank = comm.rank();
+    for _ in 0..trips {
+        comm.broadcast(incoming, 1 - rank)?;
+        comm.broadcast(outgoing, rank)?;
+    }
+    Ok(())
+}
+
+/// The first stamp follows an answer to nothing, which says that the other rank is ready.
+fn stream(
+    comm: &Communicator,
+    outgoing: &mut [u8],
+    window: usize,
+    stamps: &mut [Instant],
+) -> Result<()> {
+    let rank = comm.rank();
+    for (index, stamp) in stamps.iter_mut().enumerate() {
+        for _ in 0..window * index.min(1) {
+            comm.broadcast(outgoing, rank)?;
+        }
+        comm.broadcast(&mut [0_u8], 1 - rank)?;
+        *stamp = Instant::now();
+    }
+    Ok(())
+}
+
+fn drain(comm: &Communicator, incoming: &mut [u8], window: usize, windows: usize) -> Result<()> {
+    let rank = comm.rank();
+    comm.broadcast(&mut [0_u8], rank)?;
+    for _ in 0..windows {
+        for _ in 0..window {
+            comm.broadcast(incoming, 1 - rank)?;
+        }
+        comm.broadcast(&mut [0_u8], rank)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each rank's number of times and whether it found wrong bytes, if it is in the pair.
+    fn outcomes(traffic: Traffic, sender: usize, is_skewed: bool) -> Vec<Option<(usize, bool)>> {
+        allfold::loopback(3, |job| {
+            let mut buffers = Buffers::new(100, false).unwrap();
+            let pair = Pair::connect(&job, &[[2, 0]], &mut buffers).unwrap()?;
+            pair.start.set(usize::from(is_skewed && job.rank() == 0));
+            let times = pair.time(traffic, sender, 100, 3).unwrap();
+            Some((times.len(), pair.take_wrong() > 0))
+        })
+    }
+
+    #[test]
+    fn only_the_sender_has_times() {
+        for traffic in [Traffic::PingPong, Traffic::Window(4)] {
+            assert_eq!(outcomes(traffic, 0, false), [Some((0, false)), None, Some((3, false))]);
+            assert_eq!(outcomes(traffic, 1, false), [Some((3, false)), None, Some((0, false))]);
+        }
+    }
+
+    #[test]
+    fn a_stale_payload_is_noticed_by_whoever_receives_it() {
+        assert_eq!(outcomes(Traffic::PingPong, 0, true), [Some((0, true)), None, Some((3, true))]);
+        let streamed = outcomes(Traffic::Window(4), 0, true);
+        assert_eq!(streamed, [Some((0, true)), None, Some((3, false))]);
+    }
+}
