@@ -17,7 +17,7 @@ pub enum Error {
     #[error(transparent)]
     Engine(#[from] allfold::Error),
 
-    /// The floors got no shared memory.
+    /// The floors got no shared memory, or a transport could not be asked for its limits.
     #[error(transparent)]
     Segment(#[from] allfold::transport::ConnectError),
 

@@ -50,6 +50,13 @@ pub struct Fabric {
     pub library: String,
 }
 
+impl Fabric {
+    fn of(fabric: &allfold::Fabric) -> Self {
+        let allfold::Fabric { provider, device, interface, library, .. } = fabric.clone();
+        Self { provider, device, interface, library }
+    }
+}
+
 impl Machine {
     /// All ranks call this together.
     pub fn gather(comm: &Communicator) -> Result<Self> {
@@ -60,7 +67,7 @@ impl Machine {
             cpu_model: cpu_model(),
             cpus: allowed_cpus()?,
             simd: comm.simd().to_string(),
-            fabric: None,
+            fabric: comm.fabric().map(Fabric::of),
         };
         Ok(Self { transport: comm.transport().to_owned(), ranks: job::gather(comm, &mine)? })
     }

@@ -7,12 +7,15 @@ use crate::compare::race::{Length, Race};
 use crate::workload::{Buffers, Case, Workload};
 use crate::{Error, Result, job};
 use allfold::op::{Op, Sum};
-use allfold::{Collective, Communicator, DataType, Operator, Tuning};
+use allfold::transport::{Connector, Group, Transport};
+use allfold::{Collective, Communicator, DataType, Fabric, Operator, Tuning};
 use allfold_kernels::Kernels;
+use allfold_ofi::{OfiConnector, Wish};
 use allfold_schedule::Shape;
 use allfold_schedule::cost::{Costs, Link, Model, Vector};
 use allfold_shm::Geometry;
 use fit::{Fit, Observation};
+use std::io;
 
 /// An exscan's schedules are a scan's, near enough.
 const COLLECTIVES: [Collective; 4] =
@@ -54,14 +57,40 @@ pub fn vector_bytes(ranks: usize, most_bytes: usize) -> usize {
     calls(ranks, most_bytes).map(|(_, bytes)| bytes).max().unwrap_or(0)
 }
 
-/// All ranks of a job over shared memory call this together. `progress` is told how many of how many
-/// calls have been measured.
+/// Refuses a job whose links are not all alike, since a tuning file holds the costs of one kind.
+pub fn check(transport: &str) -> Result<()> {
+    match transport {
+        "shm" | "ofi" => Ok(()),
+        _ => Err(Error::Refused(format!(
+            "tune measures one kind of link, but this job's transport is {transport}: run all ranks \
+             on one host, one on each host, or all with --transport ofi"
+        ))),
+    }
+}
+
+/// The job's link as the engine sees it, with the built-in costs.
+fn link(comm: &Communicator) -> Result<Link> {
+    let Some(Fabric { provider, device, interface, .. }) = comm.fabric().cloned() else {
+        let piece_bytes = Geometry::tuned(comm.size()).round_bytes();
+        return Ok(Link { costs: Costs::SHARED, shared_slots: true, piece_bytes });
+    };
+    // A round's length depends on the provider, and only a connected transport tells it.
+    let [provider, device, interface] = [provider, device, interface].map(Some);
+    let group = Group::new(comm.rank(), (0..comm.size()).collect());
+    let mut exchange = |mine: &[u8]| job::gather_bytes(comm, mine).map_err(io::Error::other);
+    let ofi =
+        OfiConnector::new(Wish { provider, device, interface }).connect(&group, &mut exchange)?;
+    Ok(Link { costs: Costs::FABRIC, shared_slots: false, piece_bytes: ofi.limits().round_bytes })
+}
+
+/// All ranks of a job that passed [`check`] call this together. `progress` is told how many of how
+/// many calls have been measured.
 pub fn run(
     comm: &Communicator,
     most_bytes: usize,
     mut progress: impl FnMut(usize, usize),
 ) -> Result<Outcome> {
-    let calls = calls(comm.size(), most_bytes);
+    let (link, calls) = (link(comm)?, calls(comm.size(), most_bytes));
     let buffers = Buffers::new(vector_bytes(comm.size(), most_bytes), false);
     let mut buffers = job::first_failure(comm, buffers)?;
     let (total, mut observations) = (calls.clone().count(), Vec::new());
@@ -71,8 +100,6 @@ pub fn run(
     }
     progress(total, total);
 
-    let piece_bytes = Geometry::tuned(comm.size()).round_bytes();
-    let link = Link { costs: Costs::SHARED, shared_slots: true, piece_bytes };
     let mut fit = Fit { model: Model::new(comm.size()), link, observations: &observations };
     let costs = fit.best_costs();
     let regrets = fit.regrets(costs);

@@ -4,10 +4,12 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use allfold::transport::MAX_ALIGN;
-use allfold::{Algorithm, Collective, Config, DataType, MAX_RANKS, Operator, Simd};
+use allfold::{Algorithm, Collective, Config, DataType, Fabric, MAX_RANKS, Operator, Simd};
 use allfold_bench::{Error, Result, machine};
 use allfold_shm::Geometry;
 use nix::sys::statvfs::statvfs;
+
+use crate::connection::{self, Connection};
 
 /// Where Linux keeps POSIX shared memory.
 const SHM_FOLDER: &str = "/dev/shm";
@@ -18,11 +20,14 @@ const NAMES_PER_LINE: usize = 9;
 /// A label and its value. Without a label, the value goes on from the line above.
 type Line = (String, String);
 
-pub(crate) fn print() -> Result<()> {
-    let config = Config::from_env()?;
+/// A host without a fabric is no error, unless the command line asks for one.
+pub(crate) fn print(connection: &Connection) -> Result<()> {
+    let config = connection.config()?;
+    let chosen = Fabric::choose(&config);
     let sections = [
         ("machine", machine(&config)?),
         ("transports", transports()),
+        ("fabric", fabric(&chosen)),
         ("types and their operators", types()),
         ("algorithms", algorithms()),
         ("settings", settings(&config)),
@@ -33,7 +38,11 @@ pub(crate) fn print() -> Result<()> {
         text += &format!("\n{title}\n");
         text.extend(lines.iter().map(|(label, value)| format!("  {label:19} {value}\n")));
     }
-    io::stdout().write_all(text.as_bytes()).map_err(Error::Print)
+    io::stdout().write_all(text.as_bytes()).map_err(Error::Print)?;
+    match chosen {
+        Err(error) if connection.wants_fabric() => Err(error.into()),
+        _ => Ok(()),
+    }
 }
 
 fn line(label: impl Display, value: impl Display) -> Line {
@@ -67,8 +76,28 @@ fn transports() -> Vec<Line> {
     vec![
         line("shm", format!("processes on one machine; {space}")),
         line("", format!("a rank takes {least} KiB among 2, and {most} KiB among {MAX_RANKS}")),
+        line("ofi", "libfabric: between hosts, and within one if asked for"),
         line("loopback", "threads of one process, for tests"),
     ]
+}
+
+/// What a job that spans hosts would use here, or why it cannot; and what else there is.
+fn fabric(chosen: &allfold::Result<Fabric>) -> Vec<Line> {
+    let mut lines = match chosen {
+        Ok(Fabric { provider, device, interface, library, .. }) => vec![
+            line("libfabric", library),
+            line("provider", provider),
+            line("device", device),
+            line("interface", interface),
+        ],
+        Err(error) => labelled("unavailable", error.to_string().split("; ")),
+    };
+    let offers = Fabric::available().unwrap_or_default();
+    let offer = |one: &Fabric| {
+        format!("provider {}, device {}, interface {}", one.provider, one.device, one.interface)
+    };
+    lines.extend(labelled("on offer", offers.iter().map(offer)));
+    lines
 }
 
 /// Types that have the same operators are listed together.
@@ -83,11 +112,13 @@ fn types() -> Vec<Line> {
 }
 
 fn wrapped(label: &str, names: &[impl Display]) -> Vec<Line> {
+    labelled(label, names.chunks(NAMES_PER_LINE).map(list))
+}
+
+/// A line for each value, and `label` on the first.
+fn labelled(label: &str, values: impl Iterator<Item = impl Display>) -> Vec<Line> {
     let labels = std::iter::once(label).chain(std::iter::repeat(""));
-    labels
-        .zip(names.chunks(NAMES_PER_LINE))
-        .map(|(label, names)| line(label, list(names)))
-        .collect()
+    labels.zip(values).map(|(label, value)| line(label, value)).collect()
 }
 
 fn algorithms() -> Vec<Line> {
@@ -100,10 +131,14 @@ fn algorithms() -> Vec<Line> {
 fn settings(config: &Config) -> Vec<Line> {
     let forced = config.algorithms.iter().map(|(of, algorithm)| format!("{of}={algorithm}"));
     let forced = Vec::from_iter(forced).join(",");
+    let inherited = connection::fi_provider().map(|name| format!("auto (FI_PROVIDER is {name})"));
     let tuning = (config.tuning.as_ref())
         .map(|tuning| format!("a file for {} ranks over {}", tuning.ranks(), tuning.transport()));
     vec![
         line("ALLFOLD_TRANSPORT", format!("{:?}", config.transport).to_lowercase()),
+        line("ALLFOLD_PROVIDER", config.provider.clone().or(inherited).unwrap_or("auto".into())),
+        line("ALLFOLD_DEVICE", config.device.as_deref().unwrap_or("auto")),
+        line("ALLFOLD_INTERFACE", config.interface.as_deref().unwrap_or("auto")),
         line("ALLFOLD_ALGORITHM", if forced.is_empty() { "auto" } else { &forced }),
         line("ALLFOLD_ORDER", format!("{:?}", config.order).to_lowercase()),
         line("ALLFOLD_TUNING", tuning.unwrap_or_else(|| "none".to_owned())),

@@ -1,6 +1,7 @@
 //! The `allfold` command.
 
 mod bench;
+mod connection;
 mod explain;
 mod failure;
 mod info;
@@ -26,7 +27,7 @@ enum Command {
     /// Measure this machine, and write a tuning file for jobs of one size
     Tune(tune::Args),
     /// Show what this machine and this build offer, and the settings in effect
-    Info,
+    Info(connection::Connection),
     /// Show which algorithm a call gets and why, its brackets, and who sends what
     Explain(explain::Args),
     /// Run the schedules in virtual time on a described machine
@@ -40,7 +41,9 @@ fn main() -> ExitCode {
         Ok(Command::Run(args)) => args.execute(),
         Ok(Command::Bench(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Tune(args)) => args.execute().unwrap_or_else(failure::report),
-        Ok(Command::Info) => info::print().map_or_else(failure::report, |()| ExitCode::SUCCESS),
+        Ok(Command::Info(args)) => {
+            info::print(&args).map_or_else(failure::report, |()| ExitCode::SUCCESS)
+        }
         Ok(Command::Explain(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Simulate(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Sweep(args)) => args.execute(),

@@ -6,13 +6,15 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use allfold::{Communicator, Config};
+use allfold::Communicator;
+use allfold_bench::machine::{self, Machine};
 use allfold_bench::sweep::parse_size;
-use allfold_bench::{Destination, Error, Result, first_failure, machine, tune};
+use allfold_bench::{Destination, Error, Result, first_failure, tune};
 use console::Term;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use nix::fcntl::OFlag;
 
+use crate::connection::{self, Connection};
 use crate::own_job::OwnJob;
 use crate::run::Ranks;
 use crate::run::args::BindOption;
@@ -26,6 +28,9 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     binding: BindOption,
+
+    #[command(flatten)]
+    connection: Connection,
 
     /// Where to write the file; - is stdout
     #[arg(short = 'o', long, value_name = "FILE", default_value = "allfold-tuning.toml")]
@@ -46,32 +51,42 @@ impl Args {
         // An earlier file must not stand in the way of its replacement, even if it is damaged.
         // SAFETY: the process has no other thread yet.
         unsafe { std::env::remove_var("ALLFOLD_TUNING") };
-        let config = Config::from_env();
-        let job = OwnJob::join(config.clone().unwrap_or_default(), self.ranks)?;
-        let checked = config.map_err(Error::from).and_then(|_| self.check(&job));
-        let destination = first_failure(&job.comm, checked)?;
+        let config = self.connection.config();
+        let job = OwnJob::join(config.as_ref().cloned().unwrap_or_default(), self.ranks)?;
+        let machine = Machine::gather(&job.comm)?;
+        let checked = config.and_then(|config| Ok((config, self.check(&job, &machine)?)));
+        let (config, destination) = first_failure(&job.comm, checked)?;
         if job.is_to_start() {
             let terminal = nix::unistd::ttyname(io::stderr()).ok();
             let extra = terminal.map(|path| ["--terminal".into(), path.into_os_string()]);
             return job.start(self.binding.bind, extra.into_iter().flatten());
         }
-        self.measure(job.comm, destination).map(|()| ExitCode::SUCCESS)
+        connection::note_unused(&job.comm, &config);
+        self.measure(job.comm, &machine, destination).map(|()| ExitCode::SUCCESS)
     }
 
     /// Only rank 0 has a destination.
-    fn check(&self, job: &OwnJob) -> Result<Option<Destination>> {
+    fn check(&self, job: &OwnJob, machine: &Machine) -> Result<Option<Destination>> {
         let ranks = job.ranks()?;
         if ranks < 2 {
             return Err(Error::Refused(
                 "one rank has nothing to tune: -n must be 2 or more".into(),
             ));
         }
+        self.connection.check(&job.comm)?;
+        tune::check(job.comm.transport())?;
+        let here = if job.is_to_start() { ranks } else { machine.ranks_beside(job.comm.rank()) };
         let bytes = 2 * tune::vector_bytes(ranks, self.maxbytes) as u128;
-        machine::check_memory(ranks, bytes, "--maxbytes")?;
+        machine::check_memory(here, bytes, "--maxbytes")?;
         (job.comm.rank() == 0).then(|| Destination::new(&self.output)).transpose()
     }
 
-    fn measure(&self, comm: Communicator, destination: Option<Destination>) -> Result<()> {
+    fn measure(
+        &self,
+        comm: Communicator,
+        machine: &Machine,
+        destination: Option<Destination>,
+    ) -> Result<()> {
         let terminal = self.terminal.as_deref().filter(|_| destination.is_some());
         let bar = terminal.and_then(progress_bar).unwrap_or_else(ProgressBar::hidden);
         let outcome = tune::run(&comm, self.maxbytes, |done, total| {
@@ -82,13 +97,15 @@ impl Args {
         let tune::Outcome { tuning, calls, regret: [mean, worst] } = outcome?;
         comm.finish()?;
         let Some(destination) = destination else { return Ok(()) };
-        destination.write_text(&tuning.to_string())?;
+        // The machine prints as comments.
+        destination.write_text(&format!("{tuning}\n# Measured on:\n{machine}\n"))?;
 
         let mut summary = format!(
             "Measured {calls} calls on {} ranks. The algorithms that these costs choose took {mean:.2} \
              times as long as the fastest on average, and {worst:.2} at worst.\n",
             tuning.ranks()
         );
+        summary.extend(machine.summary().iter().map(|line| format!("  {line}\n")));
         if let Destination::File(path) = destination {
             summary += &format!("To use them, set ALLFOLD_TUNING to {}\n", path.display());
         }

@@ -2,9 +2,12 @@
 
 mod bench {
     mod compare;
+    mod connection;
     mod info;
     mod json;
     mod limits;
+    mod links;
+    mod messages;
     mod refusals;
     mod support;
     mod sweep;

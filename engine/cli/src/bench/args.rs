@@ -8,6 +8,7 @@ use allfold_bench::sweep::{Choice, Options, Sizes, Step, parse_size};
 use clap::builder::RangedU64ValueParser;
 
 use super::fabric_args::{Links, Messages, Windows};
+use crate::connection::Connection;
 use crate::run::Ranks;
 use crate::run::args::BindOption;
 use crate::series::Series;
@@ -74,6 +75,9 @@ pub(super) struct Common {
 
     #[command(flatten)]
     pub(super) binding: BindOption,
+
+    #[command(flatten)]
+    pub(super) connection: Connection,
 
     /// Also write the results as JSON; with -, to stdout, and the table to stderr
     #[arg(long, value_name = "FILE")]

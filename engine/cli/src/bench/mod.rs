@@ -7,11 +7,12 @@ mod pictures;
 
 use std::process::ExitCode;
 
-use allfold::{Collective, Communicator, Config, LocalReducer};
+use allfold::{Collective, Communicator, Config, LocalReducer, TransportKind};
 use allfold_bench::machine::{self, Machine};
 use allfold_bench::messages::{self, Kind};
 use allfold_bench::{Error, Result, compare, first_failure, limits, links, sweep};
 
+use crate::connection;
 use crate::own_job::OwnJob;
 pub(crate) use args::Args;
 use args::{Common, Forced, Special};
@@ -33,6 +34,7 @@ impl Args {
         let job = OwnJob::join(config.as_ref().cloned().unwrap_or_default(), common.ranks)?;
         let machine = Machine::gather(&job.comm)?;
         let checked = config.and_then(|config| {
+            common.connection.check(&job.comm)?;
             let benchmark = self.check(&job, &machine, &config)?;
             let plot = shared.and_then(|shared| shared.plot.as_deref());
             let files = (job.comm.rank() == 0).then(|| Files::new(common.json.as_deref(), plot));
@@ -42,6 +44,7 @@ impl Args {
         if job.is_to_start() {
             return job.start(common.binding.bind, None);
         }
+        connection::note_unused(&job.comm, &config);
         measure(job.comm, machine, &config, &benchmark, &files).map(|()| ExitCode::SUCCESS)
     }
 
@@ -68,7 +71,14 @@ impl Args {
     }
 
     fn config(&self) -> Result<Config> {
-        let mut config = Config::from_env()?;
+        let mut config = self.common().0.connection.config()?;
+        // Before libfabric is opened, whose absence would be beside the point.
+        if matches!(
+            (&self.special, config.transport),
+            (Some(Special::Limits { .. }), TransportKind::Ofi)
+        ) {
+            limits::check(limits::RANKS, "ofi", None)?;
+        }
         match self.forced() {
             (timed, Some(Forced(Some(algorithm)))) => config.algorithms.insert(timed, algorithm),
             (timed, Some(Forced(None))) => config.algorithms.remove(&timed),

@@ -25,6 +25,20 @@ fn a_bad_request_is_refused_before_ranks_start() {
         ("allreduce --json missing/out", "No such file"),
         ("allreduce --json .", "is a directory"),
         ("limits --pairs 0", "not in 1.."),
+        ("latency -n 1", "2 or more ranks"),
+        ("latency --between 1", "such as 0:3"),
+        ("latency --between 1:1", "two different ranks"),
+        ("latency --between 0:2", "the ranks are 0 to 1"),
+        ("latency --provider ''", "expected a name"),
+        ("bandwidth --window 0", "not in 1.."),
+        ("bandwidth -e 1000T", "lower --maxbytes"),
+        ("message-rate -n 3 --between 0:1,2:1", "rank 1 twice"),
+        ("links -n 1", "2 or more ranks"),
+        ("links --size 0", "at least 1 byte"),
+        ("links --size 1000T", "lower --size"),
+        ("links --min-bandwidth 10", "with its unit"),
+        ("links --json out --plot missing/svg", "No such file"),
+        ("links --json out --plot ./out", "give each its own"),
     ] {
         let ran = refused(&format!("allfold bench {arguments}"), cause);
         assert!(!ran.stderr.contains("exited with"), "{}", ran.stderr);

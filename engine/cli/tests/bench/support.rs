@@ -49,6 +49,13 @@ pub(crate) fn refused(script: &str, cause: &str) -> Ran {
     ran
 }
 
+/// The pieces of text in a picture.
+pub(crate) fn texts(svg: &str) -> Vec<String> {
+    let document = roxmltree::Document::parse(svg).unwrap();
+    let nodes = document.descendants().filter(|node| node.is_text());
+    nodes.filter_map(|node| Some(node.text()?.trim().to_owned())).collect()
+}
+
 impl Ran {
     /// The cells of the table.
     pub(crate) fn rows(&self) -> Vec<Vec<&str>> {
