@@ -5,7 +5,7 @@ use allfold::Communicator;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::{Pid, gethostname};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::{fmt, fs};
 
 /// The most ranks, and the most devices, that get a line each in a header. More would push the
@@ -94,7 +94,7 @@ impl Machine {
         format!("rank {rank} ({})", self.ranks[rank].host)
     }
 
-    /// The hosts, and then each provider and device with the hosts that use it.
+    /// The hosts, each provider and device with the hosts that use it, and any lack of CPUs.
     pub fn summary(&self) -> Vec<String> {
         let hosts = |ranks: &[usize]| hosts::list(ranks.iter().map(|&x| &*self.ranks[x].host));
         let by_host = self.ranks_by_host();
@@ -112,6 +112,16 @@ impl Machine {
         }
         if fabrics.len() > MOST_LINES {
             lines.push(format!("and {} more devices", fabrics.len() - MOST_LINES));
+        }
+        let is_crowded = |ranks: &&Vec<usize>| {
+            BTreeSet::from_iter(ranks.iter().flat_map(|&x| &self.ranks[x].cpus)).len() < ranks.len()
+        };
+        let crowded = Vec::from_iter(by_host.iter().filter(is_crowded).map(|ranks| ranks[0]));
+        if !crowded.is_empty() {
+            lines.push(format!(
+                "times include waits for a CPU: ranks outnumber them on {}",
+                hosts(&crowded)
+            ));
         }
         lines
     }
@@ -213,15 +223,15 @@ mod tests {
     impl Machine {
         /// A rank for each word, which is its host and perhaps `/` and the number of its device.
         pub(crate) fn made_up(places: &str) -> Self {
-            let place = |word: &str| {
+            let place = |(rank, word): (usize, &str)| {
                 let (host, device) = word.split_once('/').unwrap_or((word, "0"));
                 let [host, cpu_model, simd, provider, interface, library] =
                     [host, "Z80", "baseline", "verbs", "ib0", "1.17"].map(String::from);
                 let fabric =
                     Fabric { provider, device: format!("mlx{device}"), interface, library };
-                Place { host, cpu_model, cpus: vec![0], simd, fabric: Some(fabric) }
+                Place { host, cpu_model, cpus: vec![rank], simd, fabric: Some(fabric) }
             };
-            let ranks = places.split_whitespace().map(place).collect();
+            let ranks = places.split_whitespace().enumerate().map(place).collect();
             Self { transport: "shm+ofi".to_owned(), ranks }
         }
     }
@@ -237,6 +247,13 @@ mod tests {
 # provider verbs, device mlx1, interface ib0, libfabric 1.17: 1 of the ranks, on n007";
         assert_eq!(machine.to_string(), expected);
         assert_eq!(machine.ranks_beside(29), 4);
+    }
+
+    #[test]
+    fn a_host_with_more_ranks_than_cpus_is_named() {
+        let mut machine = Machine::made_up("a a b b");
+        machine.ranks[3].cpus = vec![2];
+        assert!(machine.to_string().contains("ranks outnumber them on b\n"), "{machine}");
     }
 
     #[test]

@@ -116,7 +116,9 @@ fn header(report: &Report<Settings, Row>) -> String {
     let Settings { window, between, .. } = &report.settings;
     let mut lines = report.settings.routes(&report.machine);
     if report.machine.has_fabric() && between.iter().all(|route| route.transport == "shm") {
-        lines.push("these messages do not use the fabric; --transport ofi makes them".to_owned());
+        lines.push(
+            "these pairs share memory; to measure the fabric, add --transport ofi".to_owned(),
+        );
     }
     lines.push(match window {
         None => "method: ping-pong; a message's time is half a round trip".to_owned(),

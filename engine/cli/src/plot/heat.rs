@@ -27,8 +27,8 @@ const SWATCH: (i32, i32) = (46, 18);
 const PALE: RGBColor = RGBColor(232, 241, 250);
 const DARK: RGBColor = RGBColor(8, 48, 107);
 
-/// The shares that the key shows.
-const KEY_SHARES: [f64; 5] = [1.0, 0.8, 0.6, 0.4, 0.2];
+/// The shares that the key shows. A cell with less is marked.
+const KEY_SHARES: [f64; 6] = [1.0, 0.9, 0.8, 0.7, 0.6, 0.5];
 
 type Point = (i32, i32);
 
@@ -113,7 +113,7 @@ impl Grid {
 impl HeatMap {
     pub(crate) fn draw(&self) -> Drawn<String> {
         let grid = Grid::new(self.hosts.len());
-        let name = |(y, rank): (i32, usize)| (TOP + y, format!("{}  {rank}", self.hosts[rank]));
+        let name = |(y, rank): (i32, usize)| (TOP + y, format!("{}: {rank}", self.hosts[rank]));
         let names = Vec::from_iter(grid.ticks(LABEL_GAP.1).map(name));
         // Host names have many digits, which are wider than most letters.
         let widths = names.iter().map(|(_, name)| text_width(name, LABEL_SIZE) * 5 / 4);
@@ -238,7 +238,7 @@ mod tests {
         let texts = parsed.descendants().filter(|node| node.is_text());
         let texts = Vec::from_iter(texts.filter_map(|node| node.text()).map(str::trim));
         assert_eq!(texts.iter().filter(|&&text| text == "=7").count(), 6);
-        assert!(texts.contains(&"<a&b>  2"), "{texts:?}");
+        assert!(texts.contains(&"<a&b>: 2"), "{texts:?}");
     }
 
     #[test]

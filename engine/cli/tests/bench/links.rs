@@ -35,5 +35,5 @@ fn a_link_below_the_minimum_fails_the_run_and_the_files_are_still_written() {
     }
     assert!(ran.rows()[0][2].ends_with('!'), "{}", ran.stdout);
     assert_eq!(document["rows"][1]["below_minimum"], true);
-    assert!(texts(&ran.read("svg")).contains(&format!("{host}  1")));
+    assert!(texts(&ran.read("svg")).contains(&format!("{host}: 1")));
 }
