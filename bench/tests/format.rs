@@ -2,7 +2,7 @@
 //!
 //! The samples show the format only: their times come from a development build.
 
-use allfold_bench::{Report, compare, limits, sweep};
+use allfold_bench::{Report, compare, limits, links, messages, sweep};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -37,4 +37,19 @@ fn a_comparison_of_version_1_is_read_and_written() {
 #[test]
 fn limits_of_version_1_are_read_and_written() {
     assert_round_trip::<Report<limits::Settings, limits::Row>>(include_str!("limits-v1.json"));
+}
+
+#[test]
+fn messages_of_version_1_are_read_and_written() {
+    let samples = [
+        include_str!("latency-v1.json"),
+        include_str!("bandwidth-v1.json"),
+        include_str!("message-rate-v1.json"),
+    ];
+    samples.into_iter().for_each(assert_round_trip::<Report<messages::Settings, messages::Row>>);
+}
+
+#[test]
+fn links_of_version_1_are_read_and_written() {
+    assert_round_trip::<Report<links::Settings, links::Row>>(include_str!("links-v1.json"));
 }
