@@ -17,7 +17,7 @@ pub enum Error {
     #[error(transparent)]
     Engine(#[from] allfold::Error),
 
-    /// The floors got no shared memory.
+    /// The floors got no shared memory, or a transport could not be asked for its limits.
     #[error(transparent)]
     Segment(#[from] allfold::transport::ConnectError),
 
@@ -28,6 +28,10 @@ pub enum Error {
     /// Results differed from the reference.
     #[error("{0} elements were wrong")]
     Wrong(u64),
+
+    /// Links were below the least bandwidth that was asked for. The text names them.
+    #[error("{0}")]
+    TooSlow(String),
 
     /// A file cannot be written.
     #[error("cannot write {path:?}: {source}")]
