@@ -166,7 +166,7 @@ fn is_stream(offer: &Offer) -> bool {
 
 /// An endpoint for a group of `ranks`, its domain and its name.
 fn open(offer: &Offer, ranks: usize) -> Result<((Endpoint, Domain), Vec<u8>), Failure> {
-    with_defaults(&[], || {
+    with_defaults(info::DEFAULTS, || {
         let mut domain = Domain::open(offer.info.clone())?;
         // SAFETY: from here on the two stay together, with the endpoint to be dropped first.
         let mut endpoint = unsafe { Endpoint::open(&mut domain, ranks) }?;

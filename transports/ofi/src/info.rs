@@ -8,9 +8,21 @@ use std::ptr::{self, NonNull};
 /// The shortest message that a provider must be able to inject: a credit.
 pub(crate) const LEAST_INJECT_BYTES: usize = 16;
 
-/// The bounds of the number of peers that verbs sizes its completion queue for, at 256 entries each.
-/// Its own 1,024 lock 16 MiB and are beyond some devices; credits keep the queue far shorter.
+/// The bounds of the number of peers that verbs sizes its completion queue for, at 128 entries each.
+/// Its own 1,024 are beyond some devices; credits keep the queue far shorter.
 const PEERS: (usize, usize) = (64, 256);
+
+/// What libfabric is told, unless the user has set these variables. Some are read again whenever it
+/// is asked for offers or for an endpoint.
+pub(crate) const DEFAULTS: &[(&str, &str)] = &[
+    // The library of the psm provider would take over the program's signal handlers.
+    ("IPATH_NO_BACKTRACE", "1"),
+    // One receive queue for all peers. With one for each, memory grows with the peers, and ofi_rxm
+    // crashes when a connection closes on a message that has not been read yet.
+    ("FI_OFI_RXM_USE_SRX", "1"),
+    // Its buffers, of 16 KiB each, in place of 4,096. When they run out, senders try again.
+    ("FI_OFI_RXM_MSG_RX_SIZE", "512"),
+];
 
 /// One `fi_info`, or a list of them, with all its attributes.
 #[derive(Debug)]
@@ -27,8 +39,7 @@ unsafe impl Sync for Info {}
 /// Opens libfabric for a job of `ranks`. Only a process's first call has any effect.
 pub(crate) fn load(ranks: usize) -> Result<&'static Library, String> {
     let peers = ranks.clamp(PEERS.0, PEERS.1).to_string();
-    // The library of the psm provider would take over the program's signal handlers.
-    with_defaults(&[("IPATH_NO_BACKTRACE", "1"), ("FI_UNIVERSE_SIZE", &peers)], || {
+    with_defaults(&[DEFAULTS, &[("FI_UNIVERSE_SIZE", &peers)]].concat(), || {
         // The first question makes it read its variables.
         Library::open().inspect(|library| drop(providers(library)))
     })
@@ -59,7 +70,7 @@ impl Info {
                 FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
             let name = &raw mut (*wanted.fabric_attr).prov_name;
             *name = provider.as_ref().map_or(ptr::null_mut(), |name| name.as_ptr().cast_mut());
-            let mut offers = Self::ask(library, 0, hints.raw.as_ptr());
+            let mut offers = with_defaults(DEFAULTS, || Self::ask(library, 0, hints.raw.as_ptr()));
             *name = ptr::null_mut();
             offers.retain(|offer| offer.inject_bytes() >= LEAST_INJECT_BYTES);
             offers
