@@ -5,8 +5,10 @@ use allfold::op::Sum;
 use allfold::{Algorithm, Builder, Call, Collective, Communicator, Config};
 use allfold_tests::{Process, assert_fails, launch};
 use socket2::{Domain, Socket, Type};
-use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::time::Duration;
+use std::{env, process, thread};
 
 /// Every one of `processes` must fail to join, with this error.
 #[track_caller]
@@ -19,13 +21,35 @@ fn with_odd_rank(name: &'static str, value: &str) -> [Process; 3] {
     [Process::new(0, 3), Process::new(1, 3).with(name, value), Process::new(2, 3)]
 }
 
-#[test]
-fn ranks_meet_at_a_tcp_port() {
-    // Bound but not listening, it keeps the port from other programs and leaves it to rank 0.
+/// Bound but not listening, the socket keeps a port from other programs and leaves it to the job.
+fn reserve_port() -> (Socket, SocketAddr) {
     let reservation = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     reservation.set_reuse_address(true).unwrap();
     reservation.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
     let root = reservation.local_addr().unwrap().as_socket().unwrap();
+    (reservation, root)
+}
+
+/// In a process of a job: its own root, which is not the one that it has just reserved.
+fn root_of_the_job() -> String {
+    env::var("ALLFOLD_ROOT").unwrap()
+}
+
+fn check_joins(rank: usize, size: usize) {
+    let comm = Communicator::from_env().unwrap();
+    assert_eq!((comm.rank(), comm.size(), comm.allreduce_scalar(1, Sum)), (rank, size, Ok(size)));
+}
+
+/// A process that has only these variables to go by.
+fn launched(variables: &[(&'static str, &dyn ToString)]) -> Process {
+    let ours = ["ALLFOLD_RANK", "ALLFOLD_SIZE", "ALLFOLD_ROOT", "ALLFOLD_TOKEN"];
+    let bare = ours.into_iter().fold(Process::new(0, 1), |process, name| process.with(name, ""));
+    variables.iter().fold(bare, |process, (name, value)| process.with(name, value.to_string()))
+}
+
+#[test]
+fn ranks_meet_at_a_tcp_port() {
+    let (_reservation, root) = reserve_port();
     let processes = [2, 1, 0].map(|rank| Process::new(rank, 3).with("ALLFOLD_ROOT", root));
     // The second job finds the first one's connections still closing.
     for _ in 0..2 {
@@ -104,6 +128,76 @@ fn a_process_with_another_token_is_kept_out() {
             _ => assert_fails(result, TimedOut, &[1], &["rank 1 did not join"]),
         };
     });
+}
+
+#[test]
+fn rank_0_outlives_garbage_and_silent_connections() {
+    let (_reservation, root) = reserve_port();
+    launch(&[0, 1].map(|rank| Process::new(rank, 2).with("ALLFOLD_ROOT", root)), |rank| {
+        let mut strangers = Vec::new();
+        // More than rank 0 keeps, and all before the rank that it waits for.
+        while rank == 1 && strangers.len() < 60 {
+            let Ok(mut stranger) = TcpStream::connect(root_of_the_job()) else {
+                thread::sleep(Duration::from_millis(1));
+                continue;
+            };
+            stranger.read_exact(&mut [0]).unwrap();
+            let length = [0, 1, 63, 64, 1 << 22][strangers.len() % 5];
+            // Rank 0 hangs up on those that say too much.
+            let _ = stranger.write_all(&vec![0xff; length]);
+            strangers.push(stranger);
+        }
+        check_joins(rank, 2);
+    });
+}
+
+#[test]
+fn a_stranger_that_poses_as_rank_0_is_not_believed_and_learns_no_token() {
+    let (_reservation, root) = reserve_port();
+    let process = Process::new(1, 2).with("ALLFOLD_ROOT", root).with("ALLFOLD_TOKEN", "sesame");
+    launch(&[process], |_| {
+        let listener = TcpListener::bind(root_of_the_job()).unwrap();
+        let stranger = thread::spawn(move || {
+            // Another program is told nothing at all, and the rank tries again.
+            let (mut link, _) = listener.accept().unwrap();
+            link.write_all(b"SSH-2.0-OpenSSH_9.2 ...\n").unwrap();
+            assert_eq!(link.read(&mut [0]).unwrap(), 0);
+
+            let (mut link, _) = listener.accept().unwrap();
+            link.write_all(b"allfold1 and a nonce ...").unwrap();
+            let mut greeting = [0; 64];
+            link.read_exact(&mut greeting).unwrap();
+            link.write_all(&greeting[32..]).unwrap();
+            assert!(!String::from_utf8_lossy(&greeting).contains("sesame"));
+            assert_eq!(link.read(&mut [0]).unwrap(), 0);
+        });
+        assert_fails(Communicator::from_env(), Startup, &[0], &["a stranger listens"]);
+        stranger.join().unwrap();
+    });
+}
+
+#[test]
+fn ranks_of_torchrun_meet_though_its_store_has_the_port() {
+    let store = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let port = store.local_addr().unwrap().port();
+    let process = |rank: usize| {
+        launched(&[("RANK", &rank), ("WORLD_SIZE", &2), ("MASTER_PORT", &port)])
+            .with("MASTER_ADDR", Ipv4Addr::LOCALHOST)
+    };
+    launch(&[process(0), process(1)], |rank| check_joins(rank, 2));
+}
+
+#[test]
+fn tasks_of_srun_on_one_node_meet_and_name_one_that_is_missing() {
+    let task = |step: usize, rank: usize| {
+        launched(&[("SLURM_JOB_ID", &process::id()), ("SLURM_STEP_ID", &step)])
+            .with("SLURM_PROCID", rank)
+            .with("SLURM_STEP_NUM_TASKS", 2)
+            .with("SLURM_STEP_NUM_NODES", 1)
+    };
+    launch(&[task(0, 0), task(0, 1)], |rank| check_joins(rank, 2));
+    let waiting = task(1, 0).with("ALLFOLD_TIMEOUT", 0.05);
+    check_refused(&[waiting], TimedOut, &[1], &["rank 1 did not join"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Joining the job that a launcher started this process in.
 
-use super::launch::Launch;
+use super::launch::{self, Launch};
 use super::rendezvous::Rendezvous;
 use super::{Builder, connect_built_in};
 use crate::config::Variables;
@@ -12,7 +12,10 @@ const BAD_SETTING_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Communicator {
     /// Joins the job that this process was started in, with the settings of [`Config::from_env`].
-    /// A process that no launcher started is rank 0 of 1.
+    /// The launcher may be `allfold run`, `mpiexec`, `mpirun`, `srun` or `torchrun`; a process that
+    /// none started is rank 0 of 1. Each call connects the ranks anew, so all must make it.
+    ///
+    /// A program that also uses MPI should call `MPI_Init` first.
     pub fn from_env() -> Result<Self> {
         let variables = Variables::from_env();
         join(&variables, Config::from_variables(&variables))
@@ -22,17 +25,25 @@ impl Communicator {
     pub fn from_env_with(config: Config) -> Result<Self> {
         join(&Variables::from_env(), Ok(config))
     }
+
+    /// The rank that a launcher gave this process, and the job's size if the variables tell it,
+    /// without joining. Not part of the stable API.
+    #[doc(hidden)]
+    pub fn launched_as() -> Option<(usize, Option<usize>)> {
+        launch::place(&Variables::from_env())
+    }
 }
 
 /// A rank with bad settings joins too, so that its peers learn why the job cannot start.
 fn join(variables: &Variables, config: Result<Config>) -> Result<Communicator> {
     let own_fault = config.as_ref().err().cloned();
     let meet = || {
-        let Some(launch) = Launch::from_variables(variables)? else {
+        let timeout = config.as_ref().map_or(Some(BAD_SETTING_PATIENCE), |config| config.timeout);
+        let timeout = timeout.filter(|limit| !limit.is_zero());
+        let Some(launch) = Launch::find(variables, timeout)? else {
             return Builder::default().config(config?).connect(|mine| Ok(vec![mine.to_vec()]));
         };
-        let timeout = config.as_ref().map_or(Some(BAD_SETTING_PATIENCE), |config| config.timeout);
-        let mut rendezvous = Rendezvous::meet(&launch, timeout.filter(|limit| !limit.is_zero()))?;
+        let mut rendezvous = Rendezvous::meet(&launch, timeout)?;
         connect_built_in(launch.rank, launch.size, config, &mut rendezvous)
     };
     meet().map_err(|error| {

@@ -1,40 +1,37 @@
-//! What the environment says about this process's place in a job.
+//! This process's place in a job, and where its ranks meet.
 
 use super::check_place;
+use super::launchers::{self, Launcher};
 use crate::config::Variables;
 use crate::{Error, ErrorKind, Result};
-
-/// The longest token, which keeps a greeting a fixed size.
-pub(super) const MAX_TOKEN_BYTES: usize = 256;
-
-/// Variables in which other launchers give a job's size.
-const FOREIGN_SIZES: [&str; 4] =
-    ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "WORLD_SIZE"];
+use std::time::Duration;
 
 /// One rank of several.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Launch {
     pub(super) rank: usize,
     pub(super) size: usize,
-    /// Where rank 0 listens: `host:port`, or `@name` for an abstract Unix socket.
+    /// Where rank 0 listens, as [`Root::resolve`](super::root::Root::resolve) reads it.
     pub(super) root: String,
-    pub(super) token: String,
+    /// `None` only at a Unix socket, where the kernel vouches that both ends are the same user's.
+    pub(super) token: Option<String>,
+    /// Whether all ranks are known to be on this host.
+    pub(super) is_one_host: bool,
 }
 
 impl Launch {
-    /// `None` for a process that is on its own.
-    pub(super) fn from_variables(variables: &Variables) -> Result<Option<Self>> {
+    /// `None` for a process that is on its own. It waits only for a launcher that has to be asked.
+    pub(super) fn find(variables: &Variables, timeout: Option<Duration>) -> Result<Option<Self>> {
         let invalid = |problem: String| Error::local(ErrorKind::InvalidSetting, problem);
         let missing = |name| {
             invalid(format!(
                 "{name} is not set: a rank needs ALLFOLD_RANK, ALLFOLD_SIZE, ALLFOLD_ROOT and ALLFOLD_TOKEN"
             ))
         };
-        let number =
-            |name| variables.read(name, |text| text.parse().or(Err("expected a whole number")));
+        let number = |name| read_number(variables, name);
         let (rank, size) = match (number("ALLFOLD_RANK")?, number("ALLFOLD_SIZE")?) {
             (Some(rank), Some(size)) => (rank, size),
-            (None, None) => return Self::check_alone(variables).map(|()| None),
+            (None, None) => return launchers::find(variables, timeout),
             (None, _) => return Err(missing("ALLFOLD_RANK")),
             (_, None) => return Err(missing("ALLFOLD_SIZE")),
         };
@@ -43,36 +40,35 @@ impl Launch {
         if size == 1 {
             return Ok(None);
         }
-        let root = variables.read("ALLFOLD_ROOT", |text| {
-            let has_port =
-                text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-            (has_port || text.starts_with('@'))
-                .then(|| text.to_owned())
-                .ok_or("expected host:port or @name")
-        })?;
+        let root = read_root(variables)?;
         let token = variables.get("ALLFOLD_TOKEN").ok_or_else(|| missing("ALLFOLD_TOKEN"))?;
-        if token.len() > MAX_TOKEN_BYTES {
-            return Err(invalid(format!("ALLFOLD_TOKEN is longer than {MAX_TOKEN_BYTES} bytes")));
-        }
         let root = root.ok_or_else(|| missing("ALLFOLD_ROOT"))?;
-        Ok(Some(Self { rank, size, root, token: token.to_owned() }))
+        Ok(Some(Self { rank, size, root, token: Some(token.to_owned()), is_one_host: false }))
     }
+}
 
-    /// One of many that quietly became rank 0 of 1 would compute a wrong answer.
-    fn check_alone(variables: &Variables) -> Result<()> {
-        let size = |name| variables.get(name)?.parse::<usize>().ok().filter(|&size| size > 1);
-        match FOREIGN_SIZES.into_iter().find_map(|name| Some((name, size(name)?))) {
-            None => Ok(()),
-            Some((name, size)) => Err(Error::local(
-                ErrorKind::Startup,
-                format_args!(
-                    "{name} says that this process is one of {size}, but allfold cannot join that \
-                     launcher's job: use `allfold run`, or set ALLFOLD_RANK, ALLFOLD_SIZE, \
-                     ALLFOLD_ROOT and ALLFOLD_TOKEN"
-                ),
-            )),
-        }
-    }
+/// This process's rank and its job's size, as far as the variables tell them.
+pub(super) fn place(variables: &Variables) -> Option<(usize, Option<usize>)> {
+    let number = |name| read_number(variables, name).ok().flatten();
+    let (rank, size) = match variables.get("ALLFOLD_RANK") {
+        Some(_) => ("ALLFOLD_RANK", Some("ALLFOLD_SIZE")),
+        None => Launcher::innermost(variables)?.rank_and_size(variables),
+    };
+    Some((number(rank)?, size.and_then(number)))
+}
+
+pub(super) fn read_number(variables: &Variables, name: &str) -> Result<Option<usize>> {
+    variables.read(name, |text| text.parse().or(Err("expected a whole number")))
+}
+
+pub(super) fn read_root(variables: &Variables) -> Result<Option<String>> {
+    variables.read("ALLFOLD_ROOT", |text| {
+        let has_port =
+            text.rsplit_once(':').is_some_and(|(_, port)| matches!(port.parse::<u16>(), Ok(1..)));
+        ((has_port && !text.contains(',')) || text.starts_with('@'))
+            .then(|| text.to_owned())
+            .ok_or("expected host:port or @name")
+    })
 }
 
 #[cfg(test)]
@@ -81,7 +77,7 @@ mod tests {
 
     fn read(settings: &str) -> Result<Option<Launch>> {
         let pairs = settings.split_whitespace().map(|setting| setting.split_once('=').unwrap());
-        Launch::from_variables(&Variables::new(pairs))
+        Launch::find(&Variables::new(pairs), None)
     }
 
     #[test]
@@ -105,6 +101,7 @@ mod tests {
             ("ALLFOLD_RANK=0 ALLFOLD_SIZE=2 ALLFOLD_TOKEN=t", "ALLFOLD_ROOT is not set"),
             ("ALLFOLD_RANK=0 ALLFOLD_SIZE=2 ALLFOLD_ROOT=@job", "ALLFOLD_TOKEN is not set"),
             ("ALLFOLD_RANK=0 ALLFOLD_SIZE=2 ALLFOLD_ROOT=localhost", "expected host:port"),
+            ("ALLFOLD_RANK=0 ALLFOLD_SIZE=2 ALLFOLD_ROOT=localhost:0", "expected host:port"),
         ] {
             let error = read(settings).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");

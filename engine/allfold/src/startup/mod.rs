@@ -1,10 +1,14 @@
 //! From separate processes to a communicator.
 
 mod crowding;
+mod door;
+mod handshake;
 mod hello;
 mod join;
 mod launch;
+mod launchers;
 mod rendezvous;
+mod root;
 mod wire;
 
 use crate::engine::{Context, Spawner};

@@ -1,21 +1,19 @@
-//! The start-up exchange of `allfold run` and of the plain variables: rank 0 listens, the others
-//! greet it with the job's token, and each allgather goes through it. The sockets are closed once
-//! the transport stands.
+//! The start-up exchange, under every launcher: rank 0 listens, the others prove that they hold the
+//! job's token, and each allgather goes through it. The sockets are closed once the transport stands.
 //!
 //! Rank 0 answers with a verdict, which is empty or a notice, and then every rank's bytes.
 
-use super::launch::{Launch, MAX_TOKEN_BYTES};
+use super::door::{Door, RoomForFiles};
+use super::handshake::{self, Claim, Knock};
+use super::launch::Launch;
+use super::root::Root;
 use super::wire::{self, Deadline, Timed};
 use crate::error::Notice;
 use crate::roster::Roster;
 use crate::{Error, ErrorKind, Result};
 use allfold_transport::{Exchange, Rank};
-use bytemuck::{Pod, Zeroable};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use socket2::{SockAddr, Socket};
-use std::collections::VecDeque;
-use std::io::{self, BufReader, Read, Write};
-use std::os::fd::AsFd;
+use socket2::Socket;
+use std::io::{self, BufReader, Write};
 use std::time::Duration;
 
 /// How much longer than rank 0 the others wait, so that they hear from it who was missing.
@@ -28,91 +26,92 @@ const DOOMED_PATIENCE: Duration = Duration::from_secs(2);
 /// The longest pause between tries to reach rank 0: a little delay against a busy machine.
 const LONGEST_REDIAL: Duration = Duration::from_millis(20);
 
-/// Connections that have not yet greeted, beyond one for each rank. The oldest makes way.
-const SPARE_STRANGERS: usize = 16;
+/// How long an address may at first stay silent before the next is tried. It doubles with each round
+/// of tries: a quick way past a firewall, against a busy rank 0.
+const FIRST_SILENCE: Duration = Duration::from_secs(1);
+
+/// Where that doubling ends.
+const LONGEST_SILENCE: Duration = Duration::from_secs(8);
 
 /// The longest notice that rank 0 sends.
 const NOTICE_BYTES: usize = 1 << 16;
-
-/// What a rank sends first. Numbers are little-endian.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Greeting {
-    token: [u8; MAX_TOKEN_BYTES],
-    rank: u32,
-    size: u32,
-    /// How much longer it will wait; `u64::MAX` for ever.
-    patience_ms: u64,
-}
-
-fn padded(token: &str) -> [u8; MAX_TOKEN_BYTES] {
-    std::array::from_fn(|index| token.as_bytes().get(index).copied().unwrap_or(0))
-}
 
 pub(super) struct Rendezvous {
     roster: Roster,
     timeout: Option<Duration>,
     /// On rank 0, the sockets to ranks 1 and up; elsewhere, the one to rank 0.
     links: Vec<Socket>,
+    _room: Option<RoomForFiles>,
 }
 
 impl Rendezvous {
     /// Returns once all ranks have come.
     pub(super) fn meet(launch: &Launch, timeout: Option<Duration>) -> Result<Self> {
         let roster = Roster::of_strangers(launch.rank, launch.size);
-        let mut this = Self { roster: roster.clone(), timeout, links: Vec::new() };
-        let unusable = |error| {
-            roster.own_fault(
-                ErrorKind::Startup,
-                format_args!("cannot use ALLFOLD_ROOT={}: {error}", launch.root),
-            )
+        let room = (launch.rank == 0).then(|| RoomForFiles::make(launch.size)).flatten();
+        let mut this = Self { roster: roster.clone(), timeout, links: Vec::new(), _room: room };
+        let unusable = |error: io::Error| {
+            let cure = match error.raw_os_error() {
+                Some(nix::libc::EMFILE) => "it needs a file for each rank, so raise `ulimit -n`",
+                _ => "ALLFOLD_ROOT must be a free port on rank 0's host",
+            };
+            let what = format!("cannot use {} for the start-up: {error}; {cure}", launch.root);
+            roster.own_fault(ErrorKind::Startup, what)
         };
-        let address = wire::resolve(&launch.root).map_err(unusable)?;
-        match (launch.rank == 0).then(|| wire::listen(&address, launch.size + SPARE_STRANGERS)) {
-            Some(Ok(listener)) => {
-                let verdict = this.admit(listener, launch).map_err(unusable).flatten();
+        let root = Root::resolve(&launch.root).map_err(unusable)?;
+        match (launch.rank == 0).then(|| Door::open(&root, launch)) {
+            Some(Ok(door)) => {
+                let verdict = this.admit(door).map_err(unusable).flatten();
                 this.answer(verdict.map(|()| Vec::new()))?;
             }
             Some(Err(error)) => {
                 // If another rank 0 of this job has the address, it should hear of its rival.
                 this.timeout = Some(GRACE);
                 let told =
-                    (error.kind() == io::ErrorKind::AddrInUse).then(|| this.call(&address, launch));
+                    (error.kind() == io::ErrorKind::AddrInUse).then(|| this.call(&root, launch));
                 let about_us = |told: &Error| told.kind() == ErrorKind::InvalidSetting;
                 return Err(told
                     .and_then(Result::err)
                     .filter(about_us)
                     .unwrap_or_else(|| unusable(error)));
             }
-            None => this.call(&address, launch)?,
+            None => this.call(&root, launch)?,
         }
         Ok(this)
     }
 
-    /// Greets rank 0, and waits for its verdict.
-    fn call(&mut self, address: &SockAddr, launch: &Launch) -> Result<()> {
+    /// Finds rank 0 at one of its addresses, and waits for its verdict.
+    fn call(&mut self, root: &Root, launch: &Launch) -> Result<()> {
         let deadline = Deadline::after(self.timeout);
-        let mut pause = Duration::from_micros(200);
-        let link = loop {
-            match wire::dial(address, deadline) {
-                Ok(link) => break link,
-                Err(error) if deadline.has_passed() => {
-                    let what = format!("never listened at {}: {error}", launch.root);
-                    return Err(self.roster.fault(ErrorKind::TimedOut, 0, what));
+        let (mut pause, mut silence) = (Duration::from_micros(200), FIRST_SILENCE);
+        loop {
+            let (mut is_refused, mut causes) = (false, Vec::new());
+            for address in &root.addresses {
+                let answer_by = deadline.earlier(Deadline::after(Some(silence)));
+                match handshake::knock(address, launch, answer_by, deadline) {
+                    Ok(Knock::Admitted(link)) => {
+                        self.links.push(link);
+                        return self.ask(&[], 0, deadline).map(drop);
+                    }
+                    Ok(Knock::Refused) => is_refused = true,
+                    Err(error) => causes.push(error.to_string()),
                 }
-                Err(_) => std::thread::sleep(pause),
             }
-            pause = LONGEST_REDIAL.min(2 * pause);
-        };
-        self.links.push(link);
-        let patience_ms = deadline.left().and_then(|left| left.as_millis().try_into().ok());
-        let greeting = Greeting {
-            token: padded(&launch.token),
-            rank: (launch.rank as u32).to_le(),
-            size: (launch.size as u32).to_le(),
-            patience_ms: patience_ms.unwrap_or(u64::MAX).to_le(),
-        };
-        self.ask(bytemuck::bytes_of(&greeting), 0, deadline).map(drop)
+            if is_refused {
+                let what = format!(
+                    "has another ALLFOLD_TOKEN, or a stranger listens in its place at {}",
+                    launch.root
+                );
+                return Err(self.roster.fault(ErrorKind::Startup, 0, what));
+            }
+            if deadline.has_passed() {
+                causes.dedup();
+                let what = format!("never listened at {}: {}", launch.root, causes.join("; "));
+                return Err(self.roster.fault(ErrorKind::TimedOut, 0, what));
+            }
+            std::thread::sleep(pause);
+            (pause, silence) = (LONGEST_REDIAL.min(2 * pause), LONGEST_SILENCE.min(2 * silence));
+        }
     }
 
     /// Sends `request` to rank 0, and reads its verdict and `parts` frames.
@@ -128,60 +127,30 @@ impl Rendezvous {
         }
     }
 
-    /// Takes greetings until there is one for each other rank. Returns whether they make up the job.
-    fn admit(&mut self, listener: Socket, launch: &Launch) -> io::Result<Result<()>> {
+    /// Lets guests in until there is one for each other rank. Returns whether they make up the job.
+    fn admit(&mut self, mut door: Door<'_>) -> io::Result<Result<()>> {
         let mut deadline = Deadline::after(self.timeout);
-        let mut strangers: VecDeque<(Socket, Vec<u8>)> = VecDeque::new();
-        let mut guests: Vec<(Greeting, Socket)> = Vec::new();
-        while guests.len() < launch.size - 1 && !deadline.has_passed() {
-            let sockets = strangers.iter().map(|(socket, _)| socket).chain([&listener]);
-            let mut fds: Vec<_> =
-                sockets.map(|s| PollFd::new(s.as_fd(), PollFlags::POLLIN)).collect();
-            let limit = deadline.left().map(|left| left.try_into().unwrap_or(PollTimeout::MAX));
-            // A signal just makes this look round early.
-            let _ = poll(&mut fds, PollTimeout::from(limit));
-
-            match listener.accept() {
-                Ok((socket, _)) => strangers.push_back((socket, Vec::new())),
-                Err(error) if is_transient(&error) => {}
-                Err(error) => return Err(error),
-            }
-            if strangers.len() > launch.size + SPARE_STRANGERS {
-                strangers.pop_front();
-            }
-            for (socket, mut bytes) in std::mem::take(&mut strangers) {
-                socket.set_nonblocking(true)?;
-                let missing = size_of::<Greeting>() - bytes.len();
-                let read = (&socket).take(missing as u64).read_to_end(&mut bytes);
-                match bytemuck::try_pod_read_unaligned::<Greeting>(&bytes) {
-                    Ok(greeting) if same_secret(&greeting.token, &padded(&launch.token)) => {
-                        let patience = Duration::from_millis(u64::from_le(greeting.patience_ms));
-                        deadline = deadline.earlier(Deadline::after(Some(patience)));
-                        if u32::from_le(greeting.size) as usize != launch.size {
-                            deadline = deadline.earlier(Deadline::after(Some(DOOMED_PATIENCE)));
-                        }
-                        socket.set_nonblocking(false)?;
-                        guests.push((greeting, socket));
-                    }
-                    Err(_) if read.is_err_and(|error| is_transient(&error)) => {
-                        strangers.push_back((socket, bytes));
-                    }
-                    _ => {}
+        let mut guests: Vec<(Claim, Socket)> = Vec::new();
+        while guests.len() < self.roster.size() - 1 && !deadline.has_passed() {
+            for (claim, link) in door.next_guests(deadline)? {
+                deadline = deadline.earlier(Deadline::after(Some(claim.patience)));
+                if claim.size != self.roster.size() {
+                    deadline = deadline.earlier(Deadline::after(Some(DOOMED_PATIENCE)));
                 }
+                guests.push((claim, link));
             }
         }
-        guests.sort_by_key(|(greeting, _)| u32::from_le(greeting.rank));
-        let greetings: Vec<_>;
-        (greetings, self.links) = guests.into_iter().unzip();
-        Ok(self.check_guests(&greetings))
+        guests.sort_by_key(|(claim, _)| claim.rank);
+        let claims: Vec<_>;
+        (claims, self.links) = guests.into_iter().unzip();
+        Ok(self.check_guests(&claims))
     }
 
-    fn check_guests(&self, greetings: &[Greeting]) -> Result<()> {
+    fn check_guests(&self, guests: &[Claim]) -> Result<()> {
         let size = self.roster.size();
         let mut claims = vec![0; size];
         claims[0] = 1;
-        for greeting in greetings {
-            let [rank, theirs] = [greeting.rank, greeting.size].map(|n| u32::from_le(n) as usize);
+        for &Claim { rank, size: theirs, .. } in guests {
             if theirs != size || rank >= size {
                 let message =
                     format!("rank {rank} has ALLFOLD_SIZE={theirs}, but rank 0 has {size}");
@@ -197,8 +166,7 @@ impl Rendezvous {
         if absent.is_empty() {
             return Ok(());
         }
-        let message = format!("{} did not join the job in time", self.roster.names(&absent));
-        Err(self.roster.blame(ErrorKind::TimedOut, &absent, message))
+        Err(absence(&self.roster, &absent))
     }
 
     /// Passes the outcome of a stage on to all other ranks.
@@ -216,13 +184,9 @@ impl Rendezvous {
     }
 
     fn lost(&self, rank: Rank, error: &io::Error) -> Error {
-        match (error.kind(), rank) {
-            (io::ErrorKind::WouldBlock, _) => {
+        match error.kind() {
+            io::ErrorKind::WouldBlock => {
                 self.roster.fault(ErrorKind::TimedOut, rank, "stopped answering during start-up")
-            }
-            (_, 0) => {
-                let what = "ended during start-up, or has another ALLFOLD_TOKEN";
-                self.roster.fault(ErrorKind::Startup, rank, what)
             }
             _ => self.roster.fault(ErrorKind::Startup, rank, "ended during start-up"),
         }
@@ -245,12 +209,8 @@ impl Exchange for Rendezvous {
     }
 }
 
-fn is_transient(error: &io::Error) -> bool {
-    use io::ErrorKind::{ConnectionAborted, Interrupted, WouldBlock};
-    matches!(error.kind(), WouldBlock | Interrupted | ConnectionAborted)
-}
-
-/// Takes as long wherever they differ.
-fn same_secret(a: &[u8], b: &[u8]) -> bool {
-    a.iter().zip(b).fold(0, |differing, (a, b)| differing | (a ^ b)) == 0
+/// The error that `ranks` never came.
+pub(super) fn absence(roster: &Roster, ranks: &[Rank]) -> Error {
+    let message = format!("{} did not join the job in time", roster.names(ranks));
+    roster.blame(ErrorKind::TimedOut, ranks, message)
 }

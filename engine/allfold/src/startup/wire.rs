@@ -1,8 +1,10 @@
 //! The sockets of the start-up, and the frames that go over them.
 
+use nix::libc::{MSG_DONTWAIT, MSG_NOSIGNAL};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::{Domain, SockAddr, Socket, Type};
 use std::io::{self, Read, Write};
-use std::net::ToSocketAddrs;
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 /// No address or error text comes near this; it bounds what a peer can make us allocate.
@@ -29,17 +31,13 @@ impl Deadline {
         Self(self.0.into_iter().chain(other.0).min())
     }
 
+    pub(super) fn as_poll_timeout(self) -> PollTimeout {
+        self.as_timeout().map(|left| left.try_into().unwrap_or(PollTimeout::MAX)).into()
+    }
+
     /// As a socket's time-out, where zero would mean none.
     fn as_timeout(self) -> Option<Duration> {
         self.left().map(|left| left.max(Duration::from_millis(1)))
-    }
-}
-
-/// `@name` is an abstract Unix socket, and anything else `host:port`.
-pub(super) fn resolve(root: &str) -> io::Result<SockAddr> {
-    match root.strip_prefix('@') {
-        Some(name) => SockAddr::unix(format!("\0{name}")),
-        None => Ok(root.to_socket_addrs()?.next().ok_or(io::ErrorKind::NotFound)?.into()),
     }
 }
 
@@ -57,9 +55,14 @@ pub(super) fn dial(address: &SockAddr, deadline: Deadline) -> io::Result<Socket>
     let socket = Socket::new(address.domain(), Type::STREAM, None)?;
     // Linux holds a connect to the time-out for sending.
     socket.set_write_timeout(deadline.as_timeout())?;
+    socket.set_reuse_address(true)?;
     socket.connect(address)?;
     if address.domain() != Domain::UNIX {
         socket.set_tcp_nodelay(true)?;
+        // While nobody listens, the kernel may pick that very port for our end.
+        if socket.local_addr()?.as_socket() == address.as_socket() {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
     }
     Ok(socket)
 }
@@ -83,21 +86,33 @@ pub(super) fn read_frame(stream: &mut impl Read) -> io::Result<Vec<u8>> {
     Ok(frame)
 }
 
-/// A socket whose reads and writes end at a deadline, with `WouldBlock`.
+/// A socket whose reads and writes end at a deadline, with `WouldBlock`. Its options are left as
+/// they are, since an MPI library may share it.
 pub(super) struct Timed<'a>(pub(super) &'a Socket, pub(super) Deadline);
+
+impl Timed<'_> {
+    fn wait_for(&self, event: PollFlags) -> io::Result<()> {
+        while poll(&mut [PollFd::new(self.0.as_fd(), event)], self.1.as_poll_timeout())? == 0 {
+            if self.1.has_passed() {
+                return Err(io::ErrorKind::WouldBlock.into());
+            }
+        }
+        Ok(())
+    }
+}
 
 impl Read for Timed<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.set_read_timeout(self.1.as_timeout())?;
+        self.wait_for(PollFlags::POLLIN)?;
         self.0.read(buffer)
     }
 }
 
 impl Write for Timed<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.set_write_timeout(self.1.as_timeout())?;
+        self.wait_for(PollFlags::POLLOUT)?;
         // A C program does not ignore SIGPIPE.
-        self.0.send_with_flags(bytes, nix::libc::MSG_NOSIGNAL)
+        self.0.send_with_flags(bytes, MSG_NOSIGNAL | MSG_DONTWAIT)
     }
 
     fn flush(&mut self) -> io::Result<()> {

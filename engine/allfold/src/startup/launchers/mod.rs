@@ -1,0 +1,256 @@
+//! The sites' launchers: which one started this process, and what its variables say.
+//!
+//! A launcher gives a rank its place. The ranks then meet at rank 0 as under `allfold run`, and learn
+//! where and with which token from the user, from the launcher's key-value store, or from the job's
+//! name if they are all on one host.
+
+mod ancestry;
+mod introduction;
+mod mpi;
+mod pmi;
+mod pmix;
+mod roll;
+
+use super::check_place;
+use super::launch::{Launch, read_number, read_root};
+use super::root::means_loopback;
+use crate::config::Variables;
+use crate::{Error, ErrorKind, Result};
+use std::time::Duration;
+
+/// Slurm numbers a batch script and the shell of `salloc` from here up, and real steps from 0.
+const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
+
+/// How to get by without the launcher's help.
+const WAYS_OUT: &str = "To meet without the launcher, give all ranks ALLFOLD_ROOT (a host:port of \
+    rank 0) and ALLFOLD_TOKEN (a secret), with ALLFOLD_RANK and ALLFOLD_SIZE if its variables lack \
+    those. To run alone, set ALLFOLD_RANK=0 and ALLFOLD_SIZE=1";
+
+/// In the order in which they usually stand inside each other, innermost first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Launcher {
+    Torchrun,
+    Pmix,
+    /// PMI-1 at a TCP port.
+    PmiPort,
+    /// PMI-1 on an inherited socket.
+    Pmi,
+    /// Open MPI's variables without those of PMIx.
+    OpenMpi,
+    Slurm,
+}
+
+impl Launcher {
+    const ALL: [Self; 6] =
+        [Self::Torchrun, Self::Pmix, Self::PmiPort, Self::Pmi, Self::OpenMpi, Self::Slurm];
+
+    /// Variables are inherited, so those of several launchers may be set.
+    pub(super) fn innermost(variables: &Variables) -> Option<Self> {
+        let present: Vec<_> = Self::ALL.into_iter().filter(|it| it.is_present(variables)).collect();
+        let ancestors = if present.len() > 1 { ancestry::environments() } else { Vec::new() };
+        Self::innermost_of(&present, variables, &ancestors)
+    }
+
+    fn innermost_of(
+        present: &[Self],
+        variables: &Variables,
+        ancestors: &[Variables],
+    ) -> Option<Self> {
+        present.iter().copied().min_by_key(|&launcher| {
+            let lacks_rank = variables.get(launcher.rank_and_size(variables).0).is_none();
+            let had_them = |ancestor: &&Variables| {
+                launcher.marks().iter().all(|name| ancestor.get(name) == variables.get(name))
+            };
+            let age = ancestors.iter().take_while(had_them).count();
+            // Other launchers close it in the processes that they start.
+            let has_socket = launcher == Self::Pmi && pmi::inherited_socket(variables).is_ok();
+            (lacks_rank, age, !has_socket, launcher)
+        })
+    }
+
+    fn is_present(self, variables: &Variables) -> bool {
+        let has = |name| variables.get(name).is_some();
+        match self {
+            // Images and clusters set a WORLD_SIZE of 1 for everything that runs in them.
+            Self::Torchrun => variables
+                .get("WORLD_SIZE")
+                .is_some_and(|size| size != "1" || has("TORCHELASTIC_RUN_ID")),
+            Self::Pmix => has("PMIX_NAMESPACE") && has("PMIX_RANK"),
+            Self::PmiPort => has("PMI_PORT") && has("PMI_ID"),
+            Self::Pmi => has("PMI_SIZE") || has("PMI_FD"),
+            Self::OpenMpi => has("OMPI_COMM_WORLD_SIZE"),
+            Self::Slurm => match variables.get("SLURM_STEP_ID") {
+                Some(step) => step.parse::<u32>().is_ok_and(|step| step < FIRST_SPECIAL_STEP),
+                None if has("SLURM_STEP_NUM_TASKS") => true,
+                // A wrapper may pass on only some of them. A batch script is task 0 of a job.
+                None => variables.get("SLURM_PROCID").is_some_and(|task| {
+                    task != "0" || (has("ALLFOLD_TOKEN") && !has("SLURM_JOB_ID"))
+                }),
+            },
+        }
+    }
+
+    /// The variables that tell one of its ranks from the process that started it.
+    fn marks(self) -> &'static [&'static str] {
+        match self {
+            Self::Torchrun => &["RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"],
+            Self::Pmix => &["PMIX_RANK", "PMIX_NAMESPACE"],
+            Self::PmiPort => &["PMI_ID", "PMI_PORT"],
+            Self::Pmi => &["PMI_RANK", "PMI_SIZE", "PMI_FD"],
+            Self::OpenMpi => &["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
+            Self::Slurm => &["SLURM_PROCID", "SLURM_STEP_ID", "SLURM_JOB_ID"],
+        }
+    }
+
+    /// The names of the variables that hold them. The size may have to be asked for.
+    pub(super) fn rank_and_size(
+        self,
+        variables: &Variables,
+    ) -> (&'static str, Option<&'static str>) {
+        let has = |name| variables.get(name).is_some();
+        let is_slurms = |namespace: &str| namespace.starts_with("slurm.pmix.");
+        let size = match self {
+            Self::Torchrun => Some("WORLD_SIZE"),
+            Self::Pmix if variables.get("PMIX_NAMESPACE").is_some_and(is_slurms) => {
+                Self::Slurm.rank_and_size(variables).1
+            }
+            Self::Pmix | Self::OpenMpi => Some("OMPI_COMM_WORLD_SIZE").filter(|name| has(name)),
+            Self::PmiPort => None,
+            Self::Pmi => Some("PMI_SIZE"),
+            Self::Slurm if has("SLURM_STEP_NUM_TASKS") => Some("SLURM_STEP_NUM_TASKS"),
+            Self::Slurm => Some("SLURM_NTASKS"),
+        };
+        (self.marks()[0], size)
+    }
+
+    /// Its rank and size, unless only the launcher can tell them.
+    fn place(self, variables: &Variables) -> Result<Option<(usize, usize)>> {
+        let (rank_name, Some(size_name)) = self.rank_and_size(variables) else { return Ok(None) };
+        let unset = |name| {
+            let marks = self.marks().iter().filter(|mark| variables.get(mark).is_some());
+            let marks = Vec::from_iter(marks.copied()).join(", ");
+            stuck(format_args!(
+                "a launcher's variables are set ({marks}), but {name} is not, so this process may be \
+                 one of several"
+            ))
+        };
+        let size = read_number(variables, size_name)?.ok_or_else(|| unset(size_name))?;
+        let rank = read_number(variables, rank_name)?.or((size == 1).then_some(0));
+        let rank = rank.ok_or_else(|| unset(rank_name))?;
+        check_place(rank, size).map_err(|problem| {
+            let message = format!("{rank_name} and {size_name}: {problem}");
+            Error::local(ErrorKind::InvalidSetting, message)
+        })?;
+        Ok(Some((rank, size)))
+    }
+
+    /// If the variables say that all ranks are on this host, what tells their job from others there.
+    fn name_on_one_host(self, variables: &Variables) -> Option<String> {
+        let get = |name| variables.get(name);
+        match self {
+            Self::Torchrun => {
+                let is_one_host = get("LOCAL_WORLD_SIZE") == get("WORLD_SIZE")
+                    || get("MASTER_ADDR").is_some_and(means_loopback);
+                let run = [get("TORCHELASTIC_RUN_ID"), get("TORCHELASTIC_RESTART_COUNT")];
+                let port = get("MASTER_PORT").filter(|_| is_one_host)?;
+                Some(format!("torchrun {port} {run:?}"))
+            }
+            Self::Slurm if get("SLURM_STEP_NUM_NODES") == Some("1") => {
+                Some(format!("slurm {}.{}", get("SLURM_JOB_ID")?, get("SLURM_STEP_ID")?))
+            }
+            _ => None,
+        }
+    }
+
+    /// For a launcher that is not asked: where the ranks meet, going by the variables alone.
+    fn launch(self, variables: &Variables, (rank, size): (usize, usize)) -> Result<Launch> {
+        let token = variables.get("ALLFOLD_TOKEN").map(str::to_owned);
+        let name = self.name_on_one_host(variables);
+        let is_one_host = name.is_some();
+        let root =
+            match (token.is_some().then(|| read_root(variables)).transpose()?.flatten(), name) {
+                (Some(root), _) => Some(root),
+                (None, Some(name)) => Some(format!("@allfold-{}", digest(&name))),
+                (None, None) if self == Self::Torchrun && token.is_some() => {
+                    beside_master(variables)?
+                }
+                (None, None) => None,
+            };
+        let Some(root) = root else {
+            let size_name = self.rank_and_size(variables).1.unwrap_or_default();
+            let cure = match self {
+                Self::Torchrun if token.is_none() => {
+                    "torchrun gives them no secret: set ALLFOLD_TOKEN to the same one on all hosts"
+                }
+                Self::Slurm => {
+                    "plain srun gives them no way to meet: use `srun --mpi=pmi2` or `srun --mpi=pmix`"
+                }
+                _ => "its launcher gives them no way to meet",
+            };
+            return Err(stuck(format_args!(
+                "{size_name} says that this process is one of {size} ranks, but {cure}"
+            )));
+        };
+        Ok(Launch { rank, size, root, token, is_one_host })
+    }
+}
+
+/// The job of the innermost launcher. `None` if there is none, or if it started only this process.
+pub(super) fn find(variables: &Variables, timeout: Option<Duration>) -> Result<Option<Launch>> {
+    if let Some(outcome) = introduction::earlier() {
+        return outcome;
+    }
+    let Some(launcher) = Launcher::innermost(variables) else { return Ok(None) };
+    let is_told =
+        ["ALLFOLD_ROOT", "ALLFOLD_TOKEN"].iter().all(|name| variables.get(name).is_some());
+    match (launcher, launcher.place(variables)?) {
+        (_, Some((_, 1))) => Ok(None),
+        (Launcher::Pmi, Some(place)) if !is_told => {
+            let socket = pmi::inherited_socket(variables).map_err(|problem| {
+                stuck(format_args!("this process is one of {} ranks, but {problem}", place.1))
+            })?;
+            introduction::once(timeout, move |deadline| {
+                pmi::Pmi::on_socket(socket, place, deadline)
+            })
+        }
+        (Launcher::Pmix, place) if !is_told || place.is_none() => {
+            introduction::once(timeout, |_| pmix::Pmix::open())
+        }
+        (_, Some(place)) => launcher.launch(variables, place).map(Some),
+        (_, None) => {
+            let port = variables.get("PMI_PORT").unwrap_or_default().to_owned();
+            let id = read_number(variables, "PMI_ID")?.unwrap_or_default();
+            introduction::once(timeout, move |deadline| pmi::Pmi::at_port(&port, id, deadline))
+        }
+    }
+}
+
+/// The port after `MASTER_PORT`, which torch's own store takes.
+fn beside_master(variables: &Variables) -> Result<Option<String>> {
+    let port =
+        variables.read("MASTER_PORT", |text| text.parse::<u16>().or(Err("expected a port")))?;
+    Ok(variables.get("MASTER_ADDR").zip(port).map(|(host, port)| {
+        let port = port.checked_add(1).unwrap_or(u16::MAX - 1);
+        match host.parse::<std::net::Ipv6Addr>() {
+            Ok(_) => format!("[{host}]:{port}"),
+            Err(_) => format!("{host}:{port}"),
+        }
+    }))
+}
+
+/// A short word that stands for `text`.
+fn digest(text: &str) -> String {
+    hex(&hmac_sha256::Hash::hash(text.as_bytes())[..16])
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// One of many that quietly became rank 0 of 1 would compute a wrong answer, so it fails.
+fn stuck(problem: impl std::fmt::Display) -> Error {
+    Error::local(ErrorKind::Startup, format_args!("{problem}. {WAYS_OUT}"))
+}
+
+#[cfg(test)]
+mod tests;
