@@ -59,6 +59,11 @@ pub(super) trait Store: Send + 'static {
 
     fn get(&mut self, rank: Rank, key: &str) -> io::Result<String>;
 
+    /// Whether `MPI_Init` may still take up the session, if it is left open.
+    fn can_pass_to_mpi(&self) -> bool {
+        true
+    }
+
     /// A launcher takes a rank that ends without this for a failure, and ends the job.
     fn leave(self, deadline: Deadline) -> io::Result<()>;
 }
@@ -107,8 +112,8 @@ pub(super) fn introduce<S: Store>(
             let _ = tell.send(News::Opened(store.job().clone()));
             let introduction = converse(&mut store)?;
             match Mpi::now() {
-                Mpi::Loaded => leave_at_exit(store),
-                Mpi::Absent | Mpi::Initialized => store.leave(deadline)?,
+                Mpi::Loaded if store.can_pass_to_mpi() => leave_at_exit(store),
+                _ => store.leave(deadline)?,
             }
             Ok(introduction)
         });

@@ -131,7 +131,7 @@ impl Launcher {
             let marks = Vec::from_iter(marks.copied()).join(", ");
             stuck(format_args!(
                 "a launcher's variables are set ({marks}), but {name} is not, so this process may be \
-                 one of several"
+                 one of several, in a job that it cannot join"
             ))
         };
         let size = read_number(variables, size_name)?.ok_or_else(|| unset(size_name))?;

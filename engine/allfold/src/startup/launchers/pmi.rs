@@ -55,7 +55,7 @@ impl Pmi {
         deadline: Deadline,
     ) -> io::Result<Self> {
         let line = Line { socket, deadline };
-        // Slurm takes a second `init` for an error.
+        // Slurm never answers a second `init`.
         if Mpi::now() != Mpi::Initialized {
             line.ask("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         }
@@ -116,6 +116,13 @@ impl Store for Pmi {
     fn get(&mut self, rank: Rank, key: &str) -> io::Result<String> {
         let request = format!("cmd=get kvsname={} key={key}-{rank}", self.job.name);
         self.line.ask(&request, "get_result")?.field("value")
+    }
+
+    /// Slurm, whose stores are named `job.step`, never answers a second `init`. On a closed session
+    /// `MPI_Init` fails instead of waiting for ever.
+    fn can_pass_to_mpi(&self) -> bool {
+        let numbers = self.job.name.split_once('.');
+        !numbers.is_some_and(|(job, step)| [job, step].iter().all(|n| n.parse::<u32>().is_ok()))
     }
 
     fn leave(self, deadline: Deadline) -> io::Result<()> {
