@@ -12,15 +12,18 @@ use crate::run::{self, Bind, Ranks};
 /// The fewest ranks that exchange anything, and all that `bench limits` takes.
 const DEFAULT_RANKS: &str = "2";
 
-/// This process's rank, if it was started as one.
-fn rank_variable() -> Option<String> {
-    env::var("ALLFOLD_RANK").ok().map(|rank| rank.trim().to_owned()).filter(|rank| !rank.is_empty())
+/// Whether this process was started as a rank. The only task of a site's launcher, such as a shell
+/// under `srun --pty`, may ask for ranks of its own.
+fn is_rank(asked: Option<Ranks>) -> bool {
+    let is_ours = env::var("ALLFOLD_RANK").is_ok_and(|rank| !rank.trim().is_empty());
+    is_ours
+        || Communicator::launched_as().is_some_and(|(_, size)| size != Some(1) || asked.is_none())
 }
 
 /// Whether this is a rank of such a job that can leave a bad command line for rank 0 to report.
 pub(crate) fn is_follower() -> bool {
     env::args_os().nth(1).is_some_and(|command| command == "bench" || command == "tune")
-        && rank_variable().is_some_and(|rank| matches!(rank.parse::<usize>(), Ok(1..)))
+        && matches!(Communicator::launched_as(), Some((1.., _)))
 }
 
 pub(crate) struct OwnJob {
@@ -34,7 +37,7 @@ impl OwnJob {
     /// Even a process with a bad request joins its job, so that one rank can speak for all. One that
     /// is not a rank is a job of its own, which tries the environment before any rank starts.
     pub(crate) fn join(mut config: Config, asked: Option<Ranks>) -> Result<Self> {
-        let is_rank = rank_variable().is_some();
+        let is_rank = is_rank(asked);
         let to_start = asked.unwrap_or_else(|| DEFAULT_RANKS.parse().expect("it is in range"));
         if let Some(tuning) = config.tuning.take_if(|_| !is_rank) {
             tuning.costs_for(to_start.get(), "shm")?;
