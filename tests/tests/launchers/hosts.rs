@@ -1,0 +1,63 @@
+//! Where rank 0 listens. A second network namespace stands for another host.
+
+use crate::Outcome::Succeeds;
+use crate::sandbox::HYDRA;
+use crate::{check, join};
+
+/// This host gets 10.0.0.1, and the one that `$FAR` runs a program on 10.0.0.2. This one's first
+/// address is 10.7.0.1, where what the other sends is lost.
+const TWO_HOSTS: &str = "
+    touch far; unshare --net=far true; export FAR='nsenter --net=far'
+    ip link add decoy type veth peer name decoy-end; ip address add 10.7.0.1/24 dev decoy
+    ip link set decoy up
+    ip link add near type veth peer name far; $FAR sleep 1000 &
+    until [ $(readlink /proc/$!/ns/net) != $(readlink /proc/$$/ns/net) ]; do sleep 0.01; done
+    ip link set far netns $!; ip address add 10.0.0.1/24 dev near; ip link set near up
+    $FAR sh -ec 'ip link set lo up; ip address add 10.0.0.2/24 dev far; ip link set far up
+        ip route add 10.7.0.0/24 via 10.0.0.9; ip neighbour add 10.0.0.9 lladdr 2:0:0:0:0:9 dev far'";
+
+/// Rank 0 here and rank 1 far away, each with its own idea of what `node0` means.
+fn by_name(here: &str, far: &str, variables: &str) -> String {
+    let rank = |addresses: &str, rank: usize| {
+        format!(
+            "unshare --mount sh -ec 'printf \"%s node0\\n\" {addresses} >hosts{rank}
+                mount --bind hosts{rank} /etc/hosts; RANK={rank} WORLD_SIZE=2 {variables} $PROGRAM'"
+        )
+    };
+    format!("{TWO_HOSTS}\n$FAR {} & {}; wait $!", rank(far, 1), rank(here, 0))
+}
+
+#[test]
+fn ranks_on_another_host_find_an_address_of_rank_0_that_works() {
+    let script = format!("{TWO_HOSTS}\n{HYDRA} -n 2 $PROGRAM : -n 2 $FAR $PROGRAM");
+    check([script], Succeeds(4), || drop([join(4), join(4)]));
+}
+
+#[test]
+fn a_roots_name_may_mean_other_addresses_on_other_hosts() {
+    let root = "ALLFOLD_ROOT=node0:7000 ALLFOLD_TOKEN=t";
+    let scripts = [
+        by_name("127.0.1.1", "10.0.0.1", root),
+        by_name("10.9.9.9 10.7.0.1 10.0.0.1", "10.7.0.1 10.0.0.1", root),
+        by_name("127.0.1.1", "10.0.0.1", "MASTER_ADDR=node0 MASTER_PORT=29500 ALLFOLD_TOKEN=t"),
+    ];
+    check(scripts, Succeeds(2), || drop(join(2)));
+}
+
+#[test]
+fn a_job_on_one_host_listens_on_no_interface() {
+    let script = |variables| {
+        format!(
+            "{TWO_HOSTS}
+            echo 127.0.1.1 node0 localhost >hosts; mount --bind hosts /etc/hosts
+            export WORLD_SIZE=2 ALLFOLD_TOKEN=t {variables}
+            RANK=0 $PROGRAM &
+            until ss -Htln | grep -q :7000; do sleep 0.01; done; sleep 1.5
+            if ss -Htln | grep -v ' 127\\.'; then exit 1; fi
+            RANK=1 $PROGRAM; wait $!"
+        )
+    };
+    let variables =
+        ["ALLFOLD_ROOT=localhost:7000", "ALLFOLD_ROOT=node0:7000 LOCAL_WORLD_SIZE=2 MASTER_PORT=1"];
+    check(variables.map(script), Succeeds(2), || drop(join(2)));
+}
