@@ -149,3 +149,21 @@ fn the_helper_thread_takes_no_signal_and_ends_with_the_last_communicator() {
         assert!((0..500).any(has_ended));
     });
 }
+
+/// libfabric would patch `munmap` again whenever no domain of verbs had been open.
+#[test]
+fn threads_open_and_close_endpoints_while_another_maps_memory() {
+    launch(&[Process::new(0, 1)], |_| {
+        let connect = || {
+            let builder = allfold::Builder::new(0, 1).config(job(1).config);
+            builder.connect(|mine| Ok(vec![mine.to_vec()])).unwrap().barrier().unwrap();
+        };
+        connect();
+        std::thread::scope(|threads| {
+            let openers = [0, 1].map(|_| threads.spawn(|| (0..25).for_each(|_| connect())));
+            while !openers.iter().all(|opener| opener.is_finished()) {
+                memmap2::MmapMut::map_anon(4096).unwrap();
+            }
+        });
+    });
+}

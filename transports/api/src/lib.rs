@@ -25,7 +25,8 @@
 //! 3. [`receive`](Transport::receive) each incoming one.
 //! 4. Compute. The result may go straight into slots reserved for the next round, if that
 //!    starts at the very next tag.
-//! 5. [`release`](Transport::release) the views, then [`settle`](Transport::settle).
+//! 5. [`release`](Transport::release) the views, then [`reclaim`](Transport::reclaim) what was sent.
+//!    The collective call ends with [`settle`](Transport::settle).
 //!
 //! Nothing here blocks, apart from [`Bell::sleep`] and [`Connector::connect`]. A method that cannot
 //! finish returns [`Stall::Waiting`] and is called again with the same arguments. Those calls are

@@ -18,6 +18,8 @@ bitflags::bitflags! {
         /// A message may be matched by its signature too. One with another signature is then never
         /// seen, and gives no [`Stall::Mismatch`](crate::Stall::Mismatch).
         const MATCHES_SIGNATURES = 1 << 2;
+        /// Messages between nodes go through the kernel's sockets, so each costs microseconds.
+        const SOCKETS = 1 << 3;
     }
 }
 
@@ -82,8 +84,8 @@ pub trait Bell: Send + Sync {
 /// # Buffering
 ///
 /// A write in one round may wait for the release of this rank's messages from two or more rounds
-/// before, and for nothing else. It must wait at some point: a writer gets only a bounded way ahead
-/// of its readers. A reader that has left has released nothing more by leaving.
+/// before, and for nothing else. It, or the end of its round, must wait at some point: a writer gets
+/// only a bounded way ahead of its readers. A reader that has left has released nothing more by leaving.
 ///
 /// # Safety
 ///
@@ -130,7 +132,7 @@ pub unsafe trait Transport: Send + Sized + 'static {
     /// # Safety
     ///
     /// `data` lies in [attached](Self::attach) memory, and stays valid and unchanged until
-    /// [`settle`](Self::settle) succeeds or the transport is closed.
+    /// [`settle`](Self::settle) or [`reclaim`](Self::reclaim) succeeds, or the transport is closed.
     #[inline]
     unsafe fn send(&mut self, message: Envelope, readers: &[Rank], data: *const u8) -> Poll<()> {
         let slot = self.reserve(message, readers)?;
@@ -175,10 +177,17 @@ pub unsafe trait Transport: Send + Sized + 'static {
     fn release(&mut self, next: Tag);
 
     /// Succeeds once the messages sent or posted so far need neither the caller's memory nor any
-    /// further call from this rank. It may wait until their readers have released them.
+    /// further call from this rank. It may wait until their readers have released them and settled.
     #[inline]
     fn settle(&mut self) -> Poll<()> {
         Ok(())
+    }
+
+    /// Takes the place of `settle` where more of the collective call follows: the messages need only
+    /// be done with the caller's memory. It may wait until their readers have released them.
+    #[inline]
+    fn reclaim(&mut self) -> Poll<()> {
+        self.settle()
     }
 
     /// Names the memory that one collective call may pass to `send` and `expect`, so that a fabric

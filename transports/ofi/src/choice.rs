@@ -107,8 +107,10 @@ fn offers(library: &'static Library, provider: Option<&str>, spans_hosts: bool) 
     // Among equals libfabric's order stands, which puts the faster interface first.
     offers.sort_by_key(|Offer { fabric, ip, .. }| {
         let place = DEFAULT_PROVIDERS.iter().position(|&one| one == fabric.core_provider());
-        let is_emulated = fabric.provider.ends_with("ofi_rxd");
-        (is_emulated, place, ip.is_loopback() == spans_hosts, ip.is_ipv6())
+        // A provider's own endpoints are faster than a layer's, and those over datagrams are slowest.
+        let (is_layered, is_slow) =
+            (fabric.provider.contains(';'), fabric.provider.ends_with("ofi_rxd"));
+        (is_slow, place, is_layered, ip.is_loopback() == spans_hosts, ip.is_ipv6())
     });
     offers
 }
@@ -160,7 +162,12 @@ fn refusal(library: &'static Library, wish: &Wish, of_provider: Vec<Offer>) -> S
     if !others.is_empty() {
         text += &format!("; it offers {}", others.join(", "));
     }
-    if wish.provider.as_ref().or(variable("FI_PROVIDER").as_ref()).is_some_and(|name| name.contains("verbs")) {
+    if wish
+        .provider
+        .as_ref()
+        .or(variable("FI_PROVIDER").as_ref())
+        .is_some_and(|name| name.contains("verbs"))
+    {
         text += "; verbs needs an active port whose interface has an IP address";
     }
     text + &format!("; it was built with the providers {}", info::providers(library).join(", "))

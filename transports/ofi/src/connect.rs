@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use std::io;
 use std::net::Ipv4Addr;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 /// The providers that write to sockets.
 const STREAMS: [&str; 3] = ["tcp", "net", "sockets"];
@@ -84,6 +84,7 @@ impl OfiConnector {
                     offer.fabric.interface
                 ));
             }
+            anchor(&offer);
             let ip = if spans_hosts { offer.ip } else { Ipv4Addr::LOCALHOST.into() };
             let switchboard = Switchboard::open(group.job_ranks[group.rank], ip)
                 .map_err(|error| format!("cannot listen at {ip}: {error}"))?;
@@ -164,9 +165,27 @@ fn is_stream(offer: &Offer) -> bool {
     STREAMS.contains(&offer.fabric.core_provider())
 }
 
+/// Keeps one domain open for good. To keep its registrations fresh, libfabric patches the C library's
+/// `munmap` and its kin for the first domain and undoes that after the last, and either crashes a thread
+/// that is in one of them just then. This way it happens once, before the switchboard has its thread.
+fn anchor(offer: &Offer) {
+    static ANCHORED: Once = Once::new();
+    // If it fails, so does the endpoint's own, which is reported.
+    let keep =
+        || std::mem::forget(with_defaults(info::DEFAULTS, || Domain::open(offer.info.clone())));
+    if !is_stream(offer) {
+        ANCHORED.call_once(keep);
+    }
+}
+
 /// An endpoint for a group of `ranks`, its domain and its name.
 fn open(offer: &Offer, ranks: usize) -> Result<((Endpoint, Domain), Vec<u8>), Failure> {
-    with_defaults(info::DEFAULTS, || {
+    // ofi_rxm would announce a message above 16 KiB and have it fetched, which on a socket gains
+    // nothing and takes three more trips. The window bounds what a reader must keep instead.
+    let segment = SEGMENT_BYTES.to_string();
+    let eager = [("FI_OFI_RXM_EAGER_LIMIT", segment.as_str())];
+    let defaults = [info::DEFAULTS, if is_stream(offer) { &eager } else { &[] }].concat();
+    with_defaults(&defaults, || {
         let mut domain = Domain::open(offer.info.clone())?;
         // SAFETY: from here on the two stay together, with the endpoint to be dropped first.
         let mut endpoint = unsafe { Endpoint::open(&mut domain, ranks) }?;

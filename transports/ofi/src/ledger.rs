@@ -3,7 +3,8 @@
 //! A message weighs its length and a little more. A writer's round is not settled while more than a
 //! *window* of weight is out to one reader. A reader tells the writer what it has taken in a *credit*,
 //! or for nothing by writing to it: a rank that is in a round has taken all of the earlier rounds'
-//! messages. So ranks that answer each other with short messages send no credits at all.
+//! messages. So ranks that answer each other send no credits until the call ends, and
+//! after short messages none at all.
 //!
 //! This bounds what a provider must keep for a reader that is late. It also means that a writer
 //! never leaves more behind than a socket takes at once, which the tcp provider would hold back until
@@ -24,6 +25,8 @@ struct Account {
     taken: Tally,
     /// What the peer knows, or will by the end of this round, to have been taken.
     told: u64,
+    /// Whether it is in `Ledger::deferred`.
+    is_deferred: bool,
 }
 
 /// A sum that knows what it was when the round began.
@@ -55,12 +58,21 @@ pub(crate) struct Ledger {
     overdrawn: Vec<Rank>,
     /// The writers that are due a credit.
     due: Vec<Rank>,
+    /// The peers that this rank has swapped long messages with in this call.
+    deferred: Vec<Rank>,
 }
 
 impl Ledger {
     pub(crate) fn new(ranks: usize, window_bytes: usize) -> Self {
         let (accounts, window) = (vec![Account::default(); ranks], window_bytes as u64);
-        Self { window, round: 0, accounts, overdrawn: Vec::new(), due: Vec::new() }
+        Self {
+            window,
+            round: 0,
+            accounts,
+            overdrawn: Vec::new(),
+            due: Vec::new(),
+            deferred: Vec::new(),
+        }
     }
 
     fn weight(&self, len: usize) -> u64 {
@@ -84,11 +96,31 @@ impl Ledger {
         account.taken.add(self.round, weight);
         let earlier = account.written.before(self.round);
         account.credited = account.credited.max(earlier);
-        // A flow that goes one way is credited early, so that it need not stop.
-        let is_answered = account.written.total > earlier;
-        let patience = if is_answered { self.window } else { self.window / 2 };
-        if account.taken.total - account.told > patience && !self.due.contains(&writer) {
-            self.due.push(writer);
+        let (out, untold) =
+            (account.written.total - account.credited, account.taken.total - account.told);
+        if account.written.total == earlier {
+            // A flow that goes one way is credited early, so that it need not stop.
+            if untold > self.window / 2 && !self.due.contains(&writer) {
+                self.due.push(writer);
+            }
+        } else if out.max(untold) > self.window {
+            self.overdrawn.retain(|&reader| reader != writer);
+            if !std::mem::replace(&mut account.is_deferred, true) {
+                self.deferred.push(writer);
+            }
+        }
+    }
+
+    /// No later round will tell what has been taken.
+    #[inline]
+    pub(crate) fn end_call(&mut self) {
+        for peer in self.deferred.drain(..) {
+            let account = &mut self.accounts[peer];
+            account.is_deferred = false;
+            self.overdrawn.push(peer);
+            if account.taken.total - account.told > self.window {
+                self.due.push(peer);
+            }
         }
     }
 
@@ -141,17 +173,23 @@ mod tests {
     const WINDOW: usize = 1 << 16;
 
     /// Plays a round of two ranks that write so many bytes, if any, and counts its credits.
-    fn round(ranks: &mut [Ledger; 2], lens: [Option<usize>; 2]) -> usize {
+    fn round(ranks: &mut [Ledger; 2], lens: [Option<usize>; 2], ends_call: bool) -> usize {
         let messages = || [0, 1].into_iter().filter_map(|writer| Some((writer, lens[writer]?)));
         messages().for_each(|(writer, len)| ranks[writer].write(1 - writer, len));
         messages().for_each(|(writer, len)| ranks[1 - writer].take(writer, len));
         let mut credits = Vec::new();
         for (reader, ledger) in ranks.iter_mut().enumerate() {
+            if ends_call {
+                ledger.end_call();
+            }
             ledger.pay(|writer, taken| (credits.push((writer, reader, taken)), true).1);
             ledger.end_round();
         }
         credits.iter().for_each(|&(writer, reader, taken)| ranks[writer].credit(reader, taken));
         assert_eq!(ranks.each_mut().map(Ledger::unsettled), [None, None], "after {lens:?}");
+        let out =
+            |x: usize| ranks[x].accounts[1 - x].written.total - ranks[x].accounts[1 - x].credited;
+        assert!(!ends_call || out(0).max(out(1)) <= WINDOW as u64, "after {lens:?}");
         credits.len()
     }
 
@@ -165,7 +203,9 @@ mod tests {
         for number in 0..5_usize.pow(6) {
             let mut ranks = pair();
             let digit = |place: u32| lens[number / 5_usize.pow(place) % 5];
-            (0..3).for_each(|turn| _ = round(&mut ranks, [digit(2 * turn), digit(2 * turn + 1)]));
+            (0..3).for_each(|turn| {
+                _ = round(&mut ranks, [digit(2 * turn), digit(2 * turn + 1)], turn == 2)
+            });
         }
     }
 
@@ -173,12 +213,13 @@ mod tests {
     fn only_long_messages_and_one_way_flows_take_credits() {
         let credits = |lens: &[[Option<usize>; 2]]| {
             let mut ranks = pair();
-            lens.iter().cycle().take(170).map(|&lens| round(&mut ranks, lens)).sum::<usize>()
+            let rounds = lens.iter().cycle().zip(1..=170);
+            rounds.map(|(&lens, turn)| round(&mut ranks, lens, turn % 10 == 0)).sum::<usize>()
         };
         assert_eq!(credits(&[[Some(WINDOW * 3 / 4); 2]]), 0);
         assert_eq!(credits(&[[Some(8), None], [None, Some(8)]]), 0);
         assert_eq!(credits(&[[Some(0), None]]), 10);
-        assert_eq!(credits(&[[Some(WINDOW); 2]]), 340);
+        assert_eq!(credits(&[[Some(WINDOW); 2]]), 34);
     }
 
     #[test]

@@ -236,9 +236,17 @@ impl Rounds {
         self.ledger.end_round();
     }
 
-    /// The peer that the messages so far still wait for.
+    /// The peer that the call's end still waits for.
     #[inline]
     pub(crate) fn settle(&mut self) -> Result<Option<Rank>, Fault> {
+        self.ledger.end_call();
+        self.pay();
+        self.reclaim()
+    }
+
+    /// The peer that the round's end still waits for.
+    #[inline]
+    pub(crate) fn reclaim(&mut self) -> Result<Option<Rank>, Fault> {
         if self.is_busy() {
             self.progress()?;
         }

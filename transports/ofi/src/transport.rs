@@ -73,7 +73,8 @@ unsafe impl Transport for Ofi {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities::DIRECT | Capabilities::MATCHES_SIGNATURES
+        let sockets = if self.is_stream { Capabilities::SOCKETS } else { Capabilities::empty() };
+        Capabilities::DIRECT | Capabilities::MATCHES_SIGNATURES | sockets
     }
 
     fn limits(&self) -> Limits {
@@ -125,6 +126,10 @@ unsafe impl Transport for Ofi {
 
     fn settle(&mut self) -> Poll<()> {
         self.attempt(Rounds::settle)?.map_or(Ok(()), |peer| Err(Stall::Waiting(peer)))
+    }
+
+    fn reclaim(&mut self) -> Poll<()> {
+        self.attempt(Rounds::reclaim)?.map_or(Ok(()), |peer| Err(Stall::Waiting(peer)))
     }
 
     fn ring(&mut self) {

@@ -228,6 +228,11 @@ unsafe impl<N: Transport, F: Transport> Transport for Tiered<N, F> {
     }
 
     #[inline]
+    fn reclaim(&mut self) -> Poll<()> {
+        self.far.reclaim()
+    }
+
+    #[inline]
     fn attach(&mut self, regions: &[NonNull<[u8]>]) {
         self.far.attach(regions);
     }

@@ -186,7 +186,7 @@ impl Executor {
             Instruction::Send { message, readers, from } => {
                 let (readers, from) = (&all_readers[readers.clone()], self.at(*from));
                 // SAFETY: the resolver lends only attached places that the step does not write,
-                // and the step ends by settling.
+                // and the step ends by reclaiming them.
                 retry(spins, || unsafe { transport.send(seal(message), readers, from) })?;
             }
             Instruction::Stage { message, readers, from } => {
@@ -247,7 +247,7 @@ impl Executor {
                 unsafe { self.kernel.run(&pass) };
             }
             Instruction::Release { next } => transport.release(first_tag.wrapping_add(*next)),
-            Instruction::Settle => retry(spins, || transport.settle())?,
+            Instruction::Reclaim => retry(spins, || transport.reclaim())?,
         }
         Ok(())
     }

@@ -125,7 +125,7 @@ pub(crate) enum Instruction {
     Release {
         next: u64,
     },
-    Settle,
+    Reclaim,
 }
 
 #[derive(Debug, Default)]

@@ -288,7 +288,7 @@ impl<'a> Resolver<'a> {
     fn end_round(&mut self, next: u64) {
         self.push(Instruction::Release { next });
         if self.traits.direct {
-            self.push(Instruction::Settle);
+            self.push(Instruction::Reclaim);
         }
     }
 

@@ -272,9 +272,12 @@ impl<T: Transport> Member<T> {
                 if let Some(next) = rounds.get(index + 1).filter(early) {
                     self.reserve_early(next);
                 }
-                self.end(round);
+                self.release(round);
+                self.finish(&|| "reclaim".to_owned(), T::reclaim);
+                self.arena.reclaim();
             }
         }
+        self.settle();
         self.detach();
     }
 }
