@@ -9,7 +9,8 @@
 //!   [`POISON`], so that reading one gives a wrong result.
 //! - Sleepers wake at [`ring`](allfold_transport::Transport::ring), and not at the post or release.
 //!
-//! [`Options`] make it behave like a network, withhold buffers, stall for no reason, or die.
+//! [`Options`] make it behave like a network or like several nodes, withhold buffers, stall for no
+//! reason, or die.
 //!
 //! ```
 //! use allfold_loopback::{LoopbackConnector, Options};

@@ -1,6 +1,7 @@
 //! The ways in which the transport can be made difficult.
 
 use allfold_transport::Rank;
+use std::collections::HashMap;
 
 /// How a [`Loopback`](crate::Loopback) behaves. Sub-groups inherit it.
 #[derive(Clone, Debug)]
@@ -11,6 +12,10 @@ pub struct Options {
     /// Offer `DIRECT` instead of `SHARED_SLOTS`, and behave like a rendezvous network: `send` keeps
     /// the caller's pointer, the bytes move when a reader receives them, and `settle` waits for that.
     pub fabric: bool,
+    /// The node of each rank of the job, by any numbers; ranks beyond its end are on nodes of their own.
+    /// A group with several nodes, one of which has several ranks, reports them, and offers
+    /// `SHARED_SLOTS` even with `fabric`. Messages move as they do without it.
+    pub nodes: Vec<usize>,
     /// Buffer as little as the contract allows, instead of 64 messages per writer. A write waits
     /// for the release of all messages from before the previous round, where a gap in the tags
     /// stands for rounds that were skipped. With `fabric`, `settle` waits for all releases.
@@ -25,6 +30,25 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { round_bytes: 64 << 10, fabric: false, starve: false, delay: None, kill: None }
+        Self {
+            round_bytes: 64 << 10,
+            fabric: false,
+            nodes: Vec::new(),
+            starve: false,
+            delay: None,
+            kill: None,
+        }
+    }
+}
+
+impl Options {
+    /// The nodes of a group with these ranks in the job, if it has two tiers.
+    pub(crate) fn nodes_of(&self, job_ranks: &[Rank]) -> Option<Vec<usize>> {
+        let mut numbers = HashMap::new();
+        let nodes = Vec::from_iter(job_ranks.iter().map(|&rank| {
+            let next = numbers.len();
+            *numbers.entry(self.nodes.get(rank).ok_or(rank)).or_insert(next)
+        }));
+        (2..nodes.len()).contains(&numbers.len()).then_some(nodes)
     }
 }

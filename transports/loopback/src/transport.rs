@@ -19,6 +19,7 @@ use std::{mem, thread};
 pub struct Loopback {
     connector: LoopbackConnector,
     rank: Rank,
+    nodes: Option<Vec<usize>>,
     faults: Faults,
     stations: Arc<[Station]>,
     bell: Arc<LoopbackBell>,
@@ -58,6 +59,7 @@ impl Loopback {
     ) -> Self {
         Self {
             rank: group.rank,
+            nodes: connector.options.nodes_of(&group.job_ranks),
             faults: Faults::new(&connector.options, group.job_ranks[group.rank]),
             bell: Arc::new(LoopbackBell::new(Arc::clone(&stations))),
             contract: Contract::new(group, connector.options.round_bytes),
@@ -163,6 +165,7 @@ unsafe impl Transport for Loopback {
 
     fn capabilities(&self) -> Capabilities {
         match self.connector.options.fabric {
+            true if self.nodes.is_some() => Capabilities::DIRECT | Capabilities::SHARED_SLOTS,
             true => Capabilities::DIRECT,
             false => Capabilities::SHARED_SLOTS,
         }
@@ -170,6 +173,10 @@ unsafe impl Transport for Loopback {
 
     fn limits(&self) -> Limits {
         Limits::new(self.connector.options.round_bytes)
+    }
+
+    fn nodes(&self) -> Option<&[usize]> {
+        self.nodes.as_deref()
     }
 
     fn connector(&self) -> LoopbackConnector {

@@ -4,7 +4,7 @@ mod common;
 
 use allfold_loopback::{Loopback, LoopbackConnector, Options, POISON};
 use allfold_transport::{
-    ConnectError, Connector, Group, Presence, Stall, Transport, thread_exchanges,
+    Capabilities, ConnectError, Connector, Group, Presence, Stall, Transport, thread_exchanges,
 };
 use common::{connect, expect, message, send, write};
 use std::ptr::NonNull;
@@ -33,6 +33,20 @@ fn rounds_ahead(starve: bool, stride: u64) -> usize {
         written
     };
     (0..1000).take_while(round).count()
+}
+
+#[test]
+fn nodes_are_reported_where_there_are_two_tiers() {
+    let seen = |nodes: &[usize]| {
+        // The group's ranks are 100 to 103 of the job.
+        let nodes = [&[7; 100], nodes].concat();
+        let [end, ..] = connect::<4>(|options| (options.nodes, options.fabric) = (nodes, true));
+        assert_eq!(end.capabilities().contains(Capabilities::SHARED_SLOTS), end.nodes().is_some());
+        end.nodes().map(<[usize]>::to_vec)
+    };
+    assert_eq!(seen(&[9, 4, 9, 7]), Some(vec![0, 1, 0, 2]));
+    assert_eq!(seen(&[3, 3]), Some(vec![0, 0, 1, 2]));
+    assert_eq!([seen(&[5; 4]), seen(&[0, 1, 2, 3]), seen(&[])], [None, None, None]);
 }
 
 #[test]
