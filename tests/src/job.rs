@@ -52,6 +52,8 @@ pub struct Job {
     pub config: Config,
     /// The most bytes in a round of the loopback, if not its default.
     pub round_bytes: Option<usize>,
+    /// The node of each rank of a loopback, if it is to have two tiers.
+    pub nodes: Vec<usize>,
     /// Decides where a starved loopback stalls.
     pub seed: u64,
 }
@@ -61,7 +63,14 @@ impl Job {
     pub fn new(size: usize, medium: Medium) -> Self {
         let mut config = Config::default();
         config.timeout = Some(TIMEOUT);
-        Self { size, medium, config, round_bytes: None, seed: 0 }
+        Self { size, medium, config, round_bytes: None, nodes: Vec::new(), seed: 0 }
+    }
+
+    /// A rank on each of `nodes`, which may repeat, on a loopback.
+    pub fn on_nodes(nodes: &[usize], medium: Medium) -> Self {
+        let job = Self { nodes: nodes.to_vec(), ..Self::new(nodes.len(), medium) };
+        assert!(job.loopback_options().is_some(), "{medium:?} has no nodes");
+        job
     }
 
     /// Caps the pieces, so that short vectors are pipelined. A loopback holds the engine to it.
@@ -104,6 +113,7 @@ impl Job {
             Medium::StarvedFabric => (true, true),
             Medium::SharedMemory | Medium::Processes => return None,
         };
+        options.nodes.clone_from(&self.nodes);
         options.delay = options.starve.then_some(self.seed);
         options.round_bytes = self.round_bytes.unwrap_or(options.round_bytes);
         Some(options)

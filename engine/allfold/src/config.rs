@@ -330,7 +330,7 @@ mod tests {
             ("ALLFOLD_SIMD", "sse9", "baseline, and auto"),
             ("ALLFOLD_ALGORITHM", "allreduce=best", "names are flat, sliced"),
             ("ALLFOLD_ALGORITHM", "sum=flat", "names are allreduce, reduce"),
-            ("ALLFOLD_ALGORITHM", "barrier=sliced", "flat, recursive-doubling can"),
+            ("ALLFOLD_ALGORITHM", "barrier=sliced", "flat, recursive-doubling, hierarchical can"),
             ("ALLFOLD_TIMEOUT", "-1", "seconds"),
             ("ALLFOLD_TIMEOUT", "5ms", "seconds"),
             ("ALLFOLD_TIMEOUT", "nan", "seconds"),

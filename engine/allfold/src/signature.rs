@@ -2,7 +2,7 @@
 
 use crate::task::Task;
 use allfold_kernels::KernelId;
-use allfold_schedule::{Algorithm, Collective, pack, unpack};
+use allfold_schedule::{Algorithm, Collective, Method, Variant, pack, unpack};
 use std::fmt;
 
 /// Tells apart the calls that are one collective underneath.
@@ -51,6 +51,7 @@ pub(crate) fn pack_kind(
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Signature {
     pub(crate) algorithm: Algorithm,
+    variant: Variant,
     collective: Collective,
     purpose: Purpose,
     root: usize,
@@ -72,10 +73,11 @@ pub(crate) fn mix(digest: u64, value: u64) -> u64 {
 impl Signature {
     pub(crate) const WORDS: usize = 4;
 
-    pub(crate) fn new(task: &Task<'_>, algorithm: Algorithm) -> Self {
+    pub(crate) fn new(task: &Task<'_>, method: &Method) -> Self {
         let counts = task.cuts.unwrap_or_default().iter();
         Self {
-            algorithm,
+            algorithm: method.algorithm,
+            variant: method.variant,
             collective: task.collective,
             purpose: task.purpose,
             root: task.root,
@@ -90,7 +92,8 @@ impl Signature {
     }
 
     pub(crate) fn to_words(self) -> [u64; Self::WORDS] {
-        let first = pack_kind(self.collective, self.purpose, self.root, Some(self.algorithm));
+        let first = pack_kind(self.collective, self.purpose, self.root, Some(self.algorithm))
+            | (self.variant.index() as u64) << 21;
         [first, self.count, self.kernel.to_bits(), self.counts]
     }
 
@@ -100,6 +103,7 @@ impl Signature {
         Some(Self {
             collective: *Collective::ALL.iter().find(|&&known| known as usize == field(0, 4))?,
             algorithm: unpack(first >> 24)?,
+            variant: Variant::from_index(field(21, 3))?,
             purpose: Purpose::unpack(field(4, 5) as u8),
             root: field(9, 12),
             kernel: KernelId::from_bits(kernel),
@@ -111,8 +115,11 @@ impl Signature {
     /// Like `to_string`, but with the algorithm if nothing else tells it from `other`.
     pub(crate) fn describe_against(&self, other: &Self) -> String {
         match self.to_string() {
-            call if call == other.to_string() => format!("{call} with {}", self.algorithm),
-            call => call,
+            call if call != other.to_string() => call,
+            call if self.algorithm == other.algorithm && self.variant != other.variant => {
+                format!("{call} with {} ({})", self.algorithm, self.variant)
+            }
+            call => format!("{call} with {}", self.algorithm),
         }
     }
 }
@@ -148,5 +155,29 @@ impl fmt::Display for Signature {
             write!(f, ", {cuts} #{:08x}", self.counts >> 32)?;
         }
         f.write_str(")")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::task::{Buffers, Spec};
+    use allfold_kernels::Kernel;
+
+    /// Ranks that agree on their settings pick the same form, so this is tested from inside.
+    #[test]
+    fn the_forms_of_an_algorithm_are_told_apart() {
+        let mut vector = [0_u8; 8];
+        let spec = Spec { root: crate::MAX_RANKS - 1, ..Spec::of(Collective::Broadcast) };
+        let buffers = Buffers::new(None, &mut vector);
+        let task = Task::new(spec, buffers, Kernel::bytes(), (0, crate::MAX_RANKS)).unwrap();
+        let of =
+            |variant| Signature::new(&task, &Method { variant, ..Algorithm::Hierarchical.into() });
+        let all = Vec::from_iter(Variant::all().map(of));
+        for (index, one) in all.iter().enumerate() {
+            assert_eq!(Signature::from_words(&one.to_words()), Some(*one));
+            assert!(all[..index].iter().all(|other| other.digest() != one.digest()));
+        }
+        assert!(all[0].describe_against(&all[1]).ends_with("hierarchical (short form, fan 2)"));
     }
 }

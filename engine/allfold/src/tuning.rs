@@ -17,7 +17,8 @@ const MOST_BYTES: u64 = 64 << 10;
 const MOST_NANOS: f64 = 1e9;
 
 /// What `allfold tune` has measured: the costs by which algorithms are chosen. With the
-/// [fixed order](crate::Order::Fixed) they change a call's speed, and never its result.
+/// [fixed order](crate::Order::Fixed) they change a call's speed, and never its result. In a job with
+/// several ranks on each of several nodes, they are the costs between the nodes.
 ///
 /// It prints as the text of a tuning file, and parses from it.
 ///
@@ -97,6 +98,12 @@ impl Tuning {
              {transport}; make one with `allfold tune -n {ranks}`, or unset ALLFOLD_TUNING",
             self.ranks, self.transport
         )))
+    }
+
+    /// Its costs for a communicator of the job. Where that has two tiers they are the fabric's, and say
+    /// nothing of a communicator that `is_one_node`.
+    pub(crate) fn costs_on(&self, is_one_node: bool) -> Option<Costs> {
+        (!(is_one_node && self.transport == "shm+ofi")).then_some(self.costs)
     }
 
     /// One line that is equal if the tunings are.
@@ -191,5 +198,18 @@ impl fmt::Display for Tuning {
         }
         let transport = toml::Value::from(self.transport.as_str());
         writeln!(f, "\n[job]\nranks = {}\ntransport = {transport}", self.ranks)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fabric_s_costs_are_not_taken_for_shared_memory() {
+        let applies = |transport, is_one_node| {
+            Tuning::new(6, transport, Costs::FABRIC).costs_on(is_one_node).is_some()
+        };
+        assert!(applies("shm", true) && applies("shm+ofi", false) && !applies("shm+ofi", true));
     }
 }

@@ -45,6 +45,9 @@ pub enum Algorithm {
     Ring,
     /// `chain`: a scan in which each rank hands its prefix to the next.
     Chain,
+    /// `hierarchical`: each node folds what it can in shared memory, and only those totals cross the
+    /// fabric. For several ranks on each of several nodes.
+    Hierarchical,
 }
 
 impl Algorithm {
@@ -66,6 +69,7 @@ impl Algorithm {
         Self::Multiring(-2),
         Self::Ring,
         Self::Chain,
+        Self::Hierarchical,
     ];
 
     #[inline]
@@ -91,6 +95,7 @@ impl Algorithm {
             Self::Multiring(rings) => (11, rings.cast_unsigned()),
             Self::Ring => (12, 0),
             Self::Chain => (13, 0),
+            Self::Hierarchical => (14, 0),
         }
     }
 

@@ -3,7 +3,7 @@
 //! This follows the manual's wording step by step and shares no code with the algorithms' steps,
 //! so that the verifier holds them against something independent.
 
-use crate::Rank;
+use crate::{Placement, Rank};
 use std::fmt;
 use std::ops::Range;
 
@@ -31,6 +31,22 @@ impl Brackets {
         }
         let middle = ranks.start + (1 << (ranks.len() - 1).ilog2());
         Self::prefix(ranks.start..middle).join(Self::prefix(middle..ranks.end))
+    }
+
+    /// What `hierarchical` takes where any brackets will do: the ranks of each node join in the
+    /// default order of a reduction, and so do the nodes.
+    pub fn by_node(placement: &Placement) -> Self {
+        Self::reduction(placement.nodes()).substitute(&|node| {
+            let ranks = placement.ranks_on(node);
+            Self::reduction(ranks.len()).substitute(&|index| Self::Input(ranks[index]))
+        })
+    }
+
+    fn substitute(self, operand: &dyn Fn(usize) -> Self) -> Self {
+        match self {
+            Self::Input(number) => operand(number),
+            Self::Join(left, right) => left.substitute(operand).join(right.substitute(operand)),
+        }
     }
 
     /// The ranks, from left to right.

@@ -1,7 +1,7 @@
 //! What algorithms are written against: values, and the rounds in which they travel.
 
 use crate::step::hull;
-use crate::{Algorithm, Blocks, Form, Rank, Receive, Schedule, Send, Shape, Step};
+use crate::{Blocks, Form, Method, Rank, Receive, Schedule, Send, Shape, Step};
 use std::ops::Range;
 
 /// A vector that this rank has or can compute. It names no memory and no blocks: only the blocks
@@ -66,7 +66,7 @@ pub(crate) struct Graph {
 /// Records one rank's part in an algorithm. Every rank must open the same rounds.
 #[derive(Debug)]
 pub(crate) struct Builder {
-    pub(crate) algorithm: Algorithm,
+    pub(crate) method: Method,
     pub(crate) shape: Shape,
     pub(crate) rank: Rank,
     pub(crate) size: usize,
@@ -80,10 +80,10 @@ pub(crate) struct Builder {
 }
 
 impl Builder {
-    pub(crate) fn new(algorithm: Algorithm, shape: Shape, rank: Rank) -> Self {
+    pub(crate) fn new(method: Method, shape: Shape, rank: Rank) -> Self {
         let input = Node { origin: Origin::Input, form: Form::Raw, step: 0 };
         Self {
-            algorithm,
+            method,
             shape,
             rank,
             size: shape.size,

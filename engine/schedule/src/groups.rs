@@ -20,7 +20,8 @@ impl Radix {
         self.levels_up_to(count, MAX_FAN)
     }
 
-    fn levels_up_to(self, count: usize, widest: usize) -> Vec<usize> {
+    /// The same, with no radix above `widest`, a power of two.
+    pub(crate) fn levels_up_to(self, count: usize, widest: usize) -> Vec<usize> {
         let bits = count.next_power_of_two().ilog2();
         let levels = bits.div_ceil(if self == Self::Two { 1 } else { widest.ilog2() });
         (0..levels).map(|level| 1 << ((bits + levels - 1 - level) / levels)).collect()

@@ -14,6 +14,7 @@
 //!   sent. A rank's part in a round is a [`Step`]. No barrier separates rounds.
 //! - A round has one or more *lanes*, which tell apart the messages of one writer.
 //! - A *span* is a run of ranks, and its *total* is the join of their inputs.
+//! - A [`Placement`] says which ranks share a node, and a [`Method`] brings it to an algorithm.
 //!
 //! ```
 //! use allfold_schedule::{Algorithm, Collective, Shape, brackets, schedule, verify};
@@ -34,7 +35,9 @@ mod builder;
 pub mod cost;
 mod groups;
 mod lower;
+mod method;
 mod names;
+mod placement;
 mod refusal;
 mod shape;
 mod step;
@@ -44,6 +47,8 @@ mod verify;
 pub use algorithm::{Algorithm, pack, unpack};
 pub use algorithms::{brackets, brackets_vary_by_block, schedule, takes_arrival_order};
 pub use brackets::Brackets;
+pub use method::{Method, Variant};
+pub use placement::Placement;
 pub use refusal::{Refusal, check};
 pub use shape::{Collective, Reach, Shape};
 pub use step::{Blocks, Expr, Fold, Form, MAX_FAN, Place, Rank, Receive, Schedule, Send, Step};

@@ -48,6 +48,15 @@ impl Tree {
     }
 }
 
+/// The first rank on the right side of `span`, a subtree of two or more ranks in the default tree of
+/// `collective` on `size` ranks.
+pub(crate) fn middle(collective: Collective, size: usize, span: &Span) -> Rank {
+    match collective {
+        Collective::Scan | Collective::Exscan => span.start + (1 << (span.len() - 1).ilog2()),
+        _ => Tree::new(size).middle(span),
+    }
+}
+
 /// The totals that this rank has, all over the same blocks.
 #[derive(Debug)]
 pub(crate) struct Totals(BTreeMap<(Rank, Rank), Value>);
@@ -76,10 +85,7 @@ impl Totals {
             return total;
         }
         assert!(span.len() > 1, "rank {} has not received rank {}'s input", b.rank, span.start);
-        let middle = match b.shape.collective {
-            Collective::Scan | Collective::Exscan => span.start + (1 << (span.len() - 1).ilog2()),
-            _ => Tree::new(b.size).middle(span),
-        };
+        let middle = middle(b.shape.collective, b.size, span);
         let left = self.of(b, &(span.start..middle));
         let right = self.of(b, &(middle..span.end));
         let total = b.join(left, right);

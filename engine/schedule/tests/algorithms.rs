@@ -21,7 +21,8 @@ fn assert_right(algorithm: Algorithm, shape: Shape) {
 fn verify_all(size: usize, roots: &[usize]) {
     for &collective in Collective::ALL {
         let roots = if collective.has_root() { roots } else { &[0] };
-        let all = Algorithm::ALL.iter().chain(MORE);
+        // `hierarchical` has steps of its own only on a placement, and tests of its own for them.
+        let all = Algorithm::ALL.iter().filter(|&&one| one != Hierarchical).chain(MORE);
         for &algorithm in all.filter(|algorithm| algorithm.serves(collective)) {
             // Finishing changes no message's route, so further roots take turns with it.
             let turns = roots.iter().enumerate().map(|(turn, &root)| (root, turn % 2 == 1));

@@ -4,8 +4,8 @@ use allfold_kernels::Kernels;
 use allfold_kernels::op::{Op, Sum};
 use allfold_schedule::Algorithm::{self, *};
 use allfold_schedule::Collective::{self, *};
-use allfold_schedule::Shape;
 use allfold_schedule::cost::{Cluster, Costs, Link, Model, Picos, Simulator, TooLarge, Vector};
+use allfold_schedule::{Method, Placement, Shape};
 
 /// The latency, and the times per byte of a transfer and of the operator, that fit a Cray T3E.
 const L: Picos = 10_000_000;
@@ -36,17 +36,23 @@ const MEASURED: [(usize, f64, f64); 15] = [
     (256, 33.9, 29.0),
 ];
 
-/// One rank on each node, and no pipelining.
+/// With no pipelining.
 const fn uniform(costs: Costs) -> Cluster {
-    Cluster { ranks_per_node: 1, node: costs, fabric: costs, piece_bytes: usize::MAX }
+    Cluster { node: costs, fabric: costs, piece_bytes: usize::MAX }
 }
 
 fn doubles(bytes: u64) -> Vector {
     Vector::new(bytes as usize / 8, Op::<f64>::kernel(&Sum, Kernels::best()).unwrap())
 }
 
-fn time(algorithm: Algorithm, collective: Collective, ranks: usize, on: Cluster) -> Picos {
-    let simulator = Simulator::new(algorithm, Shape::new(collective, ranks), on).unwrap();
+/// `algorithm` on `ranks` that fill their nodes in blocks.
+fn placed(algorithm: Algorithm, ranks: usize, ranks_per_node: usize) -> Method {
+    let placement = Placement::new((0..ranks).map(|rank| rank / ranks_per_node));
+    Method { placement: Some(placement), ..algorithm.into() }
+}
+
+fn time(method: impl Into<Method>, collective: Collective, ranks: usize, on: Cluster) -> Picos {
+    let simulator = Simulator::new(method, Shape::new(collective, ranks), on).unwrap();
     simulator.run(&doubles(N)).unwrap()
 }
 
@@ -115,12 +121,12 @@ fn pipelining_helps_where_data_flows_one_way() {
 /// On a node, a child writes the next piece while its parent is busy with this one.
 #[test]
 fn pieces_of_an_allreduce_go_in_without_waiting_for_the_way_out() {
-    let on_a_node = Cluster { ranks_per_node: 32, ..T3E };
-    let (pieces, in_pieces) = (64, Cluster { piece_bytes: N as usize / 64, ..on_a_node });
+    let (pieces, in_pieces) = (64, Cluster { piece_bytes: N as usize / 64, ..T3E });
     for algorithm in [Hypercube, Tree(2), Tree(3), Multiring(2)] {
-        let [whole, piped] = [on_a_node, in_pieces].map(|on| time(algorithm, Allreduce, 32, on));
+        let method = &placed(algorithm, 32, 32);
+        let [whole, piped] = [T3E, in_pieces].map(|on| time(method, Allreduce, 32, on));
         assert!(piped < whole, "{algorithm}: {whole} and {piped}");
-        let simulator = Simulator::new(algorithm, Shape::new(Allreduce, 32), in_pieces).unwrap();
+        let simulator = Simulator::new(method, Shape::new(Allreduce, 32), in_pieces).unwrap();
         assert!(piped < pieces * simulator.run(&doubles(N / pieces)).unwrap(), "{algorithm}");
     }
 }
@@ -130,8 +136,8 @@ fn ranks_share_their_node_s_adapter() {
     let free = Costs { latency: 0, message: 0, transfer: 0, operator: 0 };
     let fabric = Costs { transfer: T, ..free };
     for ranks_per_node in [1, 2, 8] {
-        let two_nodes = Cluster { ranks_per_node, fabric, ..uniform(free) };
-        let time = |algorithm| time(algorithm, Allreduce, 2 * ranks_per_node, two_nodes);
+        let (ranks, two_nodes) = (2 * ranks_per_node, Cluster { fabric, ..uniform(free) });
+        let time = |one| time(placed(one, ranks, ranks_per_node), Allreduce, ranks, two_nodes);
         // Every rank's vector crosses, or only one share of each node's total and of the result.
         assert_eq!(time(RecursiveDoubling), ranks_per_node as u64 * N * T);
         assert_eq!(time(Rabenseifner), N * T);
@@ -153,10 +159,11 @@ fn a_message_pays_for_the_link_that_it_takes() {
     let hop = node.latency + 2 * node.message + N * (node.transfer / 2 + O);
     for (ranks_per_node, inside) in [(1, 0), (4, 2), (16, 4), (100, 4)] {
         let expected = inside * hop + (4 - inside) * (L + N * (T + O));
-        assert_eq!(time(Binomial, Reduce, 16, Cluster { ranks_per_node, node, ..T3E }), expected);
+        let binomial = placed(Binomial, 16, ranks_per_node);
+        assert_eq!(time(binomial, Reduce, 16, Cluster { node, ..T3E }), expected);
     }
     // On a node one write serves all readers.
-    let written_once = time(Flat, Broadcast, 16, Cluster { ranks_per_node: 16, node, ..T3E });
+    let written_once = time(placed(Flat, 16, 16), Broadcast, 16, Cluster { node, ..T3E });
     assert_eq!(written_once, node.latency + 2 * node.message + N * node.transfer);
 }
 
@@ -170,12 +177,13 @@ fn the_cost_model_is_near_the_simulator_on_a_uniform_machine() {
         [2, 7, 13, 16, 32].into_iter().flat_map(|x| [(x, true), (x, false)])
     {
         let ranks_per_node = if shared_slots { ranks } else { 1 };
-        let cluster = Cluster { ranks_per_node, piece_bytes, ..uniform(costs) };
+        let cluster = Cluster { piece_bytes, ..uniform(costs) };
         let (link, mut model) = (Link { costs, shared_slots, piece_bytes }, Model::new(ranks));
         let all = Algorithm::ALL.iter().flat_map(|&a| Collective::ALL.iter().map(move |&c| (a, c)));
         for (algorithm, collective) in all.filter(|(algorithm, of)| algorithm.serves(*of)) {
             let shape = Shape::new(collective, ranks);
-            let simulator = Simulator::new(algorithm, shape, cluster).unwrap();
+            let method = placed(algorithm, ranks, ranks_per_node);
+            let simulator = Simulator::new(method, shape, cluster).unwrap();
             let factor = match (algorithm, collective) {
                 (Flat | Rabenseifner | Ring | Halving, Allreduce | ReduceScatter) => 1.15,
                 _ => 2.1,

@@ -78,23 +78,25 @@ fn a_refusal_says_why_and_names_those_that_can() {
     };
     assert_eq!(
         refusal(Ring, Shape::new(Scan, 4), true),
-        "ring cannot do scan; flat, sliced, pairwise, recursive-doubling, chain can"
+        "ring cannot do scan; flat, sliced, pairwise, recursive-doubling, chain, hierarchical can"
     );
     assert_eq!(
         refusal(RecursiveHalving, Shape::new(ReduceScatter, 4), false),
         "recursive-halving cannot do reduce-scatter with a non-commutative operator; \
-         flat, sliced, pairwise, halving can"
+         flat, sliced, pairwise, halving, hierarchical can"
     );
     assert_eq!(
         refusal(Tree(4), rooted(4, 1), false),
         "tree:4 cannot do reduce with a non-commutative operator unless the root is 0; \
-         flat, sliced, pairwise, binomial, rabenseifner can"
+         flat, sliced, pairwise, binomial, rabenseifner, hierarchical can"
     );
     let six = Shape::new(Allreduce, 6);
     assert!(
         refusal(Hypercube, six, false).contains("unless the number of ranks is a power of two")
     );
-    assert!(refusal(Multiring(3), six, false).ends_with("tree:full, multiring:-2 can"));
+    assert!(
+        refusal(Multiring(3), six, false).ends_with("tree:full, multiring:-2, hierarchical can")
+    );
     assert!(refusal(Tree(1), six, true).contains("since K must be at least 2"));
     assert!(refusal(Multiring(0), six, true).contains("since M must not be 0"));
     let mut groups = six;
@@ -109,7 +111,7 @@ fn every_algorithm_survives_being_printed_and_being_packed() {
         assert_eq!(unpack(pack(algorithm)), Some(algorithm));
         assert!((1..1 << 40).contains(&pack(algorithm)));
     }
-    assert_eq!([0, 15, 1 << 8 | 1].map(unpack), [None; 3]);
+    assert_eq!([0, 16, 1 << 8 | 1].map(unpack), [None; 3]);
 }
 
 #[test]
@@ -132,6 +134,9 @@ fn names_are_read_as_people_type_them() {
         assert!(
             error.starts_with(&format!("unknown algorithm {text:?}; the valid names are flat, "))
         );
-        assert!(error.ends_with("multiring:M, ring, chain (K at least 2, M not 0)"), "{error}");
+        assert!(
+            error.ends_with("multiring:M, ring, chain, hierarchical (K at least 2, M not 0)"),
+            "{error}"
+        );
     }
 }

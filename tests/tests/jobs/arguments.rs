@@ -90,9 +90,10 @@ fn an_operator_that_does_not_fit() {
 
 #[test]
 fn an_algorithm_that_cannot_do_the_collective() {
-    check_refused("sliced cannot do barrier; flat, recursive-doubling can", |comm, _| {
-        comm.run(Call::barrier().algorithm(Algorithm::Sliced)).map(drop)
-    });
+    check_refused(
+        "sliced cannot do barrier; flat, recursive-doubling, hierarchical can",
+        |comm, _| comm.run(Call::barrier().algorithm(Algorithm::Sliced)).map(drop),
+    );
     check_refused("a power of two; flat, sliced", |comm, output| {
         let call = Call::allreduce(InPlace, output, from_fn(|left: &u8, _| *left));
         comm.run(call.algorithm(Algorithm::Hypercube)).map(drop)

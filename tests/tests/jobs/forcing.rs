@@ -36,7 +36,7 @@ fn one_that_cannot_serve_a_call_says_so_and_is_not_replaced() {
         let error = comm.reduce_scatter_block(InPlace, &mut blocks, left).unwrap_err();
         assert_eq!((error.kind(), blocks), (ErrorKind::InvalidArgument, [1, 2, 3]));
         let why = "recursive-halving cannot do reduce-scatter with a non-commutative operator; \
-                   flat, sliced, pairwise, halving can";
+                   flat, sliced, pairwise, halving, hierarchical can";
         assert!(error.to_string().ends_with(why), "{error}");
     });
 }

@@ -11,6 +11,7 @@ mod groups;
 mod harness;
 mod local;
 mod mismatches;
+mod nodes;
 mod progress;
 mod properties;
 mod requests;

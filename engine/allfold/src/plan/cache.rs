@@ -3,7 +3,7 @@
 use super::{Plan, Setting};
 use crate::task::{Key, Task};
 use allfold_schedule::cost::{Model, Vector};
-use allfold_schedule::{Algorithm, Reach, Refusal, check};
+use allfold_schedule::{Algorithm, Method, Reach, Refusal, check};
 
 /// Plans kept by one communicator. More spare a program with many kinds of call the rebuilding, and
 /// make the search for a plan longer.
@@ -20,7 +20,11 @@ pub(crate) struct Plans {
 
 impl Plans {
     pub(crate) fn new(setting: Setting) -> Self {
-        Self { plans: Vec::new(), model: Model::new(setting.size), setting }
+        let model = match setting.nodes.clone() {
+            Some((placement, inside)) => Model::on_nodes(placement, inside),
+            None => Model::new(setting.size),
+        };
+        Self { plans: Vec::new(), model, setting }
     }
 
     /// Whether the current plan is `task`'s.
@@ -64,9 +68,9 @@ impl Plans {
         Ok(self.plans.len() - 1)
     }
 
-    /// The algorithm, and the most bytes in a piece. All ranks decide alike, since they do so from
+    /// The method, and the most bytes in a piece. All ranks decide alike, since they do so from
     /// what they agree on.
-    fn method(&mut self, task: &Task<'_>) -> Result<(Algorithm, usize), Refusal> {
+    fn method(&mut self, task: &Task<'_>) -> Result<(Method, usize), Refusal> {
         let Setting { size, link, any_order, forced, .. } = &self.setting;
         let (shape, vector) = (task.shape(*size), Vector::new(task.count, task.kernel));
         let for_the_job = forced.get(&task.collective).filter(|_| shape.reach == Reach::All);
@@ -74,7 +78,9 @@ impl Plans {
             Some(forced) => check(forced, shape, task.kernel.is_commutative()).map(|()| forced)?,
             None => self.model.choose(shape, &vector, *any_order, link),
         };
-        Ok((algorithm, self.model.piece_bytes(algorithm, shape, &vector, link)))
+        let method = self.model.method(algorithm, shape, &vector, *any_order, link);
+        let piece_bytes = self.model.piece_bytes(&method, shape, &vector, link);
+        Ok((method, piece_bytes))
     }
 
     pub(crate) fn current_algorithm(&self) -> Option<Algorithm> {

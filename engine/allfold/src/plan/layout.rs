@@ -2,7 +2,7 @@
 
 use crate::signature::Purpose;
 use crate::task::Task;
-use allfold_schedule::{Blocks, Collective, MAX_FAN};
+use allfold_schedule::{Blocks, MAX_FAN};
 
 /// Blocks start on multiples of this many bytes where they can, so that vector loads do not
 /// straddle cache lines.
@@ -56,8 +56,9 @@ fn edges(purpose: Purpose, cuts: &[usize], blocks: usize) -> Vec<usize> {
 }
 
 impl Layout {
-    /// Cuts so that a piece fits in `round_bytes`, unless its elements are too large for that.
-    pub(super) fn new(task: &Task<'_>, blocks: usize, round_bytes: usize) -> Self {
+    /// Cuts so that a piece fits in `round_bytes`, unless its elements are too large for that. A
+    /// round that `repeats` blocks may send the longest in place of every other one.
+    pub(super) fn new(task: &Task<'_>, blocks: usize, repeats: bool, round_bytes: usize) -> Self {
         let (count, element_bytes) = (task.count, task.kernel.element_size());
         let widest = element_bytes.max(task.kernel.partial_size());
         let room = round_bytes / widest;
@@ -66,8 +67,6 @@ impl Layout {
             _ => 1,
         };
 
-        // A round of a scan may send the longest block in place of every other one.
-        let repeats = matches!(task.collective, Collective::Scan | Collective::Exscan);
         let row = if repeats { blocks * grain } else { 1 };
         let room = if room >= row { room - room % row } else { room };
 

@@ -13,9 +13,7 @@ mod setting;
 
 use crate::signature::Signature;
 use crate::task::{Key, Task};
-use allfold_schedule::{
-    Algorithm, Collective, Place, Schedule, Shape, schedule, takes_arrival_order,
-};
+use allfold_schedule::{Collective, Method, Place, Schedule, Shape, schedule, takes_arrival_order};
 pub(crate) use cache::Plans;
 use express::Express;
 use layout::Layout;
@@ -47,6 +45,7 @@ pub(crate) struct Plan {
     /// Where in the whole vector the caller's input and output start, in bytes.
     pub(crate) input_start: usize,
     pub(crate) output_start: usize,
+    method: Method,
     shape: Shape,
     schedule: Arc<Schedule>,
     layout: Layout,
@@ -56,18 +55,20 @@ pub(crate) struct Plan {
 impl Plan {
     fn new(
         task: &Task<'_>,
-        (algorithm, piece_bytes): (Algorithm, usize),
+        (method, piece_bytes): (Method, usize),
         setting: &Setting,
         others: &[Box<Plan>],
     ) -> Self {
         let (kernel, collective, shape) = (task.kernel, task.collective, task.shape(setting.size));
-        let twin = others.iter().find(|p| (p.signature.algorithm, p.shape) == (algorithm, shape));
+        let algorithm = method.algorithm;
+        let twin = others.iter().find(|p| (p.method.key(), p.shape) == (method.key(), shape));
         let schedule = match twin {
             Some(twin) => Arc::clone(&twin.schedule),
-            None => Arc::new(schedule(algorithm, shape, setting.rank)),
+            None => Arc::new(schedule(&method, shape, setting.rank)),
         };
 
-        let layout = Layout::new(task, schedule.blocks, piece_bytes);
+        let layout =
+            Layout::new(task, schedule.blocks, method.repeats_blocks(collective), piece_bytes);
         let traits = Traits {
             element_bytes: kernel.element_size(),
             partial_bytes: kernel.partial_size(),
@@ -85,7 +86,7 @@ impl Plan {
             true => layout.start_of_block(setting.rank) * kernel.element_size(),
             false => 0,
         };
-        let signature = Signature::new(task, algorithm);
+        let signature = Signature::new(task, &method);
         tracing::debug!(call = %signature, %algorithm, pieces = layout.pieces(), "planned");
         // A single piece has nothing to gain from a turn.
         let laps = if layout.pieces() == 1 { 1 } else { schedule.laps().count() };
@@ -102,6 +103,7 @@ impl Plan {
             input_start: start_of(Collective::Allgather),
             output_start: start_of(Collective::ReduceScatter),
             signature,
+            method,
             shape,
             schedule,
             layout,

@@ -6,15 +6,26 @@ use crate::op::{Op, Sum};
 use crate::task::{Buffers, Spec, Task};
 use allfold_kernels::Kernels;
 use allfold_schedule::cost::{Costs, Link};
-use allfold_schedule::{Algorithm, Collective, Expr};
+use allfold_schedule::{Algorithm, Collective, Expr, Placement};
 
 /// What the plan of `rank` allocates in all, and the messages and operands
 /// in its steps.
 fn plan(collective: Collective, forced: Option<Algorithm>, rank: usize, size: usize) -> [u64; 2] {
+    plan_on(None, collective, forced, rank, size)
+}
+
+fn plan_on(
+    placement: Option<&Placement>,
+    collective: Collective,
+    forced: Option<Algorithm>,
+    rank: usize,
+    size: usize,
+) -> [u64; 2] {
+    let nodes = placement.map(|placement| (placement.clone(), Costs::SHARED));
     // Room for an element in every block, or rounds would be split.
     let link = Link { costs: Costs::SHARED, shared_slots: true, piece_bytes: 1 << 20 };
     let forced = forced.map(|algorithm| (collective, algorithm)).into_iter().collect();
-    let setting = Setting { rank, size, link, direct: false, any_order: false, forced };
+    let setting = Setting { rank, size, link, nodes, direct: false, any_order: false, forced };
     let mut vector = vec![0_i64; if collective.has_blocks() { 65_536 } else { 100 }];
     let kernel = Op::<i64>::kernel(&Sum, Kernels::best()).unwrap();
     let buffers = Buffers::new(None, &mut vector);
@@ -64,5 +75,19 @@ fn choosing_for_a_short_vector_does_not_walk_through_the_ranks() {
             let most = 200_000 * u64::from(size.ilog2());
             assert!(items > 0 && bytes < most, "{collective} on {size}: {bytes} B");
         }
+    }
+}
+
+/// What does grow with the ranks is worked out once for a placement.
+#[test]
+fn a_further_hierarchical_plan_takes_little_more_on_4096_ranks_than_on_256() {
+    for collective in [Collective::Allreduce, Collective::Scan] {
+        let [few, many] = [16, 256].map(|nodes| {
+            let (placement, forced) =
+                (Placement::blocks(&vec![16; nodes]), Algorithm::Hierarchical);
+            let plan = |rank| plan_on(Some(&placement), collective, Some(forced), rank, 16 * nodes);
+            [plan(0), plan(17)][1][0]
+        });
+        assert!(many < 3 * few, "{collective}: {many} B, up from {few}");
     }
 }

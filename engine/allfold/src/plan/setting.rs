@@ -3,6 +3,7 @@
 use crate::engine::Context;
 use crate::roster::Roster;
 use crate::{Algorithm, Collective, Order};
+use allfold_schedule::Placement;
 use allfold_schedule::cost::{Costs, Link};
 use allfold_transport::{Capabilities, Transport};
 use std::collections::BTreeMap;
@@ -12,6 +13,8 @@ pub(crate) struct Setting {
     pub(crate) rank: usize,
     pub(crate) size: usize,
     pub(crate) link: Link,
+    /// If the transport has two tiers: where the ranks are, and the costs inside a node.
+    pub(crate) nodes: Option<(Placement, Costs)>,
     /// Whether the transport reads and writes the caller's memory itself.
     pub(crate) direct: bool,
     pub(crate) any_order: bool,
@@ -22,15 +25,24 @@ impl Setting {
     pub(crate) fn new(context: &Context, roster: &Roster, transport: &impl Transport) -> Self {
         let config = &context.config;
         let shared_slots = transport.capabilities().contains(Capabilities::SHARED_SLOTS);
-        let built_in = Costs::built_in(shared_slots, context.is_crowded);
+        let is_one_node = shared_slots && transport.nodes().is_none();
+        let tuned = config.tuning.as_ref().and_then(|tuning| tuning.costs_on(is_one_node));
+        let (costs, nodes) = match transport.nodes() {
+            Some(nodes) => {
+                let [inside, between] = Costs::of_two_tiers(tuned, context.is_crowded);
+                (between, Some((Placement::new(nodes.iter().copied()), inside)))
+            }
+            None => (tuned.unwrap_or(Costs::built_in(shared_slots, context.is_crowded)), None),
+        };
         Self {
             rank: roster.rank,
             size: roster.size(),
             link: Link {
-                costs: config.tuning.as_ref().map_or(built_in, |tuning| tuning.costs),
+                costs,
                 shared_slots,
                 piece_bytes: config.cap_round_bytes(transport.limits().round_bytes),
             },
+            nodes,
             direct: transport.capabilities().contains(Capabilities::DIRECT),
             any_order: config.order == Order::Any,
             forced: config.algorithms.clone(),

@@ -4,10 +4,11 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use allfold::Algorithm;
+use allfold::{Algorithm, MAX_RANKS};
 use allfold_bench::sweep::parse_size;
 
-use super::call::CallArgs;
+use super::call::{CallArgs, refused};
+use super::nodes::{NodeArgs, number};
 use crate::run::Ranks;
 
 #[derive(Debug, clap::Args)]
@@ -15,8 +16,16 @@ use crate::run::Ranks;
 #[command(after_help = "ALLFOLD_ALGORITHM, ALLFOLD_ORDER and ALLFOLD_TUNING act as in a job.")]
 pub(crate) struct Args {
     /// How many ranks make the call
-    #[arg(short = 'n', long)]
-    pub(super) ranks: Ranks,
+    #[arg(short = 'n', long, required_unless_present = "ranks_per_node")]
+    ranks: Option<Ranks>,
+
+    /// How many nodes they fill instead
+    #[arg(short = 'N', long, value_name = "N", value_parser = number)]
+    #[arg(conflicts_with = "ranks", requires = "ranks_per_node")]
+    nodes: Option<usize>,
+
+    #[command(flatten)]
+    pub(super) on_nodes: NodeArgs,
 
     /// The size of the whole vector, such as 8, 4K or 1.5M (powers of 1024)
     #[arg(short = 's', long, default_value = "64K")]
@@ -38,8 +47,9 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME")]
     pub(super) algorithm: Option<Wanted>,
 
-    /// What connects the ranks
+    /// What connects the ranks, unless --ranks-per-node places them
     #[arg(long, value_name = "NAME", default_value = "shm", ignore_case = true)]
+    #[arg(conflicts_with = "ranks_per_node")]
     pub(super) transport: Transport,
 
     /// Show this rank's brackets, and list only its steps
@@ -49,6 +59,17 @@ pub(crate) struct Args {
     /// Also draw who sends what to whom, as SVG, for up to 32 ranks; with -, to stdout
     #[arg(long, value_name = "FILE")]
     pub(super) plot: Option<PathBuf>,
+}
+
+impl Args {
+    pub(super) fn ranks(&self) -> allfold_bench::Result<usize> {
+        match self.ranks.map_or_else(|| self.on_nodes.ranks_on(self.nodes), Ranks::get) {
+            ranks if ranks > MAX_RANKS => {
+                Err(refused(format!("that is {ranks} ranks, but a job has at most {MAX_RANKS}")))
+            }
+            ranks => Ok(ranks),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -5,11 +5,11 @@ use std::thread::available_parallelism;
 use allfold::{Algorithm, Collective, Config, Order};
 use allfold_bench::{Error, Result};
 use allfold_schedule::cost::{Costs, Link, Model, Vector};
-use allfold_schedule::{Rank, Reach, Shape};
-use allfold_shm::Geometry;
+use allfold_schedule::{Method, Placement, Rank, Reach, Shape};
 
 use super::args::{Args, Transport, Wanted};
 use super::call::{Call, check_rank, refused};
+use super::nodes;
 use super::words::{self, counted};
 
 pub(super) struct Case<'a> {
@@ -17,13 +17,17 @@ pub(super) struct Case<'a> {
     pub(super) shape: Shape,
     pub(super) vector: Vector,
     pub(super) link: Link,
-    /// Where the link's costs come from.
+    /// If there are two tiers: where the ranks are, and the costs inside a node.
+    pub(super) nodes: Option<(Placement, Costs)>,
+    /// The same, in words.
+    placed: String,
+    /// Where the costs come from.
     pub(super) origin: String,
     pub(super) any_order: bool,
-    pub(super) algorithm: Algorithm,
-    /// The most bytes in a piece under `algorithm`.
+    pub(super) method: Method,
+    /// The most bytes in a piece under `method`.
     pub(super) piece_bytes: usize,
-    /// The option or variable that forces `algorithm`.
+    /// The option or variable that forces its algorithm.
     pub(super) forced_by: Option<&'static str>,
     /// What the call gets when nothing is forced.
     pub(super) automatic: Algorithm,
@@ -33,7 +37,7 @@ pub(super) struct Case<'a> {
 
 impl<'a> Case<'a> {
     pub(super) fn new(args: &'a Args, config: &Config) -> Result<Self> {
-        let (call, ranks) = (args.call.check()?, args.ranks.get());
+        let (call, ranks) = (args.call.check()?, args.ranks()?);
         let rank = args.rank.map(|rank| check_rank("--rank", rank, ranks)).transpose()?;
         let bytes = args.count.map(|count| count.saturating_mul(call.element_bytes()));
         let vector = call.vector(bytes.unwrap_or(args.size))?;
@@ -54,24 +58,57 @@ impl<'a> Case<'a> {
         let (forced, forced_by) = forced.unzip();
         forced.map(|algorithm| call.admit(algorithm, shape)).transpose()?;
 
-        let (link, origin) = link(args.transport, ranks, config)?;
+        let placement = match (args.on_nodes.are_given(), args.transport) {
+            (true, _) => args.on_nodes.place(ranks),
+            (false, Transport::Shm) => Placement::blocks(&[ranks]),
+            (false, Transport::Fabric) => Placement::new(0..ranks),
+        };
+        let shared_slots = args.transport == Transport::Shm && placement.nodes() == 1;
+        let piece_bytes = nodes::piece_bytes(&placement);
+        let (costs, nodes, origin) = match placement.has_two_tiers() {
+            true => {
+                let ([inside, between], origin) = two_tiers(ranks, config)?;
+                (between, Some((placement, inside)), origin)
+            }
+            false => {
+                let (costs, origin) = one_tier(shared_slots, ranks, config)?;
+                (costs, None, origin)
+            }
+        };
+        let link = Link { costs, shared_slots, piece_bytes };
         let any_order = config.order == Order::Any;
-        let mut model = Model::new(ranks);
+        let mut model = model(ranks, nodes.clone());
         let automatic = model.choose(shape, &vector, any_order, &link);
-        let algorithm = forced.unwrap_or(automatic);
+        let method = model.method(forced.unwrap_or(automatic), shape, &vector, any_order, &link);
         Ok(Self {
             call,
             shape,
             vector,
             link,
+            nodes,
+            placed: args.on_nodes.describe(),
             origin,
             any_order,
-            algorithm,
-            piece_bytes: model.piece_bytes(algorithm, shape, &vector, &link),
+            piece_bytes: model.piece_bytes(&method, shape, &vector, &link),
+            method,
             forced_by,
             automatic,
             rank,
         })
+    }
+
+    pub(super) fn model(&self) -> Model {
+        model(self.shape.size, self.nodes.clone())
+    }
+
+    /// Where the ranks are, if there are two tiers.
+    pub(super) fn placement(&self) -> Option<&Placement> {
+        self.nodes.as_ref().map(|(placement, _)| placement)
+    }
+
+    /// Whether a message between two ranks crosses a fabric.
+    pub(super) fn are_apart(&self, a: Rank, b: Rank) -> bool {
+        self.placement().map_or(!self.link.shared_slots, |of| of.node_of(a) != of.node_of(b))
     }
 
     /// The call in one line.
@@ -86,14 +123,21 @@ impl<'a> Case<'a> {
         if let Reach::Subcube(dimension) = self.shape.reach {
             title += &format!(" in sub-cubes of {}", 1_usize << dimension);
         }
+        if let Some(placement) = self.placement() {
+            title += &format!(" on {} nodes ({})", placement.nodes(), self.placed);
+        }
         title
     }
 }
 
-/// The link that a job would choose by, and where its costs come from.
-fn link(transport: Transport, ranks: usize, config: &Config) -> Result<(Link, String)> {
-    let shared_slots = transport == Transport::Shm;
-    let (costs, origin) = match &config.tuning {
+fn model(ranks: usize, nodes: Option<(Placement, Costs)>) -> Model {
+    nodes
+        .map_or_else(|| Model::new(ranks), |(placement, inside)| Model::on_nodes(placement, inside))
+}
+
+/// The costs that a job would choose by, and where they come from.
+fn one_tier(shared_slots: bool, ranks: usize, config: &Config) -> Result<(Costs, String)> {
+    Ok(match &config.tuning {
         Some(tuning) => {
             let costs = tuning.costs_for(ranks, if shared_slots { "shm" } else { "ofi" })?;
             (costs, "from ALLFOLD_TUNING".to_owned())
@@ -110,6 +154,13 @@ fn link(transport: Transport, ranks: usize, config: &Config) -> Result<(Link, St
             (Costs::built_in(true, is_crowded), origin)
         }
         None => (Costs::built_in(false, false), "built in, for a fabric".to_owned()),
-    };
-    Ok((Link { costs, shared_slots, piece_bytes: Geometry::tuned(ranks).round_bytes() }, origin))
+    })
+}
+
+/// The same, inside nodes and between them. This machine's CPUs say nothing of a cluster's.
+fn two_tiers(ranks: usize, config: &Config) -> Result<([Costs; 2], String)> {
+    let tuned = config.tuning.as_ref().map(|file| file.costs_for(ranks, "shm+ofi")).transpose()?;
+    let between = if tuned.is_some() { "from ALLFOLD_TUNING between them" } else { "for a fabric" };
+    let origin = format!("built in, for nodes with a CPU for each rank, and {between}");
+    Ok((Costs::of_two_tiers(tuned, false), origin))
 }

@@ -9,37 +9,53 @@ use super::case::Case;
 use super::words::{self, time};
 
 pub(super) fn algorithm(case: &Case<'_>) -> Section {
-    let Case { algorithm, automatic, link, .. } = case;
+    let Case { method, automatic, link, .. } = case;
     let why = match case.forced_by {
         Some(what) => format!("forced by {what}; automatic selection would take {automatic}"),
         None => "chosen automatically, by the estimates below".to_owned(),
     };
-    let costs =
-        format!("  {}; operator {} per byte", words::link(&link.costs), time(link.costs.operator));
-    Section {
-        title: format!("algorithm: {algorithm}"),
-        lines: vec![why, format!("costs: {}", case.origin), costs],
+    let mut lines = vec![why];
+    if method.algorithm == Algorithm::Hierarchical {
+        lines.push(match (&case.nodes, method.variant.is_sliced()) {
+            (None, _) => "there is one tier, so all ranks count as one node".to_owned(),
+            (_, true) => format!("{}: every rank carries a slice", method.variant),
+            (_, false) => format!("{}: whole vectors travel between few ranks", method.variant),
+        });
     }
+    lines.push(format!("costs: {}", case.origin));
+    let costs =
+        format!("{}; operator {} per byte", words::link(&link.costs), time(link.costs.operator));
+    match &case.nodes {
+        Some((_, inside)) => lines.extend([
+            format!("  inside a node: {}", words::link(inside)),
+            format!("  between nodes: {costs}"),
+        ]),
+        None => lines.push(format!("  {costs}")),
+    }
+    Section { title: format!("algorithm: {}", method.algorithm), lines }
 }
 
 pub(super) fn estimates(case: &Case<'_>) -> Section {
     let Case { shape, vector, link, .. } = case;
-    let unlisted = Some(&case.algorithm).filter(|forced| !Algorithm::ALL.contains(forced));
+    let unlisted = Some(&case.method.algorithm).filter(|forced| !Algorithm::ALL.contains(forced));
     let all = Algorithm::ALL.iter().chain(unlisted).copied();
     let (serving, others): (Vec<_>, Vec<_>) = all.partition(|&x| check(x, *shape, true).is_ok());
     let (able, reordering): (Vec<_>, Vec<_>) =
         serving.into_iter().partition(|&one| case.call.admit(one, *shape).is_ok());
 
-    let mut model = Model::new(shape.size);
-    let mut estimate = |one| model.estimate(one, *shape, vector, link);
-    let chosen = estimate(case.automatic).total();
+    let mut model = case.model();
+    let mut estimate = |one| {
+        let method = model.method(one, *shape, vector, case.any_order, link);
+        model.estimate(method, *shape, vector, link)
+    };
+    let chosen = estimate(case.automatic);
     let mut rows = Vec::from_iter(able.into_iter().map(|one| (one, estimate(one))));
     rows.sort_by_key(|(_, estimate)| estimate.total());
 
     let mut lines = vec![row("", ["total", "latency", "transfer", "operator"], "")];
     for (one, estimate @ Estimate { latency, transfer, operator }) in rows {
         let times = [estimate.total(), latency, transfer, operator].map(time);
-        let remark = remark(case, one, estimate.total() < chosen);
+        let remark = remark(case, one, &estimate, &chosen);
         lines.push(row(&one.to_string(), times.each_ref().map(String::as_str), remark));
     }
     let call = match shape.reach {
@@ -57,18 +73,25 @@ pub(super) fn estimates(case: &Case<'_>) -> Section {
     Section { title: "estimates of the cost model, not measurements".to_owned(), lines }
 }
 
-fn remark(case: &Case<'_>, one: Algorithm, beats_the_choice: bool) -> &'static str {
+fn remark(case: &Case<'_>, one: Algorithm, estimate: &Estimate, chosen: &Estimate) -> &'static str {
     let is_candidate = |any_order| {
         Model::candidates(case.shape, &case.vector, any_order).any(|other| other == one)
     };
     match case.forced_by {
-        Some(_) if one == case.algorithm => "forced",
+        Some(_) if one == case.method.algorithm => "forced",
         Some(_) if one == case.automatic => "the automatic choice",
         None if one == case.automatic => "chosen",
+        _ if one == Algorithm::Hierarchical => match case.nodes {
+            Some(_) => "",
+            None => "chosen only on two tiers",
+        },
         _ if !is_candidate(true) => "own brackets: runs only if forced",
         _ if !is_candidate(case.any_order) => "own brackets: needs ALLFOLD_ORDER=any",
         // The model does not read a schedule that may be longer than the call.
-        _ if beats_the_choice => "not weighed for so short a call",
+        _ if estimate.total() < Model::weight(case.automatic, chosen) => {
+            "not weighed for so short a call"
+        }
+        _ if estimate.total() < chosen.total() => "not enough ahead of hierarchical",
         _ => "",
     }
 }

@@ -4,6 +4,8 @@ mod args;
 pub(crate) mod call;
 mod case;
 mod choice;
+pub(crate) mod fabric;
+pub(crate) mod nodes;
 mod order;
 mod rounds;
 mod survey;
@@ -35,7 +37,7 @@ impl fmt::Display for Section {
 
 impl Args {
     pub(crate) fn execute(&self) -> Result<ExitCode> {
-        if self.plot.is_some() && self.ranks.get() > lanes::MOST_RANKS {
+        if self.plot.is_some() && self.ranks()? > lanes::MOST_RANKS {
             return Err(call::refused(format!(
                 "--plot draws at most {} ranks, since more cannot be read; --rank lists the steps \
                  of one",
@@ -49,6 +51,7 @@ impl Args {
         let mut sections = vec![choice::algorithm(&case), choice::estimates(&case)];
         sections.extend(case.call.reduces().then(|| order::section(&case, survey.blocks())));
         sections.extend([survey.outline(&case), survey.traffic(&case)]);
+        sections.extend(case.placement().map(|nodes| fabric::section(&case, &survey, nodes)));
         sections.push(rounds::section(&case, &survey));
         let sections = String::from_iter(sections.iter().map(Section::to_string));
 
@@ -59,8 +62,9 @@ impl Args {
 
 fn picture(case: &Case<'_>, survey: &Survey) -> plot::Drawn<String> {
     let lanes = lanes::Lanes {
-        title: format!("{}: {}", case.algorithm, case.title()),
+        title: format!("{}: {}", case.method.algorithm, case.title()),
         ranks: case.shape.size,
+        placement: case.placement().cloned(),
         blocks: survey.blocks(),
         rounds: rounds::gather(survey, None),
     };

@@ -1,7 +1,9 @@
 //! The brackets of a call's result, and what they mean for its bits.
 
 use allfold::{Algorithm, Collective};
-use allfold_schedule::{Brackets, Reach, brackets, brackets_vary_by_block, takes_arrival_order};
+use allfold_schedule::{
+    Brackets, Method, Reach, brackets, brackets_vary_by_block, takes_arrival_order,
+};
 
 use super::Section;
 use super::case::Case;
@@ -14,7 +16,7 @@ const LEVELS: usize = 3;
 
 /// `blocks` is the number of blocks in a piece.
 pub(super) fn section(case: &Case<'_>, blocks: usize) -> Section {
-    let Case { algorithm, shape, .. } = *case;
+    let (method, algorithm, shape) = (&case.method, case.method.algorithm, case.shape);
     let rank = case.rank.unwrap_or(match shape.collective {
         Collective::Scan | Collective::Exscan => shape.size - 1,
         _ => shape.root,
@@ -26,9 +28,9 @@ pub(super) fn section(case: &Case<'_>, blocks: usize) -> Section {
     }
 
     let varies = brackets_vary_by_block(algorithm) && shape.size > 1;
-    let of = |algorithm, block| brackets(algorithm, shape, rank, block);
+    let of = |method: &Method, block| brackets(method, shape, rank, block);
     let mut lines = Vec::from_iter(output.clone().take(if varies { 2 } else { 1 }).map(|block| {
-        let text = written(&of(algorithm, block));
+        let text = written(&of(method, block));
         if varies { format!("block {block}: {text}") } else { text }
     }));
     lines.push(match shape.span(rank, output.start).len() > MOST_OPERANDS {
@@ -43,13 +45,14 @@ pub(super) fn section(case: &Case<'_>, blocks: usize) -> Section {
     if follows_arrival {
         lines.push("under ALLFOLD_ORDER=any, a rank joins its children as they arrive".to_owned());
     }
-    let bits = if algorithm.keeps_default_bits() || shape.reach != Reach::All {
+    let is_regrouped = method.regrouping(shape.collective).is_some();
+    let bits = if algorithm.keeps_default_bits() && !is_regrouped || shape.reach != Reach::All {
         "these are the default bits"
     } else if case.vector.may_reorder(false) {
         "the operator is exact, so any brackets give the default bits"
     } else if follows_arrival {
         "the bits may differ from the default ones, and from run to run"
-    } else if !varies && of(algorithm, output.start) == of(Algorithm::Flat, output.start) {
+    } else if !varies && of(method, output.start) == of(&Algorithm::Flat.into(), output.start) {
         "for this rank and these ranks, they happen to be the default brackets"
     } else {
         "these are not the default brackets, so the bits may differ"

@@ -29,12 +29,14 @@ impl Survey {
         let focus = case.rank.unwrap_or(root);
         let spread = (0..size).map(|index| index * STRIDE % size);
         let (mut schedules, mut items) = (BTreeMap::new(), 0);
-        for rank in [focus, root, 0, 1 % size, size - 1].into_iter().chain(spread) {
+        let neighbours = case.placement().map_or(&[][..], |of| of.ranks_on(of.node_of(focus)));
+        let first = [focus, root, 0, 1 % size, size - 1].into_iter();
+        for rank in first.chain(neighbours.iter().copied()).chain(spread) {
             if items > MOST_ITEMS {
                 break;
             }
             schedules.entry(rank).or_insert_with(|| {
-                let schedule = schedule(case.algorithm, case.shape, rank);
+                let schedule = schedule(&case.method, case.shape, rank);
                 items += schedule.steps.iter().map(|step| 1 + step.receives.len()).sum::<usize>();
                 schedule
             });
@@ -65,13 +67,15 @@ impl Survey {
         Section { title: "schedule".to_owned(), lines }
     }
 
+    /// That of `rank`, if it has been read.
+    pub(super) fn traffic_of(&self, case: &Case<'_>, rank: Rank) -> Option<Traffic> {
+        let schedule = self.schedules.get(&rank)?;
+        Some(Traffic::of(schedule, &case.vector, |peer| case.are_apart(rank, peer)))
+    }
+
     pub(super) fn traffic(&self, case: &Case<'_>) -> Section {
-        let of = |schedule| Traffic::of(schedule, &case.vector, case.link.shared_slots);
-        let all = Vec::from_iter(self.schedules.values().map(of));
-        let own = of(&self.schedules[&self.focus]);
-        let row = |name: &str, [least, most, own]: [String; 3]| {
-            format!("{name:18} {least:>10} {most:>10} {own:>10}")
-        };
+        let all = Vec::from_iter(self.schedules.keys().filter_map(|&x| self.traffic_of(case, x)));
+        let own = self.traffic_of(case, self.focus).expect("the focus is always read");
         let measure = |name, part: fn(&Traffic) -> u64| {
             let (least, most) = (all.iter().map(part).min(), all.iter().map(part).max());
             row(name, [least, most, Some(part(&own))].map(|x| words::bytes(x.unwrap_or(0))))
@@ -84,6 +88,11 @@ impl Survey {
         ];
         if case.link.shared_slots {
             lines.push("a message is written once, however many ranks read it".to_owned());
+        } else if case.placement().is_some() {
+            lines.push(
+                "a message is written once for its own node, and once for each other reader"
+                    .to_owned(),
+            );
         }
         if !self.is_complete {
             let (read, size) = (self.schedules.len(), case.shape.size);
@@ -93,4 +102,9 @@ impl Survey {
         }
         Section { title: "bytes per rank, for the whole call".to_owned(), lines }
     }
+}
+
+/// A line of a table of traffic.
+pub(super) fn row(name: &str, [least, most, own]: [String; 3]) -> String {
+    format!("{name:18} {least:>10} {most:>10} {own:>10}")
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use allfold_schedule::{Blocks, Form, Rank};
+use allfold_schedule::{Blocks, Form, Placement, Rank};
 use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
 
@@ -24,6 +24,7 @@ const SLANT: i32 = 56;
 const JOIN_WIDTH: i32 = 28;
 const JOIN_RADIUS: i32 = 7;
 const HEAD_LENGTH: f64 = 9.0;
+const CROSSING_WIDTH: u32 = 2;
 const LABEL_SIZE: i32 = 13;
 
 const SHADE: RGBColor = RGBColor(243, 243, 243);
@@ -61,6 +62,8 @@ impl Round {
 pub(crate) struct Lanes {
     pub(crate) title: String,
     pub(crate) ranks: usize,
+    /// Where they are, if there are two tiers.
+    pub(crate) placement: Option<Placement>,
     /// The number of blocks in a piece.
     pub(crate) blocks: usize,
     /// By their numbers, from 0.
@@ -73,9 +76,12 @@ impl Lanes {
             "A piece has {}. An arrow starts at the blocks it carries; a circled + is a join.",
             words::counted(self.blocks, "block")
         );
+        let crossing =
+            self.placement.as_ref().map(|_| "A thick arrow crosses the fabric.".to_owned());
+        let notes = Vec::from_iter([note].into_iter().chain(crossing));
         let right = LEFT + self.rounds.values().map(Round::width).sum::<i32>();
         let bottom = lane(self.ranks) - LANE_GAP / 2;
-        svg(&self.title, &[note], (right + MARGIN, bottom + MARGIN), |area| {
+        svg(&self.title, &notes, (right + MARGIN, bottom + MARGIN), |area| {
             let lefts = self
                 .rounds
                 .values()
@@ -108,7 +114,10 @@ impl Lanes {
             let (x, y) = (left + column * (LABEL_WIDTH + SLANT) - SLANT, lane(message.writer));
             let colour = COLOURS[message.writer % COLOURS.len()];
             for &reader in &message.readers {
-                arrow(area, (x, y), (x + SLANT, lane(reader)), colour)?;
+                let crosses = (self.placement.as_ref())
+                    .is_some_and(|of| of.node_of(reader) != of.node_of(message.writer));
+                let width = if crosses { CROSSING_WIDTH } else { 1 };
+                arrow(area, (x, y), (x + SLANT, lane(reader)), colour, width)?;
             }
             let label = match message.blocks.len() == self.blocks {
                 true => "all".to_owned(),
@@ -126,13 +135,13 @@ fn lane(rank: Rank) -> i32 {
     TOP + rank as i32 * LANE_GAP
 }
 
-fn arrow(area: &Area<'_>, tail: Point, tip: Point, colour: RGBColor) -> Drawn {
+fn arrow(area: &Area<'_>, tail: Point, tip: Point, colour: RGBColor, width: u32) -> Drawn {
     let backwards = f64::from(tail.1 - tip.1).atan2(f64::from(tail.0 - tip.0));
     let barb = |turn: f64| {
         let (sin, cos) = (backwards + turn).sin_cos();
         (tip.0 + (HEAD_LENGTH * cos).round() as i32, tip.1 + (HEAD_LENGTH * sin).round() as i32)
     };
-    area.draw(&PathElement::new([tail, tip], colour))?;
+    area.draw(&PathElement::new([tail, tip], colour.stroke_width(width)))?;
     area.draw(&Polygon::new([tip, barb(0.35), barb(-0.35)], colour.filled()))
 }
 

@@ -32,7 +32,7 @@ pub(crate) struct Args {
     size: Option<usize>,
 
     /// The algorithms, such as auto,ring,tree:4 [default: auto, and those that keep the default
-    /// bits, but for pairwise]
+    /// bits, but for pairwise, and for hierarchical on one tier]
     #[arg(long, alias = "algorithms", value_name = "LIST", value_delimiter = ',')]
     algorithm: Vec<Wanted>,
 
@@ -67,11 +67,14 @@ impl Args {
     /// The table's columns. Each serves all `shapes`.
     pub(super) fn columns(&self, call: &Call<'_>, shapes: &[Shape]) -> Result<Vec<Wanted>> {
         if self.algorithm.is_empty() {
+            let is_placed = |shape: &Shape| self.machine.on_nodes.place(shape.size).has_two_tiers();
+            let has_two_tiers = shapes.iter().any(is_placed);
             // The messages of pairwise grow as the square of the ranks.
             let usual = Algorithm::ALL.iter().copied().filter(|&one| {
                 one.serves(call.collective())
                     && one.keeps_default_bits()
                     && one != Algorithm::Pairwise
+                    && (one != Algorithm::Hierarchical || has_two_tiers)
             });
             return Ok([Wanted::Auto].into_iter().chain(usual.map(Wanted::Forced)).collect());
         }

@@ -4,15 +4,13 @@ use std::collections::BTreeSet;
 
 use allfold_bench::Result;
 use allfold_bench::sweep::parse_size;
-use allfold_schedule::cost::{Cluster, Costs, Link, Picos};
-use allfold_shm::Geometry;
+use allfold_schedule::Placement;
+use allfold_schedule::cost::{Cluster, Costs, Link, Model, Picos};
 
 use super::units::{parse_per_byte, parse_time};
 use crate::explain::call::refused;
-use crate::explain::words::{self, counted, time};
-
-/// All ranks' schedules are kept. At this many, those of logarithmic depth still fit.
-const MOST_RANKS: usize = 1 << 16;
+use crate::explain::nodes::{self, MOST_RANKS, NodeArgs, number};
+use crate::explain::words::{self, time};
 
 /// A piece that holds any vector.
 const WHOLE: usize = usize::MAX;
@@ -22,7 +20,7 @@ const WHOLE: usize = usize::MAX;
 pub(super) struct Machine {
     /// The numbers of ranks, such as 64 or 2,4,8
     #[arg(short = 'n', long, value_name = "LIST", value_delimiter = ',', value_parser = number)]
-    #[arg(required_unless_present = "nodes")]
+    #[arg(required_unless_present_any = ["nodes", "ranks_per_node"])]
     ranks: Vec<usize>,
 
     /// The numbers of nodes instead
@@ -30,9 +28,8 @@ pub(super) struct Machine {
     #[arg(conflicts_with = "ranks")]
     nodes: Vec<usize>,
 
-    /// How many neighbouring ranks share a node and its adapter
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = number)]
-    ranks_per_node: usize,
+    #[command(flatten)]
+    pub(super) on_nodes: NodeArgs,
 
     /// The most bytes that are pipelined as one piece, or whole [default: as in a job]
     #[arg(long, value_name = "SIZE", value_parser = parse_piece)]
@@ -77,8 +74,11 @@ pub(super) struct Machine {
 impl Machine {
     /// The numbers of ranks to simulate, in rising order.
     pub(super) fn ranks(&self) -> Result<Vec<usize>> {
-        let filled = self.nodes.iter().map(|nodes| nodes * self.ranks_per_node);
-        let ranks = BTreeSet::from_iter(self.ranks.iter().copied().chain(filled));
+        let filled = self.nodes.iter().map(|&nodes| self.on_nodes.ranks_on(Some(nodes)));
+        let mut ranks = BTreeSet::from_iter(self.ranks.iter().copied().chain(filled));
+        if ranks.is_empty() {
+            ranks.insert(self.on_nodes.ranks_on(None));
+        }
         match ranks.last() {
             Some(&most) if most > MOST_RANKS => Err(refused(format!(
                 "that is {most} ranks, but at most {MOST_RANKS} can be simulated"
@@ -87,7 +87,7 @@ impl Machine {
         }
     }
 
-    pub(super) fn cluster(&self, ranks: usize) -> Cluster {
+    pub(super) fn cluster(&self, placement: &Placement) -> Cluster {
         let costs = |latency, message, transfer| Costs {
             latency,
             message,
@@ -95,42 +95,41 @@ impl Machine {
             operator: self.operator_cost,
         };
         Cluster {
-            ranks_per_node: self.ranks_per_node,
             node: costs(self.node_latency, self.node_message, self.node_transfer),
             fabric: costs(self.latency, self.message, self.transfer),
-            piece_bytes: self.piece.unwrap_or_else(|| Geometry::tuned(ranks).round_bytes()),
+            piece_bytes: self.piece.unwrap_or_else(|| nodes::piece_bytes(placement)),
         }
     }
 
-    /// What automatic selection goes by. It knows one kind of link: the fabric, if there is any.
-    pub(super) fn link(&self, ranks: usize) -> Link {
-        let Cluster { ranks_per_node, node, fabric, piece_bytes } = self.cluster(ranks);
-        let shared_slots = ranks <= ranks_per_node;
-        Link { costs: if shared_slots { node } else { fabric }, shared_slots, piece_bytes }
+    /// What automatic selection goes by.
+    pub(super) fn model(&self, placement: &Placement) -> (Model, Link) {
+        let Cluster { node, fabric, piece_bytes } = self.cluster(placement);
+        let shared_slots = placement.nodes() == 1;
+        let model = match placement.has_two_tiers() {
+            true => Model::on_nodes(placement.clone(), node),
+            false => Model::new(placement.size()),
+        };
+        (model, Link { costs: if shared_slots { node } else { fabric }, shared_slots, piece_bytes })
     }
 
     /// The figures that matter for up to `most` ranks.
     pub(super) fn describe(&self, most: usize) -> Vec<String> {
-        let Cluster { ranks_per_node, node, fabric, piece_bytes } = self.cluster(most);
+        let placement = self.on_nodes.place(most);
+        let Cluster { node, fabric, piece_bytes } = self.cluster(&placement);
         let size = |bytes: usize| words::bytes(bytes as u64);
         let pieces = match self.piece {
             Some(WHOLE) => "no pipelining".to_owned(),
             Some(bytes) => format!("pieces of {}", size(bytes)),
             None => format!("pieces of up to {}", size(piece_bytes)),
         };
-        let (placed, operator) = (counted(ranks_per_node, "rank"), time(self.operator_cost));
+        let (placed, operator) = (self.on_nodes.describe(), time(self.operator_cost));
         let lines = [
-            Some(format!("{placed} per node; {pieces}; operator {operator} per byte")),
-            (ranks_per_node > 1).then(|| format!("inside a node: {}", words::link(&node))),
-            (most > ranks_per_node).then(|| format!("between nodes: {}", words::link(&fabric))),
+            Some(format!("{placed}; {pieces}; operator {operator} per byte")),
+            (placement.fullest() > 1).then(|| format!("inside a node: {}", words::link(&node))),
+            (placement.nodes() > 1).then(|| format!("between nodes: {}", words::link(&fabric))),
         ];
         lines.into_iter().flatten().collect()
     }
-}
-
-fn number(text: &str) -> Result<usize, String> {
-    let number = text.trim().parse().ok().filter(|number| (1..=MOST_RANKS).contains(number));
-    number.ok_or_else(|| format!("give a whole number from 1 to {MOST_RANKS}"))
 }
 
 fn parse_piece(text: &str) -> Result<usize, String> {

@@ -9,11 +9,12 @@ use std::collections::HashMap;
 use std::process::ExitCode;
 
 use allfold_bench::Result;
-use allfold_schedule::Shape;
-use allfold_schedule::cost::{Model, Simulator, Vector};
+use allfold_schedule::cost::{Simulator, Vector};
+use allfold_schedule::{Method, Shape};
 
 use crate::explain::Wanted;
 use crate::explain::call::refused;
+use crate::explain::fabric::scattering;
 use crate::plot::Output;
 pub(crate) use args::Args;
 use report::{Cell, Report, Row};
@@ -30,9 +31,13 @@ impl Args {
         }
         let output = Output::new(self.plot.as_deref())?;
 
+        let most = ranks[ranks.len() - 1];
+        let mut machine = self.machine.describe(most);
+        let placement = self.machine.on_nodes.place(most);
+        machine.extend(scattering(&call, &vectors[0], self.any_order, &placement));
         let report = Report {
             title: format!("Simulated, not measured: {call}"),
-            machine: self.machine.describe(ranks[ranks.len() - 1]),
+            machine,
             rows: shapes.iter().flat_map(|&shape| self.rows(shape, &vectors, &columns)).collect(),
             columns,
         };
@@ -45,8 +50,9 @@ impl Args {
 
     /// A row for each vector.
     fn rows(&self, shape: Shape, vectors: &[Vector], columns: &[Wanted]) -> Vec<Row> {
-        let (cluster, link) = (self.machine.cluster(shape.size), self.machine.link(shape.size));
-        let mut model = Model::new(shape.size);
+        let placement = self.machine.on_nodes.place(shape.size);
+        let cluster = self.machine.cluster(&placement);
+        let (mut model, link) = self.machine.model(&placement);
         let mut simulators = HashMap::new();
         let mut row = |vector: &Vector| {
             // The automatic choice is often in another column too.
@@ -56,10 +62,12 @@ impl Args {
                     Wanted::Auto => model.choose(shape, vector, self.any_order, &link),
                     Wanted::Forced(algorithm) => algorithm,
                 };
+                let method = model.method(algorithm, shape, vector, self.any_order, &link);
+                let method = Method { placement: Some(placement.clone()), ..method };
                 let simulator = simulators
-                    .entry(algorithm)
-                    .or_insert_with(|| Simulator::new(algorithm, shape, cluster));
-                let as_in_a_job = || model.piece_bytes(algorithm, shape, vector, &link);
+                    .entry(method.key())
+                    .or_insert_with(|| Simulator::new(&method, shape, cluster));
+                let as_in_a_job = || model.piece_bytes(&method, shape, vector, &link);
                 let piece_bytes = self.machine.piece.unwrap_or_else(as_in_a_job);
                 let run = || {
                     simulator.as_ref().map_err(|&large| large)?.run_in_pieces(vector, piece_bytes)

@@ -70,7 +70,11 @@ fn the_choice_is_that_of_a_real_job() {
 
 #[test]
 fn a_tuning_file_for_another_job_is_refused_as_a_job_refuses_it() {
-    for (job, cause) in [("-n 4", "has 4 over shm"), ("-n 8 --transport fabric", "8 over ofi")] {
+    for (job, cause) in [
+        ("-n 4", "has 4 over shm"),
+        ("--ranks-per-node 4,4", "8 over shm+ofi"),
+        ("-n 8 --transport fabric", "8 over ofi"),
+    ] {
         crate::support::refused(&format!("{} allfold explain scan {job}", tuned(1)), cause);
     }
 }
@@ -157,4 +161,44 @@ fn long_schedules_are_sampled_and_cut_short() {
     let phrases = ["from a sample of", "messages of rank 0", "more rounds"];
     let stdout = says("allfold explain allreduce -n 4096 --algorithm pairwise", &phrases);
     assert!(stdout.lines().count() < 200);
+}
+
+#[test]
+fn a_placement_shows_what_crosses_the_fabric() {
+    let plain = says(
+        "allfold explain allreduce --ranks-per-node 3,2,1 -s 600 --plot p.svg",
+        &[
+            "on 6 ranks on 3 nodes (3, 2, 1 ranks per node)",
+            "algorithm: hierarchical chosen automatically",
+            "short form, fan 8",
+            "inside a node: latency 150 ns",
+            "between nodes: latency 1.5 us",
+            "these are the default bits",
+            "node 0 sent 1.172 KiB 2.344 KiB 2.344 KiB received 1.758 KiB 2.344 KiB 1.758 KiB",
+            "leaves up to 2 totals on each",
+        ],
+    );
+    for typed in
+        ["-n 6 --ranks-per-node '3, 2, 4'", "-N 3 --ranks-per-node=3,2,1 --placement Block"]
+    {
+        let stdout = says(&format!("allfold explain allreduce {typed} -s 600 --plot p.svg"), &[]);
+        assert!(stdout.lines().skip(1).eq(plain.lines().skip(1)), "{stdout}");
+    }
+    says("allfold explain scan -N 4 --ranks-per-node 16 -s 1M", &["long form", "1 total on each"]);
+    says("allfold explain scan -n 4 --ranks-per-node 1", &["built in, for a fabric"]);
+    says("allfold explain scan -n 4 --algorithm hierarchical", &["all ranks count as one node"]);
+}
+
+#[test]
+fn round_robin_is_said_to_send_every_vector_unless_any_brackets_will_do() {
+    let dealt = "-N 2 --ranks-per-node 2 --placement ' Round_Robin' --algorithm hierarchical";
+    let all_cross = "every rank's vector crosses";
+    says(&format!("allfold explain allreduce {dealt}"), &[all_cross, "or allow any order"]);
+    let scan = says(&format!("allfold explain scan {dealt} -d i32"), &[all_cross]);
+    assert!(!scan.contains("any order"), "{scan}");
+    let exact = ["(a+c)+(b+d)", "the operator is exact", "folds all ranks of a node first"];
+    assert!(
+        !says(&format!("allfold explain allreduce {dealt} -d i32"), &exact).contains(all_cross)
+    );
+    says(&format!("ALLFOLD_ORDER=any allfold explain reduce {dealt}"), &["the bits may differ"]);
 }

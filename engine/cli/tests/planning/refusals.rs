@@ -25,6 +25,9 @@ fn a_bad_call_is_refused() {
         ("allreduce -n 2 -o max --non-commutative", "cannot be used with"),
         ("reduce -n 2 -r 2", "--root is 2, but the ranks are 0 to 1"),
         ("allreduce -n 2 --algorithm tree:1", "K at least 2"),
+        ("scan --ranks-per-node 3,0", "from 1 to"),
+        ("scan -n 4 --ranks-per-node 2 --placement plane", "block or round-robin"),
+        ("scan -n 4 --placement round-robin", "not provided:\n  --ranks-per-node"),
         ("scan -n 2 --algorithm ring", "ring cannot do scan; flat, sliced"),
         ("reduce -n 4 -r 1 --non-commutative --algorithm tree:2", "unless the root is 0"),
     ];
@@ -38,6 +41,8 @@ fn what_cannot_be_explained_is_refused() {
         "explain",
         &[
             ("scan -n 4097", "from 1 to 4096"),
+            ("scan -N 17 --ranks-per-node 256", "4352 ranks, but a job has at most 4096"),
+            ("scan --ranks-per-node 2,2 --transport fabric", "cannot be used with"),
             ("scan -n 33", "at most 32 ranks"),
             ("scan -n 4 --rank 4", "--rank is 4, but the ranks are 0 to 3"),
             ("scan -n 4 -c 18446744073709551615", "at most 1 TiB"),

@@ -40,6 +40,23 @@ fn nodes_are_filled_with_ranks() {
 }
 
 #[test]
+fn nodes_may_be_uneven_or_dealt_round_robin() {
+    let uneven = succeeds("allfold simulate allreduce --ranks-per-node 3,2,1 -s 8");
+    assert_eq!([uneven.column(0), uneven.column(4)], [["6"], ["hierarchical"]]);
+    assert!(uneven.stdout.contains("# 3, 2, 1 ranks per node;"), "{}", uneven.stdout);
+
+    // A node sends half of each vector that it cannot fold, and half of the result.
+    let machine = format!("-N 2 --ranks-per-node 4 -s 8000 --algorithm hierarchical {WIRES}");
+    for (more, micros) in
+        [("", "8.00"), ("--placement cyclic", "20.00"), ("--placement cyclic -d i64", "8.00")]
+    {
+        let ran = succeeds(&format!("allfold simulate allreduce {machine} {more}"));
+        assert_eq!(ran.column(2), [micros], "{more}");
+        assert_eq!(ran.stdout.contains("every rank's vector crosses"), micros == "20.00");
+    }
+}
+
+#[test]
 fn pieces_can_be_chosen() {
     // The first piece makes three hops. A middle rank takes in each further one, then sends it.
     for (piece, micros) in [("Whole", "24.00"), ("1000", "17.00")] {

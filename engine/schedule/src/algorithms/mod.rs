@@ -4,6 +4,7 @@ mod binomial;
 mod chain;
 mod flat;
 mod halving;
+pub(crate) mod hierarchical;
 mod hypercube;
 mod multiring;
 mod pairwise;
@@ -18,10 +19,10 @@ mod tree;
 
 use crate::Collective::{self, *};
 use crate::builder::Builder;
-use crate::{Algorithm, Brackets, Rank, Reach, Schedule, Shape};
+use crate::{Algorithm, Brackets, Method, Rank, Reach, Schedule, Shape};
 
 /// In the order of [`Algorithm`]'s variants.
-pub(crate) static TABLE: [Entry; 14] = [
+pub(crate) static TABLE: [Entry; 15] = [
     flat::ENTRY,
     sliced::ENTRY,
     pairwise::ENTRY,
@@ -36,6 +37,7 @@ pub(crate) static TABLE: [Entry; 14] = [
     multiring::ENTRY,
     ring::ENTRY,
     chain::ENTRY,
+    hierarchical::ENTRY,
 ];
 
 const REDUCTIONS: &[Collective] = &[Allreduce, Reduce, Scan, Exscan, ReduceScatter];
@@ -92,12 +94,18 @@ pub(crate) struct Site {
 ///
 /// # Panics
 ///
-/// If [`check`](crate::check) refuses the algorithm even for a commutative operator, or a rank is
-/// out of range.
-pub fn schedule(algorithm: Algorithm, shape: Shape, rank: Rank) -> Schedule {
+/// If [`check`](crate::check) refuses the algorithm even for a commutative operator, a rank is out
+/// of range, or the placement is for another number of ranks.
+pub fn schedule(method: impl Into<Method>, shape: Shape, rank: Rank) -> Schedule {
+    build(method.into(), shape, rank)
+}
+
+fn build(method: Method, shape: Shape, rank: Rank) -> Schedule {
+    let algorithm = method.algorithm;
     crate::check(algorithm, shape, true).unwrap_or_else(|refusal| panic!("{refusal}"));
     assert!(rank < shape.size && shape.root < shape.size, "no rank {rank} in {shape:?}");
-    let mut builder = Builder::new(algorithm, shape, rank);
+    assert!(method.placement.as_ref().is_none_or(|placement| placement.size() == shape.size));
+    let mut builder = Builder::new(method, shape, rank);
     match shape.reach {
         Reach::All => (algorithm.entry().build)(&mut builder),
         _ => subcube::build(&mut builder),
@@ -106,12 +114,15 @@ pub fn schedule(algorithm: Algorithm, shape: Shape, rank: Rank) -> Schedule {
 }
 
 /// The brackets of `block` of `rank`'s result, which it must have, in a reduction.
-pub fn brackets(algorithm: Algorithm, shape: Shape, rank: Rank, block: usize) -> Brackets {
+pub fn brackets(method: impl Into<Method>, shape: Shape, rank: Rank, block: usize) -> Brackets {
+    let method = method.into();
+    let algorithm = method.algorithm;
     match (&algorithm.entry().order, shape.collective) {
         _ if shape.reach != Reach::All => Brackets::prefix(shape.span(rank, block)),
         (Order::Own { brackets, .. }, _) => brackets(Site { algorithm, shape, rank, block }),
         (Order::Default, Scan | Exscan) => Brackets::prefix(shape.span(rank, block)),
-        (Order::Default, _) => Brackets::reduction(shape.size),
+        (Order::Default, collective) => (method.regrouping(collective))
+            .map_or_else(|| Brackets::reduction(shape.size), Brackets::by_node),
     }
 }
 

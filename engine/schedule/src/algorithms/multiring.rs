@@ -71,7 +71,7 @@ impl Chains {
 }
 
 fn build(b: &mut Builder) {
-    let chains = Chains::new(b.algorithm, b.shape);
+    let chains = Chains::new(b.method.algorithm, b.shape);
     match (b.rank + b.size - b.shape.root) % b.size {
         0 => root(b, &chains),
         above if chains.flows_up => link(b, &chains, b.size - above),

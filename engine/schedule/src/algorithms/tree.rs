@@ -33,7 +33,7 @@ fn radix(algorithm: Algorithm, size: usize) -> usize {
 }
 
 fn build(b: &mut Builder) {
-    let (size, root, radix) = (b.size, b.shape.root, radix(b.algorithm, b.size));
+    let (size, root, radix) = (b.size, b.shape.root, radix(b.method.algorithm, b.size));
     let distance = (b.rank + size - root) % size;
     let rank_at = |distance: usize| (distance + root) % size;
 

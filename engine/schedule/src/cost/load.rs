@@ -1,7 +1,7 @@
 //! The work in a step, counted in blocks, and what that is in bytes for a given vector.
 
 use super::{Picos, Vector};
-use crate::{Blocks, Expr, Form, Place, Schedule, Step};
+use crate::{Blocks, Expr, Form, Place, Rank, Schedule, Step};
 use std::iter::Sum;
 
 /// So many blocks of each form.
@@ -18,6 +18,10 @@ impl Volume {
             Form::Raw => Self { raw: count, partial: 0 },
             Form::Partial => Self { raw: 0, partial: count },
         }
+    }
+
+    pub(super) fn repeated(self, times: u32) -> Self {
+        Self { raw: self.raw.saturating_mul(times), partial: self.partial.saturating_mul(times) }
     }
 
     /// What `step` joins. A copy of the input counts as a join; any other is part of a transfer.
@@ -88,33 +92,51 @@ pub(super) struct Flow {
     pub(super) volume: Volume,
 }
 
+impl Flow {
+    /// Of messages that each have their blocks, their form and a number of copies.
+    fn of<'a>(messages: impl Iterator<Item = (&'a Blocks, Form, usize)>) -> Self {
+        let none = Self { messages: 0, volume: Volume::default() };
+        messages.fold(none, |Self { messages, volume }, (blocks, form, copies)| Self {
+            messages: messages + copies as u64,
+            volume: [volume, Volume::new(blocks, form, copies)].into_iter().sum(),
+        })
+    }
+}
+
 /// One rank's work in one step.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Load {
-    /// Counted once for all readers.
-    pub(super) published: Flow,
-    /// Counted once for each reader.
-    pub(super) sent: Flow,
-    pub(super) received: Flow,
+    /// Written to shared slots, once for all readers, and read from them.
+    pub(super) near: [Flow; 2],
+    /// Sent over a fabric, once for each reader, and received from it.
+    pub(super) far: [Flow; 2],
     pub(super) joined: Volume,
 }
 
 impl Load {
-    pub(super) fn of(step: &Step) -> Self {
-        let out = |copies: fn(usize) -> usize| {
-            let sends = step.sends.iter().map(|send| (send, copies(send.readers.len())));
-            Flow {
-                messages: sends.clone().map(|(_, copies)| copies as u64).sum(),
-                volume: sends.map(|(send, n)| Volume::new(&send.blocks, send.form, n)).sum(),
-            }
+    pub(super) fn of(step: &Step, is_far: impl Fn(Rank) -> bool) -> Self {
+        let flows = |far: bool, most_copies: usize| {
+            let copies = |peers: &[Rank]| {
+                peers.iter().filter(|&&peer| is_far(peer) == far).take(most_copies).count()
+            };
+            let sends = step.sends.iter().map(|one| (&one.blocks, one.form, copies(&one.readers)));
+            let receives =
+                step.receives.iter().map(|one| (&one.blocks, one.form, copies(&[one.writer])));
+            [Flow::of(sends), Flow::of(receives)]
         };
-        let volume = step.receives.iter().map(|one| Volume::new(&one.blocks, one.form, 1)).sum();
         Self {
-            published: out(|_| 1),
-            sent: out(|readers| readers),
-            received: Flow { messages: step.receives.len() as u64, volume },
+            near: flows(false, 1),
+            far: flows(true, usize::MAX),
             joined: Volume::joined_in(step),
         }
+    }
+
+    pub(super) fn is_near(&self) -> bool {
+        self.near.iter().any(|flow| flow.messages > 0)
+    }
+
+    pub(super) fn is_far(&self) -> bool {
+        self.far.iter().any(|flow| flow.messages > 0)
     }
 }
 
@@ -129,21 +151,34 @@ pub struct Traffic {
     pub received: u64,
     /// What comes out of its joins.
     pub joined: u64,
+    /// Those of its messages that cross the fabric.
+    pub messages_across: u64,
+    /// What it sends over the fabric.
+    pub sent_across: u64,
+    /// What it receives from it.
+    pub received_across: u64,
 }
 
 impl Traffic {
-    /// With `shared_slots`, a message counts once however many read it.
-    pub fn of(schedule: &Schedule, vector: &Vector, shared_slots: bool) -> Self {
-        let loads = Vec::from_iter(schedule.steps.iter().map(Load::of));
-        let out = |load: &Load| if shared_slots { load.published } else { load.sent };
-        let bytes = |part: &dyn Fn(&Load) -> Volume| {
+    /// A message counts once for each reader that `is_across` a fabric, and once for all others.
+    pub fn of(schedule: &Schedule, vector: &Vector, is_across: impl Fn(Rank) -> bool) -> Self {
+        let loads = Vec::from_iter(schedule.steps.iter().map(|step| Load::of(step, &is_across)));
+        let messages =
+            |flow: fn(&Load) -> Flow| loads.iter().map(|x| flow(x).messages).sum::<u64>();
+        let bytes = |part: fn(&Load) -> Volume| {
             Scale::new(vector, 1, schedule.blocks).times(loads.iter().map(part).sum(), 1)
         };
+        let messages_across = messages(|load| load.far[0]);
+        let sent_across = bytes(|load| load.far[0].volume);
+        let received_across = bytes(|load| load.far[1].volume);
         Self {
-            messages: loads.iter().map(|load| out(load).messages).sum(),
-            sent: bytes(&|load| out(load).volume),
-            received: bytes(&|load| load.received.volume),
-            joined: bytes(&|load| load.joined),
+            messages: messages(|load| load.near[0]) + messages_across,
+            sent: bytes(|load| load.near[0].volume).saturating_add(sent_across),
+            received: bytes(|load| load.near[1].volume).saturating_add(received_across),
+            joined: bytes(|load| load.joined),
+            messages_across,
+            sent_across,
+            received_across,
         }
     }
 }

@@ -5,6 +5,8 @@
 
 mod load;
 mod model;
+mod profile;
+mod sample;
 mod simulate;
 
 pub use load::Traffic;
@@ -48,9 +50,17 @@ impl Costs {
             (false, _) => Self::FABRIC,
         }
     }
+
+    /// Those inside a node and between nodes, for a job with two tiers. What it has `tuned` are the
+    /// latter. A rank that waits for a CPU keeps distant peers waiting as long as its neighbours.
+    pub fn of_two_tiers(tuned: Option<Self>, is_crowded: bool) -> [Self; 2] {
+        let inside = Self::built_in(true, is_crowded);
+        let latency = Self::FABRIC.latency + (inside.latency - Self::SHARED.latency);
+        [inside, tuned.unwrap_or(Self { latency, ..Self::FABRIC })]
+    }
 }
 
-/// What connects the ranks.
+/// What connects the ranks. Where that has two tiers, its costs are those between nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Link {
     /// Its costs.

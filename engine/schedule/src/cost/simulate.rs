@@ -8,7 +8,7 @@
 
 use super::load::{Scale, Volume};
 use super::{Costs, Picos, Vector};
-use crate::{Algorithm, MAX_FAN, Rank, Schedule, Shape, Step, schedule};
+use crate::{MAX_FAN, Method, Rank, Schedule, Shape, Step, schedule};
 use std::ops::Range;
 
 /// The most messages in one piece. Each is kept, in a few dozen bytes.
@@ -17,11 +17,9 @@ const MOST_MESSAGES: usize = 1 << 21;
 /// The most messages in all pieces of a call, which take some seconds.
 const MOST_EVENTS: u128 = 1 << 28;
 
-/// A described machine. Ranks fill its nodes in blocks.
+/// A described machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cluster {
-    /// At least 1.
-    pub ranks_per_node: usize,
     /// Inside a node. Its `operator` is that of every join.
     pub node: Costs,
     /// Between nodes.
@@ -73,21 +71,29 @@ pub struct Simulator {
     size: usize,
     blocks: usize,
     ends: Vec<End>,
-    /// For each lap its parts, sorted by round and rank.
+    /// For each lap its parts, sorted by round and node.
     laps: [Vec<Part>; 2],
 }
 
 impl Simulator {
-    /// `algorithm` must serve `shape`.
-    pub fn new(algorithm: Algorithm, shape: Shape, cluster: Cluster) -> Result<Self, TooLarge> {
+    /// `method` must serve `shape`. Unless it has a placement, each rank is on a node of its own.
+    pub fn new(
+        method: impl Into<Method>,
+        shape: Shape,
+        cluster: Cluster,
+    ) -> Result<Self, TooLarge> {
+        Self::read(&method.into(), shape, cluster)
+    }
+
+    fn read(method: &Method, shape: Shape, cluster: Cluster) -> Result<Self, TooLarge> {
+        let node_of = |rank| method.placement.as_ref().map_or(rank, |nodes| nodes.node_of(rank));
         let count = |schedule: &Schedule| -> usize {
             schedule.steps.iter().map(|step| step.receives.len()).sum()
         };
         // Reading up to the limit takes seconds. Where even the idlest of a few ranks has twice its
         // share, that is not worth the wait.
         let few = [shape.size / 3, shape.size / 2, shape.size - 1];
-        let is_long =
-            |rank| count(&schedule(algorithm, shape, rank)) * shape.size > 2 * MOST_MESSAGES;
+        let is_long = |rank| count(&schedule(method, shape, rank)) * shape.size > 2 * MOST_MESSAGES;
         if few.into_iter().all(is_long) {
             return Err(TooLarge::Piece);
         }
@@ -100,19 +106,20 @@ impl Simulator {
         };
         let mut messages = 0;
         for rank in 0..shape.size {
-            let schedule = schedule(algorithm, shape, rank);
+            let schedule = schedule(method, shape, rank);
             this.blocks = schedule.blocks;
             messages += count(&schedule);
             if messages > MOST_MESSAGES {
                 return Err(TooLarge::Piece);
             }
             for (lap, steps) in schedule.laps().enumerate() {
-                steps.iter().for_each(|step| this.add(lap, rank, step));
+                let is_remote = |peer| node_of(peer) != node_of(rank);
+                steps.iter().for_each(|step| this.add(lap, rank, step, is_remote));
             }
         }
         for lap in &mut this.laps {
-            lap.sort_by_key(|part| part.round);
-            let node = |part: &Part| (part.round, part.rank / cluster.ranks_per_node);
+            let node = |part: &Part| (part.round, node_of(part.rank));
+            lap.sort_by_key(node);
             for on_node in lap.chunk_by_mut(|a, b| node(a) == node(b)) {
                 let users = |way: usize| on_node.iter().map(|part| part.sharing[way]).sum();
                 let sharing = [users(0), users(1)];
@@ -122,9 +129,7 @@ impl Simulator {
         Ok(this)
     }
 
-    fn add(&mut self, lap: usize, rank: Rank, step: &Step) {
-        let ranks_per_node = self.cluster.ranks_per_node;
-        let is_remote = |peer: Rank| peer / ranks_per_node != rank / ranks_per_node;
+    fn add(&mut self, lap: usize, rank: Rank, step: &Step, is_remote: impl Fn(Rank) -> bool) {
         let slot = |writer: Rank, lane: u64| (writer * MAX_FAN) as u32 + lane as u32;
         let first = self.ends.len();
         self.ends.extend(step.sends.iter().map(|send| {

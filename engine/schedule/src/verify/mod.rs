@@ -4,9 +4,7 @@ mod limits;
 mod memory;
 mod symbols;
 
-use crate::{
-    Algorithm, Blocks, Place, Rank, Schedule, Shape, Step, brackets, brackets_vary_by_block,
-};
+use crate::{Blocks, Method, Place, Rank, Schedule, Shape, Step, brackets, brackets_vary_by_block};
 use memory::{Memory, Run};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -33,10 +31,10 @@ pub struct Flaw {
 /// all its messages have folded them. It shows that nobody deadlocks, that steps keep the limits of
 /// a round, that every block is written before it is read, that no input is read which an
 /// in-place call would have overwritten, and that each output is the expression that
-/// `algorithm` promises, brackets included.
-pub fn verify(algorithm: Algorithm, shape: Shape, schedules: &[Schedule]) -> Result<(), Flaw> {
+/// `method` promises, brackets included.
+pub fn verify(method: impl Into<Method>, shape: Shape, schedules: &[Schedule]) -> Result<(), Flaw> {
     limits::check(shape, schedules)?;
-    Job::new(algorithm, shape, schedules).run()
+    Job::new(method.into(), shape, schedules).run()
 }
 
 /// A message on its way, under the key (writer, call, tag).
@@ -61,7 +59,7 @@ struct Process {
 }
 
 struct Job<'a> {
-    algorithm: Algorithm,
+    method: Method,
     shape: Shape,
     schedules: &'a [Schedule],
     symbols: Symbols,
@@ -72,7 +70,7 @@ struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    fn new(algorithm: Algorithm, shape: Shape, schedules: &'a [Schedule]) -> Self {
+    fn new(method: Method, shape: Shape, schedules: &'a [Schedule]) -> Self {
         let mut symbols = Symbols::default();
         let start = |(rank, schedule)| {
             let memory = Memory::new(shape, rank, schedule, symbols.input(rank, 0));
@@ -80,7 +78,7 @@ impl<'a> Job<'a> {
         };
         let processes = schedules.iter().enumerate().map(start).collect();
         let (messages, expected) = Default::default();
-        Self { algorithm, shape, schedules, symbols, processes, messages, expected }
+        Self { method, shape, schedules, symbols, processes, messages, expected }
     }
 
     fn run(mut self) -> Result<(), Flaw> {
@@ -205,14 +203,15 @@ impl<'a> Job<'a> {
     }
 
     fn expected(&mut self, rank: Rank, block: usize, call: usize) -> Symbol {
-        let Self { algorithm, shape, ref mut symbols, .. } = *self;
+        let Self { ref method, shape, ref mut symbols, .. } = *self;
         let span = shape.span(rank, block);
-        let key = (call, span.clone(), if brackets_vary_by_block(algorithm) { block } else { 0 });
+        let key =
+            (call, span.clone(), if brackets_vary_by_block(method.algorithm) { block } else { 0 });
         *self.expected.entry(key).or_insert_with(|| {
             if span.len() == 1 {
                 return symbols.input(span.start, call);
             }
-            let total = symbols.brackets(&brackets(algorithm, shape, rank, block), call);
+            let total = symbols.brackets(&brackets(method, shape, rank, block), call);
             if shape.finishes { symbols.finish(total, span.len()) } else { total }
         })
     }
