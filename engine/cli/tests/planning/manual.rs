@@ -1,4 +1,4 @@
-//! The manual's T3E table and pictures are what its commands give.
+//! The manual's tables and pictures are what its commands give.
 
 use crate::support::succeeds;
 
@@ -10,12 +10,26 @@ fn commands(file: &str) -> &str {
     blocks.find(|block| block.contains(file)).unwrap()
 }
 
+/// The cells of the table whose first heading is `heading`. Each row starts with an empty one.
+fn table(heading: &str) -> Vec<Vec<&str>> {
+    let table = MANUAL.lines().skip_while(|line| !line.starts_with(&format!("| {heading} |")));
+    let rows = table.skip(2).take_while(|line| line.starts_with('|'));
+    rows.map(|line| line.split('|').map(str::trim).collect()).collect()
+}
+
+#[test]
+fn the_table_of_two_tiers_is_current() {
+    let (ran, table) = (succeeds(commands("hierarchical,")), table("Bytes"));
+    assert_eq!((table.len(), ran.rows().len()), (6, 6));
+    for (cells, row) in table.iter().zip(ran.rows()) {
+        assert_eq!(cells[1..7], [1, 2, 4, 6, 8, 10].map(|column| row[column]));
+    }
+}
+
 #[test]
 fn the_t3e_table_and_plot_are_current() {
     let ran = succeeds(commands("t3e.svg"));
-    let table = MANUAL.lines().skip_while(|line| !line.starts_with("| Ranks |")).skip(2);
-    let table = table.take_while(|line| line.starts_with('|'));
-    let table = Vec::from_iter(table.map(|line| Vec::from_iter(line.split('|').map(str::trim))));
+    let table = table("Ranks");
     let rows = ran.rows();
     let (reduce, allreduce) = rows.split_at(rows.len() / 2);
     assert_eq!((table.len(), reduce.len()), (15, 15));
