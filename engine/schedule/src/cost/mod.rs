@@ -5,6 +5,8 @@
 
 mod load;
 mod model;
+mod profile;
+mod sample;
 mod simulate;
 
 pub use load::Traffic;
@@ -40,6 +42,10 @@ impl Costs {
     pub const FABRIC: Self =
         Self { latency: 1_500_000, message: 200_000, transfer: 80, ..Self::SHARED };
 
+    /// TCP, where each message takes system calls and each byte two copies by the kernel.
+    pub const SOCKETS: Self =
+        Self { latency: 5_000_000, message: 3_500_000, transfer: 250, ..Self::SHARED };
+
     /// Those of a job that has no tuning file.
     pub fn built_in(shared_slots: bool, is_crowded: bool) -> Self {
         match (shared_slots, is_crowded) {
@@ -48,9 +54,17 @@ impl Costs {
             (false, _) => Self::FABRIC,
         }
     }
+
+    /// Those inside a node and between nodes, for a job with two tiers. What it has `tuned` are the
+    /// latter. A rank that waits for a CPU keeps distant peers waiting as long as its neighbours.
+    pub fn of_two_tiers(tuned: Option<Self>, is_crowded: bool) -> [Self; 2] {
+        let inside = Self::built_in(true, is_crowded);
+        let latency = Self::FABRIC.latency + (inside.latency - Self::SHARED.latency);
+        [inside, tuned.unwrap_or(Self { latency, ..Self::FABRIC })]
+    }
 }
 
-/// What connects the ranks.
+/// What connects the ranks. Where that has two tiers, its costs are those between nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Link {
     /// Its costs.
