@@ -1,6 +1,15 @@
 #!/usr/bin/env bash
-# Formatting, clippy and documentation, with warnings denied.
+# Formatting, clippy and documentation, with warnings denied; and the like for the scripts.
 set -euxo pipefail
 cargo fmt --all --check
 cargo clippy --locked --workspace --all-targets -- -D warnings
+# That leaves out the tests that have `test = false`.
+cargo clippy --locked --workspace --test '*' -- -D warnings
 RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps
+
+git ls-files -z '*.sh' .ci/run ci/guest/init | xargs -0 shellcheck --external-sources
+ruff format --no-cache --check bench/mpi
+ruff check --no-cache bench/mpi
+mypy --cache-dir /dev/null --strict bench/mpi
+# shellcheck disable=SC2046 # Each flag is a word.
+cc -fsyntax-only -Wall -Wextra -Werror $(mpicc.openmpi --showme:compile) bench/mpi/allreduce.c

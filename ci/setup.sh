@@ -1,18 +1,32 @@
-# Installs what the other jobs need and the machine lacks. Source it, since it may extend PATH.
+# shellcheck shell=bash
+# Installs what the other jobs need and the machine lacks. Source it, since it extends PATH.
 
-apt_install() {
-    local as_root=()
-    [ "$(id -u)" = 0 ] || as_root=(sudo)
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
-}
+# shellcheck source=ci/packages.sh
+source ci/packages.sh
 
-export PATH="$PATH:${CARGO_HOME:-$HOME/.cargo}/bin"
+export PATH="$PATH:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/sbin"
 
-command -v cc >/dev/null || apt_install gcc libc6-dev
+packages=(
+    # The linker, and the test of the bindings against libfabric's headers.
+    gcc libc6-dev libfabric1 libfabric-dev
+    # Hosts made of namespaces, and the verbs guest.
+    iproute2 mount util-linux ibverbs-providers kmod
+    # The launchers that the tests start, and the header for bench/mpi.
+    mpich openmpi-bin libpmix-dev libopenmpi-dev
+    # The scripts' own tools.
+    jq python3-venv shellcheck
+)
+need "${packages[@]}"
+
 if ! command -v cargo >/dev/null; then
-    apt_install rustup ca-certificates
+    need rustup ca-certificates
     rustup default stable
 fi
 cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
 cargo clippy --version >/dev/null 2>&1 || rustup component add clippy
+
+# Debian 12 has no ruff. The versions are fixed, since a new one may have new complaints.
+linters=${XDG_CACHE_HOME:-$HOME/.cache}/allfold/linters
+[ -x "$linters/bin/pip" ] || /usr/bin/python3 -m venv "$linters"
+"$linters/bin/pip" install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0
+PATH="$linters/bin:$PATH"

@@ -21,21 +21,46 @@ thread_local! {
     static JOBS: Cell<usize> = const { Cell::new(0) };
 }
 
-/// One process of a job, described by its variables.
+/// One process of a job.
 #[derive(Clone, Debug)]
-pub struct Process(Vec<(&'static str, String)>);
+pub struct Process {
+    variables: Vec<(&'static str, String)>,
+    wrapper: Vec<String>,
+}
 
 impl Process {
     /// `rank` of `size`, with a root and a token that are the job's own.
     pub fn new(rank: usize, size: usize) -> Self {
-        Self(Vec::new()).with("ALLFOLD_RANK", rank).with("ALLFOLD_SIZE", size)
+        let bare = Self { variables: Vec::new(), wrapper: Vec::new() };
+        bare.with("ALLFOLD_RANK", rank).with("ALLFOLD_SIZE", size)
     }
 
     /// Sets or overrides a variable.
     #[must_use]
     pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
-        self.0.push((name, value.to_string()));
+        self.variables.push((name, value.to_string()));
         self
+    }
+
+    /// Has a command such as `nsenter` start it. The test binary's command line is added to that.
+    #[must_use]
+    pub fn under(self, wrapper: Vec<String>) -> Self {
+        Self { wrapper, ..self }
+    }
+
+    /// Whether the caller is a process of a job, and so need not prepare for any.
+    pub fn is_this_one() -> bool {
+        awaited_job().is_some()
+    }
+
+    fn command(&self) -> Command {
+        let program = env::current_exe().unwrap();
+        let Some((wrapper, args)) = self.wrapper.split_first() else {
+            return Command::new(program);
+        };
+        let mut command = Command::new(wrapper);
+        command.args(args).arg(program);
+        command
     }
 }
 
@@ -87,18 +112,18 @@ fn supervise(job: usize, processes: &[Process]) -> Vec<String> {
     let test = thread::current();
     let test = test.name().expect("a job is started on its test's thread, which has its name");
     let name = unique_name();
-    let start = |(index, Process(variables)): (usize, &Process)| {
+    let start = |(index, process): (usize, &Process)| {
         // A file, since a full pipe would stop a rank while we wait for another.
         let log = tempfile::tempfile().unwrap();
         let is_ours = |name: &str| name.to_uppercase().starts_with("ALLFOLD_");
-        let child = Command::new(env::current_exe().unwrap())
+        let child = (process.command())
             .args([test, "--exact", "--nocapture", "--test-threads=1"])
             .env_clear()
             .envs(env::vars_os().filter(|(name, _)| !is_ours(&name.to_string_lossy())))
             .env(ROLE, format!("{job} {index}"))
             .env("ALLFOLD_ROOT", format!("@{name}"))
             .env("ALLFOLD_TOKEN", &name)
-            .envs(variables.iter().cloned())
+            .envs(process.variables.iter().cloned())
             .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())
             .stderr(log.try_clone().unwrap())

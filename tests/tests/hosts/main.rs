@@ -1,0 +1,67 @@
+//! Jobs that span hosts, with shared memory inside each and tcp between them.
+
+mod bits;
+mod faults;
+mod groups;
+mod reach;
+mod site;
+
+use allfold::Communicator;
+use allfold_tests::{Process, launch};
+use site::Site;
+
+/// For each rank, the index of its host.
+type Placement = [usize];
+
+/// Hosts with 3, 2 and 1 ranks, filled one after another.
+const BLOCKS: &Placement = &[0, 0, 0, 1, 1, 2];
+
+/// The same hosts, with the ranks dealt out in turn.
+const ROUND_ROBIN: &Placement = &[0, 1, 2, 0, 1, 0];
+
+const ONE_HOST: &Placement = &[0; 6];
+
+const NAMES: [&str; 3] = ["ash", "birch", "cedar"];
+
+/// A job on hosts that are made for it.
+struct Job {
+    placement: &'static Placement,
+    names: [&'static str; 3],
+    /// `ALLFOLD_TRANSPORT`, which is otherwise not set.
+    transport: Option<&'static str>,
+}
+
+impl Job {
+    fn new(placement: &'static Placement) -> Self {
+        Self { placement, names: NAMES, transport: None }
+    }
+
+    /// Runs `body` in every rank's process. It joins the job by itself.
+    #[track_caller]
+    fn launch(&self, body: impl Fn()) {
+        if Process::is_this_one() {
+            return launch(&[], |_| body());
+        }
+        let site = Site::new(&self.names);
+        let spans_hosts = self.placement.iter().any(|&host| host != self.placement[0]);
+        let root = if spans_hosts { site::address(self.placement[0]) } else { "127.0.0.1".into() };
+        let rank = |(rank, &host)| {
+            let process = Process::new(rank, self.placement.len())
+                .under(site.login(host))
+                .with("ALLFOLD_ROOT", format!("{root}:7000"))
+                .with("ALLFOLD_TIMEOUT", 30);
+            self.transport.iter().fold(process, |rank, name| rank.with("ALLFOLD_TRANSPORT", name))
+        };
+        launch(&Vec::from_iter(self.placement.iter().enumerate().map(rank)), |_| body());
+    }
+
+    /// Runs `body` on every rank, and shows that `transport` connects them.
+    #[track_caller]
+    fn run(&self, transport: &str, body: impl Fn(Communicator)) {
+        self.launch(|| {
+            let comm = Communicator::from_env().unwrap();
+            assert_eq!(comm.transport(), transport);
+            body(comm);
+        });
+    }
+}
