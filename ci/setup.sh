@@ -11,15 +11,15 @@ packages=(
     gcc libc6-dev libfabric1 libfabric-dev
     # Hosts made of namespaces, and the verbs guest.
     iproute2 mount util-linux ibverbs-providers kmod
-    # The launchers that the tests start, and the header for bench/mpi.
-    mpich openmpi-bin libpmix-dev libopenmpi-dev
+    # The launchers that the tests start, and what bench/mpi is built with and set against.
+    mpich openmpi-bin libpmix-dev libopenmpi-dev libfabric-bin
     # The scripts' own tools.
-    jq python3-venv shellcheck
+    ca-certificates git jq python3-venv shellcheck
 )
 need "${packages[@]}"
 
 if ! command -v cargo >/dev/null; then
-    need rustup ca-certificates
+    need rustup
     rustup default stable
 fi
 cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt

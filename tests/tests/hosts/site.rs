@@ -33,7 +33,7 @@ impl Site {
             // The kernel sees a carrier a little later, and libfabric passes over an interface without.
             let set_up = format!(
                 "mount -t tmpfs shm /dev/shm
-                 echo {name} >/proc/sys/kernel/hostname
+                 hostname {name}
                  ip link set lo up
                  ip address add {}/24 dev eth0
                  ip link set eth0 up
