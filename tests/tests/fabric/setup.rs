@@ -63,6 +63,8 @@ fn too_little_lockable_memory_names_the_limit() {
     use nix::sys::resource::{Resource, setrlimit};
     launch(&ranks(), |rank| {
         if rank == 1 {
+            // While its folder can still be read, wherever that is.
+            Fabric::available().unwrap();
             setrlimit(Resource::RLIMIT_MEMLOCK, 8 << 20, 8 << 20).unwrap();
             // Root may lock any amount.
             if nix::unistd::geteuid().is_root() {

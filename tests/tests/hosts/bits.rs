@@ -4,9 +4,9 @@
 use crate::{BLOCKS, Job, ONE_HOST, ROUND_ROBIN};
 use allfold::Collective::{self, *};
 use allfold::op::{Max, from_fn};
-use allfold::{Communicator, Operator, f16};
+use allfold::{Algorithm, Communicator, Operator, f16};
 use allfold_tests::reference::Mixer;
-use allfold_tests::{Case, REDUCTIONS};
+use allfold_tests::{Case, Choice, REDUCTIONS};
 use std::time::Duration;
 
 /// From nothing, past what the fabric injects and sends eagerly, to more than a round of `f64`.
@@ -66,6 +66,26 @@ fn on_three_hosts_in_blocks() {
 #[test]
 fn on_three_hosts_round_robin() {
     Job::new(ROUND_ROBIN).run("shm+ofi", every_collective);
+}
+
+#[test]
+fn hierarchical_is_picked_and_keeps_the_bits() {
+    for placement in [BLOCKS, ROUND_ROBIN] {
+        Job::new(placement).run("shm+ofi", |comm| {
+            let choice = Choice { algorithm: Some(Algorithm::Hierarchical) };
+            for collective in REDUCTIONS {
+                for count in [6, 150_000] {
+                    let count = if collective.has_blocks() { count / comm.size() } else { count };
+                    let case = Case { root: 4, ..Case::new(collective, count) };
+                    check(&comm, &Case { choice, ..case.clone() });
+                    case.check::<f64>(&comm, Operator::Sum);
+                    // A short reduce may as well go straight to its root.
+                    let is_picked = comm.last_algorithm() == choice.algorithm;
+                    assert!(is_picked || (collective, count) == (Reduce, 6), "{case:?}");
+                }
+            }
+        });
+    }
 }
 
 /// The hosts have one monotonic clock, and no rank may leave before the last has come.

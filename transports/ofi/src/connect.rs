@@ -94,11 +94,13 @@ impl OfiConnector {
 
         let (Offer { fabric, info, .. }, format) = (&site.offer, self.format(&site.offer));
         exchange.require_same(&format!(
-            "the provider {} (protocol {}.{}, address format {}, {format:?})",
+            "the provider {} on IPv{}, with protocol {}.{}, {} bits of tag and segments of {} bytes",
             fabric.provider,
+            if site.offer.ip.is_ipv4() { 4 } else { 6 },
             info.endpoint().protocol,
             info.endpoint().protocol_version,
-            info.address_format(),
+            format.tag_mask.count_ones(),
+            format.segment_bytes,
         ))?;
         let directory: Vec<(_, Listing)> = group.job_ranks.iter().copied().zip(listings).collect();
         agree(exchange, site.switchboard.link(directory), |()| ())?;

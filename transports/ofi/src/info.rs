@@ -137,10 +137,6 @@ impl Info {
         unsafe { (*self.whole().tx_attr).inject_size }
     }
 
-    pub(crate) fn address_format(&self) -> u32 {
-        self.whole().addr_format
-    }
-
     /// The address that an endpoint would have, if the provider uses those of IP.
     pub(crate) fn ip(&self) -> Option<IpAddr> {
         use nix::sys::socket::{SockaddrLike, SockaddrStorage};
