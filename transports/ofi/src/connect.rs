@@ -31,8 +31,8 @@ const STREAM_WINDOW_BYTES: usize = 72 << 10;
 /// And elsewhere: 100 Gb/s for 80 microseconds, and what a late reader's provider may have to keep.
 const WINDOW_BYTES: usize = 1 << 20;
 
-/// About what verbs locks for one endpoint, by the time that it has sent and received.
-const LOCKED_BYTES: usize = 48 << 20;
+/// About what an open endpoint of verbs goes on to lock, by the time that it has sent long messages.
+const LOCKED_BYTES: usize = 32 << 20;
 
 /// Connects ranks over libfabric.
 #[derive(Clone, Debug, Default)]
@@ -191,7 +191,7 @@ fn open(offer: &Offer, ranks: usize) -> Result<((Endpoint, Domain), Vec<u8>), Fa
         let mut domain = Domain::open(offer.info.clone())?;
         // SAFETY: from here on the two stay together, with the endpoint to be dropped first.
         let mut endpoint = unsafe { Endpoint::open(&mut domain, ranks) }?;
-        // The provider locks its memory at the first message, where a refusal can look like a stall.
+        // The provider locks that when it first needs it, where a refusal can look like a stall.
         if endpoint.needs_regions() && lock_limit().is_some() {
             Pool::default().lend(&mut endpoint, LOCKED_BYTES)?;
         }
