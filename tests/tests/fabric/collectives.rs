@@ -130,8 +130,8 @@ fn a_rank_that_only_sends_may_exit_at_once() {
         run(&job(2), |comm| {
             comm.barrier().unwrap();
             for turn in 0..45 {
-                if comm.rank() == 0 && turn % 20 == 0 {
-                    std::thread::sleep(std::time::Duration::from_millis(50));
+                if comm.rank() == 0 && turn >= 34 {
+                    std::thread::sleep(std::time::Duration::from_millis(20));
                 }
                 let mut vector = vec![turn * comm.rank(); count];
                 comm.broadcast(&mut vector, 1).unwrap();

@@ -8,7 +8,7 @@ use crate::switchboard::{Listing, Switchboard};
 use crate::wire::{Format, MAX_SEGMENTS};
 use crate::{Ofi, Wish, info};
 use allfold_ofi_sys::with_defaults;
-use allfold_transport::{ConnectError, Connector, Exchange, Group, Limits, MAX_ALIGN};
+use allfold_transport::{ConnectError, Connector, Exchange, Group, MAX_ALIGN};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::io;
@@ -115,6 +115,7 @@ impl OfiConnector {
             segment_bytes,
             round_bytes: round_bytes.clamp(MAX_ALIGN, MAX_SEGMENTS * segment_bytes),
             window_bytes: if is_stream(offer) { STREAM_WINDOW_BYTES } else { WINDOW_BYTES },
+            is_stream: is_stream(offer),
             tag_mask: u64::MAX >> attributes.mem_tag_format.leading_zeros(),
         }
     }
@@ -147,15 +148,12 @@ impl Connector for OfiConnector {
         let rounds = Rounds::new(opened, (group.rank, names), format);
         let (rounds, _) = agree(exchange, rounds.map_err(|(failure, _)| explain(failure)), |_| ())?;
 
-        let mut limits = Limits::new(format.round_bytes);
-        limits.segment_bytes = format.segment_bytes;
         Ok(Ofi {
             bell: rounds.naps.clone(),
             rounds: Some(rounds),
             fault: None,
             extension,
-            limits,
-            is_stream: is_stream(offer),
+            format,
             fabric,
             library,
             connector: Self { site: Some(site), ..self.clone() },

@@ -9,6 +9,9 @@
 //! This bounds what a provider must keep for a reader that is late. It also means that a writer
 //! never leaves more behind than a socket takes at once, which the tcp provider would hold back until
 //! the writer's next call, or drop at its exit.
+//!
+//! On a socket, a credit is sent only if the writer waits for it. One that reached a writer which had
+//! exited would be answered by a reset, at which the provider drops what it has not read yet.
 
 use allfold_transport::Rank;
 
@@ -51,6 +54,8 @@ impl Tally {
 #[derive(Debug)]
 pub(crate) struct Ledger {
     window: u64,
+    /// The weight beyond which a flow that goes one way is credited.
+    patience: u64,
     /// Counts this rank's own rounds.
     round: u64,
     accounts: Vec<Account>,
@@ -63,10 +68,13 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(crate) fn new(ranks: usize, window_bytes: usize) -> Self {
+    pub(crate) fn new(ranks: usize, window_bytes: usize, is_stream: bool) -> Self {
         let (accounts, window) = (vec![Account::default(); ranks], window_bytes as u64);
+        // Elsewhere it is credited early, so that it need not stop.
+        let patience = if is_stream { window } else { window / 2 };
         Self {
             window,
+            patience,
             round: 0,
             accounts,
             overdrawn: Vec::new(),
@@ -99,8 +107,7 @@ impl Ledger {
         let (out, untold) =
             (account.written.total - account.credited, account.taken.total - account.told);
         if account.written.total == earlier {
-            // A flow that goes one way is credited early, so that it need not stop.
-            if untold > self.window / 2 && !self.due.contains(&writer) {
+            if untold > self.patience && !self.due.contains(&writer) {
                 self.due.push(writer);
             }
         } else if out.max(untold) > self.window {
@@ -185,7 +192,11 @@ mod tests {
             ledger.pay(|writer, taken| (credits.push((writer, reader, taken)), true).1);
             ledger.end_round();
         }
-        credits.iter().for_each(|&(writer, reader, taken)| ranks[writer].credit(reader, taken));
+        for &(writer, reader, taken) in &credits {
+            let is_stream = ranks[writer].patience == WINDOW as u64;
+            assert!(!is_stream || ranks[writer].unsettled() == Some(reader), "nobody waits for it");
+            ranks[writer].credit(reader, taken);
+        }
         assert_eq!(ranks.each_mut().map(Ledger::unsettled), [None, None], "after {lens:?}");
         let out =
             |x: usize| ranks[x].accounts[1 - x].written.total - ranks[x].accounts[1 - x].credited;
@@ -193,15 +204,15 @@ mod tests {
         credits.len()
     }
 
-    fn pair() -> [Ledger; 2] {
-        [0, 1].map(|_| Ledger::new(2, WINDOW))
+    fn pair(is_stream: bool) -> [Ledger; 2] {
+        [0, 1].map(|_| Ledger::new(2, WINDOW, is_stream))
     }
 
     #[test]
     fn every_sequence_of_rounds_settles() {
         let lens = [None, Some(0), Some(WINDOW / 3), Some(WINDOW * 31 / 32), Some(WINDOW)];
-        for number in 0..5_usize.pow(6) {
-            let mut ranks = pair();
+        for number in 0..2 * 5_usize.pow(6) {
+            let mut ranks = pair(number < 5_usize.pow(6));
             let digit = |place: u32| lens[number / 5_usize.pow(place) % 5];
             (0..3).for_each(|turn| {
                 _ = round(&mut ranks, [digit(2 * turn), digit(2 * turn + 1)], turn == 2)
@@ -212,7 +223,7 @@ mod tests {
     #[test]
     fn only_long_messages_and_one_way_flows_take_credits() {
         let credits = |lens: &[[Option<usize>; 2]]| {
-            let mut ranks = pair();
+            let mut ranks = pair(false);
             let rounds = lens.iter().cycle().zip(1..=170);
             rounds.map(|(&lens, turn)| round(&mut ranks, lens, turn % 10 == 0)).sum::<usize>()
         };
@@ -224,7 +235,7 @@ mod tests {
 
     #[test]
     fn a_writer_stops_a_window_ahead_and_a_reader_waits_until_it_has_said_so() {
-        let [mut writer, mut reader] = pair();
+        let [mut writer, mut reader] = pair(false);
         for written in 1..=MESSAGES_PER_WINDOW + 1 {
             writer.write(1, 0);
             reader.take(0, 0);

@@ -49,7 +49,7 @@ pub(crate) struct Rounds {
     posted: Vec<Span>,
     arrivals: Vec<Arrival>,
     ledger: Ledger,
-    pub(crate) format: Format,
+    format: Format,
     rank: Rank,
     pub(crate) naps: Arc<Naps>,
 }
@@ -62,7 +62,7 @@ impl Rounds {
         format: Format,
     ) -> Result<Self, Fault> {
         let mut this = Self {
-            ledger: Ledger::new(names.len(), format.window_bytes),
+            ledger: Ledger::new(names.len(), format.window_bytes, format.is_stream),
             transfers: Transfers::new(endpoint, names, domain.inject_bytes()),
             sources: Vec::new(),
             landings: Vec::new(),

@@ -3,6 +3,7 @@
 use crate::rounds::Rounds;
 use crate::switchboard::Extension;
 use crate::transfers::Fault;
+use crate::wire::Format;
 use crate::{Fabric, OfiConnector};
 use allfold_ofi_sys::{FI_ENOMEM, Library};
 use allfold_transport::{
@@ -23,9 +24,7 @@ pub struct Ofi {
     pub(crate) fault: Option<(Fault, Instant)>,
     pub(crate) extension: Extension,
     pub(crate) bell: Arc<dyn Bell>,
-    pub(crate) limits: Limits,
-    /// Whether a message that has been injected is the kernel's, and so outlives the endpoint.
-    pub(crate) is_stream: bool,
+    pub(crate) format: Format,
     pub(crate) fabric: Fabric,
     pub(crate) library: &'static Library,
     pub(crate) connector: OfiConnector,
@@ -73,12 +72,15 @@ unsafe impl Transport for Ofi {
     }
 
     fn capabilities(&self) -> Capabilities {
-        let sockets = if self.is_stream { Capabilities::SOCKETS } else { Capabilities::empty() };
+        let sockets =
+            if self.format.is_stream { Capabilities::SOCKETS } else { Capabilities::empty() };
         Capabilities::DIRECT | Capabilities::MATCHES_SIGNATURES | sockets
     }
 
     fn limits(&self) -> Limits {
-        self.limits
+        let mut limits = Limits::new(self.format.round_bytes);
+        limits.segment_bytes = self.format.segment_bytes;
+        limits
     }
 
     fn connector(&self) -> OfiConnector {
@@ -171,7 +173,7 @@ unsafe impl Transport for Ofi {
         if self.extension.is_inherited() {
             return std::mem::forget(rounds);
         }
-        if !self.is_stream && self.fault.is_none() {
+        if !self.format.is_stream && self.fault.is_none() {
             let _ =
                 rounds.linger(|peer| self.extension.inspect(peer, 0, &mut []) == Presence::Present);
         }

@@ -20,6 +20,8 @@ pub(crate) struct Format {
     pub(crate) round_bytes: usize,
     /// See [`Ledger`](crate::ledger::Ledger).
     pub(crate) window_bytes: usize,
+    /// Whether the provider writes to sockets. What it has injected is then the kernel's.
+    pub(crate) is_stream: bool,
     /// The bits of a tag that the provider matches.
     pub(crate) tag_mask: u64,
 }
@@ -72,7 +74,13 @@ mod tests {
     #[test]
     fn segments_cover_their_message_and_no_two_share_a_tag() {
         let tag_mask = u64::MAX >> (64 - LEAST_TAG_BITS);
-        let format = Format { segment_bytes: 64, round_bytes: 2048, window_bytes: 0, tag_mask };
+        let format = Format {
+            segment_bytes: 64,
+            round_bytes: 2048,
+            window_bytes: 0,
+            is_stream: false,
+            tag_mask,
+        };
         let mut tags = BTreeSet::from([CREDIT_TAG]);
         for (signature, tag) in (0..64).flat_map(|bit| [(1 << bit, 0), (0, 1 << bit)]) {
             for (writer, len) in [(0, 0), (0, 64), (0, 65), (0, 2048), (1, 2048), (4095, 2048)] {
