@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The tests that need libfabric, namespaces or launchers; and the transport's once more, on real verbs.
+# The tests that need libfabric, namespaces, launchers or time; and the transport's once more, on real verbs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 log=$(mktemp)
@@ -17,7 +17,7 @@ in_full() {
 }
 
 # With --workspace the features are those of `cargo test`, so that its build is used.
-for target in fabric hosts launchers fabric_commands; do
+for target in fabric hosts launchers fabric_commands injection; do
     in_full cargo test --workspace --test "$target"
 done
 

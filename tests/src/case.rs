@@ -4,7 +4,7 @@ use crate::reference::{self, Model, Site, Value};
 use crate::{Choice, Guarded, random};
 use allfold::Collective::{self, *};
 use allfold::op::{Op, PerElement};
-use allfold::{Call, Communicator, InPlace, Input, Operator};
+use allfold::{Call, Communicator, InPlace, Input, Operator, Result};
 use bytemuck::AnyBitPattern;
 use std::ops::Range;
 
@@ -34,6 +34,15 @@ pub struct Case {
     pub started: u64,
     /// Decides the inputs, and the alignment of the buffers.
     pub seed: u64,
+}
+
+/// One rank's buffers for a reduction.
+#[derive(Debug)]
+pub struct Buffers<T> {
+    /// `None` in place.
+    pub input: Option<Guarded<T>>,
+    /// In place, it starts as the input.
+    pub output: Guarded<T>,
 }
 
 impl Case {
@@ -71,38 +80,67 @@ impl Case {
         op: &(dyn Op<T> + Sync),
         model: &dyn Model<T>,
     ) {
-        let (rank, size) = (comm.rank(), comm.size());
-        let vector = 0..self.len(size);
-        let mine = if self.collective == ReduceScatter { self.block(rank) } else { vector.clone() };
+        let mut buffers = self.prepare(comm);
+        let outcome = self.call(comm, &mut buffers, op);
+        self.verify(comm, &mut buffers, &outcome, model);
+        self.expect_ok(outcome);
+    }
+
+    /// The first of the three stages of checking a reduction that may fail: this rank's buffers.
+    pub fn prepare<T: Value>(&self, comm: &Communicator) -> Buffers<T> {
+        let rank = comm.rank();
+        let vector = (0..self.len(comm.size())).map(|index| self.operand(rank, index));
+        let input = self.buffer(rank, vector);
+        if has_bit(self.in_place, rank) {
+            return Buffers { input: None, output: input };
+        }
+        let output = Guarded::junk(self.share(comm).len(), random(!self.seed, rank));
+        Buffers { input: Some(input), output }
+    }
+
+    /// The second stage. Returns the length of this rank's result, if the engine says that it has one.
+    pub fn call<T: Value>(
+        &self,
+        comm: &Communicator,
+        Buffers { input, output }: &mut Buffers<T>,
+        op: &(dyn Op<T> + Sync),
+    ) -> Result<Option<usize>> {
+        match input {
+            None => self.make(comm, self.reduction(InPlace, output.get(), op)),
+            Some(input) => self.make(comm, self.reduction(&*input.get(), output.get(), op)),
+        }
+    }
+
+    /// The third stage. After an error the output may hold anything, but nothing else has changed.
+    pub fn verify<T: Value>(
+        &self,
+        comm: &Communicator,
+        Buffers { input, output }: &mut Buffers<T>,
+        outcome: &Result<Option<usize>>,
+        model: &dyn Model<T>,
+    ) {
+        let rank = comm.rank();
+        let is_untouched = input.as_ref().is_none_or(Guarded::is_untouched);
+        assert!(is_untouched, "rank {rank}'s input was changed by {self:?}");
+        let &Ok(result_len) = outcome else {
+            return assert!(output.guards_are_intact(), "rank {rank}'s guards, after {self:?}");
+        };
         let has_result = match self.collective {
             Reduce => rank == self.root,
             Exscan => rank > 0,
             _ => true,
         };
-        let trees = has_result.then(|| self.choice.trees(self.site(comm)));
-        // Where there are several trees, the one that the element turns out to have.
-        let expected = |output: &[T]| {
-            let trees = trees.as_ref()?;
+        let expected = has_result.then(|| {
+            let trees = self.choice.trees(self.site(comm));
+            // Where there are several trees, the one that the element turns out to have.
             let element = |(index, actual): (usize, &T)| {
                 let fold = |tree| model.fold(index, tree, &|rank| self.operand(rank, index));
                 let found = trees[1..].iter().map(fold).find(|value| actual.same(value));
                 found.unwrap_or_else(|| fold(&trees[0]))
             };
-            Some(mine.clone().zip(output).map(element).collect())
-        };
-
-        let mut input = self.buffer(rank, vector.map(|index| self.operand(rank, index)));
-        if has_bit(self.in_place, rank) {
-            let result = self.make(comm, self.reduction(InPlace, input.get(), op));
-            let expected = expected(input.get());
-            self.compare(rank, &mut input, result, expected);
-        } else {
-            let mut output = Guarded::junk(mine.len(), random(!self.seed, rank));
-            let result = self.make(comm, self.reduction(&*input.get(), output.get(), op));
-            let expected = expected(output.get());
-            self.compare(rank, &mut output, result, expected);
-            assert!(input.is_untouched(), "rank {rank}'s input was changed by {self:?}");
-        }
+            self.share(comm).zip(&*output.get()).map(element).collect()
+        });
+        self.compare(rank, output, result_len, expected);
     }
 
     /// Checks a broadcast or an allgather.
@@ -123,7 +161,19 @@ impl Case {
             }
             other => panic!("{other} does more than copy"),
         };
-        self.compare(rank, &mut output, result, Some(expected));
+        self.compare(rank, &mut output, self.expect_ok(result), Some(expected));
+    }
+
+    fn expect_ok(&self, outcome: Result<Option<usize>>) -> Option<usize> {
+        outcome.unwrap_or_else(|error| panic!("{error:?}, in {self:?}"))
+    }
+
+    /// The elements of a reduction that this rank has room for.
+    fn share(&self, comm: &Communicator) -> Range<usize> {
+        match self.collective {
+            ReduceScatter => self.block(comm.rank()),
+            _ => 0..self.len(comm.size()),
+        }
     }
 
     fn block(&self, rank: usize) -> Range<usize> {
@@ -166,18 +216,17 @@ impl Case {
         &self,
         comm: &Communicator,
         mut call: Call<'a, T, I, &'a mut [T]>,
-    ) -> Option<usize> {
+    ) -> Result<Option<usize>> {
         if let Some(algorithm) = self.choice.algorithm {
             call = call.algorithm(algorithm);
         }
-        let outcome = match has_bit(self.started, comm.rank()) {
+        match has_bit(self.started, comm.rank()) {
             true => allfold::scope(|scope| {
                 let outcome = scope.start(comm, call).wait()?;
                 Ok(outcome.result().map(<[T]>::len))
             }),
             false => comm.run(call).map(|outcome| outcome.result().map(<[T]>::len)),
-        };
-        outcome.unwrap_or_else(|error| panic!("{error:?}, in {self:?}"))
+        }
     }
 
     fn compare<T: Value>(

@@ -33,6 +33,15 @@ impl<T: Value> Guarded<T> {
         &mut self.items[self.guard..end]
     }
 
+    /// Overwrites the content with junk, as a caller may once its call has returned. That is then how
+    /// it all began.
+    pub fn reuse(&mut self, seed: u64) {
+        for (index, item) in self.get().iter_mut().enumerate() {
+            *item = T::plain(crate::random(seed, index));
+        }
+        self.before.clone_from(&self.items);
+    }
+
     /// Whether the guards are as they were.
     pub fn guards_are_intact(&self) -> bool {
         let end = self.items.len() - self.guard;

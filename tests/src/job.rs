@@ -3,11 +3,15 @@
 use crate::processes::{self, Process};
 use crate::threads;
 use allfold::{Communicator, Config};
-use allfold_loopback::Options;
+use allfold_loopback::{Injector, Options};
 use std::time::Duration;
 
 /// Turns a deadlock into an error that names a rank, and is far above any wait on a busy machine.
 const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Costs for [`Job::priced`]: fabrics that favour the short form of `hierarchical` with a wide fan and
+/// with a narrow one, and its long form.
+pub const FABRICS: [[f64; 3]; 3] = [[1e6, 0.0, 0.0], [0.0, 1e6, 0.0], [0.0, 0.0, 1e6]];
 
 /// What the ranks are, and what connects them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +60,8 @@ pub struct Job {
     pub nodes: Vec<usize>,
     /// Decides where a starved loopback stalls.
     pub seed: u64,
+    /// What injects a fault into one rank of a loopback.
+    pub injector: Option<Injector>,
 }
 
 impl Job {
@@ -63,7 +69,7 @@ impl Job {
     pub fn new(size: usize, medium: Medium) -> Self {
         let mut config = Config::default();
         config.timeout = Some(TIMEOUT);
-        Self { size, medium, config, round_bytes: None, nodes: Vec::new(), seed: 0 }
+        Self { size, medium, config, round_bytes: None, nodes: Vec::new(), seed: 0, injector: None }
     }
 
     /// A rank on each of `nodes`, which may repeat, on a loopback.
@@ -77,6 +83,20 @@ impl Job {
     #[must_use]
     pub fn pieces_of(mut self, bytes: usize) -> Self {
         (self.config.piece_bytes, self.round_bytes) = (Some(bytes), Some(bytes));
+        self
+    }
+
+    /// Has a loopback's algorithms chosen by these costs between nodes, in nanoseconds: latency, a
+    /// message, and a byte's transfer.
+    #[must_use]
+    pub fn priced(mut self, [latency, message, transfer]: [f64; 3]) -> Self {
+        let tuning = format!(
+            "version = 1\njob = {{ ranks = {}, transport = 'loopback' }}\n[costs]\n\
+             latency_ns = {latency}\nmessage_ns = {message}\n\
+             transfer_ns_per_byte = {transfer}\noperator_ns_per_byte = 0.015",
+            self.size
+        );
+        self.config.tuning = Some(tuning.parse().unwrap());
         self
     }
 
@@ -114,6 +134,7 @@ impl Job {
             Medium::SharedMemory | Medium::Processes => return None,
         };
         options.nodes.clone_from(&self.nodes);
+        options.injector.clone_from(&self.injector);
         options.delay = options.starve.then_some(self.seed);
         options.round_bytes = self.round_bytes.unwrap_or(options.round_bytes);
         Some(options)

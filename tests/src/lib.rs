@@ -13,9 +13,9 @@ mod threads;
 mod watchdog;
 
 pub use algorithms::{Choice, choices};
-pub use case::{Case, REDUCTIONS};
+pub use case::{Buffers, Case, REDUCTIONS};
 pub use guarded::Guarded;
-pub use job::{Job, Medium, on_every_medium};
+pub use job::{FABRICS, Job, Medium, on_every_medium};
 pub use processes::{Process, die, launch};
 
 use allfold::{Error, ErrorKind, Result};

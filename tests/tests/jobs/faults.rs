@@ -2,9 +2,8 @@
 
 use allfold::ErrorKind::{Died, Left, Panicked, TimedOut, Transport};
 use allfold::op::{Sum, from_fn};
-use allfold::transport::{Exchange, thread_exchanges};
-use allfold::{Builder, Call, InPlace, Request, Result};
-use allfold_loopback::{LoopbackConnector, Options};
+use allfold::{Call, InPlace, Request, Result};
+use allfold_loopback::{Fault, Injector};
 use allfold_tests::{Job, Medium, assert_fails, die, on_every_medium};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Barrier;
@@ -49,29 +48,15 @@ fn a_rank_that_is_killed_in_the_middle_of_a_call() {
     });
 }
 
+/// The test target `injection` does this and more at every step of every algorithm.
 #[test]
-fn a_transport_that_fails_at_any_write() {
-    for (fabric, write) in [false, true].into_iter().flat_map(|f| (1..=12).map(move |w| (f, w))) {
-        let mut options = Options::default();
-        (options.fabric, options.round_bytes, options.kill) = (fabric, 64, Some((1, write)));
-        let (connector, config) =
-            (LoopbackConnector::new(options), Job::new(3, Medium::Fabric).config);
-        std::thread::scope(|threads| {
-            for (rank, mut exchange) in thread_exchanges(3).into_iter().enumerate() {
-                let (builder, connector) =
-                    (Builder::new(rank, 3).config(config.clone()), connector.clone());
-                threads.spawn(move || {
-                    let comm =
-                        builder.connect_over(connector, |mine| exchange.allgather(mine)).unwrap();
-                    let error = comm.allreduce(InPlace, &mut [1_u64; 400], Sum).unwrap_err();
-                    // The peers see either its notice or its absence.
-                    assert!(
-                        error.kind() == Transport || rank != 1 && error.kind() == Died,
-                        "{error:?}"
-                    );
-                    assert_eq!(error.rank(), Some(1), "{error}");
-                });
-            }
+fn a_transport_that_fails_in_the_middle_of_a_call() {
+    for medium in [Medium::Loopback, Medium::Fabric] {
+        let injector = Injector::new(1);
+        injector.arm(12, Fault::Kill);
+        Job { injector: Some(injector), ..Job::new(3, medium).pieces_of(64) }.run(|comm| {
+            let kind = if comm.rank() == 1 { Transport } else { Died };
+            assert_fails(comm.allreduce(InPlace, &mut [1_u64; 400], Sum), kind, &[1], &[]);
         });
     }
 }

@@ -4,24 +4,10 @@ use crate::types::{Closure, check_closure};
 use allfold::Algorithm::{self, Flat, Hierarchical};
 use allfold::Collective::{self, *};
 use allfold::op::Sum;
-use allfold::{Communicator, InPlace, Operator, Order, Tuning, f16};
-use allfold_tests::{Case, Choice, Job, Medium, REDUCTIONS};
+use allfold::{Communicator, InPlace, Operator, Order, f16};
+use allfold_tests::{Case, Choice, FABRICS, Job, Medium, REDUCTIONS};
 
 const FORCED: Choice = Choice { algorithm: Some(Hierarchical) };
-
-/// Latency, a message and a byte's transfer between nodes: fabrics that favour the short form with a
-/// wide fan and with a narrow one, and the long form.
-const FABRICS: [[f64; 3]; 3] = [[1e6, 0.0, 0.0], [0.0, 1e6, 0.0], [0.0, 0.0, 1e6]];
-
-fn tuning(size: usize, [latency, message, transfer]: [f64; 3]) -> Tuning {
-    format!(
-        "version = 1\njob = {{ ranks = {size}, transport = 'loopback' }}\n[costs]\n\
-         latency_ns = {latency}\nmessage_ns = {message}\n\
-         transfer_ns_per_byte = {transfer}\noperator_ns_per_byte = 0.015"
-    )
-    .parse()
-    .unwrap()
-}
 
 fn blocks(counts: &[usize]) -> Vec<usize> {
     (0..counts.len()).flat_map(|node| vec![node; counts[node]]).collect()
@@ -61,8 +47,7 @@ fn check_every_collective(comm: &Communicator, count: usize) {
 
 fn check_every_form(nodes: &[usize], medium: Medium, piece_bytes: usize, counts: &[usize]) {
     for fabric in FABRICS {
-        let mut job = Job::on_nodes(nodes, medium).pieces_of(piece_bytes);
-        job.config.tuning = Some(tuning(job.size, fabric));
+        let job = Job::on_nodes(nodes, medium).pieces_of(piece_bytes).priced(fabric);
         job.run(|comm| counts.iter().for_each(|&count| check_every_collective(&comm, count)));
     }
 }
@@ -90,8 +75,7 @@ fn chosen(comm: &Communicator, collective: Collective, count: usize) -> Option<A
 
 #[test]
 fn it_is_chosen_wherever_a_communicator_has_two_tiers() {
-    let mut job = Job::on_nodes(&blocks(&[4, 4, 2]), Medium::Fabric);
-    job.config.tuning = Some(tuning(job.size, SLOW_FABRIC));
+    let job = Job::on_nodes(&blocks(&[4, 4, 2]), Medium::Fabric).priced(SLOW_FABRIC);
     job.run(|comm| {
         for (collective, count) in REDUCTIONS.into_iter().flat_map(|of| [(of, 400), (of, 4000)]) {
             assert_eq!(chosen(&comm, collective, count), Some(Hierarchical), "{collective}");

@@ -1,8 +1,12 @@
-//! When a rank stalls for no reason, and when it dies.
+//! What the options have in store for one transport: stalls for no reason, and the injector's faults.
 
-use crate::Options;
-use allfold_transport::Rank;
+use crate::shared::Station;
+use crate::{Injector, Options, Step};
+use allfold_transport::{Board, Group, Rank};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 /// One call in this many stalls: often enough to hit every point at which an engine resumes.
 const DELAY_ODDS: u64 = 4;
@@ -11,20 +15,25 @@ pub(crate) struct Faults {
     job_rank: Rank,
     seed: Option<u64>,
     polls: u64,
-    fatal_write: Option<u64>,
-    writes: u64,
+    /// If this rank is the injector's: that, and a board that no peer sees.
+    victim: Option<(Injector, Box<Board>)>,
+    /// Whether a step has been begun and has stalled.
+    is_in_step: bool,
 }
 
 impl Faults {
-    pub(crate) fn new(options: &Options, job_rank: Rank) -> Self {
-        let kill = options.kill.filter(|&(victim, _)| victim == job_rank);
-        Self {
-            job_rank,
-            seed: options.delay,
-            polls: 0,
-            fatal_write: kill.map(|(_, write)| write.max(1)),
-            writes: 0,
-        }
+    pub(crate) fn new(options: &Options, group: &Group, stations: &Arc<[Station]>) -> Self {
+        let job_rank = group.job_ranks[group.rank];
+        let injector = options.injector.clone().filter(|injector| injector.job_rank() == job_rank);
+        let victim = injector.map(|injector| {
+            injector.enrol(stations, group.rank);
+            (injector, Box::new([const { AtomicU64::new(0) }; _]))
+        });
+        Self { job_rank, seed: options.delay, polls: 0, victim, is_in_step: false }
+    }
+
+    fn injector(&self) -> Option<&Injector> {
+        self.victim.as_ref().map(|(injector, _)| injector)
     }
 
     /// Counts a call, and says whether it is to stall.
@@ -37,17 +46,33 @@ impl Faults {
         })
     }
 
-    pub(crate) fn count_write(&mut self) {
-        self.writes += 1;
+    /// Called at every attempt at a step. This is where a fault strikes.
+    pub(crate) fn attempt(&mut self, step: Step) {
+        if !mem::replace(&mut self.is_in_step, true)
+            && let Some(injector) = self.injector()
+        {
+            injector.begin(step);
+        }
+    }
+
+    pub(crate) fn end_step(&mut self) {
+        self.is_in_step = false;
+    }
+
+    pub(crate) fn garbles(&self) -> bool {
+        self.injector().is_some_and(Injector::garbles)
     }
 
     pub(crate) fn is_dead(&self) -> bool {
-        self.fatal_write == Some(self.writes)
+        self.injector().is_some_and(Injector::is_dead)
+    }
+
+    /// The thread of a dead rank runs on, and gets this board so that it can tell its peers nothing.
+    pub(crate) fn board_of_the_dead(&self) -> Option<&Board> {
+        self.victim.as_ref().filter(|_| self.is_dead()).map(|(_, board)| &**board)
     }
 
     pub(crate) fn failure(&self) -> Option<String> {
-        let (rank, write) = (self.job_rank, self.writes);
-        let text = || format!("loopback killed rank {rank} of the job at its write {write}");
-        self.is_dead().then(text)
+        self.is_dead().then(|| format!("loopback killed rank {} of the job", self.job_rank))
     }
 }

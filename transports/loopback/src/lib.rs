@@ -9,8 +9,8 @@
 //!   [`POISON`], so that reading one gives a wrong result.
 //! - Sleepers wake at [`ring`](allfold_transport::Transport::ring), and not at the post or release.
 //!
-//! [`Options`] make it behave like a network or like several nodes, withhold buffers, stall for no
-//! reason, or die.
+//! [`Options`] make it behave like a network or like several nodes, withhold buffers, or stall for no
+//! reason. An [`Injector`] kills, stalls or garbles a rank at a chosen step.
 //!
 //! ```
 //! use allfold_loopback::{LoopbackConnector, Options};
@@ -36,12 +36,14 @@ mod buffering;
 mod connect;
 mod contract;
 mod faults;
+mod injector;
 mod memory;
 mod options;
 mod shared;
 mod transport;
 
 pub use connect::LoopbackConnector;
+pub use injector::{Fault, Injector, Step};
 pub use memory::POISON;
 pub use options::Options;
 pub use transport::Loopback;

@@ -1,5 +1,6 @@
 //! The ways in which the transport can be made difficult.
 
+use crate::Injector;
 use allfold_transport::Rank;
 use std::collections::HashMap;
 
@@ -23,9 +24,8 @@ pub struct Options {
     /// A seed for stalls that have no cause, from every method that can stall. They name only peers
     /// that are present, and cut the next sleep short.
     pub delay: Option<u64>,
-    /// A rank of the job, and the write (`reserve` or `send`) at which it dies, counted from 1 in
-    /// each of its transports. That message is lost, as are those still in its caller's memory.
-    pub kill: Option<(Rank, u64)>,
+    /// Counts one rank's steps, and injects a fault at one of them.
+    pub injector: Option<Injector>,
 }
 
 impl Default for Options {
@@ -36,7 +36,7 @@ impl Default for Options {
             nodes: Vec::new(),
             starve: false,
             delay: None,
-            kill: None,
+            injector: None,
         }
     }
 }

@@ -1,15 +1,16 @@
 //! One rank's end of a group.
 
-use crate::LoopbackConnector;
 use crate::bell::LoopbackBell;
 use crate::buffering::{Write, blocks_settle, blocks_write};
 use crate::contract::{Contract, require};
 use crate::faults::Faults;
 use crate::memory::{Loan, POISON, Pool, freeze};
 use crate::shared::{Message, Payload, Station, lock};
+use crate::{LoopbackConnector, Step};
 use allfold_transport::{
     Bell, Board, Capabilities, Envelope, Group, Limits, Poll, Presence, Rank, Stall, Tag, Transport,
 };
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -60,7 +61,7 @@ impl Loopback {
         Self {
             rank: group.rank,
             nodes: connector.options.nodes_of(&group.job_ranks),
-            faults: Faults::new(&connector.options, group.job_ranks[group.rank]),
+            faults: Faults::new(&connector.options, group, &stations),
             bell: Arc::new(LoopbackBell::new(Arc::clone(&stations))),
             contract: Contract::new(group, connector.options.round_bytes),
             connector,
@@ -96,6 +97,13 @@ impl Loopback {
         self.enter(method)
     }
 
+    /// Succeeds if this rank lives to try `step`.
+    fn attempt(&mut self, step: Step, method: &str) -> Poll<()> {
+        self.enter(method)?;
+        self.faults.attempt(step);
+        self.enter(method)
+    }
+
     /// Now and then stalls on `peer`. Never on one that is gone, as that would look final.
     fn dawdle(&mut self, peer: Option<Rank>) -> Poll<()> {
         if let Some(peer) = peer
@@ -108,7 +116,7 @@ impl Loopback {
         Ok(())
     }
 
-    /// Succeeds if there is room for a message of `round`, and this rank lives to write it.
+    /// Succeeds if there is room for a message of `round`.
     fn admit(&mut self, message: Envelope, readers: &[Rank], round: u64) -> Poll<()> {
         self.contract.check_write(message, readers);
         self.dawdle(readers.first().copied())?;
@@ -119,16 +127,15 @@ impl Loopback {
             &mut lock(&self.station().outbox).messages,
             Write { place, round, slots },
         );
-        wait_for(blocker)?;
-        self.faults.count_write();
-        if self.faults.is_dead() {
-            self.station().depart(Presence::Dead);
-            return Err(Stall::Failed);
-        }
-        Ok(())
+        wait_for(blocker)
     }
 
-    fn publish(&mut self, envelope: Envelope, readers: &[Rank], payload: Payload) {
+    fn publish(&mut self, mut envelope: Envelope, readers: &[Rank], mut payload: Payload) {
+        self.faults.end_step();
+        if self.faults.garbles() {
+            envelope.signature ^= 1;
+            payload = Payload::Copied(vec![MaybeUninit::new(POISON); envelope.len]);
+        }
         lock(&self.station().outbox).messages.push(Message {
             envelope,
             place: self.contract.place(envelope.tag),
@@ -194,7 +201,7 @@ unsafe impl Transport for Loopback {
     }
 
     fn post(&mut self, message: Envelope, readers: &[Rank]) {
-        if self.enter("post").is_ok() {
+        if self.attempt(Step::Write, "post").is_ok() {
             self.contract.posted(message, readers);
             let index = self.slots.iter().position(|slot| slot.0 == message.tag);
             let (_, slot) = self.slots.swap_remove(index.expect("it was reserved"));
@@ -205,6 +212,7 @@ unsafe impl Transport for Loopback {
 
     unsafe fn send(&mut self, message: Envelope, readers: &[Rank], data: *const u8) -> Poll<()> {
         self.enter_direct("send")?;
+        self.attempt(Step::Write, "send")?;
         self.contract.check_attached("data", data, message);
         self.admit(message, readers, self.contract.round())?;
         self.contract.sent(message);
@@ -234,7 +242,7 @@ unsafe impl Transport for Loopback {
     }
 
     fn receive(&mut self, message: Envelope, writer: Rank) -> Poll<NonNull<u8>> {
-        self.enter("receive")?;
+        self.attempt(Step::Receive, "receive")?;
         self.contract.check_read(message, writer);
         let landing = self.landing(message, writer);
         self.dawdle(Some(writer))?;
@@ -266,11 +274,13 @@ unsafe impl Transport for Loopback {
         freeze(view);
         sent.unserved.retain(|&reader| reader != self.rank);
         self.contract.received(message, writer);
+        self.faults.end_step();
         Ok(view)
     }
 
     fn release(&mut self, next: Tag) {
-        if self.enter("release").is_ok() {
+        if self.attempt(Step::Release, "release").is_ok() {
+            self.faults.end_step();
             self.contract.released(next);
             self.expected.clear();
             self.pool.recycle();
@@ -283,10 +293,11 @@ unsafe impl Transport for Loopback {
     }
 
     fn settle(&mut self) -> Poll<()> {
-        self.enter("settle")?;
+        self.attempt(Step::Settle, "settle")?;
         self.dawdle(self.unsettled)?;
         let messages = &lock(&self.stations[self.rank].outbox).messages;
         wait_for(blocks_settle(&self.connector.options, &self.stations, messages))?;
+        self.faults.end_step();
         (self.unsettled, self.borrowing) = (None, false);
         Ok(())
     }
@@ -316,7 +327,7 @@ unsafe impl Transport for Loopback {
     }
 
     fn board(&self) -> &Board {
-        &self.station().board
+        self.faults.board_of_the_dead().unwrap_or(&self.station().board)
     }
 
     fn inspect(&mut self, peer: Rank, first: usize, words: &mut [u64]) -> Presence {

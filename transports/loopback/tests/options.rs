@@ -2,7 +2,7 @@
 
 mod common;
 
-use allfold_loopback::{Loopback, LoopbackConnector, Options, POISON};
+use allfold_loopback::{Fault, Injector, Loopback, LoopbackConnector, Options, POISON, Step};
 use allfold_transport::{
     Capabilities, ConnectError, Connector, Group, Presence, Stall, Transport, thread_exchanges,
 };
@@ -119,10 +119,19 @@ fn a_released_view_stays_poisoned_through_the_next_round() {
     assert_eq!(bytes(stale), [POISON; 8]);
 }
 
+/// Connects ranks, the first of which suffers `fault` after so many `steps`.
+fn doom<const N: usize>(steps: usize, fault: Fault, fabric: bool) -> (Injector, [Loopback; N]) {
+    let injector = Injector::new(100);
+    injector.arm(steps, fault);
+    let set = |x: &mut Options| (x.injector, x.fabric) = (Some(injector.clone()), fabric);
+    (injector.clone(), connect(set))
+}
+
 #[test]
-fn a_killed_rank_fails_and_is_seen_dead() {
-    let [mut victim, mut peer] = connect(|options| options.kill = Some((100, 2)));
-    // One thread drives both ranks, so this pairs with nothing.
+fn a_killed_rank_fails_and_is_seen_dead_with_no_last_words() {
+    let (injector, [mut victim, mut peer]) = doom(2, Fault::Kill, false);
+    let [_same_victim, mut other_peer] = connect(|options| options.injector = Some(injector));
+    // One thread drives all ranks, so these stores pair with nothing.
     victim.board()[3].store(9, Ordering::Relaxed);
     write(&mut victim, message(0, 8), &[1]).unwrap();
     victim.release(1);
@@ -131,16 +140,16 @@ fn a_killed_rank_fails_and_is_seen_dead() {
 
     let bell = peer.bell();
     let ticket = bell.arm(0);
-    assert_eq!(write(&mut victim, message(1, 8), &[1]), Err(Stall::Failed));
+    write(&mut victim, message(1, 8), &[1]).unwrap();
     assert_wakes(|limit| bell.sleep(0, ticket, limit));
-    assert_eq!(victim.settle(), Err(Stall::Failed));
-    assert_eq!(victim.receive(message(1, 8), 1), Err(Stall::Failed));
-    let text = "loopback killed rank 100 of the job at its write 2";
-    assert_eq!(victim.failure().unwrap(), text);
+    assert!(victim.settle().is_err());
+    assert_eq!(victim.failure().unwrap(), "loopback killed rank 100 of the job");
+    victim.board()[3].store(10, Ordering::Relaxed);
     drop(victim);
 
     let mut word = [0];
     assert_eq!((peer.inspect(0, 3, &mut word), word), (Presence::Dead, [9]));
+    assert_eq!(other_peer.inspect(0, 0, &mut []), Presence::Dead);
     assert_eq!(bytes(peer.receive(message(0, 8), 0).unwrap()), [1; 8]);
     peer.release(1);
     assert_eq!(peer.receive(message(1, 8), 0), Err(Stall::Waiting(0)));
@@ -152,12 +161,43 @@ fn a_killed_rank_fails_and_is_seen_dead() {
 
 #[test]
 fn a_killed_rank_revokes_its_callers_memory() {
-    let [mut victim, mut peer, _other] =
-        connect(|options| (options.fabric, options.kill) = (true, Some((100, 2))));
+    let (_, [mut victim, mut peer]) = doom(1, Fault::Kill, true);
     send(&mut victim, 0, 8).unwrap();
-    assert_eq!(write(&mut victim, message(1, 8), &[2]), Err(Stall::Failed));
+    victim.release(1);
     expect(&mut peer, message(0, 8), 0).unwrap();
     assert_eq!(peer.receive(message(0, 8), 0), Err(Stall::Waiting(0)));
+}
+
+#[test]
+fn a_step_counts_once_however_often_it_is_tried_and_a_garbled_message_is_refused() {
+    let (injector, [mut victim, mut peer]) = doom(2, Fault::Garble, false);
+    for _ in 0..3 {
+        assert_eq!(victim.receive(message(0, 8), 1), Err(Stall::Waiting(1)));
+    }
+    write(&mut peer, message(0, 8), &[0]).unwrap();
+    victim.receive(message(0, 8), 1).unwrap();
+    victim.release(1);
+    peer.release(1);
+    assert!(injector.is_armed());
+    write(&mut victim, message(1, 8), &[1]).unwrap();
+    victim.settle().unwrap();
+    assert!(!injector.is_armed());
+    assert_eq!(injector.take_steps(), [Step::Receive, Step::Release, Step::Write, Step::Settle]);
+    assert_eq!(peer.receive(message(1, 8), 0), Err(Stall::Mismatch(0)));
+}
+
+#[test]
+fn a_stalled_rank_is_present_and_goes_on_when_it_is_resumed() {
+    let (injector, [mut victim, mut peer]) = doom(0, Fault::Stall(Duration::MAX), false);
+    let writer = thread::spawn(move || write(&mut victim, message(0, 8), &[1]));
+    while injector.is_armed() {
+        thread::yield_now();
+    }
+    assert_eq!(peer.receive(message(0, 8), 0), Err(Stall::Waiting(0)));
+    assert_eq!(peer.inspect(0, 0, &mut []), Presence::Present);
+    injector.resume();
+    writer.join().unwrap().unwrap();
+    assert_eq!(bytes(peer.receive(message(0, 8), 0).unwrap()), [1; 8]);
 }
 
 /// Which of many writes stall once for no reason. No sleep after such a stall may last.
