@@ -1,0 +1,79 @@
+//! What a worker holds between jobs.
+
+use nix::libc;
+use serde::{Deserialize, Serialize};
+use std::time::{Duration, Instant};
+use std::{fmt, fs, thread};
+
+/// By how much the heap may grow, since lists that are empty keep their room. Over 1,000 jobs that
+/// shows a leak of 20 bytes a job, which is less than any allocation takes.
+const HEAP_SLACK: usize = 16 << 10;
+
+/// The same for private memory in use, of which `malloc` cannot give back pages that are partly free.
+const RESIDENT_SLACK: usize = 2 << 20;
+
+/// The same for the number of mappings, which the kernel merges or not as their addresses fall.
+const MAPPINGS_SLACK: usize = 4;
+
+/// The kernel lists a thread for a moment after it has been joined.
+const THREAD_EXIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Footprint {
+    descriptors: usize,
+    threads: usize,
+    /// Mappings of files in `/dev/shm`.
+    segments: usize,
+    mappings: usize,
+    /// The bytes that `malloc` has handed out, to Rust and to libfabric.
+    heap: usize,
+    resident: usize,
+}
+
+impl Footprint {
+    pub(crate) fn of_this_process() -> Self {
+        let entries = |folder| fs::read_dir(folder).unwrap().count();
+        let since = Instant::now();
+        while entries("/proc/self/task") > 1 && since.elapsed() < THREAD_EXIT {
+            thread::sleep(Duration::from_millis(1));
+        }
+        // SAFETY: neither asks anything of its caller.
+        let (_, heap) = unsafe { (libc::malloc_trim(0), libc::mallinfo2()) };
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let resident = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        let maps = fs::read_to_string("/proc/self/maps").unwrap();
+        Self {
+            descriptors: entries("/proc/self/fd"),
+            threads: entries("/proc/self/task"),
+            segments: maps.lines().filter(|line| line.contains("/dev/shm/")).count(),
+            mappings: maps.lines().count(),
+            heap: heap.uordblks + heap.hblkhd,
+            resident: resident.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10,
+        }
+    }
+
+    /// Whether it holds the same descriptors, threads and segments as it did at `birth`.
+    pub(crate) fn is_clean(&self, birth: &Self) -> bool {
+        let counts = |x: &Self| (x.descriptors, x.threads, x.segments);
+        counts(self) == counts(birth)
+    }
+
+    /// Whether it has more memory than it had when it was `warm`: after a job on each transport.
+    pub(crate) fn has_grown(&self, warm: &Self) -> bool {
+        self.heap > warm.heap + HEAP_SLACK
+            || self.resident > warm.resident + RESIDENT_SLACK
+            || self.mappings > warm.mappings + MAPPINGS_SLACK
+    }
+}
+
+impl fmt::Display for Footprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { descriptors, threads, segments, mappings, heap, resident } = self;
+        write!(
+            f,
+            "descriptors {descriptors}, threads {threads}, segments {segments}, mappings {mappings}, \
+             heap {heap} B, resident {} KiB",
+            resident >> 10
+        )
+    }
+}

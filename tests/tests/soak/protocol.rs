@@ -1,0 +1,43 @@
+//! What the supervisor and a worker tell each other: lines of JSON on a socket.
+
+use crate::footprint::Footprint;
+use crate::job::Job;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::io::{self, BufRead, Write};
+use std::os::unix::net::UnixStream;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Order {
+    Join {
+        job: Job,
+        rank: usize,
+    },
+    /// The result of a start-up exchange, or `None` since a rank has been killed.
+    Parts(Option<Vec<Vec<u8>>>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Report {
+    Born(Footprint),
+    /// This rank's part of a start-up exchange.
+    Part(Vec<u8>),
+    /// The victim has come to its cue, and goes on.
+    Cue,
+    /// It has dropped all that it had of the job.
+    Ended {
+        error: Option<String>,
+        footprint: Footprint,
+    },
+}
+
+pub(crate) fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    socket.write_all((serde_json::to_string(message)? + "\n").as_bytes())
+}
+
+/// `None` once the other end has gone, which may be in the middle of a line.
+pub(crate) fn receive<T: DeserializeOwned>(socket: &mut impl BufRead) -> Option<T> {
+    let mut line = String::new();
+    socket.read_line(&mut line).ok()?;
+    Some(serde_json::from_str(line.strip_suffix('\n')?).unwrap())
+}

@@ -1,0 +1,66 @@
+//! The figures of a run.
+
+use crate::crew::Outcome;
+use crate::gauge::{Counts, Phase};
+use crate::job::Transport;
+use std::fmt;
+use std::time::Duration;
+
+#[derive(Default)]
+struct Row {
+    jobs: u64,
+    counts: Counts,
+    deaths: Vec<(Phase, Duration)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Tally {
+    rows: [Row; Transport::ALL.len()],
+    /// The segments whose maker was killed before any peer had their name.
+    pub(crate) orphans: usize,
+}
+
+impl Tally {
+    pub(crate) fn add(&mut self, transport: Transport, outcome: &Outcome) {
+        let row = &mut self.rows[transport as usize];
+        row.jobs += 1;
+        row.counts += outcome.counts;
+        row.deaths.extend(outcome.death);
+    }
+
+    pub(crate) fn calls(&self) -> u64 {
+        self.rows.iter().map(|row| row.counts.calls).sum()
+    }
+
+    pub(crate) fn kills(&self) -> u64 {
+        self.rows.iter().map(|row| row.deaths.len() as u64).sum()
+    }
+
+    pub(crate) fn has_kills_on_every_transport(&self) -> bool {
+        self.rows.iter().all(|row| !row.deaths.is_empty())
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (transport, Row { jobs, counts, deaths }) in Transport::ALL.iter().zip(&self.rows) {
+            let Counts { calls, long_calls, splits } = counts;
+            let [outside, start_up, split, call] =
+                Phase::ALL.map(|phase| deaths.iter().filter(|death| death.0 == phase).count());
+            let mut times = Vec::from_iter(deaths.iter().map(|death| death.1));
+            times.sort();
+            let [median, longest] = [times.get(times.len() / 2), times.last()]
+                .map(|time| time.map_or(0, Duration::as_millis));
+            writeln!(
+                f,
+                "{}: {jobs} jobs, {calls} calls ({long_calls} of several pieces), {splits} splits\n  \
+                 {} kills: {call} in a call, {split} in a split, {start_up} in start-up, {outside} \
+                 outside allfold\n  \
+                 from a kill until all survivors were done: median {median} ms, longest {longest} ms",
+                transport.name(),
+                deaths.len(),
+            )?;
+        }
+        write!(f, "segments that a victim left and the next job removed: {}", self.orphans)
+    }
+}
