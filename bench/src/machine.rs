@@ -52,7 +52,7 @@ pub struct Fabric {
 
 impl Fabric {
     fn of(fabric: &allfold::Fabric) -> Self {
-        let allfold::Fabric { provider, device, interface, library, .. } = fabric.clone();
+        let allfold::Fabric { provider, device, interface, version: library, .. } = fabric.clone();
         Self { provider, device, interface, library }
     }
 }

@@ -13,9 +13,9 @@ constants() {
 {
     printf '#include <rdma/%s.h>\n' fabric fi_cm fi_domain fi_endpoint fi_errno fi_tagged
     echo '_Static_assert(FI_MAJOR_VERSION == 1 && FI_MINOR_VERSION == 17, "not libfabric 1.17");'
-    constants uint64_t FI_TAGGED FI_SEND FI_RECV FI_TRANSMIT \
+    constants uint64_t FI_TAGGED FI_SEND FI_RECV FI_TRANSMIT FI_TRANSMIT_COMPLETE FI_REMOTE_COMM \
         FI_CONTEXT FI_CONTEXT2 FI_PROV_ATTR_ONLY FI_ADDR_UNSPEC
-    constants int FI_MR_LOCAL FI_MR_VIRT_ADDR FI_MR_ALLOCATED FI_MR_PROV_KEY FI_MR_ENDPOINT \
+    constants int FI_MR_LOCAL FI_MR_VIRT_ADDR FI_MR_ALLOCATED FI_MR_PROV_KEY \
         FI_ENABLE FI_EAGAIN FI_EAVAIL FI_ENODATA FI_ENOMEM FI_EIO
     constants uint32_t FI_SOCKADDR FI_SOCKADDR_IN FI_SOCKADDR_IN6
 } >"$header"

@@ -5,7 +5,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::queue::{Shared, Ticket, inside_an_operator};
 use crate::roster::Roster;
 use crate::task::Task;
-use crate::{Algorithm, Fabric, Simd, progress, request, wait};
+use crate::{AbortHandle, Algorithm, Fabric, MAX_CALLS_IN_FLIGHT, Simd, progress, request, wait};
 use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
@@ -27,6 +27,7 @@ pub struct Communicator {
     pub(crate) shared: Arc<Shared>,
     pub(crate) context: Arc<Context>,
     pub(crate) spawner: Box<dyn Spawner>,
+    pub(crate) abort: AbortHandle,
     transport: &'static str,
     fabric: Option<Fabric>,
 }
@@ -40,6 +41,7 @@ impl Communicator {
             spins: context.spins,
             shared: Arc::new(Shared::new(connected.bell, roster, &context)),
             spawner: connected.spawner,
+            abort: connected.abort,
             transport: connected.transport,
             fabric: connected.fabric,
             context,
@@ -141,6 +143,14 @@ impl Communicator {
         let mut home = self.engine.try_borrow_mut().map_err(|_| inside_an_operator())?;
         let mut queue = self.shared.lock()?;
         queue.host(&mut home);
+        if queue.len() == MAX_CALLS_IN_FLIGHT {
+            let what = format!(
+                "started {} with {MAX_CALLS_IN_FLIGHT} calls in flight, which is the limit; wait for \
+                 some first",
+                task.collective
+            );
+            return Err(queue.fail(self.shared.roster.own_fault(ErrorKind::InvalidArgument, what)));
+        }
         progress::follow(&self.shared, &mut queue);
         // SAFETY: passed on from our caller.
         unsafe { queue.push(task) }

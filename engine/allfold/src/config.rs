@@ -22,6 +22,7 @@ const VARIABLES: &[&str] = &[
     "ALLFOLD_TUNING",
     "ALLFOLD_SIMD",
     "ALLFOLD_TIMEOUT",
+    "ALLFOLD_SILENCE",
     "ALLFOLD_RANK",
     "ALLFOLD_SIZE",
     "ALLFOLD_ROOT",
@@ -88,6 +89,9 @@ pub struct Config {
     /// `ALLFOLD_TIMEOUT`: how long a call or the start-up may make no progress. `None` or zero
     /// means for ever.
     pub timeout: Option<Duration>,
+    /// `ALLFOLD_SILENCE`: how long another host may answer nothing at all before its ranks count as
+    /// dead. `None` or zero means for ever.
+    pub silence: Option<Duration>,
     /// Caps a piece, so that tests reach pipelining with short vectors. Not part of the stable API.
     #[doc(hidden)]
     pub piece_bytes: Option<usize>,
@@ -105,6 +109,7 @@ impl Default for Config {
             tuning: None,
             simd: None,
             timeout: Some(DEFAULT_TIMEOUT),
+            silence: Some(allfold_ofi::DEFAULT_SILENCE),
             piece_bytes: None,
         }
     }
@@ -139,6 +144,7 @@ impl Config {
         })?;
         variables.set(&mut config.simd, "ALLFOLD_SIMD", parse_simd)?;
         variables.set(&mut config.timeout, "ALLFOLD_TIMEOUT", parse_timeout)?;
+        variables.set(&mut config.silence, "ALLFOLD_SILENCE", parse_timeout)?;
         Ok(config)
     }
 
@@ -166,8 +172,14 @@ impl Config {
     }
 
     pub(crate) fn fabric_wish(&self) -> allfold_ofi::Wish {
-        let Self { provider, device, interface, .. } = self.clone();
+        let is_a_name = |name: &String| !is_auto(name) && !name.trim().is_empty();
+        let [provider, device, interface] = [&self.provider, &self.device, &self.interface]
+            .map(|name| name.clone().filter(is_a_name));
         allfold_ofi::Wish { provider, device, interface }
+    }
+
+    pub(crate) fn longest_silence(&self) -> Duration {
+        self.silence.filter(|silence| !silence.is_zero()).unwrap_or(Duration::MAX)
     }
 
     pub(crate) fn cap_round_bytes(&self, round_bytes: usize) -> usize {
@@ -325,6 +337,8 @@ mod tests {
         assert_eq!(read("ALLFOLD_SIMD", "Baseline ").unwrap().simd, Some(Simd::Baseline));
         assert_eq!(read("ALLFOLD_SIMD", "AUTO").unwrap().simd, None);
         assert_eq!(read("ALLFOLD_TIMEOUT", "0").unwrap().timeout, None);
+        assert_eq!(read("ALLFOLD_SILENCE", "3 s").unwrap().longest_silence().as_secs(), 3);
+        assert_eq!(read("ALLFOLD_SILENCE", "0").unwrap().longest_silence(), Duration::MAX);
         for half in ["0.5", ".5 s", "5e-1S"] {
             let timeout = read("ALLFOLD_TIMEOUT", half).unwrap().timeout;
             assert_eq!(timeout, Some(Duration::from_millis(500)));

@@ -18,6 +18,7 @@ pub enum ErrorKind {
     /// Two ranks made different calls.
     Mismatch,
     /// A rank ended without dropping its communicator: it was killed, it crashed, or it called `exit`.
+    /// Or its host went silent.
     Died,
     /// A rank dropped its communicator while others still needed it.
     Left,
@@ -25,12 +26,15 @@ pub enum ErrorKind {
     Panicked,
     /// A rank gave up a non-blocking call before it was complete.
     Abandoned,
+    /// A rank used an [`AbortHandle`](crate::AbortHandle).
+    Aborted,
     /// Nothing moved for as long as the time-out allows. Time that this rank spent outside allfold,
     /// or suspended, hardly counts.
     TimedOut,
     /// The ranks could not find each other.
     Startup,
-    /// A rank could not get what a new communicator needs, such as shared memory.
+    /// A rank could not get what a new communicator needs, such as shared memory, or the memory that a
+    /// call needs.
     Resources,
     /// A rank's transport stopped working.
     Transport,
@@ -47,6 +51,7 @@ enum KindOnTheWire {
     Left,
     Panicked,
     Abandoned,
+    Aborted,
     TimedOut,
     Startup,
     Resources,

@@ -22,7 +22,7 @@ pub struct Fabric {
     /// The network interface at whose address the rank is reached, such as `ib0`.
     pub interface: String,
     /// The version of libfabric, such as `1.17`.
-    pub library: String,
+    pub version: String,
 }
 
 impl Fabric {
@@ -39,8 +39,8 @@ impl Fabric {
     }
 
     pub(crate) fn of(fabric: &allfold_ofi::Fabric) -> Self {
-        let allfold_ofi::Fabric { provider, device, interface, library } = fabric.clone();
-        Self { provider, device, interface, library }
+        let allfold_ofi::Fabric { provider, device, interface, version } = fabric.clone();
+        Self { provider, device, interface, version }
     }
 }
 

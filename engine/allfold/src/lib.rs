@@ -27,6 +27,7 @@
 //! - [`loopback`] runs ranks as threads, for unit tests.
 //! - [`Builder`] connects ranks over a runtime's own start-up exchange.
 
+mod abort;
 mod call;
 mod collectives;
 mod communicator;
@@ -34,6 +35,7 @@ mod config;
 mod engine;
 mod error;
 mod fabric;
+mod limits;
 mod local;
 mod plan;
 mod progress;
@@ -47,6 +49,7 @@ mod task;
 mod tuning;
 mod wait;
 
+pub use abort::AbortHandle;
 pub use allfold_kernels::{
     Complex, DataType, Element, Operator, Pair, Simd, UnknownName, bf16, f16, op,
 };
@@ -79,9 +82,10 @@ pub use communicator::Communicator;
 pub use config::{Config, Order, TransportKind};
 pub use error::{Culprit, Error, ErrorKind, Result};
 pub use fabric::Fabric;
+pub use limits::{MAX_CALLS_IN_FLIGHT, MAX_COMMUNICATORS, MAX_ELEMENT_BYTES, MAX_RANKS};
 pub use local::LocalReducer;
 pub use request::{Request, Scope, scope};
-pub use startup::{Builder, MAX_RANKS, loopback};
+pub use startup::{Builder, loopback};
 pub use tuning::Tuning;
 
 #[cfg(doctest)]

@@ -160,6 +160,11 @@ impl Queue {
         Ok(self.completed + self.tasks.len() as Ticket - 1)
     }
 
+    /// The number of calls that have not ended.
+    pub(crate) fn len(&self) -> usize {
+        self.tasks.len()
+    }
+
     /// The number of calls that are complete.
     pub(crate) fn completed(&self) -> Ticket {
         self.completed

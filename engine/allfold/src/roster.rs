@@ -55,6 +55,11 @@ impl Roster {
         self.members.iter().map(|member| member.job_rank).collect()
     }
 
+    /// The rank here of the job's rank `job_rank`, if it is a member.
+    pub(crate) fn find(&self, job_rank: Rank) -> Option<Rank> {
+        self.members.iter().position(|member| member.job_rank == job_rank)
+    }
+
     /// `rank 3`, with its rank in the job and its host where they tell the reader something.
     pub(crate) fn name(&self, rank: Rank) -> String {
         let Member { job_rank, host } = &self.members[rank];

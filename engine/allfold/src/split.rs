@@ -5,7 +5,7 @@ use crate::error::Notice;
 use crate::roster::Roster;
 use crate::signature::Purpose;
 use crate::task::Spec;
-use crate::{Collective, Communicator, Result};
+use crate::{Collective, Communicator, ErrorKind, MAX_COMMUNICATORS, Result};
 use allfold_transport::{ConnectError, Rank};
 use bytemuck::Pod;
 use std::io;
@@ -58,7 +58,14 @@ impl Communicator {
         let key =
             key.try_into().map_err(|_| self.reject("split", "the key does not fit an i128"))?;
         let color = color.map_or(NO_COLOR, |color| color as i128);
-        let wishes = self.gather(&[[color, key]])?;
+        // Each of this rank's communicators holds the context.
+        let is_full = color != NO_COLOR && Arc::strong_count(&self.context) >= MAX_COMMUNICATORS;
+        let wishes = self.gather(&[[color, key, is_full.into()]])?;
+        if let Some(rank) = wishes.iter().position(|wish| wish[2] != 0) {
+            let what =
+                format!("holds {MAX_COMMUNICATORS} communicators, which is the limit; drop some");
+            return Err(self.shared.roster.fault(ErrorKind::Resources, rank, what));
+        }
         let group = (color != NO_COLOR).then(|| {
             let mut members: Vec<_> = (0..self.size()).filter(|&x| wishes[x][0] == color).collect();
             members.sort_by_key(|&member| wishes[member][1]);

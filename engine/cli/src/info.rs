@@ -2,9 +2,11 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use allfold::transport::MAX_ALIGN;
-use allfold::{Algorithm, Collective, Config, DataType, Fabric, MAX_RANKS, Operator, Simd};
+use allfold::{Algorithm, Collective, Config, DataType, Fabric, Operator, Simd};
+use allfold::{MAX_CALLS_IN_FLIGHT, MAX_COMMUNICATORS, MAX_ELEMENT_BYTES, MAX_RANKS};
 use allfold_bench::{Error, Result, machine};
 use allfold_shm::Geometry;
 use nix::sys::statvfs::statvfs;
@@ -84,8 +86,8 @@ fn transports() -> Vec<Line> {
 /// What a job that spans hosts would use here, or why it cannot; and what else there is.
 fn fabric(chosen: &allfold::Result<Fabric>) -> Vec<Line> {
     let mut lines = match chosen {
-        Ok(Fabric { provider, device, interface, library, .. }) => vec![
-            line("libfabric", library),
+        Ok(Fabric { provider, device, interface, version, .. }) => vec![
+            line("libfabric", version),
             line("provider", provider),
             line("device", device),
             line("interface", interface),
@@ -132,6 +134,8 @@ fn settings(config: &Config) -> Vec<Line> {
     let forced = config.algorithms.iter().map(|(of, algorithm)| format!("{of}={algorithm}"));
     let forced = Vec::from_iter(forced).join(",");
     let inherited = connection::fi_provider().map(|name| format!("auto (FI_PROVIDER is {name})"));
+    let seconds =
+        |limit: Option<Duration>| format!("{} s", limit.unwrap_or_default().as_secs_f64());
     let tuning = (config.tuning.as_ref())
         .map(|tuning| format!("a file for {} ranks over {}", tuning.ranks(), tuning.transport()));
     vec![
@@ -143,14 +147,17 @@ fn settings(config: &Config) -> Vec<Line> {
         line("ALLFOLD_ORDER", format!("{:?}", config.order).to_lowercase()),
         line("ALLFOLD_TUNING", tuning.unwrap_or_else(|| "none".to_owned())),
         line("ALLFOLD_SIMD", config.simd.map_or("auto".to_owned(), |simd| simd.to_string())),
-        line("ALLFOLD_TIMEOUT", format!("{} s", config.timeout.unwrap_or_default().as_secs_f64())),
+        line("ALLFOLD_TIMEOUT", seconds(config.timeout)),
+        line("ALLFOLD_SILENCE", seconds(config.silence)),
     ]
 }
 
 fn limits() -> Vec<Line> {
     vec![
         line("ranks", MAX_RANKS),
-        line("element size", "1 GiB"),
+        line("communicators", format!("{MAX_COMMUNICATORS} at once, on each rank")),
+        line("calls in flight", format!("{MAX_CALLS_IN_FLIGHT} on each communicator")),
+        line("element size", format!("{} GiB", MAX_ELEMENT_BYTES >> 30)),
         line("element alignment", format!("{MAX_ALIGN} bytes")),
     ]
 }

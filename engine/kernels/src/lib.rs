@@ -67,3 +67,6 @@ pub use operator::Operator;
 pub use simd::Simd;
 pub use table::Kernels;
 pub use unfit::Unfit;
+
+/// Keeps the size of an element within 32 bits, with room to multiply it.
+pub const MAX_ELEMENT_SIZE: usize = 1 << 30;

@@ -1,7 +1,7 @@
 //! Why an operator cannot be applied.
 
-use crate::op::{MAX_ALIGNMENT, MAX_ELEMENT_SIZE};
-use crate::{DataType, Operator, names};
+use crate::op::MAX_ALIGNMENT;
+use crate::{DataType, MAX_ELEMENT_SIZE, Operator, names};
 
 /// An operator does not fit the elements it was given. The message says what would.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -103,6 +103,19 @@ fn an_output_that_overwrites_the_input_too_early() {
 }
 
 #[test]
+fn memory_that_a_fabric_may_be_using() {
+    let sent = flaw(Algorithm::Flat, allreduce(2), |all| {
+        all[0].steps[0].sends[0].sources[0].0 = Place::Output;
+    });
+    assert_eq!(sent, "rank 0, step 0: it folds into what the transport may still be sending");
+    let landed = flaw(Algorithm::Flat, allreduce(2), |all| {
+        let folds = &mut all[0].steps[0].folds;
+        folds.push(Fold { expr: read(Place::Received(0)), ..folds[0].clone() });
+    });
+    assert_eq!(landed, "rank 0, step 0: it uses a place that a message may have landed in by then");
+}
+
+#[test]
 fn an_output_that_is_never_written() {
     let flaw = flaw(Algorithm::Flat, allreduce(2), |all| all[1].steps[0].folds.clear());
     assert_eq!(flaw, "rank 1, step 1: Output does not hold blocks 0..1");

@@ -122,7 +122,7 @@ macro_rules! conformance_tests {
             running_ahead slowest_reader two_rounds_fit
             bell_rings_for_a_post bell_rings_for_a_release bell_keeps_an_early_ring
             bell_limit_expires
-            boards board_order alarm leaving
+            boards board_order inquiries alarm leaving
             group_of_one sub_groups failing_exchange settled_messages_outlive_the_writer
             close_revokes_sources close_revokes_landings
         }

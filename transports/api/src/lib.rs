@@ -19,14 +19,18 @@
 //!
 //! # A round, as the engine runs it
 //!
-//! 1. [`expect`](Transport::expect) each incoming message.
+//! 1. [`expect`](Transport::expect) each incoming message, if the transport is
+//!    [`DIRECT`](Capabilities::DIRECT).
 //! 2. [`send`](Transport::send) each outgoing one, or [`reserve`](Transport::reserve), fill and
 //!    [`post`](Transport::post) it.
-//! 3. [`receive`](Transport::receive) each incoming one.
+//! 3. [`receive`](Transport::receive) each incoming one, in any order.
 //! 4. Compute. The result may go straight into slots reserved for the next round, if that
-//!    starts at the very next tag.
+//!    starts at the very next tag. Steps 3 and 4 may alternate.
 //! 5. [`release`](Transport::release) the views, then [`reclaim`](Transport::reclaim) what was sent.
 //!    The collective call ends with [`settle`](Transport::settle).
+//!
+//! A transport may rely on this order: all writes of a round come before its first receive, and every
+//! round that a rank has a part in ends with a release, by which it has received all that it expected.
 //!
 //! Nothing here blocks, apart from [`Bell::sleep`] and [`Connector::connect`]. A method that cannot
 //! finish returns [`Stall::Waiting`] and is called again with the same arguments. Those calls are

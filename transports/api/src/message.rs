@@ -15,6 +15,7 @@ pub const MAX_ALIGN: usize = 64;
 
 /// What both ends know of a message before it moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Envelope {
     /// The message's number.
     pub tag: Tag,
@@ -26,6 +27,12 @@ pub struct Envelope {
 }
 
 impl Envelope {
+    /// An envelope of its parts.
+    #[inline]
+    pub const fn new(tag: Tag, signature: u64, len: usize) -> Self {
+        Self { tag, signature, len }
+    }
+
     /// The alignment of this message's slot and views: enough for any element type that fills it
     /// exactly, up to [`MAX_ALIGN`].
     #[inline]

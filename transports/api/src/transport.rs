@@ -31,7 +31,7 @@ pub struct Limits {
     /// The engine cuts vectors, and even elements, to fit.
     pub round_bytes: usize,
     /// A message that is longer than this arrives in segments of this length, and the engine folds
-    /// each while the next is on its way. By default messages arrive whole.
+    /// each while the next is on its way. At least 64; by default messages arrive whole.
     pub segment_bytes: usize,
 }
 
@@ -42,7 +42,7 @@ impl Limits {
     }
 }
 
-/// The length of a [`Board`].
+/// The length of a [`Board`]. A later release may have another.
 pub const BOARD_WORDS: usize = 1024;
 
 /// Words that one rank writes and its peers copy. All zero at first.
@@ -53,14 +53,14 @@ pub type Board = [AtomicU64; BOARD_WORDS];
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Presence {
-    /// It holds its transport, though it may be busy elsewhere or stopped.
+    /// It holds its transport, as far as is known, though it may be busy elsewhere or stopped.
     Present,
     /// It closed or dropped its transport.
     Left,
     /// It ended without doing so.
     Dead,
     /// It has ended, or its host cannot be reached. Unlike after the two above, the copy of its
-    /// board may be out of date.
+    /// board may be out of date, and a peer whose host answers again is present again.
     Lost,
 }
 
@@ -191,7 +191,8 @@ pub unsafe trait Transport: Send + Sized + 'static {
     }
 
     /// Names the memory that one collective call may pass to `send` and `expect`, so that a fabric
-    /// can register it once. The regions may overlap or be empty; a message lies within one.
+    /// can register it once. The regions may overlap or be empty; a message lies within one. They
+    /// are mere addresses here: only `send` and `expect` allow any access.
     #[inline]
     fn attach(&mut self, regions: &[NonNull<[u8]>]) {
         let _ = regions;
@@ -208,7 +209,8 @@ pub unsafe trait Transport: Send + Sized + 'static {
     /// What this rank sleeps on.
     fn bell(&self) -> Arc<dyn Bell>;
 
-    /// This rank's board. Peers can still copy it after this rank has left or died.
+    /// This rank's board. Peers can still copy it after this rank has left or died, unless it is
+    /// [lost](Presence::Lost) to them.
     fn board(&self) -> &Board;
 
     /// Copies `peer`'s board from word `first` on into `words`: in ascending order, each with
@@ -218,8 +220,11 @@ pub unsafe trait Transport: Send + Sized + 'static {
 
     /// Over a network, sends for `peer`'s presence and board, which later calls of
     /// [`inspect`](Self::inspect) then show. The answer must not depend on the peer making any call.
-    fn inquire(&mut self, peer: Rank) {
+    ///
+    /// Returns false while the inquiry before has had no answer, in which case none need be sent.
+    fn inquire(&mut self, peer: Rank) -> bool {
         let _ = peer;
+        true
     }
 
     /// Over a network, sends this rank's board to all peers unasked, unless another rank's alarm has

@@ -31,8 +31,8 @@ pub struct Fabric {
     pub device: String,
     /// The network interface whose address the rank is reached at.
     pub interface: String,
-    /// libfabric's version.
-    pub library: String,
+    /// libfabric's.
+    pub version: String,
 }
 
 #[derive(Clone, Debug)]
@@ -54,7 +54,7 @@ impl Fabric {
     }
 
     /// The provider's name without that of a layer over it.
-    pub(crate) fn core_provider(&self) -> &str {
+    fn core_provider(&self) -> &str {
         self.provider.split(';').next().unwrap_or_default()
     }
 }
@@ -74,19 +74,20 @@ pub(crate) fn choose(
         device.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(&fabric.device))
             && interface.as_ref().is_none_or(is_interface)
     };
-    all.iter().find(grants).cloned().ok_or_else(|| refusal(library, wish, all))
+    all.iter().find(grants).cloned().ok_or_else(|| refusal(library, wish, all, spans_hosts))
 }
 
 fn offers(library: &'static Library, provider: Option<&str>, spans_hosts: bool) -> Vec<Offer> {
     let mut infos = match provider {
-        Some(_) => Info::offers(library, provider),
-        None => {
-            DEFAULT_PROVIDERS.iter().flat_map(|&one| Info::offers(library, Some(one))).collect()
-        }
+        Some(_) => Info::offers(library, provider, spans_hosts),
+        None => DEFAULT_PROVIDERS
+            .iter()
+            .flat_map(|&one| Info::offers(library, Some(one), spans_hosts))
+            .collect(),
     };
     // libfabric has applied that variable, which may name any other provider.
     if infos.is_empty() && provider.is_none() && variable("FI_PROVIDER").is_some() {
-        infos = Info::offers(library, None);
+        infos = Info::offers(library, None, spans_hosts);
     }
     infos.retain(|info| 64 - info.endpoint().mem_tag_format.leading_zeros() >= LEAST_TAG_BITS);
     // verbs also offers InfiniBand's own addresses, and then fails to open them.
@@ -99,8 +100,8 @@ fn offers(library: &'static Library, provider: Option<&str>, spans_hosts: bool) 
         for (name, ip) in interfaces.iter().filter(|(_, ip)| info.ip().is_none_or(|own| own == *ip))
         {
             let (provider, device) = (info.provider(), info.device());
-            let library = format!("{major}.{minor}");
-            let fabric = Fabric { provider, device, interface: name.clone(), library };
+            let version = format!("{major}.{minor}");
+            let fabric = Fabric { provider, device, interface: name.clone(), version };
             offers.push(Offer { fabric, ip: *ip, info: info.clone() });
         }
     }
@@ -144,7 +145,12 @@ fn variable(name: &str) -> Option<String> {
 }
 
 /// Says what was asked for, what there is, and which of libfabric's variables may hide the rest.
-fn refusal(library: &'static Library, wish: &Wish, of_provider: Vec<Offer>) -> String {
+fn refusal(
+    library: &'static Library,
+    wish: &Wish,
+    of_provider: Vec<Offer>,
+    spans_hosts: bool,
+) -> String {
     let parts =
         [("provider", &wish.provider), ("device", &wish.device), ("interface", &wish.interface)];
     let asked =
@@ -155,6 +161,13 @@ fn refusal(library: &'static Library, wish: &Wish, of_provider: Vec<Offer>) -> S
         terms if terms.is_empty() => "libfabric offers no endpoint of verbs or tcp".to_owned(),
         terms => format!("libfabric offers no endpoint for {terms}"),
     };
+    let provider = wish.provider.as_deref().map(|name| name.trim().to_lowercase());
+    if spans_hosts
+        && of_provider.is_empty()
+        && !offers(library, provider.as_deref(), false).is_empty()
+    {
+        text += " that reaches other hosts";
+    }
     let others = if of_provider.is_empty() { offers(library, None, true) } else { of_provider };
     let describe =
         |one: Fabric| format!("{} on device {} ({})", one.provider, one.device, one.interface);

@@ -2,6 +2,7 @@
 
 use crate::choice::{self, Offer};
 use crate::endpoint::{Domain, Endpoint, Failure, lock_limit};
+use crate::family::Family;
 use crate::pool::Pool;
 use crate::rounds::Rounds;
 use crate::switchboard::{Listing, Switchboard};
@@ -15,9 +16,11 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Once};
+use std::time::Duration;
 
-/// The providers that write to sockets.
-const STREAMS: [&str; 3] = ["tcp", "net", "sockets"];
+/// A host that answers nothing for so long is taken to be gone. Less would find out sooner, and fail
+/// jobs that a hiccup of the network would only have delayed.
+pub const DEFAULT_SILENCE: Duration = Duration::from_secs(20);
 
 /// A segment is folded while it is still in L2, and is long enough to hide what it costs to post.
 const SEGMENT_BYTES: usize = 256 << 10;
@@ -35,9 +38,10 @@ const WINDOW_BYTES: usize = 1 << 20;
 const LOCKED_BYTES: usize = 32 << 20;
 
 /// Connects ranks over libfabric.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct OfiConnector {
     wish: Wish,
+    silence: Duration,
     /// In place of the tuned bytes of a segment and of a round.
     sizes: Option<(usize, usize)>,
     /// The job's, once its first group is connected.
@@ -62,7 +66,13 @@ struct Card {
 impl OfiConnector {
     /// A connector that uses what `wish` asks for, or fails.
     pub fn new(wish: Wish) -> Self {
-        Self { wish, ..Self::default() }
+        Self { wish, silence: DEFAULT_SILENCE, sizes: None, site: None }
+    }
+
+    /// Sets how long a host may answer nothing before its ranks are lost.
+    #[must_use]
+    pub fn with_silence(self, silence: Duration) -> Self {
+        Self { silence, ..self }
     }
 
     /// Replaces the tuned sizes, so that tests reach segments and pieces with short vectors.
@@ -86,7 +96,7 @@ impl OfiConnector {
             }
             anchor(&offer);
             let ip = if spans_hosts { offer.ip } else { Ipv4Addr::LOCALHOST.into() };
-            let switchboard = Switchboard::open(group.job_ranks[group.rank], ip)
+            let switchboard = Switchboard::open(group.job_ranks[group.rank], ip, self.silence)
                 .map_err(|error| format!("cannot listen at {ip}: {error}"))?;
             Ok(Site { offer, switchboard: Arc::new(switchboard) })
         });
@@ -115,7 +125,7 @@ impl OfiConnector {
             segment_bytes,
             round_bytes: round_bytes.clamp(MAX_ALIGN, MAX_SEGMENTS * segment_bytes),
             window_bytes: if is_stream(offer) { STREAM_WINDOW_BYTES } else { WINDOW_BYTES },
-            is_stream: is_stream(offer),
+            family: Family::of(&offer.fabric.provider),
             tag_mask: u64::MAX >> attributes.mem_tag_format.leading_zeros(),
         }
     }
@@ -162,7 +172,7 @@ impl Connector for OfiConnector {
 }
 
 fn is_stream(offer: &Offer) -> bool {
-    STREAMS.contains(&offer.fabric.core_provider())
+    Family::of(&offer.fabric.provider) == Family::Stream
 }
 
 /// Keeps one domain open for good. To keep its registrations fresh, libfabric patches the C library's

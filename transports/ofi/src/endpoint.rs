@@ -202,11 +202,6 @@ impl Endpoint {
         self.mr_mode & FI_MR_LOCAL != 0
     }
 
-    /// Whether regions belong to the endpoint, which then cannot close before them.
-    pub(crate) fn binds_regions(&self) -> bool {
-        self.mr_mode & FI_MR_ENDPOINT != 0
-    }
-
     /// Registers `len` bytes for `access`, which is `FI_SEND`, `FI_RECV` or both.
     ///
     /// # Safety
@@ -227,10 +222,6 @@ impl Endpoint {
                 reg(domain.cast(), start, len, access, 0, self.key, 0, out, null_mut())
             )
         })?;
-        if self.binds_regions() {
-            region.bind(&self.ep, 0)?;
-            region.enable()?;
-        }
         Ok(Region(region))
     }
 

@@ -1,12 +1,10 @@
 //! Asking libfabric what it offers.
 
+use crate::family::Family;
 use allfold_ofi_sys::*;
 use std::ffi::{CStr, CString, c_char};
 use std::net::IpAddr;
 use std::ptr::{self, NonNull};
-
-/// The shortest message that a provider must be able to inject: a credit.
-pub(crate) const LEAST_INJECT_BYTES: usize = 16;
 
 /// The bounds of the number of peers that verbs sizes its completion queue for, at 128 entries each.
 /// Its own 1,024 are beyond some devices; credits keep the queue far shorter.
@@ -53,26 +51,33 @@ pub(crate) fn providers(library: &'static Library) -> Vec<String> {
 
 impl Info {
     /// The endpoints that could carry this transport, of `provider` or of all.
-    pub(crate) fn offers(library: &'static Library, provider: Option<&str>) -> Vec<Self> {
+    pub(crate) fn offers(
+        library: &'static Library,
+        provider: Option<&str>,
+        spans_hosts: bool,
+    ) -> Vec<Self> {
         let Ok(provider) = provider.map(CString::new).transpose() else { return Vec::new() };
         // SAFETY: a copy of nothing is an empty `fi_info` that has all its attributes. The name is
         // lent to it for the question only.
         unsafe {
             let hints = Self::copy_of(library, ptr::null());
             let wanted = &mut *hints.raw.as_ptr();
-            (wanted.caps, wanted.mode) = (FI_TAGGED, FI_CONTEXT | FI_CONTEXT2);
+            wanted.caps = FI_TAGGED | if spans_hosts { FI_REMOTE_COMM } else { 0 };
+            wanted.mode = FI_CONTEXT | FI_CONTEXT2;
             (*wanted.ep_attr).type_ = FI_EP_RDM;
             let domain = &mut *wanted.domain_attr;
             (domain.threading, domain.resource_mgmt) = (FI_THREAD_DOMAIN, FI_RM_ENABLED);
             (domain.control_progress, domain.data_progress) =
                 (FI_PROGRESS_MANUAL, FI_PROGRESS_MANUAL);
-            domain.mr_mode =
-                FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+            domain.mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
             let name = &raw mut (*wanted.fabric_attr).prov_name;
             *name = provider.as_ref().map_or(ptr::null_mut(), |name| name.as_ptr().cast_mut());
-            let mut offers = with_defaults(DEFAULTS, || Self::ask(library, 0, hints.raw.as_ptr()));
+            let offers = with_defaults(DEFAULTS, || Self::ask(library, 0, hints.raw.as_ptr()));
             *name = ptr::null_mut();
-            offers.retain(|offer| offer.inject_bytes() >= LEAST_INJECT_BYTES);
+            for offer in offers.iter().filter(|one| Family::of(&one.provider()) == Family::Other) {
+                // By default a completion need only mean that the buffer may be used again.
+                (*offer.whole().tx_attr).op_flags = FI_TRANSMIT_COMPLETE;
+            }
             offers
         }
     }

@@ -10,8 +10,9 @@
 //! never leaves more behind than a socket takes at once, which the tcp provider would hold back until
 //! the writer's next call, or drop at its exit.
 //!
-//! On a socket, a credit is sent only if the writer waits for it. One that reached a writer which had
-//! exited would be answered by a reset, at which the provider drops what it has not read yet.
+//! Except on verbs, a credit is sent only if the writer waits for it. On a socket, one that reached a
+//! writer which had exited would be answered by a reset, at which the provider drops what it has not
+//! read yet.
 
 use allfold_transport::Rank;
 
@@ -68,10 +69,10 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(crate) fn new(ranks: usize, window_bytes: usize, is_stream: bool) -> Self {
+    /// With `credits_early`, a flow that goes one way need not stop.
+    pub(crate) fn new(ranks: usize, window_bytes: usize, credits_early: bool) -> Self {
         let (accounts, window) = (vec![Account::default(); ranks], window_bytes as u64);
-        // Elsewhere it is credited early, so that it need not stop.
-        let patience = if is_stream { window } else { window / 2 };
+        let patience = if credits_early { window / 2 } else { window };
         Self {
             window,
             patience,
@@ -205,7 +206,7 @@ mod tests {
     }
 
     fn pair(is_stream: bool) -> [Ledger; 2] {
-        [0, 1].map(|_| Ledger::new(2, WINDOW, is_stream))
+        [0, 1].map(|_| Ledger::new(2, WINDOW, !is_stream))
     }
 
     #[test]

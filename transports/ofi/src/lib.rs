@@ -13,6 +13,7 @@ mod bell;
 mod choice;
 mod connect;
 mod endpoint;
+mod family;
 mod info;
 mod ledger;
 mod pool;
@@ -23,5 +24,5 @@ mod transport;
 mod wire;
 
 pub use choice::{Fabric, Wish};
-pub use connect::OfiConnector;
+pub use connect::{DEFAULT_SILENCE, OfiConnector};
 pub use transport::Ofi;

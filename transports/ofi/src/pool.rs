@@ -69,9 +69,9 @@ impl Pool {
         Ok(self.chunks.last_mut().expect("just added"))
     }
 
-    /// Ends the registrations, and keeps the memory.
-    pub(crate) fn close_regions(&mut self) {
-        self.chunks.iter_mut().for_each(|chunk| chunk.region = None);
+    /// Leaves the memory mapped and unchanged for good, for a peer that may still read it.
+    pub(crate) fn leak(&mut self) {
+        self.chunks.drain(..).for_each(|chunk| std::mem::forget(chunk.memory));
     }
 }
 

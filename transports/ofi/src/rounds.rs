@@ -2,6 +2,7 @@
 
 use crate::bell::Naps;
 use crate::endpoint::{Domain, Endpoint, Region, Span};
+use crate::family::Family;
 use crate::ledger::Ledger;
 use crate::pool::Pool;
 use crate::transfers::{Fault, Operation, Purpose, Transfers};
@@ -61,9 +62,10 @@ impl Rounds {
         (rank, names): (Rank, Vec<Box<[u8]>>),
         format: Format,
     ) -> Result<Self, Fault> {
+        let inject_bytes = (format.family != Family::Other).then(|| domain.inject_bytes());
         let mut this = Self {
-            ledger: Ledger::new(names.len(), format.window_bytes, format.is_stream),
-            transfers: Transfers::new(endpoint, names, domain.inject_bytes()),
+            ledger: Ledger::new(names.len(), format.window_bytes, format.family == Family::Verbs),
+            transfers: Transfers::new(endpoint, names, inject_bytes),
             sources: Vec::new(),
             landings: Vec::new(),
             slots: Pool::default(),
@@ -78,18 +80,14 @@ impl Rounds {
             naps: Arc::default(),
         };
         for _ in 0..CREDIT_RECEIVES {
-            let span = this.lend_credit()?;
+            let span = this.credits.lend(&mut this.transfers.endpoint, size_of::<Credit>());
+            let span = span.map_err(|failure| (failure, None))?;
             // SAFETY: it is never given back.
             unsafe {
                 this.transfers.start(Operation { purpose: Purpose::Credit, span, tag: CREDIT_TAG })
             }?;
         }
         Ok(this)
-    }
-
-    fn lend_credit(&mut self) -> Result<Span, Fault> {
-        let span = self.credits.lend(&mut self.transfers.endpoint, size_of::<Credit>());
-        span.map_err(|failure| (failure, None))
     }
 
     #[inline]
@@ -139,6 +137,9 @@ impl Rounds {
     /// It stays mapped until `sources` or `landings` is cleared, whichever `access` stands for.
     #[inline]
     unsafe fn borrow(&mut self, start: NonNull<u8>, len: usize, access: u64) -> Option<Span> {
+        if self.format.family == Family::Other {
+            return None;
+        }
         let is_injected = access == FI_SEND && self.transfers.injects(len);
         if is_injected || !self.transfers.endpoint.needs_regions() {
             return Some(Span { start, len, descriptor: null_mut() });
@@ -219,7 +220,7 @@ impl Rounds {
             && !std::mem::replace(&mut arrival.is_taken, true)
         {
             self.ledger.take(writer, bytes);
-            self.pay();
+            self.pay()?;
         }
         Ok(view)
     }
@@ -240,7 +241,7 @@ impl Rounds {
     #[inline]
     pub(crate) fn settle(&mut self) -> Result<Option<Rank>, Fault> {
         self.ledger.end_call();
-        self.pay();
+        self.pay()?;
         self.reclaim()
     }
 
@@ -286,54 +287,71 @@ impl Rounds {
         };
         // SAFETY: only a credit's receive is started again, with the memory that it had.
         unsafe { transfers.progress(done) }?;
-        self.pay();
-        Ok(())
+        self.pay()
     }
 
-    /// A credit that fails is for a writer that has gone, and is owed to nobody.
+    /// An injected credit that fails is for a writer that has gone, and is owed to nobody.
     #[inline]
-    fn pay(&mut self) {
-        self.ledger.pay(|writer, taken| {
-            let credit: Credit = [self.rank as u64, taken].map(u64::to_le);
-            self.transfers.inject(bytemuck::bytes_of(&credit), writer, CREDIT_TAG).unwrap_or(true)
+    fn pay(&mut self) -> Result<(), Fault> {
+        let Self { ledger, transfers, slots, posted, rank, .. } = self;
+        let mut outcome = Ok(());
+        ledger.pay(|writer, taken| {
+            let credit: Credit = [*rank as u64, taken].map(u64::to_le);
+            if transfers.injects(size_of::<Credit>()) {
+                return transfers
+                    .inject(bytemuck::bytes_of(&credit), writer, CREDIT_TAG)
+                    .unwrap_or(true);
+            }
+            let sent = send_credit(transfers, slots, credit, writer);
+            outcome = outcome.and(sent.map(|slot| posted.push(slot)));
+            true
         });
+        outcome
     }
 
     /// An injected message may still be in the device's queue, which closing destroys. So it is
     /// followed by an empty credit, whose completion shows that it has arrived. The reader's device
     /// answers by itself, unless the reader has left already.
     pub(crate) fn linger(&mut self, is_present: impl Fn(Rank) -> bool) -> Result<(), Fault> {
-        if self.transfers.is_busy() {
-            return Ok(());
+        let Self { ledger, transfers, slots, rank, .. } = self;
+        transfers.stop_injecting();
+        for reader in ledger.unconfirmed().filter(|&peer| is_present(peer)) {
+            send_credit(transfers, slots, [(*rank as u64).to_le(), 0], reader)?;
         }
-        let span = self.lend_credit()?;
-        // SAFETY: it has room for a credit, and is aligned.
-        unsafe { span.start.cast::<Credit>().write([(self.rank as u64).to_le(), 0]) };
-        self.transfers.stop_injecting();
-        for reader in self.ledger.unconfirmed().filter(|&peer| is_present(peer)) {
-            let operation = Operation { purpose: Purpose::Send { reader }, span, tag: CREDIT_TAG };
-            // SAFETY: it is never given back.
-            unsafe { self.transfers.start(operation) }?;
-        }
-        self.transfers.drop_backlog();
+        transfers.drop_backlog();
         let since = Instant::now();
-        while self.transfers.is_busy() && since.elapsed() < LINGER {
+        while transfers.unsent().is_some() && since.elapsed() < LINGER {
             // SAFETY: nothing is started.
-            let _ = unsafe { self.transfers.progress(|_| None) };
+            let _ = unsafe { transfers.progress(|_| None) };
             std::thread::yield_now();
         }
         Ok(())
     }
 }
 
+/// Sends a credit that is not injected. Its slot may be given back once no send is under way.
+#[cold]
+fn send_credit(
+    transfers: &mut Transfers,
+    slots: &mut Pool,
+    credit: Credit,
+    reader: Rank,
+) -> Result<Span, Fault> {
+    let span = slots.lend(&mut transfers.endpoint, size_of::<Credit>());
+    let span = span.map_err(|failure| (failure, None))?;
+    // SAFETY: it has room for a credit, is aligned, and is kept for as long as it is in use.
+    unsafe {
+        span.start.cast::<Credit>().write(credit);
+        transfers.start(Operation { purpose: Purpose::Send { reader }, span, tag: CREDIT_TAG })?;
+    }
+    Ok(span)
+}
+
 impl Drop for Rounds {
     fn drop(&mut self) {
-        if self.transfers.endpoint.binds_regions() {
-            self.sources.clear();
-            self.landings.clear();
-            for pool in [&mut self.slots, &mut self.views, &mut self.credits] {
-                pool.close_regions();
-            }
+        if self.format.family == Family::Other && self.transfers.unsent().is_some() {
+            // Its addresses must never hold anything else that a reader could take for the message.
+            self.slots.leak();
         }
     }
 }

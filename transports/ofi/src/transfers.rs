@@ -65,13 +65,18 @@ pub(crate) struct Transfers {
     /// Those of both that send, and that receive a segment.
     sends: usize,
     receives: usize,
-    inject_bytes: usize,
+    /// The longest message that is injected, if any is.
+    inject_bytes: Option<usize>,
     /// Each rank's name, and its address once this rank has had to do with it.
     peers: Vec<(Box<[u8]>, Option<fi_addr_t>)>,
 }
 
 impl Transfers {
-    pub(crate) fn new(endpoint: Endpoint, names: Vec<Box<[u8]>>, inject_bytes: usize) -> Self {
+    pub(crate) fn new(
+        endpoint: Endpoint,
+        names: Vec<Box<[u8]>>,
+        inject_bytes: Option<usize>,
+    ) -> Self {
         let peers = names.into_iter().map(|name| (name, None)).collect();
         let (posted, vacant, backlog) = Default::default();
         Self { endpoint, posted, vacant, backlog, sends: 0, receives: 0, inject_bytes, peers }
@@ -80,7 +85,7 @@ impl Transfers {
     /// Whether a message of that length is injected, and so needs no registered memory.
     #[inline]
     pub(crate) fn injects(&self, len: usize) -> bool {
-        len <= self.inject_bytes
+        Some(len) <= self.inject_bytes
     }
 
     /// Whether anything but a credit is under way.
@@ -120,7 +125,7 @@ impl Transfers {
         Ok(())
     }
 
-    /// Injects `data` if the provider takes it now.
+    /// Injects `data` if the provider takes it now. It must be one that [is injected](Self::injects).
     pub(crate) fn inject(&mut self, data: &[u8], reader: Rank, tag: u64) -> Result<bool, Failure> {
         assert!(self.injects(data.len()));
         let start = NonNull::from(data).cast();
@@ -132,7 +137,7 @@ impl Transfers {
 
     /// From now on every send leaves a completion.
     pub(crate) fn stop_injecting(&mut self) {
-        self.inject_bytes = 0;
+        self.inject_bytes = None;
     }
 
     /// Gives up what the provider has not taken.

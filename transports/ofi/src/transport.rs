@@ -1,5 +1,6 @@
 //! The [`Transport`] that an endpoint's rounds and a place on the switchboard make together.
 
+use crate::family::Family;
 use crate::rounds::Rounds;
 use crate::switchboard::Extension;
 use crate::transfers::Fault;
@@ -13,8 +14,8 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// A transfer that fails is mostly the echo of a peer's end. For so long it only stalls, in which
-/// time the engine finds out what became of that peer.
+/// A transfer that fails is mostly the echo of a peer's end. For so long, and then until that peer has
+/// answered, it only stalls, so that the engine finds out what became of the peer.
 const INQUEST: Duration = Duration::from_secs(2);
 
 /// One rank's end of a communicator on a fabric.
@@ -51,7 +52,8 @@ impl Ofi {
         }
         Err(match self.fault {
             Some(((failure, Some(peer)), since))
-                if failure.1 != FI_ENOMEM && since.elapsed() < INQUEST =>
+                if failure.1 != FI_ENOMEM
+                    && (since.elapsed() < INQUEST || self.extension.is_in_doubt(peer)) =>
             {
                 Stall::Waiting(peer)
             }
@@ -63,7 +65,7 @@ impl Ofi {
 // SAFETY: slots and views are aligned parts of mappings that last until `close`, and are lent again
 // only after their release or their last completion. The provider, and not Rust, fills views. It is
 // given the caller's memory from `send` to `settle` and from `expect` to the last `receive`, and
-// `close` ends its access by closing the endpoint.
+// `close` ends its access by closing the endpoint. A provider on which that may not be enough gets none.
 unsafe impl Transport for Ofi {
     type Connector = OfiConnector;
 
@@ -72,8 +74,11 @@ unsafe impl Transport for Ofi {
     }
 
     fn capabilities(&self) -> Capabilities {
-        let sockets =
-            if self.format.is_stream { Capabilities::SOCKETS } else { Capabilities::empty() };
+        let sockets = if self.format.family == Family::Stream {
+            Capabilities::SOCKETS
+        } else {
+            Capabilities::empty()
+        };
         Capabilities::DIRECT | Capabilities::MATCHES_SIGNATURES | sockets
     }
 
@@ -152,8 +157,8 @@ unsafe impl Transport for Ofi {
         self.extension.inspect(peer, first, words)
     }
 
-    fn inquire(&mut self, peer: Rank) {
-        self.extension.inquire(peer);
+    fn inquire(&mut self, peer: Rank) -> bool {
+        self.extension.inquire(peer)
     }
 
     fn raise_alarm(&mut self) {
@@ -173,7 +178,7 @@ unsafe impl Transport for Ofi {
         if self.extension.is_inherited() {
             return std::mem::forget(rounds);
         }
-        if !self.format.is_stream && self.fault.is_none() {
+        if self.format.family == Family::Verbs && self.fault.is_none() {
             let _ =
                 rounds.linger(|peer| self.extension.inspect(peer, 0, &mut []) == Presence::Present);
         }

@@ -1,6 +1,7 @@
 //! How a message is cut into segments, and the tags by which the provider matches them.
 
 use crate::endpoint::Span;
+use crate::family::Family;
 use allfold_transport::{Envelope, Rank};
 
 /// The shortest tags that are used. Two messages that differ have the same one with a chance of 1 in
@@ -20,8 +21,7 @@ pub(crate) struct Format {
     pub(crate) round_bytes: usize,
     /// See [`Ledger`](crate::ledger::Ledger).
     pub(crate) window_bytes: usize,
-    /// Whether the provider writes to sockets. What it has injected is then the kernel's.
-    pub(crate) is_stream: bool,
+    pub(crate) family: Family,
     /// The bits of a tag that the provider matches.
     pub(crate) tag_mask: u64,
 }
@@ -78,7 +78,7 @@ mod tests {
             segment_bytes: 64,
             round_bytes: 2048,
             window_bytes: 0,
-            is_stream: false,
+            family: Family::Verbs,
             tag_mask,
         };
         let mut tags = BTreeSet::from([CREDIT_TAG]);
@@ -86,7 +86,8 @@ mod tests {
             for (writer, len) in [(0, 0), (0, 64), (0, 65), (0, 2048), (1, 2048), (4095, 2048)] {
                 let whole = Span { start: NonNull::dangling(), len, descriptor: null_mut() };
                 let mut end = whole.start.addr().get();
-                for (segment, tag) in format.cut(Envelope { tag, signature, len }, writer, whole) {
+                for (segment, tag) in format.cut(Envelope::new(tag, signature, len), writer, whole)
+                {
                     assert!(tags.insert(tag) && tag <= tag_mask && segment.len <= 64);
                     assert_eq!(segment.start.addr().get(), end);
                     end += segment.len;

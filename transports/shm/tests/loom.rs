@@ -138,7 +138,7 @@ const SHORT: usize = 8;
 const LONG: usize = 192;
 
 fn message(tag: Tag, len: usize) -> Envelope {
-    Envelope { tag, signature: !tag, len }
+    Envelope::new(tag, !tag, len)
 }
 
 /// Waits as the engine does once it has stopped spinning.

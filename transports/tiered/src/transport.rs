@@ -262,8 +262,8 @@ unsafe impl<N: Transport, F: Transport> Transport for Tiered<N, F> {
         self.far.inspect(peer, first, words)
     }
 
-    fn inquire(&mut self, peer: Rank) {
-        self.far.inquire(peer);
+    fn inquire(&mut self, peer: Rank) -> bool {
+        self.far.inquire(peer)
     }
 
     fn raise_alarm(&mut self) {

@@ -3,7 +3,6 @@
 //! Only the owner writes, always with release stores. Peers copy in ascending order with acquire
 //! loads, so a word that they see vouches for the later words that were written before it.
 
-use crate::Error;
 use crate::error::Notice;
 use crate::signature::{Signature, mix};
 use allfold_transport::{BOARD_WORDS, Board};
@@ -80,9 +79,9 @@ impl Journal {
     }
 }
 
-/// Shows `cause` to the peers. A rank does this at most once.
-pub(super) fn post_notice(board: &Board, cause: &Error) {
-    let bytes = cause.notice().encode(NOTICE_BYTES);
+/// Shows `notice` to the peers. A rank does this at most once.
+pub(super) fn post_notice(board: &Board, notice: Notice) {
+    let bytes = notice.encode(NOTICE_BYTES);
     for (word, chunk) in board[NOTICE..].iter().zip(bytes.chunks(8)) {
         let mut padded = [0; 8];
         padded[..chunk.len()].copy_from_slice(chunk);

@@ -7,6 +7,7 @@ use crate::plan::program::{
 use crate::task::Task;
 use allfold_kernels::{Kernel, Kernels};
 use allfold_transport::{Envelope, Poll, Stall, Tag, Transport};
+use std::collections::TryReserveError;
 use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 
@@ -83,9 +84,7 @@ impl Executor {
         task: &Task<'_>,
         done: usize,
     ) {
-        if plan.scratch_bytes > size_of_val(self.scratch.as_slice()) {
-            self.grow_scratch(plan.scratch_bytes);
-        }
+        assert!(plan.scratch_bytes <= size_of_val(self.scratch.as_slice()));
         if plan.runs > 1 {
             plan.turn_to(0);
         }
@@ -103,9 +102,16 @@ impl Executor {
         transport.attach(&[task.input, task.output, scratch]);
     }
 
-    #[cold]
-    fn grow_scratch(&mut self, bytes: usize) {
-        self.scratch = vec![Line(MaybeUninit::uninit()); bytes.div_ceil(size_of::<Line>())];
+    /// Makes room for a new plan's scratch, between calls. There is never less than before.
+    pub(super) fn provide_scratch(&mut self, bytes: usize) -> Result<(), TryReserveError> {
+        let lines = bytes.div_ceil(size_of::<Line>());
+        if lines > self.scratch.len() {
+            let mut scratch = Vec::new();
+            scratch.try_reserve_exact(lines)?;
+            scratch.resize(lines, Line(MaybeUninit::uninit()));
+            self.scratch = scratch;
+        }
+        Ok(())
     }
 
     /// Runs until the call is complete or an instruction has stalled `spins` times in a row.
@@ -172,10 +178,8 @@ impl Executor {
         spins: u32,
     ) -> Poll<()> {
         let (first_tag, all_readers) = (self.tag, &program.readers);
-        let seal = |message: &Message| Envelope {
-            tag: first_tag.wrapping_add(message.tag),
-            signature,
-            len: message.len,
+        let seal = |message: &Message| {
+            Envelope::new(first_tag.wrapping_add(message.tag), signature, message.len)
         };
         match instruction {
             Instruction::Expect { message, writer, landing } => {

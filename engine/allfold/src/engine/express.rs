@@ -63,7 +63,7 @@ impl Executor {
         readers: &[Rank],
         writers: &[(Rank, usize)],
     ) -> Result<(), usize> {
-        let message = Envelope { tag: self.tag, signature, len };
+        let message = Envelope::new(self.tag, signature, len);
         let sends = usize::from(!readers.is_empty());
         if sends > 0 {
             let slot = transport.reserve(message, readers).map_err(|_| 0_usize)?;

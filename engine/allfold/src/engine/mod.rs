@@ -1,8 +1,11 @@
 //! One rank's end of a communicator: it runs one call at a time, and remembers why it broke.
 
+mod absence;
 mod board;
 mod executor;
 mod express;
+mod inquest;
+mod parting;
 mod patrol;
 
 use crate::error::{Error, ErrorKind, Result};
@@ -10,14 +13,15 @@ use crate::plan::{Plans, Setting};
 use crate::roster::Roster;
 use crate::signature::mix;
 use crate::task::{Key, Task};
-use crate::{Algorithm, Config, Fabric};
+use crate::{AbortHandle, Algorithm, Config, Fabric};
 use allfold_kernels::{Kernel, KernelId, Kernels};
 use allfold_transport::{
-    Bell, ConnectError, Connector, Exchange, Group, Rank, Stall, Tag, Transport,
+    Bell, ConnectError, Connector, Exchange, Group, MAX_ALIGN, Rank, Stall, Tag, Transport,
 };
 use board::Journal;
 use executor::Executor;
 use express::Operands;
+use parting::Faults;
 use patrol::Watch;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -36,6 +40,7 @@ pub(crate) struct Context {
     /// How often to retry a stalled instruction on the spot.
     pub(crate) spins: u32,
     pub(crate) backlog: Arc<crate::progress::Backlog>,
+    pub(crate) faults: Arc<Faults>,
 }
 
 /// A call that cannot go on until a peer acts.
@@ -93,6 +98,7 @@ pub(crate) trait Engine: Send {
 pub(crate) struct Connected {
     pub(crate) engine: Box<dyn Engine>,
     pub(crate) bell: Arc<dyn Bell>,
+    pub(crate) abort: AbortHandle,
     pub(crate) transport: &'static str,
     pub(crate) fabric: Option<Fabric>,
     /// For the groups that are split from this one.
@@ -144,7 +150,13 @@ impl Connected {
             format!(", on nodes with the digest {digest:x}")
         });
         exchange.require_same(&format!("{limits:?} and {capabilities:?}{nodes}"))?;
+        check_description(&transport, roster.size()).map_err(|problem| ConnectError::Refused {
+            rank: 0,
+            reason: format!("has a faulty transport, {}: {problem}", transport.name()),
+        })?;
+        let abort = AbortHandle::new();
         Ok(Self {
+            abort: abort.clone(),
             bell: transport.bell(),
             transport: transport.name(),
             fabric: None,
@@ -157,6 +169,9 @@ impl Connected {
                 roster: roster.clone(),
                 default_timeout: context.config.timeout,
                 timeout: None,
+                longest_transit: absence::LOST_IN_TRANSIT.max(context.config.longest_silence()),
+                faults: Arc::clone(&context.faults),
+                abort,
                 to_compact: None,
                 failure: None,
                 held_at: None,
@@ -168,6 +183,21 @@ impl Connected {
     }
 }
 
+/// What plans rely on, of all that a transport says of itself.
+fn check_description(transport: &impl Transport, size: usize) -> Result<(), &'static str> {
+    let limits = transport.limits();
+    if limits.round_bytes.min(limits.segment_bytes) < MAX_ALIGN {
+        return Err("its rounds or segments are shorter than 64 bytes");
+    }
+    let count = |count: usize, &node: &usize| (node <= count).then(|| count.max(node + 1));
+    match transport.nodes() {
+        Some(nodes) if nodes.len() != size || nodes.iter().try_fold(0, count).is_none() => {
+            Err("it does not give each rank's node, numbered in order from 0")
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Compiled once for each transport.
 struct Core<T: Transport> {
     // First, so that it is closed before the scratch that it may be using is freed.
@@ -176,6 +206,7 @@ struct Core<T: Transport> {
     plans: Plans,
     journal: Journal,
     failure: Option<Error>,
+    abort: AbortHandle,
     /// How many instructions an express call had got through when it was held up.
     held_at: Option<usize>,
     spins: u32,
@@ -184,6 +215,9 @@ struct Core<T: Transport> {
     /// The current call's own.
     timeout: Option<Duration>,
     default_timeout: Option<Duration>,
+    /// How long a message that has been sent may take to arrive.
+    longest_transit: Duration,
+    faults: Arc<Faults>,
     watch: Watch,
     roster: Roster,
     process: u32,
@@ -197,6 +231,7 @@ impl<T: Transport> Engine for Core<T> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
+        self.check_abort().map_err(|cause| self.fail(cause))?;
         let guard = FailOnUnwind(self);
         // SAFETY: passed on from our caller.
         let status = unsafe { guard.0.enter(task, spins) };
@@ -214,6 +249,7 @@ impl<T: Transport> Engine for Core<T> {
     ) -> bool {
         let key = Key { count, kernel: kernel.id(), kind };
         if self.failure.is_some()
+            || self.abort.reason().is_some()
             || !(self.plans.is_at(key) || self.recall_plan(count, key.kernel, kind))
         {
             return false;
@@ -250,17 +286,10 @@ impl<T: Transport> Engine for Core<T> {
 
     #[cold]
     fn fail(&mut self, cause: Error) -> Error {
-        let first = self.failure.get_or_insert_with(|| {
-            // A forked child has a copy of the engine, but does not speak for the rank.
-            if self.process == std::process::id() {
-                board::post_notice(self.transport.board(), &cause);
-                self.transport.raise_alarm();
-            }
-            self.transport.close();
-            tracing::debug!(%cause, "communicator broken");
-            cause
-        });
-        first.clone()
+        if self.failure.is_none() && !self.is_inherited() {
+            self.faults.note(&cause);
+        }
+        self.break_over(cause)
     }
 
     fn failure(&self) -> Option<&Error> {
@@ -310,8 +339,38 @@ impl<T: Transport> Core<T> {
         if let Err(refusal) = self.plans.prepare(task) {
             return Err(self.fail(self.roster.bad_arguments(task.collective, refusal)));
         }
+        let bytes = self.plans.current().scratch_bytes;
+        if self.executor.provide_scratch(bytes).is_err() {
+            let what = format!("cannot allocate {bytes} bytes for {}", self.current_call());
+            return Err(self.fail(self.roster.own_fault(ErrorKind::Resources, what)));
+        }
         self.journal.record(self.transport.board(), &self.plans.current().signature);
         Ok(())
+    }
+
+    #[inline(always)]
+    fn check_abort(&self) -> Result<()> {
+        let Some(reason) = self.abort.reason() else { return Ok(()) };
+        let what = format_args!("aborted the communicator: {reason}");
+        Err(self.roster.own_fault(ErrorKind::Aborted, what))
+    }
+
+    /// A forked child has a copy of the engine, but does not speak for the rank.
+    fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+
+    /// Tells the peers and closes, unless that has been done. Returns the first cause.
+    fn break_over(&mut self, cause: Error) -> Error {
+        if self.failure.is_none() {
+            if !self.is_inherited() {
+                board::post_notice(self.transport.board(), cause.notice());
+                self.transport.raise_alarm();
+            }
+            self.transport.close();
+            tracing::debug!(%cause, "communicator broken");
+        }
+        self.failure.get_or_insert(cause).clone()
     }
 
     #[inline(always)]
@@ -365,13 +424,5 @@ impl<T: Transport> Drop for FailOnUnwind<'_, T> {
             false => "panicked while a call was being planned".to_owned(),
         };
         self.0.fail(self.0.roster.own_fault(ErrorKind::Panicked, what));
-    }
-}
-
-impl<T: Transport> Drop for Core<T> {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            self.fail(self.roster.own_fault(ErrorKind::Panicked, "panicked"));
-        }
     }
 }

@@ -149,6 +149,12 @@ impl Plan {
         Resolver::run(steps, &self.layout, self.traits, &mut self.program);
     }
 
+    /// Whether `rank` cannot complete the call before `other` has entered it.
+    pub(crate) fn waits_for(&self, rank: usize, other: usize) -> bool {
+        let mut blocks = self.shape.output_blocks(rank, self.schedule.blocks);
+        blocks.any(|block| self.shape.span(rank, block).contains(&other))
+    }
+
     /// The bytes of an in-place reduce-scatter's buffer that hold `rank`'s result.
     pub(crate) fn own_block(&self, rank: usize) -> std::ops::Range<usize> {
         let edge = |block| self.layout.start_of_block(block) * self.traits.element_bytes;

@@ -14,14 +14,11 @@ mod wire;
 
 use crate::engine::{Context, Spawner};
 use crate::roster::Roster;
-use crate::{Communicator, Config, Error, ErrorKind, Result};
+use crate::{Communicator, Config, Error, ErrorKind, MAX_RANKS, Result};
 use allfold_loopback::LoopbackConnector;
 use allfold_transport::{Connector, Exchange};
 use std::io;
 use std::sync::Arc;
-
-/// The most ranks in a job.
-pub const MAX_RANKS: usize = 4096;
 
 /// Connects over the transport that the settings ask for.
 fn connect_built_in(
@@ -53,7 +50,14 @@ fn connect(
     // A rank that spins would keep the peer that it waits for off the core.
     let spins = if crowded.here { 0 } else { crate::wait::SPINS };
     let is_crowded = crowded.anywhere;
-    let context = Context { config, kernels, is_crowded, spins, backlog: Arc::default() };
+    let context = Context {
+        config,
+        kernels,
+        is_crowded,
+        spins,
+        backlog: Arc::default(),
+        faults: Arc::default(),
+    };
     let connected = spawner.spawn(&context, &roster, &mut exchange);
     let connected = connected.map_err(|error| roster.connect_error(error))?;
     // The ranks have agreed on their tuning, so all of them refuse it or none does.

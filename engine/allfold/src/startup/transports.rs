@@ -39,7 +39,8 @@ impl Spawner for Survey {
             TransportKind::Auto if group.size() > 1 => allfold_shm::nodes(&group, exchange)?,
             _ => vec![0; group.size()],
         };
-        let ofi = OfiConnector::new(context.config.fabric_wish());
+        let ofi = OfiConnector::new(context.config.fabric_wish())
+            .with_silence(context.config.longest_silence());
         BuiltIn { shm: ShmConnector::default(), ofi, nodes: nodes.into() }
             .spawn(context, roster, exchange)
     }

@@ -9,10 +9,8 @@ use super::{Op, Sealed};
 use crate::kernel::{Entry, Origin};
 use crate::loops::{Body, Loops};
 use crate::unfit::Reason;
-use crate::{Kernel, KernelId, Kernels, Pass, Unfit};
+use crate::{Kernel, KernelId, Kernels, MAX_ELEMENT_SIZE, Pass, Unfit};
 
-/// Keeps the size of an element within 32 bits, with room to multiply it.
-pub(crate) const MAX_ELEMENT_SIZE: usize = 1 << 30;
 /// The alignment of the memory that transports lend.
 pub(crate) const MAX_ALIGNMENT: usize = 64;
 

@@ -23,8 +23,8 @@ pub use built_in::{
     AbsMax, AbsMin, Avg, BitAnd, BitOr, BitXor, LogicalAnd, LogicalOr, LogicalXor, Max, MaxLoc,
     Min, MinLoc, Prod, Sum,
 };
+pub(crate) use closure::MAX_ALIGNMENT;
 pub use closure::{FromFn, FromSlices, from_fn, from_slices};
-pub(crate) use closure::{MAX_ALIGNMENT, MAX_ELEMENT_SIZE};
 pub use run_time::{Dynamic, PerElement};
 
 use crate::{Kernel, Kernels, Unfit};

@@ -1,7 +1,8 @@
 //! What can be checked without running: that each step is one that a transport can take.
 
 use super::Flaw;
-use crate::{MAX_FAN, Place, Rank, Reach, Schedule, Shape, Step};
+use crate::step::overlap;
+use crate::{Blocks, Expr, Fold, MAX_FAN, Place, Rank, Reach, Schedule, Shape, Step};
 
 pub(super) fn check(shape: Shape, schedules: &[Schedule]) -> Result<(), Flaw> {
     let flaw = |rank, step, problem: &str| Flaw { rank, step, problem: problem.to_owned() };
@@ -69,8 +70,38 @@ fn problem(shape: Shape, rank: Rank, schedule: &Schedule, index: usize) -> Optio
             step.folds.iter().all(|fold| fills_a_slot_in_time(fold.target)),
             "it fills a slot that is not one of the very next round",
         ),
+        (!overwrites_a_source(step), "it folds into what the transport may still be sending"),
+        (!uses_a_landing(step), "it uses a place that a message may have landed in by then"),
     ];
     rules.into_iter().find(|(holds, _)| !holds).map(|(_, problem)| problem)
+}
+
+/// Whether `fold` writes where `blocks` of `place` lie. A register holds one run at a time.
+fn writes(fold: &Fold, place: Place, blocks: &Blocks) -> bool {
+    match (fold.target, place) {
+        (Place::Output, Place::Output) => overlap(&fold.blocks, blocks),
+        (Place::Scratch { register, .. }, Place::Scratch { register: other, .. }) => {
+            register == other
+        }
+        _ => false,
+    }
+}
+
+fn overwrites_a_source(step: &Step) -> bool {
+    let mut sources = step.sends.iter().flat_map(|send| &send.sources);
+    sources.any(|(place, blocks)| step.folds.iter().any(|fold| writes(fold, *place, blocks)))
+}
+
+/// A message that is only copied may be put in its place as soon as the step begins.
+fn uses_a_landing(step: &Step) -> bool {
+    step.folds.iter().enumerate().any(|(index, copy)| {
+        let is_in_the_way = |earlier: &Fold| {
+            let is_landing = |place| writes(copy, place, &earlier.blocks);
+            is_landing(earlier.target) || earlier.expr.reads(&is_landing)
+        };
+        matches!((&copy.expr, copy.finish), (Expr::Read(Place::Received(_), _), None))
+            && step.folds[..index].iter().any(is_in_the_way)
+    })
 }
 
 fn distinct<T: PartialEq>(items: &[T]) -> bool {

@@ -80,6 +80,24 @@ impl<C: Connector + Clone> Suite<C> {
         });
     }
 
+    /// Once an inquiry is said to be answered, the copy is no older than that inquiry.
+    pub fn inquiries(&self) {
+        self.run(2, 0, |mut member| {
+            for version in 1..=20 {
+                // Pairs with the acquire loads of `inspect`.
+                member.transport.board()[0].store(version, Ordering::Release);
+                member.meet();
+                let (peer, mut word) = (1 - member.rank, [0]);
+                for _ in ["the inquiry", "its answer"] {
+                    member.seat.clone().until("an answer", || member.transport.inquire(peer));
+                }
+                member.transport.inspect(peer, 0, &mut word);
+                assert_eq!(word, [version], "an inquiry was said to be answered too soon");
+                member.meet();
+            }
+        });
+    }
+
     /// A rank's alarm brings its board to all peers, though none has asked, and it has gone by then.
     pub fn alarm(&self) {
         const SIZE: usize = 11;

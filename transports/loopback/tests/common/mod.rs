@@ -21,7 +21,7 @@ pub(crate) fn connect<const N: usize>(set: impl FnOnce(&mut Options)) -> [Loopba
 }
 
 pub(crate) fn message(tag: Tag, len: usize) -> Envelope {
-    Envelope { tag, signature: 7, len }
+    Envelope::new(tag, 7, len)
 }
 
 /// Posts a message whose bytes are all 1.

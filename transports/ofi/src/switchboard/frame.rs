@@ -34,6 +34,10 @@ pub(super) enum Frame {
     Question {
         id: u64,
     },
+    /// The news that a rank has ended, or that its host is silent.
+    Loss {
+        rank: Rank,
+    },
     /// A board, without the zeros at its end.
     Report {
         id: u64,
@@ -58,6 +62,7 @@ impl Frame {
             }
             Self::Welcome => (2, 0, 0, &[]),
             Self::Question { id } => (3, 0, *id, &[]),
+            Self::Loss { rank } => (8, *rank, 0, &[]),
             Self::Report { id, rank, occasion, board } => (*occasion as u16, *rank, *id, board),
         };
         let head = u64::from(kind) | (words.len() as u64) << 16 | (rank as u64) << 32;
@@ -86,6 +91,7 @@ impl Frame {
             }
             (2, []) => Self::Welcome,
             (3, []) => Self::Question { id },
+            (8, []) => Self::Loss { rank },
             _ => {
                 use Occasion::*;
                 let mut all = [Answer, Alarm, Parting, Forgotten].into_iter();
@@ -108,6 +114,7 @@ mod tests {
             Frame::Greeting { caller: 7, secret: *b"0123456789abcdef" },
             Frame::Welcome,
             Frame::Question { id: 9 },
+            Frame::Loss { rank: 3 },
             report(Occasion::Forgotten, Vec::new()),
             report(Occasion::Alarm, (0..BOARD_WORDS as u64).collect()),
         ] {
@@ -122,7 +129,7 @@ mod tests {
 
     #[test]
     fn what_is_too_long_or_of_no_kind_is_garbage() {
-        for head in [0, 8, 1, 2 | 1 << 16, 4 | (BOARD_WORDS as u64 + 1) << 16] {
+        for head in [0, 9, 1, 2 | 1 << 16, 4 | (BOARD_WORDS as u64 + 1) << 16] {
             assert_eq!(Frame::decode(bytemuck::bytes_of(&[head.to_le(), 0, 0])), Err(Garbage));
         }
     }

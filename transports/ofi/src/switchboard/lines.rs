@@ -2,7 +2,9 @@
 
 use super::Listing;
 use super::frame::{Frame, Occasion, Secret};
-use super::link::{Link, SILENCE};
+use super::link::Link;
+use super::missing::Missing;
+use super::unforked::Unforked;
 use allfold_transport::Rank;
 use nix::poll::PollFlags;
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -11,15 +13,21 @@ use socket2::{Domain, Socket, Type};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, RawFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The most links to ranks other than neighbours, and to callers that have not greeted. Beyond these
 /// the one that has been quiet longest makes way, so that the program keeps its descriptors.
 const SPARE_LINKS: usize = 192;
 const STRANGERS: usize = 64;
 
-/// How soon to look again while a link is not up, or callers cannot be accepted.
-const TICK: Duration = Duration::from_millis(100);
+/// How soon to look again while a peer is being called, or callers cannot be accepted.
+const TICK: Duration = Duration::from_millis(50);
+
+/// A call that no host has taken in this time is made afresh. The kernel would try ever more rarely.
+const ATTEMPT: Duration = Duration::from_secs(2);
+
+/// How long a caller may take to greet, and a neighbour to take the first call.
+const LONGEST_GREETING: Duration = Duration::from_secs(20);
 
 /// The waker and the listener come before the links.
 const OWN_SOCKETS: usize = 2;
@@ -33,7 +41,7 @@ pub(super) struct Lines {
     pub(super) rank: Rank,
     pub(super) listing: Listing,
     waker: EventFd,
-    listener: Socket,
+    listener: Unforked,
     /// Whether the last caller could not be accepted, as for lack of descriptors.
     is_swamped: bool,
     is_shut: bool,
@@ -42,21 +50,22 @@ pub(super) struct Lines {
     directory: FxHashMap<Rank, Listing>,
     /// The ranks that it stays linked to.
     neighbours: Vec<Rank>,
-    /// The peers that did not answer their last call, and why.
-    lost: FxHashMap<Rank, String>,
+    silence: Duration,
+    missing: Missing,
 }
 
 impl Lines {
-    pub(super) fn open(rank: Rank, ip: IpAddr) -> io::Result<Self> {
+    pub(super) fn open(rank: Rank, ip: IpAddr, silence: Duration) -> io::Result<Self> {
         let wanted = SocketAddr::new(ip, 0);
-        let listener = Socket::new(Domain::for_address(wanted), Type::STREAM, None)?;
+        let listener =
+            Unforked::new(|| Socket::new(Domain::for_address(wanted), Type::STREAM, None))?;
         listener.bind(&wanted.into())?;
         listener.listen(i32::MAX)?;
         listener.set_nonblocking(true)?;
         let address = listener.local_addr()?.as_socket().ok_or(io::ErrorKind::InvalidData)?;
         let mut secret = Secret::default();
         getrandom::fill(&mut secret)?;
-        let (links, directory, neighbours, lost) = Default::default();
+        let (links, directory, neighbours) = Default::default();
         Ok(Self {
             rank,
             listing: Listing { address, secret },
@@ -67,7 +76,8 @@ impl Lines {
             links,
             directory,
             neighbours,
-            lost,
+            silence,
+            missing: Missing::new(silence),
         })
     }
 
@@ -90,30 +100,50 @@ impl Lines {
         Ok(later)
     }
 
-    /// Whether the links to all `peers` are up. An error says which never will be.
-    pub(super) fn are_up(&self, peers: &[Rank]) -> Result<bool, String> {
-        let is_up = |peer: &Rank| {
-            let links = Vec::from_iter(self.links.iter().filter(|link| link.peer == Some(*peer)));
-            if !links.is_empty() {
-                return Ok(links.iter().any(|link| link.is_up));
-            }
-            let why = self.lost.get(peer).map_or("something else answers there", String::as_str);
+    /// Whether the links to all `peers` are up, after they have been `awaited` for so long. An error says
+    /// which never will be.
+    pub(super) fn are_up(&self, peers: &[Rank], awaited: Duration) -> Result<bool, String> {
+        // A rank that is stopped is for the next exchange to name.
+        let will_do = |link: &Link| link.is_up || link.is_connected && awaited >= ATTEMPT;
+        let is_up = |&peer: &Rank| {
+            let why = match self.missing.error(peer) {
+                _ if self.links.iter().any(|link| link.peer == Some(peer) && will_do(link)) => {
+                    return Ok(true);
+                }
+                Some(error) if error.kind() != io::ErrorKind::TimedOut => error.to_string(),
+                _ if self.missing.is_lost(peer) || awaited >= LONGEST_GREETING => {
+                    "no answer".to_owned()
+                }
+                _ => return Ok(false),
+            };
             Err(format!(
                 "cannot reach rank {peer} at {}: {why}; set ALLFOLD_INTERFACE to an interface that \
                  joins all hosts, and let TCP through on it",
-                self.directory[peer].address
+                self.directory[&peer].address
             ))
         };
         peers.iter().try_fold(true, |all, peer| Ok(all & is_up(peer)?))
     }
 
     pub(super) fn is_lost(&self, peer: Rank) -> bool {
-        self.lost.contains_key(&peer)
+        self.missing.is_lost(peer)
+    }
+
+    fn is_linked(&self, peer: Rank) -> bool {
+        self.links.iter().any(|link| link.peer == Some(peer) && link.is_up && link.end.is_none())
+    }
+
+    /// Takes another rank's word that `peer` is lost, unless it knows better.
+    pub(super) fn hear_of_loss(&mut self, peer: Rank) {
+        if peer != self.rank && self.directory.contains_key(&peer) && !self.is_linked(peer) {
+            self.missing.lose(peer, Instant::now());
+        }
     }
 
     fn dial(&mut self, peer: Rank) -> io::Result<usize> {
         let listing = self.directory.get(&peer).ok_or(io::ErrorKind::NotFound)?;
-        self.links.push(Link::dial(self.rank, peer, *listing)?);
+        self.links.push(Link::dial(self.rank, peer, *listing, self.silence)?);
+        self.missing.called(peer, Instant::now());
         self.wake();
         Ok(self.links.len() - 1)
     }
@@ -166,7 +196,9 @@ impl Lines {
         let of = |link: &Link| {
             (link.socket.as_raw_fd(), if link.has_unsent() { read | write } else { read })
         };
-        let ticks = self.is_swamped || self.links.iter().any(|link| !link.is_up);
+        let ticks = self.is_swamped
+            || self.links.iter().any(|link| !link.is_up)
+            || self.missing.calls().next().is_some();
         let all = own.into_iter().chain(self.links.iter().map(of));
         (!self.is_shut).then(|| (all.collect(), ticks.then_some(TICK)))
     }
@@ -197,12 +229,13 @@ impl Lines {
                     _ => heard.push((index, frame)),
                 }
             }
-            if let Some(peer) = link.peer.filter(|_| link.is_up) {
-                self.lost.remove(&peer);
+            if let Some(peer) = link.peer.filter(|_| link.is_up && link.end.is_none()) {
+                self.missing.answered(peer);
             }
         }
         // One at a time, so that each caller's greeting is read before many more have come.
-        let caller = self.listener.accept().and_then(|(socket, _)| Link::new(socket, None));
+        let caller = Unforked::new(|| Ok(self.listener.accept()?.0));
+        let caller = caller.and_then(|socket| Link::new(socket, None, self.silence));
         self.is_swamped =
             caller.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::WouldBlock);
         self.links.extend(caller);
@@ -226,16 +259,46 @@ impl Lines {
             [quietest(strangers.collect(), STRANGERS), quietest(spares.collect(), SPARE_LINKS)];
         evicted.into_iter().flatten().for_each(|index| self.links[index].hang_up());
 
-        for link in &mut self.links {
-            // Twice the kernel's limit. A rank that is stopped takes the call, and is not lost.
-            if !link.is_up && link.heard.elapsed() > 2 * SILENCE {
-                link.hang_up();
-            }
-            if let (Some(peer), Some(error), true) = (link.peer, &link.end, link.was_unanswered()) {
-                self.lost.insert(peer, error.to_string());
+        let now = Instant::now();
+        for link in self.links.iter_mut().filter(|link| !link.is_up) {
+            let patience = match link.peer {
+                None => LONGEST_GREETING,
+                Some(_) if link.is_connected => continue,
+                Some(peer) => {
+                    self.missing.check_silence(peer, now);
+                    ATTEMPT
+                }
+            };
+            if now - link.heard > patience {
+                link.end.get_or_insert(io::ErrorKind::TimedOut.into());
             }
         }
-        self.links.retain(|link| link.end.is_none());
+        let ended = Vec::from_iter(self.links.extract_if(.., |link| link.end.is_some()));
+        for link in ended {
+            match (link.peer, link.end) {
+                (Some(peer), _) if self.is_linked(peer) => self.missing.answered(peer),
+                (Some(peer), Some(error)) if link.is_up => {
+                    self.missing.link_ended(peer, &error, self.neighbours.contains(&peer), now);
+                }
+                (Some(peer), Some(error)) => self.missing.call_failed(peer, error, now),
+                _ => {}
+            }
+        }
+    }
+
+    /// Calls those again that have not answered, and passes on which are lost.
+    pub(super) fn follow_up(&mut self) {
+        let now = Instant::now();
+        for (peer, _) in Vec::from_iter(self.missing.calls().filter(|&(_, time)| time <= now)) {
+            match self.links.iter().any(|link| link.peer == Some(peer)) {
+                true => self.missing.called(peer, now),
+                // Without a descriptor now, the next turn tries again.
+                false => drop(self.dial(peer)),
+            }
+        }
+        for rank in self.missing.take_news() {
+            self.tell(&Frame::Loss { rank }, |peer| peer != rank);
+        }
     }
 }
 

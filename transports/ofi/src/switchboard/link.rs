@@ -2,15 +2,18 @@
 
 use super::Listing;
 use super::frame::{Frame, GREETING_BYTES, Garbage};
+use super::unforked::Unforked;
 use allfold_transport::Rank;
 use nix::libc;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
-/// A host that answers nothing for so long is taken to be gone. Less would find out sooner, and fail
-/// jobs that a hiccup of the network would only have delayed.
-pub(super) const SILENCE: Duration = Duration::from_secs(20);
+/// What the kernel takes as the time before a probe of an idle link, and between probes.
+const PROBE_PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(3600));
+
+/// The longest silence that the kernel can measure.
+const LONGEST_SILENCE: Duration = Duration::from_millis(i32::MAX as u64);
 
 /// What may wait for a peer that does not read, as when it is stopped. Beyond it the link is dropped.
 const MAX_UNSENT_BYTES: usize = 1 << 20;
@@ -20,9 +23,11 @@ const READ_BYTES: usize = 16 << 10;
 
 #[derive(Debug)]
 pub(super) struct Link {
-    pub(super) socket: Socket,
+    pub(super) socket: Unforked,
     /// `None` for a caller that has not greeted yet.
     pub(super) peer: Option<Rank>,
+    /// Whether the peer's host has taken the call, as it does even for a rank that is stopped.
+    pub(super) is_connected: bool,
     /// Whether the greeting has been accepted.
     pub(super) is_up: bool,
     /// The communicators about which the peer has been asked, and has not answered.
@@ -37,39 +42,43 @@ pub(super) struct Link {
 
 impl Link {
     /// For a socket that has been accepted, or that is about to dial `peer`.
-    pub(super) fn new(socket: Socket, peer: Option<Rank>) -> io::Result<Self> {
+    pub(super) fn new(socket: Unforked, peer: Option<Rank>, silence: Duration) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         socket.set_tcp_nodelay(true)?;
-        // The kernel gives up on a silent host, also while it dials and while the link is idle.
-        socket.set_tcp_user_timeout(Some(SILENCE))?;
-        socket.set_tcp_keepalive(
-            &TcpKeepalive::new().with_time(SILENCE / 2).with_interval(SILENCE / 8),
-        )?;
+        // The kernel gives up on a silent host, also while the link is idle. Zero would be its default.
+        socket
+            .set_tcp_user_timeout(Some(silence.clamp(Duration::from_millis(1), LONGEST_SILENCE)))?;
+        let [first, further] =
+            [4, 16].map(|part| (silence / part).clamp(PROBE_PAUSES.0, PROBE_PAUSES.1));
+        socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(first).with_interval(further))?;
         let (questions, unread, unsent) = Default::default();
-        let heard = Instant::now();
-        Ok(Self { socket, peer, is_up: false, questions, heard, end: None, unread, unsent })
+        let (heard, is_connected) = (Instant::now(), peer.is_none());
+        Ok(Self {
+            socket,
+            peer,
+            is_connected,
+            is_up: false,
+            questions,
+            heard,
+            end: None,
+            unread,
+            unsent,
+        })
     }
 
     /// An error is this host's own. What becomes of the call shows in [`end`](Self::end).
-    pub(super) fn dial(caller: Rank, peer: Rank, listing: Listing) -> io::Result<Self> {
-        let socket = Socket::new(Domain::for_address(listing.address), Type::STREAM, None)?;
-        let mut link = Self::new(socket, Some(peer))?;
+    pub(super) fn dial(
+        caller: Rank,
+        peer: Rank,
+        listing: Listing,
+        silence: Duration,
+    ) -> io::Result<Self> {
+        let open = || Socket::new(Domain::for_address(listing.address), Type::STREAM, None);
+        let mut link = Self::new(Unforked::new(open)?, Some(peer), silence)?;
         let started = link.socket.connect(&listing.address.into());
         link.end = started.err().filter(|error| error.raw_os_error() != Some(libc::EINPROGRESS));
         link.say(&Frame::Greeting { caller, secret: listing.secret });
         Ok(link)
-    }
-
-    /// Whether its end shows that nobody is listening for the peer any more.
-    pub(super) fn was_unanswered(&self) -> bool {
-        use io::ErrorKind::{ConnectionRefused, HostUnreachable, NetworkUnreachable, TimedOut};
-        let is_final = |error: &io::Error| {
-            matches!(
-                error.kind(),
-                ConnectionRefused | HostUnreachable | NetworkUnreachable | TimedOut
-            )
-        };
-        !self.is_up && self.end.as_ref().is_some_and(is_final)
     }
 
     pub(super) fn has_unsent(&self) -> bool {
@@ -88,10 +97,13 @@ impl Link {
         while self.has_unsent() && self.end.is_none() {
             // A C program does not ignore SIGPIPE.
             match self.socket.send_with_flags(&self.unsent, libc::MSG_NOSIGNAL) {
-                Ok(sent) => _ = self.unsent.drain(..sent),
+                Ok(sent) => {
+                    self.unsent.drain(..sent);
+                    self.is_connected = true;
+                }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 // The peer's last words may still be there to read.
-                Err(_) if self.is_up => self.unsent.clear(),
+                Err(error) if self.is_up && is_hang_up(&error) => self.unsent.clear(),
                 Err(error) => self.end = Some(error),
             }
         }
@@ -102,7 +114,7 @@ impl Link {
         let mut room = [0; READ_BYTES];
         let most =
             if self.peer.is_some() { READ_BYTES } else { GREETING_BYTES - self.unread.len() };
-        match (&self.socket).read(&mut room[..most]) {
+        match (&*self.socket).read(&mut room[..most]) {
             Ok(0) => _ = self.end.get_or_insert(io::ErrorKind::UnexpectedEof.into()),
             Ok(read) => self.unread.extend(&room[..read]),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
@@ -128,4 +140,8 @@ impl Link {
     pub(super) fn hang_up(&mut self) {
         self.end.get_or_insert(io::ErrorKind::InvalidData.into());
     }
+}
+
+fn is_hang_up(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset)
 }

@@ -7,13 +7,16 @@
 //! - A peer's board comes when it is asked for, and when the peer leaves.
 //! - The first *alarm* of a communicator is passed on over all links. So the cause of a failure
 //!   reaches every rank, whoever has exited by then.
-//! - A peer is lost if it cannot be dialled, because its port has closed or its host is silent.
+//! - A peer is lost if its port has closed, or its host has been silent for too long. Its neighbours
+//!   see their links end, call it again, and pass on the news in the same way.
 
 mod frame;
 mod lines;
 mod link;
+mod missing;
 mod office;
 mod thread;
+mod unforked;
 
 use allfold_transport::{BOARD_WORDS, Board, Presence, Rank};
 use frame::Secret;
@@ -25,6 +28,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 /// Where a rank's switchboard is, and what a caller must know to be let in.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -56,9 +60,9 @@ pub(crate) struct Switchboard {
 }
 
 impl Switchboard {
-    /// Listens at `ip`, for the rank that is `job_rank` in its job.
-    pub(crate) fn open(job_rank: Rank, ip: IpAddr) -> io::Result<Self> {
-        let office = Office::new(Lines::open(job_rank, ip)?);
+    /// Listens at `ip`, for the rank that is `job_rank` in its job. A host may be silent for `silence`.
+    pub(crate) fn open(job_rank: Rank, ip: IpAddr, silence: Duration) -> io::Result<Self> {
+        let office = Office::new(Lines::open(job_rank, ip, silence)?);
         let listing = office.lines.listing;
         let shared = Arc::new(Shared { office: Mutex::new(office), changed: Condvar::new() });
         let thread = Some(thread::start(Arc::clone(&shared))?);
@@ -74,7 +78,8 @@ impl Switchboard {
         let mut office = self.shared.lock();
         let neighbours = office.lines.dial_neighbours(directory);
         let neighbours = neighbours.map_err(|error| format!("cannot open a socket: {error}"))?;
-        while !office.lines.are_up(&neighbours)? {
+        let since = Instant::now();
+        while !office.lines.are_up(&neighbours, since.elapsed())? {
             office = self.shared.changed.wait(office).unwrap_or_else(PoisonError::into_inner);
         }
         Ok(())
@@ -138,10 +143,12 @@ impl Extension {
         self.office().map_or(Presence::Lost, inspect)
     }
 
-    pub(crate) fn inquire(&self, peer: Rank) {
-        if let Some(mut office) = self.office() {
-            office.inquire(self.id, self.job_ranks[peer]);
-        }
+    pub(crate) fn inquire(&self, peer: Rank) -> bool {
+        self.office().is_none_or(|mut office| office.inquire(self.id, self.job_ranks[peer]))
+    }
+
+    pub(crate) fn is_in_doubt(&self, peer: Rank) -> bool {
+        self.office().is_some_and(|office| office.is_in_doubt(self.id, self.job_ranks[peer]))
     }
 
     pub(crate) fn raise_alarm(&self) {

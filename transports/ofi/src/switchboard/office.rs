@@ -17,6 +17,8 @@ struct Desk {
     board: Arc<Board>,
     /// The latest report of each peer that has sent one.
     reports: FxHashMap<Rank, (Occasion, Vec<u64>)>,
+    /// The peers that have been asked, and have not answered.
+    awaited: FxHashSet<Rank>,
 }
 
 #[derive(Debug)]
@@ -43,7 +45,10 @@ impl Office {
     }
 
     pub(super) fn enrol(&mut self, id: u64, board: Arc<Board>) {
-        self.desks.insert(id, Desk { board, reports: FxHashMap::default() });
+        self.desks.insert(
+            id,
+            Desk { board, reports: FxHashMap::default(), awaited: FxHashSet::default() },
+        );
     }
 
     /// What is known of `peer` in a communicator: its presence, and the start of its board.
@@ -58,10 +63,19 @@ impl Office {
         (presence, report.map_or(&[], |(_, board)| board))
     }
 
-    pub(super) fn inquire(&mut self, id: u64, peer: Rank) {
-        if self.news_of(id, peer).0 != Presence::Left {
-            self.lines.ask(peer, id);
+    /// Returns whether the inquiry before has been answered.
+    pub(super) fn inquire(&mut self, id: u64, peer: Rank) -> bool {
+        if self.news_of(id, peer).0 == Presence::Left {
+            return true;
         }
+        self.lines.ask(peer, id);
+        self.desks.get_mut(&id).is_none_or(|desk| desk.awaited.insert(peer))
+    }
+
+    /// Whether `peer` is not known to be there.
+    pub(super) fn is_in_doubt(&self, id: u64, peer: Rank) -> bool {
+        let is_awaited = self.desks.get(&id).is_some_and(|desk| desk.awaited.contains(&peer));
+        is_awaited || self.news_of(id, peer).0 != Presence::Present
     }
 
     pub(super) fn raise_alarm(&mut self, id: u64) {
@@ -99,10 +113,12 @@ impl Office {
                     }
                     self.file(frame);
                 }
+                Frame::Loss { rank } => self.lines.hear_of_loss(rank),
                 Frame::Greeting { .. } | Frame::Welcome => {}
             }
         }
         self.lines.tidy();
+        self.lines.follow_up();
     }
 
     fn answer(&self, id: u64) -> Frame {
@@ -117,6 +133,9 @@ impl Office {
     fn file(&mut self, report: Frame) {
         let Frame::Report { id, rank, occasion, board } = report else { return };
         let Some(desk) = self.desks.get_mut(&id) else { return };
+        if occasion != Occasion::Alarm {
+            desk.awaited.remove(&rank);
+        }
         let known = desk.reports.entry(rank).or_insert((Occasion::Answer, Vec::new()));
         match (known.0, occasion) {
             (Occasion::Parting, _) | (Occasion::Alarm, Occasion::Answer) => {}
