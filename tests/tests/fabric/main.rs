@@ -6,6 +6,7 @@ mod collectives;
 mod conformance;
 mod faults;
 mod footprint;
+mod losses;
 mod setup;
 mod strangers;
 

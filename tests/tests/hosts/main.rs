@@ -4,6 +4,7 @@ mod bits;
 mod faults;
 mod groups;
 mod reach;
+mod silence;
 mod site;
 
 use allfold::Communicator;

@@ -1,14 +1,17 @@
 //! Whole jobs. They share one binary, which is linked once and whose copies are the ranks.
 
+mod abort;
 mod algorithms;
 mod arguments;
 mod arrival;
+mod echoes;
 mod faults;
 mod float_mode;
 mod footprint;
 mod forcing;
 mod groups;
 mod harness;
+mod limits;
 mod local;
 mod mismatches;
 mod nodes;

@@ -1,6 +1,6 @@
 //! Ranks whose transports differ would cut a vector differently, so they are not connected.
 
-use allfold::ErrorKind::InvalidSetting;
+use allfold::ErrorKind::{InvalidSetting, Resources};
 use allfold::op::Sum;
 use allfold::transport::{
     Bell, Board, Capabilities, ConnectError, Connector, Envelope, Exchange, Group, Limits, Poll,
@@ -62,6 +62,18 @@ fn different_limits_or_capabilities_are_refused() {
         connect(
             |rank| Claiming::new(if rank == 1 { odd } else { USUAL }, USUAL),
             |comm| drop(assert_fails(comm, InvalidSetting, &[1, 0], &["rank 1 has", word])),
+        );
+    }
+}
+
+#[test]
+fn limits_that_no_plan_can_keep_are_refused() {
+    let mut segmented = USUAL.0;
+    segmented.segment_bytes = 0;
+    for limits in [Limits::new(63), segmented] {
+        connect(
+            |_| Claiming::new((limits, USUAL.1), USUAL),
+            |comm| drop(assert_fails(comm, Resources, &[0], &["faulty transport", "64 bytes"])),
         );
     }
 }

@@ -1,0 +1,63 @@
+//! How the end of a rank becomes known to those that are not waiting for it.
+
+use crate::{job, run};
+use allfold::ErrorKind::Died;
+use allfold::op::Sum;
+use allfold::{Algorithm, Call, InPlace};
+use allfold_tests::{assert_fails, die};
+use std::thread::sleep;
+use std::time::Duration;
+
+/// Rank 0 waits for rank 1, which waits for rank 0 to give up. Rank 4 has no link to rank 0.
+#[test]
+fn a_death_is_named_though_the_awaited_rank_is_late() {
+    run(&job(7), |comm| {
+        let others = comm.split_or_skip((comm.rank() != 4).then_some(0), 0).unwrap();
+        let Some(others) = others else {
+            sleep(Duration::from_millis(200));
+            die()
+        };
+        let call = Call::allreduce(InPlace, [1], Sum).algorithm(Algorithm::RecursiveDoubling);
+        if comm.rank() == 0 {
+            assert_fails(comm.run(call), Died, &[4], &["rank 4 died"]);
+        }
+        others.barrier().unwrap();
+    });
+}
+
+/// Ranks 0 and 1 need nothing of rank 2, which is late, and have ended while rank 3 waits for it.
+#[test]
+fn a_rank_that_may_have_done_its_part_is_not_blamed() {
+    run(&job(4), |comm| {
+        let scan = || {
+            let call = Call::scan(InPlace, [1], Sum).algorithm(Algorithm::Flat);
+            assert_eq!(comm.run(call).unwrap().output, [comm.rank() + 1]);
+        };
+        scan();
+        sleep(Duration::from_millis([0, 0, 1500, 0][comm.rank()]));
+        scan();
+        if comm.rank() < 2 {
+            sleep(Duration::from_millis(100));
+            die();
+        }
+    });
+}
+
+#[test]
+fn a_forked_child_does_not_keep_its_rank_alive() {
+    use nix::unistd::{ForkResult, fork};
+    run(&job(2), |comm| {
+        if comm.rank() == 0 {
+            let call = Call::barrier().timeout(Duration::from_secs(4));
+            return drop(assert_fails(comm.run(call), Died, &[1], &[]));
+        }
+        sleep(Duration::from_millis(200));
+        // SAFETY: the child only sleeps and ends.
+        if let ForkResult::Child = unsafe { fork() }.unwrap() {
+            sleep(Duration::from_secs(5));
+            // SAFETY: it ends the child, and runs nothing of the parent's.
+            unsafe { nix::libc::_exit(0) }
+        }
+        die();
+    });
+}

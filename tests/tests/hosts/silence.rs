@@ -1,0 +1,79 @@
+//! A host that answers nothing is named after the silence that is allowed, and no sooner.
+
+use crate::{BLOCKS, Job};
+use allfold::ErrorKind::Died;
+use allfold::op::Sum;
+use allfold::{Communicator, Config, InPlace};
+use allfold_tests::assert_fails;
+use std::process::{Child, Command};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+/// It is alone on its host.
+const VICTIM: usize = 5;
+
+/// Runs `body` once all ranks have talked, and then been idle for a moment.
+fn with_silence(silence: Duration, body: impl Fn(Communicator)) {
+    Job::new(BLOCKS).launch(|| {
+        let mut config = Config::from_env().unwrap();
+        config.silence = Some(silence);
+        let comm = Communicator::from_env_with(config).unwrap();
+        comm.barrier().unwrap();
+        sleep(Duration::from_millis(if comm.rank() == VICTIM { 500 } else { 1000 }));
+        body(comm);
+    });
+}
+
+/// Runs on the calling rank's host.
+fn shell(lines: &str) -> Child {
+    Command::new("sh").args(["-ec", lines]).spawn().unwrap()
+}
+
+/// Its rank goes on running, and learns that it is alone.
+#[test]
+fn a_host_whose_link_is_cut() {
+    const SILENCE: Duration = Duration::from_secs(3);
+    for count in [1, 1 << 20] {
+        with_silence(SILENCE, |comm| {
+            if comm.rank() == VICTIM {
+                assert!(shell("ip link set eth0 down").wait().unwrap().success());
+            }
+            let (mut vector, since) = (vec![1; count], Instant::now());
+            let outcome = comm.allreduce(InPlace, &mut vector, Sum);
+            let took = since.elapsed();
+            match comm.rank() {
+                VICTIM => assert_eq!(outcome.unwrap_err().kind(), Died),
+                _ => drop(assert_fails(outcome, Died, &[VICTIM], &["cedar", "cut off"])),
+            }
+            assert!((SILENCE / 2..SILENCE + Duration::from_secs(1)).contains(&took), "{took:?}");
+        });
+    }
+}
+
+#[test]
+fn a_shorter_break_only_delays_the_call() {
+    with_silence(Duration::from_secs(15), |comm| {
+        let mender = (comm.rank() == VICTIM).then(|| {
+            assert!(shell("ip link set eth0 down").wait().unwrap().success());
+            shell("sleep 4; ip link set eth0 up")
+        });
+        let since = Instant::now();
+        assert_eq!(comm.allreduce_scalar(1, Sum), Ok(6));
+        assert!(since.elapsed() > Duration::from_secs(2), "the link was not cut");
+        comm.finish().unwrap();
+        mender.into_iter().for_each(|mut mender| assert!(mender.wait().unwrap().success()));
+    });
+}
+
+/// As in a debugger. Its kernel answers for it.
+#[test]
+fn a_rank_that_is_stopped_is_not_silent() {
+    with_silence(Duration::from_secs(1), |comm| {
+        if comm.rank() == VICTIM {
+            let lines = "kill -STOP $PPID; sleep 4; kill -CONT $PPID";
+            assert!(shell(lines).wait().unwrap().success());
+        }
+        assert_eq!(comm.allreduce_scalar(1, Sum), Ok(6));
+        comm.finish().unwrap();
+    });
+}

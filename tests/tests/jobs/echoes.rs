@@ -1,0 +1,63 @@
+//! A rank that answers an error by leaving, or by a panic, does not hide it from its other peers.
+
+use crate::faults::panic_quietly;
+use allfold::ErrorKind::{Died, Left, Panicked};
+use allfold::op::Sum;
+use allfold_tests::{Job, Medium, assert_fails, die, on_every_medium};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// Drops `held`, in a panic or not.
+fn let_go<T>(held: T, panics: bool) {
+    let _ = catch_unwind(AssertUnwindSafe(move || {
+        let _held = held;
+        panics.then(|| panic_quietly());
+    }));
+}
+
+/// Rank 2 dies, rank 0 finds that out on one communicator, and then rank 1 makes a call on another.
+#[test]
+fn a_death() {
+    for panics in [false, true] {
+        Job::new(3, Medium::Processes).run(|comm| {
+            let [twin, pair, side] =
+                [3, 2, 2].map(|size| comm.split(comm.rank() / size, 0).unwrap());
+            match comm.rank() {
+                2 => die(),
+                0 => {
+                    assert_fails(comm.barrier(), Died, &[2], &[]);
+                    let_go((twin, pair), panics);
+                    side.barrier().unwrap();
+                }
+                _ => {
+                    side.barrier().unwrap();
+                    assert_fails(twin.barrier(), Died, &[2], &["rank 2 died"]);
+                    // The dead rank is none of this one's.
+                    let kind = if panics { Panicked } else { Left };
+                    assert_fails(pair.barrier(), kind, &[0], &["after this error", "rank 2 died"]);
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn a_fault_that_breaks_only_its_own_communicator() {
+    on_every_medium(2, |comm| {
+        let twin = comm.duplicate().unwrap();
+        if comm.rank() == 0 {
+            twin.allreduce([1], &mut [], Sum).unwrap_err();
+        } else {
+            let words = ["rank 0 left the communicator before", "rank 0 passed bad arguments"];
+            assert_fails(comm.barrier(), Left, &[0], &words);
+        }
+    });
+}
+
+#[test]
+fn a_rank_that_has_done_its_part_may_leave_after_an_error_elsewhere() {
+    on_every_medium(3, |comm| {
+        comm.duplicate().unwrap().allreduce([1], &mut [], Sum).unwrap_err();
+        std::thread::sleep(std::time::Duration::from_millis([0, 0, 40][comm.rank()]));
+        assert_eq!(comm.reduce_scalar(1, Sum, 0).unwrap(), (comm.rank() == 0).then_some(3));
+    });
+}
