@@ -2,7 +2,7 @@
 
 use allfold::ErrorKind::{Died, Left, Panicked, TimedOut, Transport};
 use allfold::op::{Sum, from_fn};
-use allfold::{Call, InPlace, Request, Result};
+use allfold::{Algorithm, Call, InPlace, Request, Result};
 use allfold_loopback::{Fault, Injector};
 use allfold_tests::{Job, Medium, assert_fails, die, on_every_medium};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -138,6 +138,25 @@ fn a_time_out_names_the_rank_that_never_came_and_reaches_the_others() {
             result.map_or_else(|| comm.barrier().and_then(|()| comm.barrier()), |r| r.map(drop));
         assert_fails(result, TimedOut, &[1], &["no progress for 30ms", "rank 1 never entered"]);
     });
+}
+
+/// Along the chain, rank 2 waits for rank 1, which waits for rank 0. Rank 3 is in the next call by then.
+#[test]
+fn a_time_out_names_the_rank_that_stopped_and_not_those_that_wait_for_it() {
+    for impatient in [2, 3] {
+        let injector = Injector::new(0);
+        injector.arm(0, Fault::Stall(Duration::from_secs(30)));
+        Job { injector: Some(injector.clone()), ..Job::new(4, Medium::Loopback) }.run(|comm| {
+            let timeout = Duration::from_secs(if comm.rank() == impatient { 1 } else { 30 });
+            let call = Call::reduce(InPlace, [1], Sum, 2).algorithm(Algorithm::Multiring(1));
+            let result = (comm.run(call.timeout(timeout)).map(drop))
+                .and_then(|()| comm.run(Call::barrier().timeout(timeout)).map(drop));
+            if comm.rank() == impatient {
+                injector.resume();
+                assert_fails(result, TimedOut, &[0], &[]);
+            }
+        });
+    }
 }
 
 #[test]

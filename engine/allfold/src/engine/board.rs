@@ -12,10 +12,12 @@ use std::sync::atomic::Ordering::Release;
 const PROGRESS: usize = 0;
 /// The notice's length in bytes; 0 while the communicator is whole.
 const NOTICE_LEN: usize = 1;
+/// Changes while the rank waits in a call, and so tells it from one that has stopped.
+const PULSE: usize = 2;
 /// The words that tell whether a peer needs a closer look.
-pub(super) const HEAD_WORDS: usize = 2;
+pub(super) const HEAD_WORDS: usize = 3;
 /// The journal entries that have been written in full.
-const ENTRIES_DONE: usize = 2;
+const ENTRIES_DONE: usize = 3;
 const ENTRIES: usize = 8;
 /// The journal entries whose writing has begun, which tells a reader what it may have seen torn.
 const ENTRIES_BEGUN: usize = ENTRIES + KEPT_ENTRIES * ENTRY_WORDS;
@@ -32,6 +34,7 @@ pub(super) struct Journal {
     progress: u64,
     entries: u64,
     chain: u64,
+    pulse: u64,
     last: Option<Signature>,
 }
 
@@ -77,6 +80,12 @@ impl Journal {
     pub(super) fn leave(&mut self, board: &Board) {
         self.enter(board);
     }
+
+    /// Shows that this rank is still waiting.
+    pub(super) fn beat(&mut self, board: &Board) {
+        self.pulse += 1;
+        board[PULSE].store(self.pulse, Release);
+    }
 }
 
 /// Shows `notice` to the peers. A rank does this at most once.
@@ -103,6 +112,10 @@ impl Head {
         self.0[PROGRESS] / 2
     }
 
+    pub(super) fn pulse(self) -> u64 {
+        self.0[PULSE]
+    }
+
     pub(super) fn has_notice(self) -> bool {
         self.0[NOTICE_LEN] != 0
     }
@@ -124,6 +137,10 @@ pub(super) enum Divergence {
 }
 
 impl Snapshot {
+    fn head(&self) -> Head {
+        Head(std::array::from_fn(|word| self.0[word]))
+    }
+
     pub(super) fn notice(&self) -> Option<Notice> {
         let bytes: Vec<u8> = self.0[NOTICE..].iter().flat_map(|word| word.to_le_bytes()).collect();
         Notice::decode(bytes.get(..self.0[NOTICE_LEN] as usize)?)
@@ -145,12 +162,12 @@ impl Snapshot {
 
     /// Whether its rank completed `call` so many other calls ago that the journal no longer has it.
     pub(super) fn has_forgotten(&self, call: u64) -> bool {
-        Head([self.0[PROGRESS], 0]).calls_completed() >= call && self.at(call).is_none()
+        self.head().calls_completed() >= call && self.at(call).is_none()
     }
 
     /// The first call that both have entered and in which they differ.
     pub(super) fn divergence(&self, other: &Self) -> Option<Divergence> {
-        let entered = |board: &Self| Head([board.0[PROGRESS], 0]).calls_entered();
+        let entered = |board: &Self| board.head().calls_entered();
         let last = entered(self).min(entered(other));
         if self.at(last)?.0 == other.at(last)?.0 {
             return None;

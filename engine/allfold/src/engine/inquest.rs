@@ -6,7 +6,6 @@ use crate::Error;
 use crate::error::{ErrorKind, Notice, Result};
 use allfold_transport::{BOARD_WORDS, Presence, Rank, Transport};
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 impl<T: Transport> Core<T> {
     /// Fails if a peer will never do its part in this call. One that has done it is free to go.
@@ -81,30 +80,8 @@ impl<T: Transport> Core<T> {
         Err(self.roster.blame(ErrorKind::Mismatch, &ranks, message))
     }
 
-    fn has_entered(&mut self, peer: Rank) -> bool {
+    pub(super) fn has_entered(&mut self, peer: Rank) -> bool {
         self.head(peer).1.calls_entered() >= self.journal.call()
-    }
-
-    pub(super) fn call_the_roll(&mut self) {
-        for peer in self.roster.peers() {
-            if !self.has_entered(peer) {
-                self.transport.inquire(peer);
-            }
-        }
-    }
-
-    pub(super) fn timed_out(&mut self, awaited: Rank, timeout: Duration) -> Error {
-        let absent: Vec<_> = self.roster.peers().filter(|&peer| !self.has_entered(peer)).collect();
-        let (ranks, what) = match absent.is_empty() {
-            true => (vec![awaited], "entered it but has not answered"),
-            false => (absent, "never entered it"),
-        };
-        let message = format!(
-            "{} made no progress for {timeout:?}: {} {what}; if that is just slow, raise ALLFOLD_TIMEOUT",
-            self.current_call(),
-            self.roster.names(&ranks),
-        );
-        self.roster.blame(ErrorKind::TimedOut, &ranks, message)
     }
 
     pub(super) fn current_call(&mut self) -> String {

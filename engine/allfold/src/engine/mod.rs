@@ -7,6 +7,7 @@ mod express;
 mod inquest;
 mod parting;
 mod patrol;
+mod roll_call;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::{Plans, Setting};

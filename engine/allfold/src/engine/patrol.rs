@@ -1,7 +1,8 @@
 //! When a stalled call makes sure that it is not waiting in vain. None of this runs while peers keep
-//! up, and none of it allocates unless it finds a fault.
+//! up, and none of it allocates unless it finds a fault or a time-out is near.
 
 use super::absence::Suspicion;
+use super::roll_call::RollCall;
 use super::{Core, Stalled};
 use crate::error::Result;
 use allfold_transport::{Rank, Tag, Transport};
@@ -23,9 +24,6 @@ const PAUSES_PER_TIMEOUT: u32 = 8;
 /// A rank sleeps on one peer's bell. If it would take others' messages too, it wakes this often.
 const ARRIVAL_PAUSE: Duration = Duration::from_millis(1);
 
-/// For so long before a time-out, all peers that may not have entered the call are asked.
-const ROLL_CALL: Duration = Duration::from_secs(3);
-
 /// For how long a call has stood still.
 #[derive(Debug, Default)]
 pub(super) struct Watch {
@@ -38,6 +36,7 @@ pub(super) struct Watch {
     /// The part of the age that counts towards the time-out.
     waited: Duration,
     pub(super) suspicion: Option<Suspicion>,
+    pub(super) roll_call: RollCall,
 }
 
 impl<T: Transport> Core<T> {
@@ -62,6 +61,10 @@ impl<T: Transport> Core<T> {
         let gap = age.saturating_sub(std::mem::replace(&mut self.watch.last_attempt, age));
         self.watch.waited += gap.min(2 * pause);
         let waited = self.watch.waited;
+        if !moved && waited < timeout {
+            self.journal.beat(self.transport.board());
+            self.take_pulses(timeout, timeout - waited);
+        }
         if age >= self.watch.next_patrol || waited >= timeout {
             self.watch.next_patrol = age + age.min(LONGEST_PAUSE);
             self.look_for_quitters()?;
@@ -71,9 +74,7 @@ impl<T: Transport> Core<T> {
             if waited >= timeout {
                 return Err(self.timed_out(peer, timeout));
             }
-            if timeout - waited <= ROLL_CALL {
-                self.call_the_roll();
-            }
+            self.call_the_roll(timeout - waited);
         }
         let mut recheck = (self.watch.next_patrol - age).min(timeout - waited).min(pause);
         if self.executor.awaits_several(self.plans.current()) {

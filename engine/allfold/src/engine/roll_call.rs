@@ -1,0 +1,66 @@
+//! Whom a time-out names. The peer that a rank waits for may itself be waiting, in this call or an
+//! earlier one, so the blame goes to those that have neither done their part nor show a pulse.
+
+use super::Core;
+use crate::Error;
+use crate::error::ErrorKind;
+use allfold_transport::{Rank, Transport};
+use std::time::Duration;
+
+/// For so long before a time-out the peers are asked where they are. The first half gets their boards
+/// up to date, and the second shows whose pulse changes.
+const ROLL_CALL: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Default)]
+pub(super) struct RollCall {
+    has_begun: bool,
+    /// Each rank's pulse half way through; empty until then.
+    pulses: Vec<u64>,
+}
+
+impl<T: Transport> Core<T> {
+    /// Notes the peers' pulses, once it is time to. The time-out has so long `left`.
+    pub(super) fn take_pulses(&mut self, timeout: Duration, left: Duration) {
+        if left <= ROLL_CALL.min(timeout) / 2 && self.watch.roll_call.pulses.is_empty() {
+            let mut pulses = vec![0; self.roster.size()];
+            self.roster.peers().for_each(|peer| pulses[peer] = self.head(peer).1.pulse());
+            self.watch.roll_call.pulses = pulses;
+        }
+    }
+
+    /// Asks the peers that a time-out might name, if one is near.
+    pub(super) fn call_the_roll(&mut self, left: Duration) {
+        if left <= ROLL_CALL {
+            let has_begun = std::mem::replace(&mut self.watch.roll_call.has_begun, true);
+            for peer in self.roster.peers() {
+                if !has_begun || !self.has_entered(peer) || self.is_silent(peer) {
+                    self.transport.inquire(peer);
+                }
+            }
+        }
+    }
+
+    fn is_silent(&mut self, peer: Rank) -> bool {
+        let (_, head) = self.head(peer);
+        head.calls_completed() < self.journal.call()
+            && self.watch.roll_call.pulses.get(peer) == Some(&head.pulse())
+    }
+
+    pub(super) fn timed_out(&mut self, awaited: Rank, timeout: Duration) -> Error {
+        let silent: Vec<_> = self.roster.peers().filter(|&peer| self.is_silent(peer)).collect();
+        let mut absent =
+            if silent.is_empty() { self.roster.peers().collect() } else { silent.clone() };
+        absent.retain(|&peer| !self.has_entered(peer));
+        let (ranks, what) = match (absent.is_empty(), silent.is_empty()) {
+            (false, _) => (absent, "never entered it"),
+            (true, false) => (silent, "entered it but stopped taking part"),
+            (true, true) => (vec![awaited], "entered it but has not answered"),
+        };
+        let message = format!(
+            "{} made no progress for {timeout:?}: {} {what}; if that is just slow, raise ALLFOLD_TIMEOUT",
+            self.current_call(),
+            self.roster.names(&ranks),
+        );
+        self.roster.blame(ErrorKind::TimedOut, &ranks, message)
+    }
+}
