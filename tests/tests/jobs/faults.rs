@@ -62,6 +62,16 @@ fn a_transport_that_fails_in_the_middle_of_a_call() {
 }
 
 #[test]
+fn a_garbled_message_is_an_error_at_once() {
+    let injector = Injector::new(1);
+    injector.arm(0, Fault::Garble);
+    Job { injector: Some(injector), ..Job::new(2, Medium::Loopback) }.run(|comm| {
+        let result = comm.allreduce_scalar(1, Sum).and_then(|_| comm.finish());
+        assert_fails(result, Transport, &[1], &["allreduce(sum, 1 x i32) (call 1)", "garbled"]);
+    });
+}
+
+#[test]
 fn a_rank_that_leaves_too_early() {
     on_every_medium(4, |comm| {
         comm.barrier().unwrap();

@@ -80,6 +80,18 @@ impl<T: Transport> Core<T> {
         Err(self.roster.blame(ErrorKind::Mismatch, &ranks, message))
     }
 
+    /// Fails if the board of `peer` shows why its message has another signature, or that it should not.
+    pub(super) fn explain_mismatch(&mut self, peer: Rank) -> Result<()> {
+        // In this order, so that the comparison is known to have covered this call.
+        let has_entered = self.has_entered(peer);
+        self.compare_with(peer)?;
+        if !has_entered || self.snapshot(peer).has_forgotten(self.journal.call()) {
+            return Ok(());
+        }
+        let what = format!("also called {}, but its message came garbled", self.current_call());
+        Err(self.roster.fault(ErrorKind::Transport, peer, what))
+    }
+
     pub(super) fn has_entered(&mut self, peer: Rank) -> bool {
         self.head(peer).1.calls_entered() >= self.journal.call()
     }

@@ -405,7 +405,9 @@ impl<T: Transport> Core<T> {
         match stall {
             Stall::Waiting(peer) => self.keep_watch(peer),
             // Over a network the peer's board may lag behind its message; the watch looks again.
-            Stall::Mismatch(peer) => self.compare_with(peer).and_then(|()| self.keep_watch(peer)),
+            Stall::Mismatch(peer) => {
+                self.explain_mismatch(peer).and_then(|()| self.keep_watch(peer))
+            }
             _ => {
                 let what = self.transport.failure().unwrap_or_default();
                 Err(self
