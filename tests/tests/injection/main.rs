@@ -1,6 +1,6 @@
 //! Each rank is killed, stalled and mismatched at each step of each algorithm, on the loopback.
 //!
-//! `TEST_SEED` sets the seed, which picks roots, inputs, buffering, and the ranks that call in place or
+//! `TEST_SEED` sets the seed, which picks media, roots, inputs, and the ranks that call in place or
 //! start a request. It has no say in which algorithms, ranks or steps are tried: all are.
 
 mod scene;
@@ -16,7 +16,7 @@ use trial::Trial;
 
 /// How many trials are being set up at a time. A trial that is under way mostly sleeps, so there is no
 /// limit to those. More would keep threads off the cores for long enough to look stalled.
-const STARTERS: usize = 4;
+const STARTERS: usize = 8;
 
 /// No more trials are started after so many have failed.
 const SHOWN_FAILURES: usize = 10;

@@ -13,10 +13,12 @@ const PIECE_BYTES: usize = 256;
 /// A vector of a whole piece and a part of one.
 const LONG: usize = PIECE_BYTES / size_of::<f64>() * 3 / 2;
 
-/// The ranks and the elements of the jobs on one tier.
-const SHAPES: [(usize, usize); 4] = [(2, LONG), (3, LONG), (4, 1), (5, 1)];
+/// The ranks and the elements of the jobs on one tier. The seed deals out one row to shared slots and
+/// the other to the fabric, for each algorithm anew.
+const SHAPES: [[(usize, usize); 2]; 2] = [[(2, LONG), (5, 1)], [(3, LONG), (4, 1)]];
 
-/// The ranks' nodes in the jobs on two tiers: uneven blocks, and dealt out in turn.
+/// The ranks' nodes in the jobs on two tiers: uneven blocks, and dealt out in turn. One gets the short
+/// form of `hierarchical`, and the other the long one.
 const PLACEMENTS: [&[usize]; 2] = [&[0, 0, 1, 1, 2], &[0, 1, 0, 1]];
 
 /// Shared slots and a fabric, each with ample buffers and with the least.
@@ -33,30 +35,37 @@ impl Scene {
     pub(crate) fn all(dice: &mut Rng) -> Vec<Self> {
         let mut scenes = Vec::new();
         for collective in REDUCTIONS {
-            let mut add =
-                |job: &dyn Fn(Medium) -> Job, media: [Medium; 2], algorithm, len: usize| {
-                    let job = job(media[dice.usize(..2)]).pieces_of(PIECE_BYTES);
-                    let count = if collective.has_blocks() { len.div_ceil(job.size) } else { len };
-                    let case = Case {
-                        choice: Choice { algorithm: Some(algorithm) },
-                        root: dice.usize(..job.size),
-                        in_place: dice.u64(..),
-                        seed: dice.u64(..),
-                        ..Case::new(collective, count)
-                    };
-                    scenes.push(Self { job: Job { seed: dice.u64(..), ..job }, case });
+            let mut add = |job: Job, algorithm, len: usize, dice: &mut Rng| {
+                let count = if collective.has_blocks() { len.div_ceil(job.size) } else { len };
+                let case = Case {
+                    choice: Choice { algorithm: Some(algorithm) },
+                    root: dice.usize(..job.size),
+                    in_place: dice.u64(..),
+                    seed: dice.u64(..),
+                    ..Case::new(collective, count)
                 };
+                scenes.push(Self {
+                    job: Job { seed: dice.u64(..), ..job.pieces_of(PIECE_BYTES) },
+                    case,
+                });
+            };
             for &algorithm in Algorithm::ALL.iter().filter(|one| one.serves(collective)) {
-                for (media, (size, len)) in MEDIA.into_iter().flat_map(|x| SHAPES.map(|y| (x, y))) {
-                    add(&|medium| Job::new(size, medium), media, algorithm, len);
+                let mut kinds = MEDIA;
+                dice.shuffle(&mut kinds);
+                for (media, shapes) in kinds.into_iter().zip(SHAPES) {
+                    for (size, len) in shapes {
+                        // Ranks with a core each would spin on the stalls that come with starving.
+                        let medium = media[usize::from(size > 2 && dice.bool())];
+                        add(Job::new(size, medium), algorithm, len, dice);
+                    }
                 }
             }
             let [wide, _, long] = FABRICS;
-            for nodes in PLACEMENTS {
-                for (fabric, len) in [(wide, 1), (long, LONG)] {
-                    let job = |medium| Job::on_nodes(nodes, medium).priced(fabric);
-                    add(&job, MEDIA[1], Hierarchical, len);
-                }
+            let mut placements = PLACEMENTS;
+            dice.shuffle(&mut placements);
+            for (nodes, (fabric, len)) in placements.into_iter().zip([(wide, 1), (long, LONG)]) {
+                let job = Job::on_nodes(nodes, MEDIA[1][dice.usize(..2)]).priced(fabric);
+                add(job, Hierarchical, len, dice);
             }
         }
         scenes

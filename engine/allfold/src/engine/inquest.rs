@@ -59,7 +59,8 @@ impl<T: Transport> Core<T> {
     /// Fails if `peer`'s calls differ from this rank's.
     pub(super) fn compare_with(&mut self, peer: Rank) -> Result<()> {
         // Only this rank writes its own board.
-        let mine = Snapshot(std::array::from_fn(|word| self.transport.board()[word].load(Relaxed)));
+        let board = self.transport.board();
+        let mine = Snapshot(std::array::from_fn(|word| board[word].load(Relaxed)));
         let (me, theirs) = (self.roster.rank, self.snapshot(peer));
         // The higher rank first, so that both ends word it alike.
         let (ranks, divergence) = match peer > me {
