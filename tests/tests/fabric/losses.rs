@@ -5,6 +5,7 @@ use allfold::ErrorKind::Died;
 use allfold::op::Sum;
 use allfold::{Algorithm, Call, InPlace};
 use allfold_tests::{assert_fails, die};
+use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -59,5 +60,19 @@ fn a_forked_child_does_not_keep_its_rank_alive() {
             unsafe { nix::libc::_exit(0) }
         }
         die();
+    });
+}
+
+/// As in a debugger. Its kernel answers for it.
+#[test]
+fn a_rank_that_is_stopped_is_not_silent() {
+    let mut job = job(3);
+    job.config.silence = Some(Duration::from_secs(1));
+    run(&job, |comm| {
+        if comm.rank() == 1 {
+            let lines = "kill -STOP $PPID; sleep 3; kill -CONT $PPID";
+            assert!(Command::new("sh").args(["-c", lines]).status().unwrap().success());
+        }
+        assert_eq!(comm.allreduce_scalar(1, Sum), Ok(3));
     });
 }

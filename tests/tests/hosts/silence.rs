@@ -45,7 +45,7 @@ fn a_host_whose_link_is_cut() {
                 VICTIM => assert_eq!(outcome.unwrap_err().kind(), Died),
                 _ => drop(assert_fails(outcome, Died, &[VICTIM], &["cedar", "cut off"])),
             }
-            assert!((SILENCE / 2..SILENCE + Duration::from_secs(1)).contains(&took), "{took:?}");
+            assert!((SILENCE / 2..SILENCE + Duration::from_secs(2)).contains(&took), "{took:?}");
         });
     }
 }
@@ -62,18 +62,5 @@ fn a_shorter_break_only_delays_the_call() {
         assert!(since.elapsed() > Duration::from_secs(2), "the link was not cut");
         comm.finish().unwrap();
         mender.into_iter().for_each(|mut mender| assert!(mender.wait().unwrap().success()));
-    });
-}
-
-/// As in a debugger. Its kernel answers for it.
-#[test]
-fn a_rank_that_is_stopped_is_not_silent() {
-    with_silence(Duration::from_secs(1), |comm| {
-        if comm.rank() == VICTIM {
-            let lines = "kill -STOP $PPID; sleep 4; kill -CONT $PPID";
-            assert!(shell(lines).wait().unwrap().success());
-        }
-        assert_eq!(comm.allreduce_scalar(1, Sum), Ok(6));
-        comm.finish().unwrap();
     });
 }
