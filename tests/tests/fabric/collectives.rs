@@ -41,6 +41,20 @@ fn every_collective_at_every_length() {
     }
 }
 
+/// libfabric's own shared memory lets a reader fetch a message, so all goes through our memory.
+#[test]
+fn a_provider_that_is_lent_nothing_and_injects_nothing() {
+    let mut job = job(3);
+    (job.config.provider, job.config.interface) = (Some("shm".into()), Some("lo".into()));
+    job.run(|comm| {
+        assert_eq!(comm.fabric().unwrap().provider, "shm");
+        for (collective, count) in with_data().zip([1, 150_000].into_iter().cycle()) {
+            check(&comm, Case::new(collective, count));
+        }
+        comm.finish().unwrap();
+    });
+}
+
 /// With tiny segments and pieces, which do not hold a whole number of elements or blocks.
 #[test]
 fn every_algorithm_folds_segments_as_they_arrive() {
