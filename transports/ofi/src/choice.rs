@@ -183,5 +183,5 @@ fn refusal(
     {
         text += "; verbs needs an active port whose interface has an IP address";
     }
-    text + &format!("; it was built with the providers {}", info::providers(library).join(", "))
+    text + &format!("; the providers that it has loaded are {}", info::providers(library).join(", "))
 }

@@ -85,8 +85,10 @@ impl OfiConnector {
     fn settle_in(&self, group: &Group, exchange: &mut dyn Exchange) -> Result<Site, ConnectError> {
         let networks = exchange.allgather(network().as_bytes())?;
         let spans_hosts = networks.iter().any(|theirs| *theirs != networks[0]);
-        let opened = info::load(group.size()).and_then(|library| {
-            let offer = choice::choose(library, &self.wish, spans_hosts)?;
+        let offer = info::load(group.size())
+            .and_then(|library| choice::choose(library, &self.wish, spans_hosts))
+            .map_err(|reason| format!("cannot use the fabric: {reason}"));
+        let opened = offer.and_then(|offer| {
             if spans_hosts && offer.ip.is_loopback() {
                 return Err(format!(
                     "would use the interface {}, which the job's other hosts cannot reach; set \

@@ -43,7 +43,7 @@ pub(crate) fn load(ranks: usize) -> Result<&'static Library, String> {
     })
 }
 
-/// The providers that libfabric was built with, usable here or not.
+/// The providers that libfabric has loaded, usable here or not. verbs loads only if it has a device.
 pub(crate) fn providers(library: &'static Library) -> Vec<String> {
     let all = Info::ask(library, FI_PROV_ATTR_ONLY, ptr::null());
     all.iter().map(Info::provider).filter(|name| !name.starts_with("ofi_")).collect()
