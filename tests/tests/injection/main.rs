@@ -36,7 +36,9 @@ fn every_fault_at_every_step_ends_in_the_right_result_or_the_right_error() {
     assert!(failures.is_empty(), "with TEST_SEED={seed}:\n\n{}", failures.join("\n\n"));
 
     let mut counts = BTreeMap::<_, usize>::new();
-    trials.iter().for_each(|trial| *counts.entry(trial.mishap.name()).or_default() += 1);
+    for (name, count) in trials.iter().map(|trial| trial.mishap.faults()) {
+        *counts.entry(name).or_default() += count;
+    }
     writeln!(io::stderr(), "{} jobs in {} scenes: {counts:?}", trials.len(), scenes.len()).unwrap();
 }
 

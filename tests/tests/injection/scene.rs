@@ -1,6 +1,7 @@
 //! The jobs and calls into which faults are injected.
 
 use allfold::Algorithm::{self, Hierarchical};
+use allfold::Collective::Barrier;
 use allfold::{Communicator, Operator};
 use allfold_loopback::{Injector, Step};
 use allfold_tests::{Case, Choice, FABRICS, Job, Medium, REDUCTIONS};
@@ -33,9 +34,13 @@ pub(crate) struct Scene {
 
 impl Scene {
     pub(crate) fn all(dice: &mut Rng) -> Vec<Self> {
+        let mut barriers = Algorithm::ALL.to_vec();
+        barriers.retain(|&one| one.serves(Barrier) && one != Hierarchical);
         let mut scenes = Vec::new();
         for collective in REDUCTIONS {
-            let mut add = |job: Job, algorithm, len: usize, dice: &mut Rng| {
+            let mut add = |mut job: Job, algorithm, len: usize, dice: &mut Rng| {
+                // For `finish`, since choosing one takes longer than all the rest of a job.
+                job.config.algorithms.insert(Barrier, dice.choice(barriers.clone()).unwrap());
                 let count = if collective.has_blocks() { len.div_ceil(job.size) } else { len };
                 let case = Case {
                     choice: Choice { algorithm: Some(algorithm) },

@@ -24,7 +24,8 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub(crate) enum Mishap {
     Kill(usize),
-    PassingStall(usize),
+    /// It stalls in each of so many calls, one step later each time. A job survives that.
+    PassingStalls(usize),
     /// It goes on only when all others have returned.
     LastingStall(usize),
     Garble(usize),
@@ -33,13 +34,14 @@ pub(crate) enum Mishap {
 }
 
 impl Mishap {
-    pub(crate) fn name(&self) -> &'static str {
-        match self {
-            Self::Kill(_) => "kill",
-            Self::PassingStall(_) => "passing stall",
-            Self::LastingStall(_) => "lasting stall",
-            Self::Garble(_) => "garbled message",
-            Self::OtherCall(..) => "other call",
+    /// What its faults are called, and how many it has.
+    pub(crate) fn faults(&self) -> (&'static str, usize) {
+        match *self {
+            Self::Kill(_) => ("kills", 1),
+            Self::PassingStalls(calls) => ("passing stalls", calls),
+            Self::LastingStall(_) => ("lasting stalls", 1),
+            Self::Garble(_) => ("garbled messages", 1),
+            Self::OtherCall(..) => ("other calls", 1),
         }
     }
 
@@ -88,9 +90,9 @@ impl<'a> Trial<'a> {
             let steps = scene.steps_of(victim);
             assert!(!steps.is_empty(), "rank {victim} takes no step, of {scene}");
             let mut mishaps = Mishap::other_calls(&scene.case, scene.job.size, dice);
+            mishaps.push(Mishap::PassingStalls(steps.len()));
             for (index, step) in steps.into_iter().enumerate() {
-                let anywhere = [Mishap::Kill, Mishap::PassingStall, Mishap::LastingStall];
-                mishaps.extend(anywhere.map(|mishap| mishap(index)));
+                mishaps.extend([Mishap::Kill(index), Mishap::LastingStall(index)]);
                 mishaps.extend((step == Step::Write).then_some(Mishap::Garble(index)));
             }
             let trial = |mishap| Self { scene, victim, mishap, started: dice.u64(..) };
@@ -99,7 +101,7 @@ impl<'a> Trial<'a> {
         trials
     }
 
-    /// Sends to `set_up` when only the faulty call and `finish` remain.
+    /// Sends to `set_up` when only the faulty calls and `finish` remain.
     pub(crate) fn run(&self, set_up: Sender<()>) {
         let injector = Injector::new(self.victim);
         let mut job = Job { injector: Some(injector.clone()), ..self.scene.job.clone() };
@@ -118,18 +120,31 @@ impl<'a> Trial<'a> {
             if comm.rank() == self.victim {
                 match self.mishap {
                     Mishap::Kill(steps) => injector.arm(steps, Fault::Kill),
-                    Mishap::PassingStall(steps) => injector.arm(steps, Fault::Stall(PASSING_STALL)),
+                    Mishap::PassingStalls(_) => {}
                     Mishap::LastingStall(steps) => injector.arm(steps, Fault::Stall(Duration::MAX)),
                     Mishap::Garble(steps) => injector.arm(steps, Fault::Garble),
                     Mishap::OtherCall(ref other, op) => (case, operator) = (other, op),
                 }
                 set_up.send(()).unwrap();
             }
+            if let Mishap::PassingStalls(calls) = self.mishap {
+                (0..calls).for_each(|steps| self.stall_in_passing(&comm, &injector, steps));
+            }
             let ending = play(comm, &Case { started: self.started, ..case.clone() }, operator);
             endings.lock().unwrap().push(ending);
         });
         assert!(!injector.is_armed(), "rank {} never came to the step", self.victim);
         self.judge(&endings.into_inner().unwrap());
+    }
+
+    fn stall_in_passing(&self, comm: &Communicator, injector: &Injector, steps: usize) {
+        let is_victim = comm.rank() == self.victim;
+        if is_victim {
+            injector.arm(steps, Fault::Stall(PASSING_STALL));
+        }
+        let case = Case { seed: steps as u64, started: self.started, ..self.scene.case.clone() };
+        case.check::<f64>(comm, Operator::Sum);
+        assert!(!(is_victim && injector.is_armed()), "it never came to step {steps}");
     }
 
     fn judge(&self, endings: &[Ending]) {
@@ -140,7 +155,7 @@ impl<'a> Trial<'a> {
             assert!(buffers.iter().all(Guarded::is_untouched), "a late write, though {what}");
             assert!(call.is_ok() || call == finish, "the cause has changed: {what}");
             let kind = match self.mishap {
-                Mishap::PassingStall(_) => None,
+                Mishap::PassingStalls(_) => None,
                 Mishap::Kill(_) if is_victim => Some(Transport),
                 Mishap::Kill(_) => Some(Died),
                 // All that it needs may have been sent before the others gave up.
