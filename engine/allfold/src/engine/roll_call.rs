@@ -51,10 +51,12 @@ impl<T: Transport> Core<T> {
         let mut absent =
             if silent.is_empty() { self.roster.peers().collect() } else { silent.clone() };
         absent.retain(|&peer| !self.has_entered(peer));
-        let (ranks, what) = match (absent.is_empty(), silent.is_empty()) {
-            (false, _) => (absent, "never entered it"),
-            (true, false) => (silent, "entered it but stopped taking part"),
-            (true, true) => (vec![awaited], "entered it but has not answered"),
+        // A time-out may be too short for anybody's pulse to show.
+        let stuck =
+            if silent.is_empty() || silent.contains(&awaited) { vec![awaited] } else { silent };
+        let (ranks, what) = match absent.is_empty() {
+            true => (stuck, "entered it but has not answered"),
+            false => (absent, "never entered it"),
         };
         let message = format!(
             "{} made no progress for {timeout:?}: {} {what}; if that is just slow, raise ALLFOLD_TIMEOUT",
