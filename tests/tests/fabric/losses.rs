@@ -1,7 +1,7 @@
 //! How the end of a rank becomes known to those that are not waiting for it.
 
 use crate::{job, run};
-use allfold::ErrorKind::Died;
+use allfold::ErrorKind::{Died, Left};
 use allfold::op::Sum;
 use allfold::{Algorithm, Call, InPlace};
 use allfold_tests::{assert_fails, die};
@@ -44,6 +44,22 @@ fn a_rank_that_may_have_done_its_part_is_not_blamed() {
     });
 }
 
+/// Ranks 0 and 3 of 7 are not neighbours.
+#[test]
+fn last_words_reach_a_member_of_a_group_without_neighbours() {
+    run(&job(7), |comm| {
+        let rank = comm.rank();
+        let pair = comm.split_or_skip([0, 3].contains(&rank).then_some(0), 0).unwrap();
+        drop(comm);
+        if let Some(pair) = pair {
+            sleep(Duration::from_millis(if rank == 0 { 200 } else { 1000 }));
+            if rank == 3 {
+                assert_fails(pair.barrier(), Left, &[0], &[]);
+            }
+        }
+    });
+}
+
 #[test]
 fn a_forked_child_does_not_keep_its_rank_alive() {
     use nix::unistd::{ForkResult, fork};
@@ -63,14 +79,20 @@ fn a_forked_child_does_not_keep_its_rank_alive() {
     });
 }
 
-/// As in a debugger. Its kernel answers for it.
+/// As in a debugger. Its kernel answers for it, though the others' reports fill its buffers.
 #[test]
 fn a_rank_that_is_stopped_is_not_silent() {
     let mut job = job(3);
     job.config.silence = Some(Duration::from_secs(1));
     run(&job, |comm| {
-        if comm.rank() == 1 {
-            let lines = "kill -STOP $PPID; sleep 3; kill -CONT $PPID";
+        let others = comm.split_or_skip((comm.rank() != 1).then_some(0), 0).unwrap();
+        if let Some(others) = others {
+            // Each failure goes round as an alarm, by way of rank 1 too.
+            for _ in 0..40 {
+                others.duplicate().unwrap().allreduce([1], &mut [], Sum).unwrap_err();
+            }
+        } else {
+            let lines = "kill -STOP $PPID; sleep 4; kill -CONT $PPID";
             assert!(Command::new("sh").args(["-c", lines]).status().unwrap().success());
         }
         assert_eq!(comm.allreduce_scalar(1, Sum), Ok(3));

@@ -45,7 +45,11 @@ fn a_host_whose_link_is_cut() {
                 VICTIM => assert_eq!(outcome.unwrap_err().kind(), Died),
                 _ => drop(assert_fails(outcome, Died, &[VICTIM], &["cedar", "cut off"])),
             }
-            assert!((SILENCE / 2..SILENCE + Duration::from_secs(2)).contains(&took), "{took:?}");
+            assert!(
+                (SILENCE - Duration::from_secs(1)..SILENCE + Duration::from_secs(2))
+                    .contains(&took),
+                "{took:?}"
+            );
         });
     }
 }

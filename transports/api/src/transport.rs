@@ -42,7 +42,7 @@ impl Limits {
     }
 }
 
-/// The length of a [`Board`]. A later release may have another.
+/// The length of a [`Board`].
 pub const BOARD_WORDS: usize = 1024;
 
 /// Words that one rank writes and its peers copy. All zero at first.

@@ -59,7 +59,7 @@ unsafe fn entries_of(list: *mut Entry) -> Vec<Entry> {
 /// nest.
 ///
 /// `setenv` may free the list that another thread's `getenv` is reading. This swaps one whole list
-/// for another, and back, so a reader sees either, and the program and its children keep their own.
+/// for another, and back, so a reader sees either. Only a child that is started meanwhile gets the defaults.
 pub fn with_defaults<R>(defaults: &[(&str, &str)], body: impl FnOnce() -> R) -> R {
     let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
     // SAFETY: it is an aligned pointer that lasts for ever. Whoever else changes it while there are

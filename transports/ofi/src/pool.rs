@@ -24,6 +24,8 @@ struct Chunk {
 #[derive(Default)]
 pub(crate) struct Pool {
     chunks: Vec<Chunk>,
+    /// Whether its memory is to stay mapped and unchanged for good, for a peer that may still read it.
+    pub(crate) is_leaked: bool,
 }
 
 impl Pool {
@@ -68,10 +70,13 @@ impl Pool {
         self.chunks.push(chunk);
         Ok(self.chunks.last_mut().expect("just added"))
     }
+}
 
-    /// Leaves the memory mapped and unchanged for good, for a peer that may still read it.
-    pub(crate) fn leak(&mut self) {
-        self.chunks.drain(..).for_each(|chunk| std::mem::forget(chunk.memory));
+impl Drop for Pool {
+    fn drop(&mut self) {
+        if self.is_leaked {
+            self.chunks.drain(..).for_each(|chunk| std::mem::forget(chunk.memory));
+        }
     }
 }
 

@@ -351,7 +351,7 @@ impl Drop for Rounds {
     fn drop(&mut self) {
         if self.format.family == Family::Other && self.transfers.unsent().is_some() {
             // Its addresses must never hold anything else that a reader could take for the message.
-            self.slots.leak();
+            self.slots.is_leaked = true;
         }
     }
 }

@@ -97,7 +97,10 @@ impl<T: Transport> Core<T> {
         let absent: Vec<_> = self.roster.peers().filter(|&peer| !self.has_entered(peer)).collect();
         let (ranks, what) = match absent.is_empty() {
             true => (vec![awaited], "entered it but has not answered"),
-            false => (absent, "never entered it"),
+            false if absent.iter().all(|&peer| self.transport.inquire(peer)) => {
+                (absent, "never entered it")
+            }
+            false => (absent, "never entered it or cannot be asked"),
         };
         let message = format!(
             "{} made no progress for {timeout:?}: {} {what}; if that is just slow, raise ALLFOLD_TIMEOUT",

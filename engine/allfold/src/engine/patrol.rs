@@ -23,7 +23,7 @@ const PAUSES_PER_TIMEOUT: u32 = 8;
 /// A rank sleeps on one peer's bell. If it would take others' messages too, it wakes this often.
 const ARRIVAL_PAUSE: Duration = Duration::from_millis(1);
 
-/// For so long before a time-out, all peers that may not have entered the call are asked.
+/// For so long before a time-out, or half of a short one, all peers that may not have entered the call are asked.
 const ROLL_CALL: Duration = Duration::from_secs(3);
 
 /// For how long a call has stood still.
@@ -67,11 +67,11 @@ impl<T: Transport> Core<T> {
             self.look_for_quitters()?;
             // If those that wait for each other all agree, one of them can move.
             self.compare_with(peer)?;
-            self.check_absence(peer, waited)?;
             if waited >= timeout {
                 return Err(self.timed_out(peer, timeout));
             }
-            if timeout - waited <= ROLL_CALL {
+            self.check_absence(peer, waited)?;
+            if timeout - waited <= ROLL_CALL.min(timeout / 2) {
                 self.call_the_roll();
             }
         }

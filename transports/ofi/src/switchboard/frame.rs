@@ -1,5 +1,6 @@
 //! What switchboards say to each other. Numbers are little-endian.
 
+use super::missing::Loss;
 use allfold_transport::{BOARD_WORDS, Rank};
 
 pub(super) type Secret = [u8; 16];
@@ -34,9 +35,10 @@ pub(super) enum Frame {
     Question {
         id: u64,
     },
-    /// The news that a rank has ended, or that its host is silent.
+    /// The news that a rank is lost.
     Loss {
         rank: Rank,
+        loss: Loss,
     },
     /// A board, without the zeros at its end.
     Report {
@@ -62,7 +64,7 @@ impl Frame {
             }
             Self::Welcome => (2, 0, 0, &[]),
             Self::Question { id } => (3, 0, *id, &[]),
-            Self::Loss { rank } => (8, *rank, 0, &[]),
+            Self::Loss { rank, loss } => (8, *rank, *loss as u64, &[]),
             Self::Report { id, rank, occasion, board } => (*occasion as u16, *rank, *id, board),
         };
         let head = u64::from(kind) | (words.len() as u64) << 16 | (rank as u64) << 32;
@@ -91,7 +93,10 @@ impl Frame {
             }
             (2, []) => Self::Welcome,
             (3, []) => Self::Question { id },
-            (8, []) => Self::Loss { rank },
+            (8, []) => Self::Loss {
+                rank,
+                loss: *[Loss::Silent, Loss::Ended].get(id as usize).ok_or(Garbage)?,
+            },
             _ => {
                 use Occasion::*;
                 let mut all = [Answer, Alarm, Parting, Forgotten].into_iter();
@@ -114,7 +119,8 @@ mod tests {
             Frame::Greeting { caller: 7, secret: *b"0123456789abcdef" },
             Frame::Welcome,
             Frame::Question { id: 9 },
-            Frame::Loss { rank: 3 },
+            Frame::Loss { rank: 3, loss: Loss::Silent },
+            Frame::Loss { rank: 3, loss: Loss::Ended },
             report(Occasion::Forgotten, Vec::new()),
             report(Occasion::Alarm, (0..BOARD_WORDS as u64).collect()),
         ] {

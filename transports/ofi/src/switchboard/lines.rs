@@ -3,7 +3,7 @@
 use super::Listing;
 use super::frame::{Frame, Occasion, Secret};
 use super::link::Link;
-use super::missing::Missing;
+use super::missing::{Loss, Missing};
 use super::unforked::Unforked;
 use allfold_transport::Rank;
 use nix::poll::PollFlags;
@@ -111,9 +111,7 @@ impl Lines {
                     return Ok(true);
                 }
                 Some(error) if error.kind() != io::ErrorKind::TimedOut => error.to_string(),
-                _ if self.missing.is_lost(peer) || awaited >= LONGEST_GREETING => {
-                    "no answer".to_owned()
-                }
+                _ if self.is_lost(peer) || awaited >= LONGEST_GREETING => "no answer".to_owned(),
                 _ => return Ok(false),
             };
             Err(format!(
@@ -126,7 +124,7 @@ impl Lines {
     }
 
     pub(super) fn is_lost(&self, peer: Rank) -> bool {
-        self.missing.is_lost(peer)
+        self.missing.loss(peer).is_some()
     }
 
     fn is_linked(&self, peer: Rank) -> bool {
@@ -134,9 +132,9 @@ impl Lines {
     }
 
     /// Takes another rank's word that `peer` is lost, unless it knows better.
-    pub(super) fn hear_of_loss(&mut self, peer: Rank) {
+    pub(super) fn hear_of_loss(&mut self, peer: Rank, loss: Loss) {
         if peer != self.rank && self.directory.contains_key(&peer) && !self.is_linked(peer) {
-            self.missing.lose(peer, Instant::now());
+            self.missing.lose(peer, loss, Instant::now());
         }
     }
 
@@ -148,13 +146,17 @@ impl Lines {
         Ok(self.links.len() - 1)
     }
 
-    /// Asks `peer` about a communicator, unless an answer is still due. If no link can be had now,
-    /// the next try may get one.
-    pub(super) fn ask(&mut self, peer: Rank, id: u64) {
+    /// Finds or starts a link to `peer`. If none can be had now, the next try may get one.
+    pub(super) fn link_to(&mut self, peer: Rank) -> Option<usize> {
         let known = self.links.iter().position(|link| link.peer == Some(peer));
         let has_room =
             self.spares().filter(|&index| !self.links[index].is_up).count() < SPARE_LINKS;
-        let Some(index) = known.or_else(|| has_room.then(|| self.dial(peer).ok())?) else { return };
+        known.or_else(|| has_room.then(|| self.dial(peer).ok())?)
+    }
+
+    /// Asks `peer` about a communicator, unless an answer is still due.
+    pub(super) fn ask(&mut self, peer: Rank, id: u64) {
+        let Some(index) = self.link_to(peer) else { return };
         if !self.links[index].questions.contains(&id) {
             self.links[index].questions.push(id);
             self.reply(index, &Frame::Question { id });
@@ -196,9 +198,8 @@ impl Lines {
         let of = |link: &Link| {
             (link.socket.as_raw_fd(), if link.has_unsent() { read | write } else { read })
         };
-        let ticks = self.is_swamped
-            || self.links.iter().any(|link| !link.is_up)
-            || self.missing.calls().next().is_some();
+        let ticks =
+            self.is_swamped || self.links.iter().any(|link| !link.is_up) || self.missing.has_work();
         let all = own.into_iter().chain(self.links.iter().map(of));
         (!self.is_shut).then(|| (all.collect(), ticks.then_some(TICK)))
     }
@@ -249,9 +250,10 @@ impl Lines {
 
     /// Drops the links that have ended, or must make way.
     pub(super) fn tidy(&mut self) {
-        let quietest = |links: Vec<usize>, most: usize| {
-            let is_over = links.len() > most;
-            links.into_iter().min_by_key(|&index| self.links[index].heard).filter(|_| is_over)
+        let quietest = |mut links: Vec<usize>, most: usize| {
+            links.sort_by_key(|&index| self.links[index].heard);
+            links.truncate(links.len().saturating_sub(most));
+            links
         };
         let strangers = (0..self.links.len()).filter(|&index| self.links[index].peer.is_none());
         let spares = self.spares().filter(|&index| self.links[index].is_up);
@@ -263,7 +265,10 @@ impl Lines {
         for link in self.links.iter_mut().filter(|link| !link.is_up) {
             let patience = match link.peer {
                 None => LONGEST_GREETING,
-                Some(_) if link.is_connected => continue,
+                Some(peer) if link.is_connected => {
+                    self.missing.reached(peer);
+                    continue;
+                }
                 Some(peer) => {
                     self.missing.check_silence(peer, now);
                     ATTEMPT
@@ -275,13 +280,14 @@ impl Lines {
         }
         let ended = Vec::from_iter(self.links.extract_if(.., |link| link.end.is_some()));
         for link in ended {
-            match (link.peer, link.end) {
-                (Some(peer), _) if self.is_linked(peer) => self.missing.answered(peer),
-                (Some(peer), Some(error)) if link.is_up => {
-                    self.missing.link_ended(peer, &error, self.neighbours.contains(&peer), now);
-                }
-                (Some(peer), Some(error)) => self.missing.call_failed(peer, error, now),
-                _ => {}
+            let silent_for = link.silent_for(self.silence);
+            let (Some(peer), Some(error)) = (link.peer, link.end) else { continue };
+            match silent_for {
+                _ if self.is_linked(peer) => self.missing.answered(peer),
+                Some(time) => self.missing.link_ended(peer, now.checked_sub(time).unwrap_or(now)),
+                None if !link.is_up => self.missing.call_failed(peer, error, now),
+                None if self.neighbours.contains(&peer) => self.missing.link_ended(peer, now),
+                None => {}
             }
         }
     }
@@ -296,8 +302,8 @@ impl Lines {
                 false => drop(self.dial(peer)),
             }
         }
-        for rank in self.missing.take_news() {
-            self.tell(&Frame::Loss { rank }, |peer| peer != rank);
+        while let Some((rank, loss)) = self.missing.take_news(now) {
+            self.tell(&Frame::Loss { rank, loss }, |peer| peer != rank);
         }
     }
 }

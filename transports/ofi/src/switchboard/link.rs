@@ -21,6 +21,24 @@ const MAX_UNSENT_BYTES: usize = 1 << 20;
 /// The most that is read at once.
 const READ_BYTES: usize = 16 << 10;
 
+/// When the kernel gives up on a link. That leaves time to find out by a fresh call whether the host is
+/// silent, for it also gives up on a rank that is stopped, once its buffer is full.
+struct Patience {
+    in_all: Duration,
+    /// The part of that before the first probe of an idle link, in which the host may have been well.
+    unprobed: Duration,
+}
+
+impl Patience {
+    fn within(silence: Duration) -> Self {
+        Self {
+            // Zero would be the kernel's default.
+            in_all: (silence / 2).clamp(Duration::from_millis(1), LONGEST_SILENCE),
+            unprobed: (silence / 4).clamp(PROBE_PAUSES.0, PROBE_PAUSES.1),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Link {
     pub(super) socket: Unforked,
@@ -45,12 +63,10 @@ impl Link {
     pub(super) fn new(socket: Unforked, peer: Option<Rank>, silence: Duration) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         socket.set_tcp_nodelay(true)?;
-        // The kernel gives up on a silent host, also while the link is idle. Zero would be its default.
-        socket
-            .set_tcp_user_timeout(Some(silence.clamp(Duration::from_millis(1), LONGEST_SILENCE)))?;
-        let [first, further] =
-            [4, 16].map(|part| (silence / part).clamp(PROBE_PAUSES.0, PROBE_PAUSES.1));
-        socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(first).with_interval(further))?;
+        let patience = Patience::within(silence);
+        socket.set_tcp_user_timeout(Some(patience.in_all))?;
+        let probes = TcpKeepalive::new().with_time(patience.unprobed);
+        socket.set_tcp_keepalive(&probes.with_interval(PROBE_PAUSES.0))?;
         let (questions, unread, unsent) = Default::default();
         let (heard, is_connected) = (Instant::now(), peer.is_none());
         Ok(Self {
@@ -79,6 +95,16 @@ impl Link {
         link.end = started.err().filter(|error| error.raw_os_error() != Some(libc::EINPROGRESS));
         link.say(&Frame::Greeting { caller, secret: listing.secret });
         Ok(link)
+    }
+
+    /// For how long at least the host has seemed silent, if that is why the kernel has ended the link.
+    pub(super) fn silent_for(&self, silence: Duration) -> Option<Duration> {
+        use io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
+        let Patience { in_all, unprobed } = Patience::within(silence);
+        let is_silent =
+            matches!(self.end.as_ref()?.kind(), TimedOut | HostUnreachable | NetworkUnreachable);
+        let unsure = if self.questions.is_empty() { unprobed } else { Duration::ZERO };
+        (self.is_connected && is_silent).then(|| in_all.saturating_sub(unsure))
     }
 
     pub(super) fn has_unsent(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use allfold_transport::Rank;
 use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
@@ -12,13 +13,22 @@ const REDIAL: Duration = Duration::from_millis(50);
 /// And to one whose host has been silent for too long, but may come back.
 const REDIAL_LOST: Duration = Duration::from_secs(1);
 
-/// A rank passes on the news of so many losses. At the end of a job all ranks are lost.
-const MOST_NEWS: usize = 64;
+/// A rank passes on the news of so many losses in so long. At the end of a job all ranks are lost.
+const NEWS_RATE: (usize, Duration) = (64, Duration::from_secs(1));
+
+/// How a peer is lost. The later kind overrides the earlier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Loss {
+    /// Its host has answered nothing for too long.
+    Silent,
+    /// Its port has closed, which is for good.
+    Ended,
+}
 
 #[derive(Debug)]
 struct Case {
     since: Instant,
-    is_lost: bool,
+    loss: Option<Loss>,
     next_call: Option<Instant>,
     /// What became of the last call that failed.
     error: Option<io::Error>,
@@ -28,18 +38,20 @@ struct Case {
 pub(super) struct Missing {
     silence: Duration,
     cases: FxHashMap<Rank, Case>,
-    /// The peers whose loss is passed on, and how many of those have been.
-    news: Vec<Rank>,
-    told: usize,
+    /// The peers whose loss has not been passed on yet.
+    news: VecDeque<Rank>,
+    /// When the latest ones were.
+    told: VecDeque<Instant>,
 }
 
 impl Missing {
     pub(super) fn new(silence: Duration) -> Self {
-        Self { silence, cases: FxHashMap::default(), news: Vec::new(), told: 0 }
+        let (cases, news, told) = Default::default();
+        Self { silence, cases, news, told }
     }
 
     fn case(&mut self, peer: Rank, now: Instant) -> &mut Case {
-        let case = Case { since: now, is_lost: false, next_call: None, error: None };
+        let case = Case { since: now, loss: None, next_call: None, error: None };
         self.cases.entry(peer).or_insert(case)
     }
 
@@ -47,57 +59,56 @@ impl Missing {
         self.case(peer, now).next_call = None;
     }
 
+    /// Notes that `peer`'s host has taken a call. The rank may be stopped, or another program may have
+    /// its port by now.
+    pub(super) fn reached(&mut self, peer: Rank) {
+        self.cases
+            .entry(peer)
+            .and_modify(|case| _ = case.loss.take_if(|loss| *loss == Loss::Silent));
+    }
+
     pub(super) fn answered(&mut self, peer: Rank) {
         self.cases.remove(&peer);
     }
 
-    /// Notes that a call has come to nothing. A port that refuses it has closed for good.
+    /// Notes that a call has come to nothing.
     pub(super) fn call_failed(&mut self, peer: Rank, error: io::Error, now: Instant) {
-        let is_refused = error.kind() == ErrorKind::ConnectionRefused;
-        self.check_silence(peer, now);
-        if is_refused {
-            self.lose(peer, now);
+        match error.kind() {
+            ErrorKind::ConnectionRefused => self.lose(peer, Loss::Ended, now),
+            _ => self.check_silence(peer, now),
         }
         let case = self.case(peer, now);
-        let pause = if case.is_lost { REDIAL_LOST } else { REDIAL };
-        (case.next_call, case.error) = ((!is_refused).then_some(now + pause), Some(error));
+        case.error = Some(error);
+        case.next_call = match case.loss {
+            None => Some(now + REDIAL),
+            Some(Loss::Silent) => Some(now + REDIAL_LOST),
+            Some(Loss::Ended) => None,
+        };
     }
 
-    /// Notes that a link which was up has ended, and that `peer` should be called if it `is_needed`.
-    /// The kernel gives these errors only once the host has been silent for all the time allowed.
-    pub(super) fn link_ended(
-        &mut self,
-        peer: Rank,
-        error: &io::Error,
-        is_needed: bool,
-        now: Instant,
-    ) {
-        use ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
-        let was_silent = matches!(error.kind(), TimedOut | HostUnreachable | NetworkUnreachable);
-        if was_silent {
-            self.lose(peer, now);
-        }
-        if was_silent || is_needed {
-            self.case(peer, now).next_call = Some(now);
-        }
+    /// Has `peer` called at once. Its host has been silent `since` then at least.
+    pub(super) fn link_ended(&mut self, peer: Rank, since: Instant) {
+        let case = self.case(peer, since);
+        (case.since, case.next_call) = (since, Some(since));
     }
 
     /// Notes that `peer`'s host has not taken a call yet.
     pub(super) fn check_silence(&mut self, peer: Rank, now: Instant) {
         if now - self.case(peer, now).since >= self.silence {
-            self.lose(peer, now);
+            self.lose(peer, Loss::Silent, now);
         }
     }
 
-    pub(super) fn lose(&mut self, peer: Rank, now: Instant) {
-        self.case(peer, now).is_lost = true;
-        if self.news.len() < MOST_NEWS && !self.news.contains(&peer) {
-            self.news.push(peer);
+    pub(super) fn lose(&mut self, peer: Rank, loss: Loss, now: Instant) {
+        let case = self.case(peer, now);
+        if case.loss < Some(loss) {
+            case.loss = Some(loss);
+            self.news.push_back(peer);
         }
     }
 
-    pub(super) fn is_lost(&self, peer: Rank) -> bool {
-        self.cases.get(&peer).is_some_and(|case| case.is_lost)
+    pub(super) fn loss(&self, peer: Rank) -> Option<Loss> {
+        self.cases.get(&peer)?.loss
     }
 
     /// Why the last call to `peer` failed.
@@ -105,14 +116,27 @@ impl Missing {
         self.cases.get(&peer)?.error.as_ref()
     }
 
-    /// The losses that have not been passed on yet.
-    pub(super) fn take_news(&mut self) -> Vec<Rank> {
-        self.news[std::mem::replace(&mut self.told, self.news.len())..].to_vec()
+    /// A loss that is to be passed on now.
+    pub(super) fn take_news(&mut self, now: Instant) -> Option<(Rank, Loss)> {
+        self.told.retain(|&time| now - time < NEWS_RATE.1);
+        while self.told.len() < NEWS_RATE.0 {
+            let peer = self.news.pop_front()?;
+            if let Some(loss) = self.loss(peer) {
+                self.told.push_back(now);
+                return Some((peer, loss));
+            }
+        }
+        None
     }
 
     /// The peers that are to be called again, each with the time for that.
     pub(super) fn calls(&self) -> impl Iterator<Item = (Rank, Instant)> {
         self.cases.iter().filter_map(|(&peer, case)| Some((peer, case.next_call?)))
+    }
+
+    /// Whether any call or news waits for its time.
+    pub(super) fn has_work(&self) -> bool {
+        !self.news.is_empty() || self.calls().next().is_some()
     }
 }
 
@@ -122,30 +146,47 @@ mod tests {
 
     const SILENCE: Duration = Duration::from_secs(5);
 
+    fn news(missing: &mut Missing, now: Instant) -> Vec<(Rank, Loss)> {
+        std::iter::from_fn(|| missing.take_news(now)).collect()
+    }
+
     #[test]
     fn a_host_that_cannot_be_reached_is_lost_only_after_the_silence_and_may_come_back() {
         let (mut missing, start) = (Missing::new(SILENCE), Instant::now());
         let mut now = start;
-        while !missing.is_lost(7) {
+        while missing.loss(7).is_none() {
             missing.called(7, now);
             missing.call_failed(7, ErrorKind::NetworkUnreachable.into(), now);
-            assert_eq!(missing.is_lost(7), now - start >= SILENCE);
+            assert_eq!(missing.loss(7).is_some(), now - start >= SILENCE);
             now = missing.calls().next().unwrap().1;
         }
-        assert_eq!([missing.take_news(), missing.take_news()], [vec![7], vec![]]);
-        missing.answered(7);
-        assert!(!missing.is_lost(7) && missing.calls().count() == 0);
+        assert_eq!(news(&mut missing, now), [(7, Loss::Silent)]);
+        missing.called(7, now);
+        missing.reached(7);
+        assert!(missing.loss(7).is_none() && !missing.has_work());
     }
 
     #[test]
-    fn a_port_that_refuses_is_lost_at_once_and_the_news_is_bounded() {
+    fn each_kind_of_loss_is_passed_on_once_and_an_end_is_final() {
         let (mut missing, now) = (Missing::new(SILENCE), Instant::now());
-        for peer in 0..1000 {
-            missing.link_ended(peer, &ErrorKind::UnexpectedEof.into(), true, now);
-            assert!(!missing.is_lost(peer) && missing.calls().eq([(peer, now)]));
-            missing.call_failed(peer, ErrorKind::ConnectionRefused.into(), now);
-            assert!(missing.is_lost(peer) && missing.calls().count() == 0);
+        for loss in [Loss::Silent, Loss::Ended] {
+            [loss, loss, Loss::Silent].into_iter().for_each(|heard| missing.lose(7, heard, now));
+            assert_eq!(news(&mut missing, now), [(7, loss)]);
         }
-        assert_eq!(missing.take_news(), Vec::from_iter(0..MOST_NEWS));
+        missing.reached(7);
+        assert_eq!(missing.loss(7), Some(Loss::Ended));
+    }
+
+    #[test]
+    fn a_port_that_refuses_is_lost_at_once_and_much_news_takes_its_time() {
+        let (mut missing, now) = (Missing::new(SILENCE), Instant::now());
+        for peer in 0..100 {
+            missing.link_ended(peer, now);
+            assert!(missing.loss(peer).is_none() && missing.calls().eq([(peer, now)]));
+            missing.call_failed(peer, ErrorKind::ConnectionRefused.into(), now);
+            assert!(missing.loss(peer).is_some() && missing.calls().count() == 0);
+        }
+        let batches = [0, 0, 1].map(|turn| news(&mut missing, now + turn * NEWS_RATE.1).len());
+        assert_eq!((batches, missing.has_work()), ([64, 0, 36], false));
     }
 }

@@ -88,7 +88,13 @@ impl Switchboard {
     /// Gives a place to the communicator of `job_ranks` that all of them call `id`.
     pub(crate) fn extend(self: &Arc<Self>, id: u64, job_ranks: &[Rank]) -> Extension {
         let board = Arc::new([const { AtomicU64::new(0) }; BOARD_WORDS]);
-        self.shared.lock().enrol(id, Arc::clone(&board));
+        let mut office = self.shared.lock();
+        office.enrol(id, Arc::clone(&board));
+        // Perhaps no member is a neighbour in the job, and some must hear this rank's last words.
+        let mut onwards = job_ranks.iter().cycle().skip_while(|&&rank| rank != office.lines.rank);
+        if let Some(&next) = onwards.nth(1).filter(|_| job_ranks.len() > 1) {
+            office.lines.link_to(next);
+        }
         Extension { switchboard: Arc::clone(self), id, job_ranks: job_ranks.into(), board }
     }
 

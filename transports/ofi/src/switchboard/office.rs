@@ -113,7 +113,7 @@ impl Office {
                     }
                     self.file(frame);
                 }
-                Frame::Loss { rank } => self.lines.hear_of_loss(rank),
+                Frame::Loss { rank, loss } => self.lines.hear_of_loss(rank, loss),
                 Frame::Greeting { .. } | Frame::Welcome => {}
             }
         }
