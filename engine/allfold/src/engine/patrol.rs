@@ -70,11 +70,11 @@ impl<T: Transport> Core<T> {
             self.look_for_quitters()?;
             // If those that wait for each other all agree, one of them can move.
             self.compare_with(peer)?;
-            self.check_absence(peer, waited)?;
             if waited >= timeout {
                 return Err(self.timed_out(peer, timeout));
             }
-            self.call_the_roll(timeout - waited);
+            self.check_absence(peer, waited)?;
+            self.call_the_roll(timeout, timeout - waited);
         }
         let mut recheck = (self.watch.next_patrol - age).min(timeout - waited).min(pause);
         if self.executor.awaits_several(self.plans.current()) {

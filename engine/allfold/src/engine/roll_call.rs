@@ -7,14 +7,14 @@ use crate::error::ErrorKind;
 use allfold_transport::{Rank, Transport};
 use std::time::Duration;
 
-/// For so long before a time-out the peers are asked where they are. The first half gets their boards
-/// up to date, and the second shows whose pulse changes.
+/// For so long before a time-out, or for most of a short one, the peers are asked where they are. The
+/// first answers get their boards up to date, and later ones show whose pulse changes.
 const ROLL_CALL: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default)]
 pub(super) struct RollCall {
     has_begun: bool,
-    /// Each rank's pulse half way through; empty until then.
+    /// Each rank's pulse once the first answers should be in; empty until then.
     pulses: Vec<u64>,
 }
 
@@ -29,8 +29,8 @@ impl<T: Transport> Core<T> {
     }
 
     /// Asks the peers that a time-out might name, if one is near.
-    pub(super) fn call_the_roll(&mut self, left: Duration) {
-        if left <= ROLL_CALL {
+    pub(super) fn call_the_roll(&mut self, timeout: Duration, left: Duration) {
+        if left <= ROLL_CALL.min(timeout / 4 * 3) {
             let has_begun = std::mem::replace(&mut self.watch.roll_call.has_begun, true);
             for peer in self.roster.peers() {
                 if !has_begun || !self.has_entered(peer) || self.is_silent(peer) {
@@ -56,7 +56,10 @@ impl<T: Transport> Core<T> {
             if silent.is_empty() || silent.contains(&awaited) { vec![awaited] } else { silent };
         let (ranks, what) = match absent.is_empty() {
             true => (stuck, "entered it but has not answered"),
-            false => (absent, "never entered it"),
+            false if absent.iter().all(|&peer| self.transport.inquire(peer)) => {
+                (absent, "never entered it")
+            }
+            false => (absent, "never entered it or cannot be asked"),
         };
         let message = format!(
             "{} made no progress for {timeout:?}: {} {what}; if that is just slow, raise ALLFOLD_TIMEOUT",
