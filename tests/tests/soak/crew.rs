@@ -45,9 +45,11 @@ impl Worker {
             .spawn()
             .unwrap();
         let mut reports = BufReader::new(socket.try_clone().unwrap());
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let Some(Report::Born(birth)) = protocol::receive(&mut reports) else {
             panic!("worker {number} did not start")
         };
+        socket.set_read_timeout(None).unwrap();
         thread::spawn(move || {
             let reports = std::iter::from_fn(|| protocol::receive(&mut reports).map(Some));
             reports.chain([None]).try_for_each(|report| news.send((number, report)).ok())

@@ -11,7 +11,7 @@ pub(crate) const WORKERS: [usize; 7] = [0, 1, 0, 0, 0, 0, 1];
 pub(crate) const ELDERS: usize = 2;
 
 /// Of so many jobs, one is on each of the two transports that use the fabric.
-pub(crate) const CYCLE: u64 = 10;
+const CYCLE: u64 = 10;
 
 /// The mean calls of a job as a share of those wanted for each kill, on shared memory and otherwise.
 /// They make up for the jobs that end in their start-up.
