@@ -58,8 +58,10 @@ pub(crate) fn play(
         if calls >= job.calls {
             let Some(kill) = job.kill else { break };
             cue();
-            while kill.cue == Cue::Splits {
-                part = script.split(&world, &mut dice)?;
+            if kill.cue == Cue::Splits {
+                loop {
+                    script.split(&world, &mut dice)?;
+                }
             }
         }
         if dice.u32(..SPLIT_ODDS) == 0 {
