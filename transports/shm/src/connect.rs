@@ -3,7 +3,6 @@
 use crate::lifeline::Lifeline;
 use crate::mailbox::Mailbox;
 use crate::outbox::Outboxes;
-use crate::segment::sweep;
 use crate::{Geometry, Segment, Shm};
 use allfold_transport::{ConnectError, Connector, Exchange, Group};
 use std::sync::Arc;
@@ -33,9 +32,6 @@ impl Connector for ShmConnector {
     type Transport = Shm;
 
     fn connect(&self, group: &Group, exchange: &mut dyn Exchange) -> Result<Shm, ConnectError> {
-        if self.lifeline.is_none() && group.rank == 0 {
-            sweep();
-        }
         let geometry = self.geometry.unwrap_or_else(|| Geometry::tuned(group.size()));
         // Each rank works out for itself where the others' outboxes lie.
         let Geometry { round_bytes, ring_bytes } = geometry;

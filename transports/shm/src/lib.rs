@@ -15,5 +15,5 @@ mod transport;
 pub use connect::ShmConnector;
 pub use nodes::nodes;
 pub use outbox::Geometry;
-pub use segment::Segment;
+pub use segment::{Segment, sweep};
 pub use transport::Shm;

@@ -6,6 +6,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl, posix_fallocate};
 use nix::libc;
 use nix::sys::mman::{shm_open, shm_unlink};
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::Mode;
 use std::fs::File;
 use std::io;
@@ -28,7 +29,7 @@ pub struct Segment {
 
 impl Segment {
     /// Makes a segment of zeros. All ranks of `group` call this together, and all fail if one does.
-    /// `part_bytes` is a multiple of the page size.
+    /// `part_bytes` must be the same on all, and a positive multiple of the page size.
     pub fn share(
         group: &Group,
         part_bytes: usize,
@@ -45,10 +46,11 @@ impl Segment {
         exchange: &mut dyn Exchange,
         ready: impl FnOnce(Self, &Name) -> io::Result<T>,
     ) -> Result<T, ConnectError> {
-        let total = part_bytes * group.size();
-        let wanted = format!("{total} bytes of shared memory for {} ranks", group.size());
+        let (total, ranks) = (part_bytes as u128 * group.size() as u128, group.size());
+        let wanted = format!("{total} bytes of shared memory for {ranks} ranks");
         let explain = |error| explain(&error, &wanted);
-        let created = (group.rank == 0).then(|| Name::create(total).map_err(explain)).transpose();
+        let create = || Name::create(total_bytes(part_bytes, ranks)?);
+        let created = (group.rank == 0).then(|| create().map_err(explain)).transpose();
         let offer = created.as_ref().map(|made| made.as_ref().map_or("", |(name, _)| &name.0));
         let name = Name(agree(exchange, offer.map_err(String::as_str))?);
 
@@ -59,7 +61,12 @@ impl Segment {
     }
 
     fn attach(name: &Name, group: &Group, part_bytes: usize) -> io::Result<Self> {
-        let file = name.open()?;
+        let (file, total) = (name.open()?, total_bytes(part_bytes, group.size())?);
+        // Or else a peer's part would lie elsewhere, or beyond the end.
+        let made = file.metadata()?.len();
+        if made != total as u64 {
+            return Err(io::Error::other(format!("rank 0 has made a segment of {made} bytes")));
+        }
         let mine = group.rank * part_bytes;
         // A full tmpfs refuses here rather than with SIGBUS later, and the pages come from this
         // rank's own NUMA node. A signal undoes the whole call.
@@ -70,7 +77,7 @@ impl Segment {
                 return Err(errno.into());
             }
         }
-        let map = MmapOptions::new().len(part_bytes * group.size()).map_raw(&file)?;
+        let map = MmapOptions::new().len(total).map_raw(&file)?;
         // Spares the first calls their page faults. Kernels before 5.14 refuse, which does no harm.
         let _ = map.advise_range(Advice::PopulateWrite, mine, part_bytes);
         Ok(Self { map, part_bytes })
@@ -91,6 +98,20 @@ impl Segment {
     pub(crate) fn ranks(&self) -> usize {
         self.map.len() / self.part_bytes
     }
+}
+
+/// The length of a segment, if it can have such parts.
+fn total_bytes(part_bytes: usize, ranks: usize) -> io::Result<usize> {
+    // SAFETY: it only returns a number.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    if part_bytes == 0 || !part_bytes.is_multiple_of(page) {
+        let problem = format!("a part of {part_bytes} bytes is not one or more pages of {page}");
+        return Err(io::Error::other(problem));
+    }
+    // Beyond `ulimit -f` the kernel does not refuse, but kills.
+    let longest = getrlimit(Resource::RLIMIT_FSIZE)?.0.min(isize::MAX as u64);
+    let total = part_bytes.checked_mul(ranks).filter(|&total| total as u64 <= longest);
+    Ok(total.ok_or(Errno::EFBIG)?)
 }
 
 /// Tells all ranks how a stage went on this one. Returns rank 0's text, or the first refusal.
@@ -118,11 +139,13 @@ pub(crate) fn explain(error: &io::Error, wanted: &str) -> String {
             "; free some space there or enlarge it (for a container, with --shm-size)"
         }
         io::ErrorKind::NotFound => {
-            "; with ALLFOLD_TRANSPORT=shm, all ranks must be on one machine and see the same folder"
+            "; it must exist, and with ALLFOLD_TRANSPORT=shm all ranks must be on one machine and see \
+             the same folder"
         }
         io::ErrorKind::ReadOnlyFilesystem | io::ErrorKind::PermissionDenied => {
-            "; it must be writable, and all ranks must run as one user"
+            "; it must be writable, and all ranks must run as one user; ALLFOLD_TRANSPORT=ofi does without it"
         }
+        io::ErrorKind::FileTooLarge => "; see `ulimit -f`",
         _ => "",
     };
     format!("cannot get {wanted} in {FOLDER}: {error}{cure}")
@@ -171,7 +194,7 @@ impl Drop for Name {
 }
 
 /// Removes the segments of this user's jobs that were killed while they were connecting.
-pub(crate) fn sweep() {
+pub fn sweep() {
     let is_random = |id: &str| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
     for entry in std::fs::read_dir(FOLDER).into_iter().flatten().flatten() {
         if let Ok(name) = entry.file_name().into_string()

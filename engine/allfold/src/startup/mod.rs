@@ -30,6 +30,8 @@ fn connect_built_in(
     config: Result<Config>,
     exchange: &mut dyn Exchange,
 ) -> Result<Communicator> {
+    // Whatever the transport, and before any rank of this job has a segment to look at.
+    allfold_shm::sweep();
     connect(rank, size, config, &transports::Survey, exchange)
 }
 
