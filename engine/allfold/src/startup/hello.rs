@@ -7,7 +7,8 @@ use allfold_transport::Exchange;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// With the digest that `build.rs` makes.
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("SOURCE_DIGEST"));
 
 /// Follows the version and a line end, which is all that ranks of different versions can rely on.
 #[derive(Serialize, Deserialize)]

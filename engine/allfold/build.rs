@@ -1,0 +1,46 @@
+//! Digests the source that decides what ranks send each other, so that two builds which have one version
+//! number, but other messages, segments or schedules, do not join the same job.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+/// A released package has only the first. Its version number stands for the rest.
+const SOURCES: [&str; 7] = [
+    "src",
+    "../kernels/src",
+    "../schedule/src",
+    "../../transports/api/src",
+    "../../transports/ofi/src",
+    "../../transports/shm/src",
+    "../../transports/tiered/src",
+];
+
+fn main() -> io::Result<()> {
+    let mut files = Vec::new();
+    for folder in SOURCES.map(Path::new).into_iter().filter(|folder| folder.is_dir()) {
+        println!("cargo::rerun-if-changed={}", folder.display());
+        collect(folder, &mut files)?;
+    }
+    files.sort();
+    // FNV-1a, since the standard library's hash may change with the compiler.
+    let mut digest = 0xcbf2_9ce4_8422_2325_u64;
+    for file in files {
+        for byte in fs::read(file)? {
+            digest = (digest ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        }
+    }
+    println!("cargo::rustc-env=SOURCE_DIGEST={digest:016x}");
+    Ok(())
+}
+
+fn collect(folder: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            collect(&path, files)?;
+        } else if path.is_file() && path.extension().is_some_and(|kind| kind == "rs") {
+            files.push(path);
+        }
+    }
+    Ok(())
+}
