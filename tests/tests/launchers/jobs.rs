@@ -5,6 +5,7 @@ use crate::sandbox::{HYDRA, HYDRA_AT_A_PORT, OPEN_MPI};
 use crate::{check, join};
 use allfold::Communicator;
 use allfold::ErrorKind::{Died, InvalidSetting, Startup, TimedOut};
+use allfold::op::Sum;
 use allfold_tests::assert_fails;
 use nix::sys::signal::{Signal, raise};
 use std::time::{Duration, Instant};
@@ -85,6 +86,51 @@ fn a_root_and_a_token_do_without_the_launcher() {
         )
     };
     check([HYDRA, OPEN_MPI].map(twice), Succeeds(4), || drop(join(2)));
+}
+
+/// Each job's rank 0 comes first, and then the other job's rank 1.
+#[test]
+fn two_jobs_at_once_keep_apart() {
+    let both = |launcher| {
+        format!(
+            "job() {{ TMPDIR=$(mktemp -d) {launcher} -n 1 env JOB=$1 $PROGRAM : -n 1 env JOB=$1 LATE=$2 $PROGRAM; }}
+            job 1 900 & job 2 300; wait $!"
+        )
+    };
+    check([HYDRA, HYDRA_AT_A_PORT, OPEN_MPI].map(both), Succeeds(4), || {
+        let number = |name| env::var(name).map_or(0, |text| text.parse::<u64>().unwrap());
+        thread::sleep(Duration::from_millis(number("LATE")));
+        assert_eq!(join(2).allreduce_scalar(number("JOB"), Sum), Ok(2 * number("JOB")));
+    });
+}
+
+/// Only rank 0 of one job joins, and only rank 1 of the other.
+#[test]
+fn two_jobs_that_inherit_a_root_and_a_token_do_not_mix() {
+    let both = |launcher| {
+        format!(
+            "export ALLFOLD_ROOT=localhost:7000 ALLFOLD_TOKEN=t
+            job() {{ TMPDIR=$(mktemp -d) {launcher} -n 2 env JOINS=$1 $PROGRAM; }}
+            job 1 & job 0; wait $!"
+        )
+    };
+    check([HYDRA, OPEN_MPI].map(both), Succeeds(4), || {
+        let (rank, _) = Communicator::launched_as().unwrap();
+        match (rank, &*env::var("JOINS").unwrap()) {
+            (0, "0") => {
+                thread::spawn(|| Communicator::from_env().map(|_| process::exit(1)));
+                while !fs::exists("refused").unwrap() {
+                    thread::sleep(Duration::from_millis(10));
+                }
+            }
+            (1, "1") => {
+                let joined = Communicator::from_env();
+                fs::write("refused", "").unwrap();
+                assert_fails(joined, Startup, &[0], &["another job's"]);
+            }
+            _ => {}
+        }
+    });
 }
 
 #[test]

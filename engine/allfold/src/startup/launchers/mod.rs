@@ -162,15 +162,37 @@ impl Launcher {
         }
     }
 
+    /// What all ranks of its job have in common, and those of another job do not, as far as that shows
+    /// without asking it.
+    fn identity(self, variables: &Variables) -> String {
+        let names: &[_] = match self {
+            Self::Torchrun => &["MASTER_PORT", "TORCHELASTIC_RUN_ID"],
+            Self::Pmix => &["PMIX_NAMESPACE"],
+            Self::Pmi => &["PMI_JOBID"],
+            Self::Slurm => &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+            Self::PmiPort | Self::OpenMpi => &[],
+        };
+        let values = Vec::from_iter(names.iter().map(|name| variables.get(name)));
+        // MPICH's mpiexec names its job in no variable, but has one proxy for each host.
+        let local = variables.get("MPI_LOCALNRANKS");
+        let is_one_host =
+            self == Self::Pmi && local.is_some() && local == variables.get("PMI_SIZE");
+        format!("{values:?} {:?}", is_one_host.then(|| pmi::server_process(variables)))
+    }
+
     /// For a launcher that is not asked: where the ranks meet, going by the variables alone.
     fn launch(self, variables: &Variables, (rank, size): (usize, usize)) -> Result<Launch> {
-        let token = variables.get("ALLFOLD_TOKEN").map(str::to_owned);
+        // One that was exported once reaches every job that is started from there.
+        let token = (variables.get("ALLFOLD_TOKEN"))
+            .map(|token| format!("{token} {}", self.identity(variables)));
         let name = self.name_on_one_host(variables);
         let is_one_host = name.is_some();
         let root =
             match (token.is_some().then(|| read_root(variables)).transpose()?.flatten(), name) {
                 (Some(root), _) => Some(root),
-                (None, Some(name)) => Some(format!("@allfold-{}", digest(&name))),
+                (None, Some(name)) => {
+                    Some(format!("@allfold-{}", digest(&format!("{name} {token:?}"))))
+                }
                 (None, None) if self == Self::Torchrun && token.is_some() => {
                     beside_master(variables)?
                 }

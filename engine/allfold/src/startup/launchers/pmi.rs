@@ -48,6 +48,12 @@ pub(super) fn inherited_socket(variables: &Variables) -> Result<Socket, String> 
     })
 }
 
+/// The id of the process that serves `PMI_FD`, if it can be seen from here.
+pub(super) fn server_process(variables: &Variables) -> Option<i32> {
+    let server = getsockopt(&inherited_socket(variables).ok()?, PeerCredentials).ok()?;
+    Some(server.pid()).filter(|&process| process != 0)
+}
+
 impl Pmi {
     pub(super) fn on_socket(
         socket: Socket,

@@ -70,7 +70,8 @@ fn the_variables_say_where_ranks_meet() {
     let task = "SLURM_PROCID=0 SLURM_NTASKS=5";
     for (launcher, place) in [(STEP, (1, 2)), (task, (0, 5)), (TORCH, (2, 4)), (PMI, (0, 3))] {
         let Launch { rank, size, root, token, .. } = launch(&[launcher, told]);
-        assert_eq!(((rank, size), &*root, token.as_deref()), (place, "node1:7", Some("secret")));
+        assert_eq!(((rank, size), &*root), (place, "node1:7"));
+        assert!(token.unwrap().starts_with("secret "));
     }
     assert_eq!(launch(&[TORCH, "ALLFOLD_TOKEN=t"]).root, "node1:29501");
     assert_eq!(launch(&[TORCH, "ALLFOLD_TOKEN=t MASTER_ADDR=fd00::1"]).root, "[fd00::1]:29501");
@@ -79,12 +80,34 @@ fn the_variables_say_where_ranks_meet() {
         &[STEP, "SLURM_STEP_NUM_NODES=1"][..],
         &[STEP, "SLURM_STEP_NUM_NODES=1 SLURM_STEP_ID=1 ALLFOLD_ROOT=/opt/allfold"],
         &[TORCH, "LOCAL_WORLD_SIZE=4"],
+        &[TORCH, "LOCAL_WORLD_SIZE=4 ALLFOLD_TOKEN=one"],
+        &[TORCH, "LOCAL_WORLD_SIZE=4 ALLFOLD_TOKEN=two"],
         &[TORCH, "LOCAL_WORLD_SIZE=4 TORCHELASTIC_RESTART_COUNT=1"],
         &[TORCH, "MASTER_ADDR=LocalHost MASTER_PORT=1"],
     ]
     .map(|settings| launch(settings).root);
     roots.sort();
     assert!(roots.iter().all(|root| root.starts_with('@')) && roots.is_sorted_by(|a, b| a < b));
+}
+
+#[test]
+fn jobs_that_inherit_one_token_do_not_prove_the_same() {
+    let token = |settings: &[&str]| {
+        let settings = [settings, &["ALLFOLD_ROOT=node1:7 ALLFOLD_TOKEN=secret"]].concat();
+        find(&variables(&settings), None).unwrap().unwrap().token
+    };
+    let open_mpi = format!("{PMIX} OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=2");
+    for (launcher, peer, stranger) in [
+        (STEP, "SLURM_PROCID=0", "SLURM_STEP_ID=1"),
+        (STEP, "SLURM_PROCID=0", "SLURM_JOB_ID=8"),
+        (TORCH, "RANK=1 MASTER_ADDR=localhost", "MASTER_PORT=29400"),
+        (TORCH, "RANK=1 TORCHELASTIC_RESTART_COUNT=1", "TORCHELASTIC_RUN_ID=other"),
+        (&open_mpi, "PMIX_RANK=1 OMPI_COMM_WORLD_RANK=1", "PMIX_NAMESPACE=other"),
+        (PMI, "PMI_RANK=1", "PMI_JOBID=7.1"),
+    ] {
+        assert_eq!(token(&[launcher]), token(&[launcher, peer]), "{peer}");
+        assert_ne!(token(&[launcher]), token(&[launcher, stranger]), "{stranger}");
+    }
 }
 
 #[test]
