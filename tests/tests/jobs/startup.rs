@@ -177,6 +177,46 @@ fn a_stranger_that_poses_as_rank_0_is_not_believed_and_learns_no_token() {
 }
 
 #[test]
+fn a_rank_0_that_ends_in_the_handshake_or_has_another_is_named_at_once() {
+    let (_reservation, root) = reserve_port();
+    launch(&[Process::new(1, 2).with("ALLFOLD_ROOT", root)], |_| {
+        for (magic, kind, words) in [
+            ("allfold1", ErrorKind::Died, "rank 0 ended during start-up"),
+            ("allfold2", Startup, "rank 0 runs another version of allfold"),
+        ] {
+            let listener = TcpListener::bind(root_of_the_job()).unwrap();
+            let challenge = format!("{magic} and a nonce ...");
+            let rank_0 =
+                thread::spawn(move || listener.accept()?.0.write_all(challenge.as_bytes()));
+            assert_fails(Communicator::from_env(), kind, &[0], &[words]);
+            rank_0.join().unwrap().unwrap();
+        }
+    });
+}
+
+#[test]
+fn another_version_or_a_build_of_other_source_is_named() {
+    let version = env!("CARGO_PKG_VERSION");
+    // What rank 1 has in place of the version number, or before the digest that follows it.
+    for (ours, theirs) in [(version, "99.0.0"), ("+", "+0")] {
+        let allgather = |mine: &[u8]| {
+            let hello = String::from_utf8_lossy(mine);
+            assert!(hello.starts_with(&format!("{version}+")), "{hello}");
+            Ok(vec![mine.to_vec(), hello.replacen(ours, theirs, 1).into()])
+        };
+        let words = ["rank 1 runs allfold", theirs, "but rank 0 runs", version];
+        assert_fails(Builder::new(0, 2).connect(allgather), Startup, &[1], &words);
+    }
+}
+
+#[test]
+fn a_job_of_too_many_ranks_is_refused_without_waiting_for_them() {
+    for rank in [0, 4096] {
+        check_refused(&[Process::new(rank, 4097)], InvalidSetting, &[], &["4096 ranks, not 4097"]);
+    }
+}
+
+#[test]
 fn ranks_of_torchrun_meet_though_its_store_has_the_port() {
     let store = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let port = store.local_addr().unwrap().port();
@@ -215,9 +255,11 @@ fn a_bad_setting_on_one_rank_is_told_to_all() {
 
 #[test]
 fn settings_that_must_agree_are_compared() {
-    for (name, value, word) in
-        [("ALLFOLD_ORDER", "any", "order any"), ("ALLFOLD_ALGORITHM", "scan=flat", "scan=flat")]
-    {
+    for (name, value, word) in [
+        ("ALLFOLD_ORDER", "any", "order any"),
+        ("ALLFOLD_ALGORITHM", "scan=flat", "scan=flat"),
+        ("ALLFOLD_TRANSPORT", "ofi", "transport ofi"),
+    ] {
         check_refused(&with_odd_rank(name, value), InvalidSetting, &[1, 0], &["must agree", word]);
     }
 }

@@ -10,7 +10,7 @@ use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use socket2::Socket;
 use std::collections::VecDeque;
 use std::io::{self, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 /// Connections that have not yet greeted, beyond one for each rank. The oldest makes way.
@@ -53,8 +53,13 @@ impl<'a> Door<'a> {
         Ok(Self { launch, listeners, widening, strangers: VecDeque::new() })
     }
 
-    /// Waits for something to happen, and returns those who have proved themselves, if any.
-    pub(super) fn next_guests(&mut self, deadline: Deadline) -> io::Result<Vec<(Claim, Socket)>> {
+    /// Waits for something to happen here or `elsewhere`, and returns those who have proved
+    /// themselves, if any.
+    pub(super) fn next_guests(
+        &mut self,
+        deadline: Deadline,
+        elsewhere: Option<BorrowedFd<'_>>,
+    ) -> io::Result<Vec<(Claim, Socket)>> {
         if let Some((_, port)) = self.widening.take_if(|(when, _)| when.has_passed()) {
             let backlog = self.launch.size + SPARE_STRANGERS;
             let addresses = outer_addresses(port)?.into_iter();
@@ -63,7 +68,8 @@ impl<'a> Door<'a> {
         }
         let wake = self.widening.map_or(deadline, |(when, _)| deadline.earlier(when));
         let sockets = self.strangers.iter().map(|stranger| &stranger.link).chain(&self.listeners);
-        let mut fds: Vec<_> = sockets.map(|s| PollFd::new(s.as_fd(), PollFlags::POLLIN)).collect();
+        let watched = sockets.map(AsFd::as_fd).chain(elsewhere);
+        let mut fds: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         // A signal just makes this look round early.
         let _ = poll(&mut fds, wake.as_poll_timeout());
         let has_news: Vec<_> = fds.iter().map(|fd| fd.any().unwrap_or(true)).collect();

@@ -12,7 +12,8 @@ use socket2::{SockAddr, Socket};
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
-/// Opens a challenge, so that a rank says nothing to another program that has the port.
+/// Opens a challenge, so that a rank says nothing to another program that has the port. The last
+/// byte numbers the handshake.
 const MAGIC: [u8; 8] = *b"allfold1";
 
 /// How long rank 0's answer is awaited beyond the deadline, since it may have counted us in.
@@ -53,9 +54,13 @@ pub(super) enum Knock {
     Admitted(Socket),
     /// One side did not prove itself to the other.
     Refused,
+    /// Rank 0 has another handshake.
+    OtherVersion,
+    /// Rank 0 sent its challenge, and then no answer.
+    Dropped(io::Error),
 }
 
-/// The caller's side. After an error it is safe to knock again.
+/// The caller's side. After an error or a dropped call it is safe to knock again.
 pub(super) fn knock(
     address: &SockAddr,
     launch: &Launch,
@@ -72,8 +77,11 @@ pub(super) fn knock(
     let mut challenge = Challenge::zeroed();
     let bytes = bytemuck::bytes_of_mut(&mut challenge);
     Timed(&link, challenge_by).read_exact(bytes).map_err(explain)?;
-    if challenge.magic != MAGIC {
+    if challenge.magic[..7] != MAGIC[..7] {
         return Err(io::Error::other("another program has the port"));
+    }
+    if challenge.magic != MAGIC {
+        return Ok(Knock::OtherVersion);
     }
 
     let patience_ms = deadline.left().and_then(|left| left.as_millis().try_into().ok());
@@ -88,8 +96,10 @@ pub(super) fn knock(
     let mut answer = Proof::default();
     let answer_by = Deadline::after(deadline.left().map(|left| left.max(LAST_ANSWER)));
     let mut timed = Timed(&link, answer_by);
-    timed.write_all(bytemuck::bytes_of(&greeting)).map_err(explain)?;
-    timed.read_exact(&mut answer).map_err(explain)?;
+    let greeted = timed.write_all(bytemuck::bytes_of(&greeting));
+    if let Err(error) = greeted.and_then(|()| timed.read_exact(&mut answer)) {
+        return Ok(Knock::Dropped(explain(error)));
+    }
     let is_root =
         same(&answer, &challenge.proof("root", &greeting, launch)) && may_be_ours(&link, launch);
     Ok(if is_root { Knock::Admitted(link) } else { Knock::Refused })

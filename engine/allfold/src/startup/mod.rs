@@ -2,6 +2,7 @@
 
 mod crowding;
 mod door;
+mod guests;
 mod handshake;
 mod hello;
 mod join;
