@@ -17,7 +17,7 @@ in_full() {
 }
 
 # With --workspace the features are those of `cargo test`, so that its build is used.
-for target in fabric hosts launchers fabric_commands; do
+for target in fabric faults hosts launchers fabric_commands; do
     in_full cargo test --workspace --test "$target"
 done
 

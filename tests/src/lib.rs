@@ -7,6 +7,7 @@ mod algorithms;
 mod case;
 mod guarded;
 mod job;
+pub mod namespaces;
 mod processes;
 pub mod reference;
 mod threads;
@@ -16,7 +17,7 @@ pub use algorithms::{Choice, choices};
 pub use case::{Case, REDUCTIONS};
 pub use guarded::Guarded;
 pub use job::{Job, Medium, on_every_medium};
-pub use processes::{Process, die, launch};
+pub use processes::{Process, die, exit, launch};
 
 use allfold::{Error, ErrorKind, Result};
 use std::fmt::Debug;

@@ -71,7 +71,7 @@ impl Process {
 ///
 /// # Panics
 ///
-/// Unless every process returns from `body` or calls [`die`], with what the others printed.
+/// Unless every process returns from `body` or calls [`die`] or [`exit`], with what the others printed.
 #[track_caller]
 pub fn launch(processes: &[Process], body: impl Fn(usize)) {
     let failures = run(processes, &body);
@@ -84,6 +84,13 @@ pub fn die() -> ! {
     println!("{DONE}");
     raise(Signal::SIGKILL).unwrap();
     unreachable!("SIGKILL cannot be caught")
+}
+
+/// Ends this process of a job without dropping anything, as part of the test.
+pub fn exit() -> ! {
+    assert!(awaited_job().is_some(), "only a rank that is a process can exit");
+    println!("{DONE}");
+    process::exit(0)
 }
 
 /// In a child: the number of its job, and its index there.
@@ -101,8 +108,7 @@ pub(crate) fn run(processes: &[Process], body: &dyn Fn(usize)) -> Vec<String> {
         Some((awaited, index)) if awaited == job => {
             let _watchdog = Watchdog::start();
             body(index);
-            println!("{DONE}");
-            process::exit(0)
+            exit()
         }
         Some(_) => Vec::new(),
     }

@@ -1,9 +1,9 @@
 //! What goes wrong on one host is an error on all, which names the rank and its host.
 
 use crate::{BLOCKS, Job, NAMES, Placement, ROUND_ROBIN};
+use allfold::Error;
 use allfold::ErrorKind::{Died, Mismatch};
-use allfold::op::{Max, Sum, from_fn};
-use allfold::{Error, InPlace};
+use allfold::op::{Max, Sum};
 use allfold_tests::{assert_fails, die};
 
 #[track_caller]
@@ -27,21 +27,6 @@ fn a_rank_that_is_killed_before_a_call() {
             let outcome = comm.barrier().and_then(|()| comm.allreduce_scalar(1, Sum));
             let error = assert_fails(outcome, Died, &[victim], &[NAMES[placement[victim]]]);
             assert_names_hosts(&error, placement);
-        });
-    }
-}
-
-/// Every rank has a share in folding so long a vector.
-#[test]
-fn a_rank_that_is_killed_in_the_middle_of_a_call() {
-    for placement in [BLOCKS, ROUND_ROBIN] {
-        Job::new(placement).run("shm+ofi", |comm| {
-            let rank = comm.rank();
-            let max =
-                from_fn(|&a: &u32, &b| if rank == 4 && b > 300_000 { die() } else { a.max(b) });
-            let mut vector: Vec<_> = (0..2_000_000).collect();
-            let outcome = comm.allreduce(InPlace, &mut vector, max);
-            assert_names_hosts(&assert_fails(outcome, Died, &[4], &["allreduce("]), placement);
         });
     }
 }
@@ -85,21 +70,6 @@ fn a_rank_with_another_operator() {
                 };
                 let words = ["allreduce(max", "allreduce(sum"];
                 assert_differs(outcome.unwrap_err(), odd, placement, words);
-            }
-        });
-    }
-}
-
-/// The counts pick different plans, so that the ranks' messages may never meet.
-#[test]
-fn a_rank_with_a_far_longer_vector() {
-    for placement in [BLOCKS, ROUND_ROBIN] {
-        Job::new(placement).run("shm+ofi", |comm| {
-            for odd in 0..comm.size() {
-                let twin = comm.duplicate().unwrap();
-                let mut vector = vec![1_u64; if comm.rank() == odd { 1 << 20 } else { 3 }];
-                let outcome = twin.allreduce(InPlace, &mut vector, Sum);
-                assert_differs(outcome.unwrap_err(), odd, placement, [" 1048576 x", " 3 x"]);
             }
         });
     }

@@ -40,16 +40,6 @@ fn a_rank_that_is_killed_breaks_every_communicator_that_holds_it() {
 }
 
 #[test]
-fn a_rank_that_is_killed_in_the_middle_of_a_call() {
-    Job::new(3, Medium::Processes).run(|comm| {
-        let rank = comm.rank();
-        let sum = from_fn(|&a: &u32, &b| if rank == 1 && b > 500_000 { die() } else { a + b });
-        let mut vector: Vec<_> = (0..1_000_000).collect();
-        assert_fails(comm.allreduce(InPlace, &mut vector, sum), Died, &[1], &["allreduce("]);
-    });
-}
-
-#[test]
 fn a_transport_that_fails_at_any_write() {
     for (fabric, write) in [false, true].into_iter().flat_map(|f| (1..=12).map(move |w| (f, w))) {
         let mut options = Options::default();

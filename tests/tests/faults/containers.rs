@@ -1,0 +1,142 @@
+//! The limits and walls that containers put up.
+
+use crate::harness::{Job, Rank, Transport, cpu_time, segments};
+use allfold::ErrorKind::{Died, Resources};
+use allfold::op::Sum;
+use allfold::{Communicator, Error, InPlace};
+use allfold_tests::{assert_fails, die};
+use nix::sys::statvfs::statvfs;
+use std::fs::{self, File};
+use std::io::Write;
+
+/// As Docker has it.
+fn in_64_mb(size: usize) -> Job<'static> {
+    Job { transports: Transport::WITH_SEGMENTS, mount: "size=64m", ..Job::new(size) }
+}
+
+/// Sums `bytes` that differ from rank to rank and from place to place.
+#[track_caller]
+fn check_sum(comm: &Communicator, bytes: usize) {
+    let (rank, size) = (comm.rank(), comm.size());
+    let mut vector = Vec::from_iter((0..bytes / 8).map(|index| index + rank));
+    comm.allreduce(InPlace, &mut vector, Sum).unwrap();
+    let sums = (0..bytes / 8).map(|index| index * size + size * (size - 1) / 2);
+    assert!(vector.into_iter().eq(sums));
+}
+
+#[test]
+fn sixteen_ranks_reduce_64_mib_each_through_64_mb() {
+    in_64_mb(16).run(|_, comm| check_sum(&comm, 64 << 20));
+}
+
+const BALLAST: &str = "/dev/shm/ballast";
+
+/// Runs `body` on all ranks while the last one's node has only `bytes` of shared memory left.
+fn with_room<T>(me: &Rank, bytes: u64, body: impl FnOnce() -> T) -> T {
+    let is_last = me.rank + 1 == me.size;
+    me.meet(&format!("before {bytes}"));
+    if is_last {
+        let mut ballast = File::create(BALLAST).unwrap();
+        while ballast.write_all(&[1; 1 << 16]).is_ok() {}
+        assert_eq!(statvfs(BALLAST).unwrap().blocks_available(), 0);
+        ballast.set_len(ballast.metadata().unwrap().len() - bytes).unwrap();
+    }
+    me.meet(&format!("with {bytes}"));
+    let outcome = body();
+    me.meet(&format!("after {bytes}"));
+    if is_last {
+        fs::remove_file(BALLAST).unwrap();
+    }
+    me.meet(&format!("without {bytes}"));
+    outcome
+}
+
+/// The bytes that a lack of space has asked for.
+#[track_caller]
+fn bytes_needed(error: &Error) -> u64 {
+    let text = error.to_string();
+    assert!(error.kind() == Resources && text.contains("--shm-size"), "{error:?}");
+    let bytes = text.split_once("cannot get ").and_then(|(_, rest)| rest.split_once(" bytes"));
+    bytes.expect("it should say how much").0.parse().unwrap()
+}
+
+#[test]
+fn a_nearly_full_folder_is_an_error_with_the_bytes_that_would_do() {
+    in_64_mb(4).launch(|me| {
+        // Room for no rank's part, and for some ranks' parts.
+        let [needed, again] = [0, 2 << 20]
+            .map(|bytes| bytes_needed(&with_room(me, bytes, Communicator::from_env).unwrap_err()));
+        assert_eq!(needed, again);
+        with_room(me, needed, || check_sum(&me.join(), 8 << 20));
+    });
+}
+
+#[test]
+fn a_folder_that_fills_up_later_fails_only_a_split() {
+    in_64_mb(4).run(|me, comm| {
+        with_room(me, 0, || {
+            // These touch most pages for the first time.
+            check_sum(&comm, 8 << 20);
+            bytes_needed(&comm.duplicate().unwrap_err());
+            // On two nodes, the first half would have had room.
+            bytes_needed(&comm.split(me.rank / 2, 0).unwrap_err());
+            check_sum(&comm, 8 << 20);
+        });
+        assert!(segments().is_empty());
+        me.meet("looked");
+        check_sum(&comm.split(me.rank / 2, 0).unwrap(), 1 << 20);
+    });
+}
+
+#[test]
+fn a_read_only_folder_is_a_clear_error_whose_cure_works() {
+    Job { mount: "ro", ..Job::new(3) }.launch(|me| match me.transport {
+        Transport::Ofi => check_sum(&me.join(), 1 << 20),
+        _ => {
+            let words = ["/dev/shm", "Read-only", "ALLFOLD_TRANSPORT=ofi"];
+            assert_fails(Communicator::from_env(), Resources, &[0], &words);
+        }
+    });
+}
+
+#[test]
+fn a_limit_on_the_size_of_files_is_an_error_and_no_signal() {
+    let wrapper = "prlimit --fsize=100000";
+    Job { transports: &[Transport::Shm], wrapper, ..Job::new(2) }.launch(|_| {
+        assert_fails(Communicator::from_env(), Resources, &[0], &["`ulimit -f`"]);
+    });
+}
+
+#[test]
+fn ranks_that_all_have_one_process_id_work_and_notice_a_death() {
+    // The first process of a namespace could not kill itself.
+    let wrapper = "unshare --pid --fork --mount-proc timeout --foreground 100";
+    Job { wrapper, ..Job::new(4) }.run(|me, comm| {
+        assert!(me.others().all(|rank| me.process_of(rank) == me.process_of(me.rank)));
+        check_sum(&comm, 1 << 20);
+        me.meet("summed");
+        if me.rank == 1 {
+            me.mark("the fault");
+            die();
+        }
+        assert_fails(comm.barrier(), Died, &[1], &["rank 1 died"]);
+        me.assert_prompt("the fault");
+    });
+}
+
+#[test]
+fn a_node_takes_128_ranks_with_the_usual_limit_on_open_files() {
+    let wrapper = "prlimit --nofile=1024";
+    Job { transports: &[Transport::Shm], wrapper, ..Job::new(128) }.launch(|me| {
+        let comm = me.join();
+        let seconds = comm.allreduce_scalar(cpu_time().as_secs_f64(), Sum).unwrap();
+        assert!(
+            seconds < 2.0 * 5.0,
+            "starting took {seconds} s of CPU time: over 5 s on two cores"
+        );
+        check_sum(&comm, 1 << 19);
+        assert_eq!(comm.scan_scalar(1, Sum), Ok(me.rank + 1));
+        check_sum(&comm.split(me.rank % 2, 0).unwrap(), 8);
+        comm.finish().unwrap();
+    });
+}

@@ -1,0 +1,15 @@
+//! Jobs in containers of their own, and the means to upset them.
+
+mod child;
+mod events;
+mod job;
+mod notes;
+mod rank;
+
+pub(crate) use child::{crash, fork, is_killed_in};
+pub(crate) use events::{ADMITTED, EXCHANGE, on_event};
+pub(crate) use job::{Job, Transport};
+pub(crate) use rank::{Rank, cpu_time, segments};
+
+/// So many `u64` make 8 MiB: more than any transport buffers, and a share of the folding for all ranks.
+pub(crate) const LONG: usize = 1 << 20;

@@ -1,0 +1,13 @@
+//! What goes wrong with real processes, on shared memory, on tcp and on both.
+//!
+//! A scenario is written once, and runs as one job on each transport, all at the same time.
+
+mod causes;
+mod containers;
+mod ends;
+mod forks;
+mod harness;
+mod mismatches;
+mod segments;
+mod startup;
+mod waiting;

@@ -1,0 +1,123 @@
+//! What a job keeps in `/dev/shm`, and what it leaves there.
+
+use crate::harness::{EXCHANGE, Job, LONG, Transport, crash, is_killed_in, on_event, segments};
+use allfold::op::{Sum, from_fn};
+use allfold::{Algorithm, Builder, Call, Config, InPlace, TransportKind};
+use nix::sys::statvfs::statvfs;
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex};
+
+/// In this node's shared memory, with a name or without.
+fn bytes_in_use() -> u64 {
+    let folder = statvfs("/dev/shm").unwrap();
+    (folder.blocks() - folder.blocks_free()) * folder.fragment_size()
+}
+
+#[test]
+fn they_are_private_unguessable_reserved_and_soon_nameless() {
+    Job { transports: Transport::WITH_SEGMENTS, ..Job::new(4) }.launch(|&me| {
+        // Nothing but allfold's own choice keeps them private.
+        nix::sys::stat::umask(nix::sys::stat::Mode::empty());
+        let seen = Arc::new(Mutex::new(BTreeSet::new()));
+        let mut comms = Vec::new();
+        for job in 0..2 {
+            let seen = Arc::clone(&seen);
+            let _trap = on_event(EXCHANGE, move |stage| {
+                me.meet(&format!("job {job} at {stage}"));
+                for path in segments() {
+                    let file = path.metadata().unwrap();
+                    assert_eq!(file.mode() & 0o7777, 0o600, "{path:?}");
+                    seen.lock().unwrap().insert(path);
+                }
+                me.meet(&format!("job {job} seen at {stage}"));
+            });
+            comms.push(me.join());
+            assert!(segments().is_empty());
+        }
+
+        let seen = seen.lock().unwrap();
+        let names = seen.iter().map(|path| path.to_str()?.strip_prefix("/dev/shm/allfold-"));
+        let ids = Vec::from_iter(names.map(|id| u128::from_str_radix(id.unwrap(), 16).unwrap()));
+        // Each job has a segment, and a sample for each rank. Random ones differ in about 64 bits.
+        assert!(ids.len() >= 6, "{seen:?}");
+        assert!(ids.windows(2).all(|pair| (pair[0] ^ pair[1]).count_ones() > 24), "{seen:?}");
+
+        let reserved = bytes_in_use();
+        me.meet("measured");
+        comms[0].allreduce(InPlace, &mut vec![1_u64; LONG], Sum).unwrap();
+        assert!(reserved > 0 && bytes_in_use() == reserved);
+        me.meet("used");
+        drop(comms);
+        me.meet("dropped");
+        assert_eq!(bytes_in_use(), 0);
+    });
+}
+
+#[test]
+fn all_ranks_killed_in_a_call_leave_nothing() {
+    Job::new(4).launch(|me| {
+        assert!(is_killed_in(|| {
+            let comm = me.join();
+            let twin = comm.duplicate().unwrap();
+            let _unfinished = comm.start(Call::allreduce(InPlace, vec![1; LONG], Sum));
+            let last_fold = from_fn(|_: &u64, _| {
+                me.meet("in the call");
+                crash()
+            });
+            // Every rank has a block of its own to fold.
+            let call = Call::reduce_scatter_block(InPlace, [1; 4], last_fold);
+            twin.run(call.algorithm(Algorithm::Flat)).unwrap();
+        }));
+        me.meet("killed");
+        assert!(segments().is_empty() && bytes_in_use() == 0);
+    });
+}
+
+#[test]
+fn what_ranks_killed_during_start_up_leave_goes_with_the_next_job() {
+    Job { transports: Transport::WITH_SEGMENTS, ..Job::new(4) }.launch(|&me| {
+        me.warm_up();
+        let mut stages_with_remains = 0;
+        for stage in 0.. {
+            let is_killed = is_killed_in(|| {
+                let _trap = on_event(EXCHANGE, move |now| {
+                    if now == stage {
+                        me.meet(&format!("at {stage}"));
+                        crash();
+                    }
+                });
+                me.join();
+            });
+            if !is_killed {
+                break;
+            }
+            me.meet(&format!("killed at {stage}"));
+            stages_with_remains += usize::from(!segments().is_empty());
+            me.meet(&format!("counted at {stage}"));
+
+            // The next job may have no use for shared memory itself.
+            let mut config = Config::default();
+            if me.transport == Transport::Both {
+                config.transport = TransportKind::Ofi;
+            }
+            if me.rank % 2 == 0 {
+                Builder::default().config(config).connect(|mine| Ok(vec![mine.to_vec()])).unwrap();
+            }
+            me.meet(&format!("swept at {stage}"));
+            assert!(segments().is_empty() && bytes_in_use() == 0, "stage {stage}");
+            me.meet(&format!("checked at {stage}"));
+        }
+        assert!(stages_with_remains >= 4, "{stages_with_remains}");
+    });
+}
+
+#[test]
+fn a_job_that_starts_meanwhile_takes_nothing_away() {
+    Job { transports: Transport::WITH_SEGMENTS, ..Job::new(4) }.launch(|me| {
+        let _trap = on_event(EXCHANGE, |_| {
+            Builder::default().connect(|mine| Ok(vec![mine.to_vec()])).unwrap();
+        });
+        assert_eq!(me.join().allreduce_scalar(1, Sum), Ok(4));
+    });
+}
