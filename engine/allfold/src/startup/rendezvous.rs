@@ -51,6 +51,8 @@ struct Guest {
     roster: Roster,
     timeout: Option<Duration>,
     link: Socket,
+    /// What has been read beyond an answer: rank 0 tells of a death without being asked.
+    unread: Vec<u8>,
 }
 
 /// A guest's part in an allgather.
@@ -99,7 +101,7 @@ impl Rendezvous {
 impl Exchange for Rendezvous {
     fn allgather(&mut self, mine: &[u8]) -> io::Result<Vec<Vec<u8>>> {
         tracing::debug!(bytes = mine.len(), "start-up exchange");
-        let all = match &self.side {
+        let all = match &mut self.side {
             Side::Host(guests) => guests.gather(mine),
             Side::Guest(guest) => {
                 let request = Request { patience: guest.timeout, bytes: mine.to_vec() };
@@ -128,7 +130,8 @@ impl Guest {
                 match handshake::knock(address, launch, answer_by, deadline) {
                     Ok(Knock::Admitted(link)) => {
                         tracing::debug!(root = launch.root, "admitted");
-                        let guest = Self { roster: roster.clone(), timeout, link };
+                        let mut guest =
+                            Self { roster: roster.clone(), timeout, link, unread: Vec::new() };
                         return guest.ask(&[], 0, deadline).map(|_| guest);
                     }
                     Ok(Knock::Refused) => refusal = Some(OF_ANOTHER_JOB),
@@ -158,16 +161,19 @@ impl Guest {
     }
 
     /// Sends `request` to rank 0, and reads its verdict and `parts` frames.
-    fn ask(&self, request: &[u8], parts: usize, deadline: Deadline) -> Result<Vec<Vec<u8>>> {
+    fn ask(&mut self, request: &[u8], parts: usize, deadline: Deadline) -> Result<Vec<Vec<u8>>> {
         let deadline = Deadline::after(deadline.left().map(|left| left.saturating_add(GRACE)));
-        let mut link = BufReader::new(Timed(&self.link, deadline));
+        let mut link = Timed(&self.link, deadline);
         // If rank 0 has hung up, its verdict may still say why.
-        let _ = link.get_mut().write_all(request);
+        let _ = link.write_all(request);
+        let mut link = BufReader::new(self.unread.chain(link));
         let mut next = || wire::read_frame(&mut link).map_err(|why| lost(&self.roster, 0, &why));
-        match Notice::decode(&next()?) {
-            Some(notice) => Err(self.roster.error(notice)),
-            None => (0..parts).map(|_| next()).collect(),
+        if let Some(notice) = Notice::decode(&next()?) {
+            return Err(self.roster.error(notice));
         }
+        let all = (0..parts).map(|_| next()).collect();
+        self.unread = link.buffer().to_vec();
+        all
     }
 }
 
