@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// The shortest nap and the longest, in microseconds. The longest is what a rank can be late by, and
-/// keeps one that waits at about 1% of a core.
-const NAPS: (u32, u32) = (20, 1000);
+/// keeps one that waits at about half a percent of a core.
+const NAPS: (u32, u32) = (20, 4000);
 
 /// Each nap is longer than the last by this fraction, which is about what naps add to a wait.
 const GROWTH: u32 = 16;
