@@ -11,6 +11,9 @@ use std::sync::atomic::Ordering::Acquire;
 /// The last boards of so many communicators that this rank has left are kept for those who ask.
 const KEPT_PARTINGS: usize = 64;
 
+/// So many peers' last boards are passed on for a communicator. At the end of a job all ranks leave.
+const RELAYED_PARTINGS: usize = 4;
+
 /// A communicator that this rank is in.
 #[derive(Debug)]
 struct Desk {
@@ -19,6 +22,8 @@ struct Desk {
     reports: FxHashMap<Rank, (Occasion, Vec<u64>)>,
     /// The peers that have been asked, and have not answered.
     awaited: FxHashSet<Rank>,
+    /// The peers whose last boards have been passed on.
+    relayed: FxHashSet<Rank>,
 }
 
 #[derive(Debug)]
@@ -45,10 +50,8 @@ impl Office {
     }
 
     pub(super) fn enrol(&mut self, id: u64, board: Arc<Board>) {
-        self.desks.insert(
-            id,
-            Desk { board, reports: FxHashMap::default(), awaited: FxHashSet::default() },
-        );
+        let (reports, awaited, relayed) = Default::default();
+        self.desks.insert(id, Desk { board, reports, awaited, relayed });
     }
 
     /// What is known of `peer` in a communicator: its presence, and the start of its board.
@@ -119,6 +122,23 @@ impl Office {
         }
         self.lines.tidy();
         self.lines.follow_up();
+        self.relay_partings();
+    }
+
+    /// Speaks for those who have left and then ended. Ranks without a link to them would take them for dead.
+    fn relay_partings(&mut self) {
+        for (&id, desk) in &mut self.desks {
+            for (&rank, &(occasion, ref board)) in &desk.reports {
+                if occasion == Occasion::Parting
+                    && desk.relayed.len() < RELAYED_PARTINGS
+                    && self.lines.is_lost(rank)
+                    && desk.relayed.insert(rank)
+                {
+                    let parting = Frame::Report { id, rank, occasion, board: board.clone() };
+                    self.lines.tell(&parting, |_| true);
+                }
+            }
+        }
     }
 
     fn answer(&self, id: u64) -> Frame {
