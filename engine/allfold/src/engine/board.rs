@@ -6,7 +6,7 @@
 use crate::error::Notice;
 use crate::signature::{Signature, mix};
 use allfold_transport::{BOARD_WORDS, Board};
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 /// Twice the calls completed, plus one during a call.
 const PROGRESS: usize = 0;
@@ -16,6 +16,8 @@ const NOTICE_LEN: usize = 1;
 pub(super) const HEAD_WORDS: usize = 2;
 /// The journal entries that have been written in full.
 const ENTRIES_DONE: usize = 2;
+/// It changes whenever the rank looks at its peers, which shows that it waits and is not stuck itself.
+pub(super) const PULSE: usize = 3;
 const ENTRIES: usize = 8;
 /// The journal entries whose writing has begun, which tells a reader what it may have seen torn.
 const ENTRIES_BEGUN: usize = ENTRIES + KEPT_ENTRIES * ENTRY_WORDS;
@@ -77,6 +79,11 @@ impl Journal {
     pub(super) fn leave(&mut self, board: &Board) {
         self.enter(board);
     }
+}
+
+pub(super) fn beat(board: &Board) {
+    // Only this rank writes its own board.
+    board[PULSE].store(board[PULSE].load(Relaxed) + 1, Release);
 }
 
 /// Shows `notice` to the peers. A rank does this at most once.

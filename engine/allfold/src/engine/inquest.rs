@@ -1,7 +1,7 @@
 //! What the peers' boards show to have gone wrong, and whose fault it is.
 
 use super::Core;
-use super::board::{Divergence, Head, Snapshot};
+use super::board::{Divergence, Head, PULSE, Snapshot};
 use crate::Error;
 use crate::error::{ErrorKind, Notice, Result};
 use allfold_transport::{BOARD_WORDS, Presence, Rank, Transport};
@@ -85,9 +85,31 @@ impl<T: Transport> Core<T> {
         self.head(peer).1.calls_entered() >= self.journal.call()
     }
 
+    fn has_completed(&mut self, peer: Rank) -> bool {
+        self.head(peer).1.calls_completed() >= self.journal.call()
+    }
+
+    pub(super) fn pulse(&mut self, rank: Rank) -> u64 {
+        let mut pulse = [0];
+        if rank != self.roster.rank {
+            self.transport.inspect(rank, PULSE, &mut pulse);
+        }
+        pulse[0]
+    }
+
+    /// The ranks that are in the call without waiting in it, since `awaited` may only be waiting for them.
+    fn stuck(&mut self, awaited: Rank) -> Vec<Rank> {
+        let before = std::mem::take(&mut self.watch.pulses);
+        let stuck = Vec::from_iter(self.roster.peers().filter(|&peer| {
+            !self.has_completed(peer) && before.get(peer) == Some(&self.pulse(peer))
+        }));
+        // A time-out may be too short for anybody's pulse to show.
+        if stuck.is_empty() || stuck.contains(&awaited) { vec![awaited] } else { stuck }
+    }
+
     pub(super) fn call_the_roll(&mut self) {
         for peer in self.roster.peers() {
-            if !self.has_entered(peer) {
+            if !self.has_completed(peer) {
                 self.transport.inquire(peer);
             }
         }
@@ -96,7 +118,7 @@ impl<T: Transport> Core<T> {
     pub(super) fn timed_out(&mut self, awaited: Rank, timeout: Duration) -> Error {
         let absent: Vec<_> = self.roster.peers().filter(|&peer| !self.has_entered(peer)).collect();
         let (ranks, what) = match absent.is_empty() {
-            true => (vec![awaited], "entered it but has not answered"),
+            true => (self.stuck(awaited), "entered it but has not answered"),
             false => (absent, "never entered it"),
         };
         let message = format!(

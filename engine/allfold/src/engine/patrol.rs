@@ -1,8 +1,8 @@
 //! When a stalled call makes sure that it is not waiting in vain. None of this runs while peers keep
-//! up, and none of it allocates unless it finds a fault.
+//! up, and none of it allocates unless it finds a fault or a time-out is near.
 
 use super::absence::Suspicion;
-use super::{Core, Stalled};
+use super::{Core, Stalled, board};
 use crate::error::Result;
 use allfold_transport::{Rank, Tag, Transport};
 use std::time::{Duration, Instant};
@@ -23,7 +23,7 @@ const PAUSES_PER_TIMEOUT: u32 = 8;
 /// A rank sleeps on one peer's bell. If it would take others' messages too, it wakes this often.
 const ARRIVAL_PAUSE: Duration = Duration::from_millis(1);
 
-/// For so long before a time-out, all peers that may not have entered the call are asked.
+/// For so long before a time-out, all peers that may not have completed the call are asked.
 const ROLL_CALL: Duration = Duration::from_secs(3);
 
 /// For how long a call has stood still.
@@ -38,6 +38,8 @@ pub(super) struct Watch {
     /// The part of the age that counts towards the time-out.
     waited: Duration,
     pub(super) suspicion: Option<Suspicion>,
+    /// Each rank's pulse halfway through the roll call, when the first answers are in.
+    pub(super) pulses: Vec<u64>,
 }
 
 impl<T: Transport> Core<T> {
@@ -64,6 +66,7 @@ impl<T: Transport> Core<T> {
         let waited = self.watch.waited;
         if age >= self.watch.next_patrol || waited >= timeout {
             self.watch.next_patrol = age + age.min(LONGEST_PAUSE);
+            board::beat(self.transport.board());
             self.look_for_quitters()?;
             // If those that wait for each other all agree, one of them can move.
             self.compare_with(peer)?;
@@ -73,6 +76,9 @@ impl<T: Transport> Core<T> {
             }
             if timeout - waited <= ROLL_CALL {
                 self.call_the_roll();
+            }
+            if timeout - waited <= ROLL_CALL.min(timeout) / 2 && self.watch.pulses.is_empty() {
+                self.watch.pulses = (0..self.roster.size()).map(|rank| self.pulse(rank)).collect();
             }
         }
         let mut recheck = (self.watch.next_patrol - age).min(timeout - waited).min(pause);
