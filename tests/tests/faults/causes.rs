@@ -52,8 +52,11 @@ fn a_mismatch_between_ranks_that_have_exited() {
         }
         let outcome =
             if me.rank == 1 { comm.allreduce(InPlace, &mut [1], Max) } else { sum(&comm) };
-        let words = ["rank 1 called allreduce(max", "rank 0 called allreduce(sum"];
-        assert_fails(outcome, ErrorKind::Mismatch, &[1, 0], &words);
+        // A late rank may find rank 1's message, and so the same difference to a call of its own.
+        let higher = outcome.as_ref().err().and_then(|error| error.rank()).unwrap_or(1);
+        let ranks = if higher == 1 { [1, 0] } else { [higher, 1] };
+        let words = ["rank 1 called allreduce(max", "called allreduce(sum"];
+        assert_fails(outcome, ErrorKind::Mismatch, &ranks, &words);
     });
 }
 

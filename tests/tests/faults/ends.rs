@@ -5,7 +5,7 @@ use allfold::ErrorKind::{self, Abandoned, Died, InvalidArgument, Left, Panicked}
 use allfold::op::{Sum, from_fn};
 use allfold::{Call, Communicator, InPlace, Request};
 use allfold_tests::{assert_fails, die, exit};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -29,6 +29,11 @@ fn check(kind: ErrorKind, words: &str, victim: impl Fn(&Rank, Communicator)) {
         me.assert_prompt("the fault");
         assert_eq!(comm.barrier(), Err(error));
     });
+}
+
+/// Printing a backtrace can take seconds, before anything unwinds.
+fn panic_quietly() -> ! {
+    resume_unwind(Box::new(()))
 }
 
 fn input() -> Vec<u64> {
@@ -90,14 +95,14 @@ fn killed_during_a_call() {
 fn panics_before_a_call() {
     check(Panicked, "rank 1 panicked", |me, _comm| {
         before_the_call(me);
-        panic!("as planned")
+        panic_quietly()
     });
 }
 
 #[test]
 fn panics_during_a_call() {
     check(Panicked, "rank 1 panicked in the operator of allreduce", |me, comm| {
-        in_the_operator(me, &comm, || panic!("as planned"));
+        in_the_operator(me, &comm, panic_quietly);
     });
 }
 

@@ -3,7 +3,7 @@
 use crate::harness::{Job, LONG, Rank, Transport, cpu_time};
 use allfold::ErrorKind::TimedOut;
 use allfold::op::{Sum, from_fn};
-use allfold::{Call, InPlace};
+use allfold::{Algorithm, Call, InPlace};
 use allfold_tests::assert_fails;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::signal::{Signal, kill, raise};
@@ -39,17 +39,20 @@ fn check_stopped(element: Option<u64>, words: &str) {
                 stop();
             }
             a.max(b)
-        });
+        })
+        .commutative();
         let mut vector = Vec::from_iter(0..LONG as u64);
         me.meet("ready");
         if me.rank == 1 && element.is_none() {
             stop();
         }
         let start = Instant::now();
-        let outcome = comm.run(Call::allreduce(InPlace, &mut vector[..], max).timeout(TIMEOUT));
+        // In a ring most ranks wait for one that only waits itself.
+        let call = Call::allreduce(InPlace, &mut vector[..], max).algorithm(Algorithm::Ring);
+        // Rank 3 is the first to run out of time, and tells the others.
+        let outcome = comm.run(if me.rank == 3 { call.timeout(TIMEOUT) } else { call });
         assert_fails(outcome.map(drop), TimedOut, &[1], &[words]);
-        // The first to run out of time tells the others, which may have come a little later.
-        assert!(me.rank == 1 || start.elapsed() > TIMEOUT / 2);
+        assert!(me.rank != 3 || start.elapsed() >= TIMEOUT);
     });
 }
 

@@ -87,7 +87,13 @@ impl Machine {
         shell(&network.enter("--net"), "ip link set lo up");
         let node = |_| {
             let node = Holder::start([network.enter("--net"), words("unshare --mount")].concat());
-            shell(&node.enter("--mount"), &format!("mount -t tmpfs -o {} shm /dev/shm", job.mount));
+            // Debian's libfabric reads all the kernel's symbols, which takes longer than most scenarios.
+            let mounts = format!(
+                "mount -t tmpfs -o {} shm /dev/shm
+                 [ ! -e /proc/kallsyms ] || mount --bind /dev/null /proc/kallsyms",
+                job.mount
+            );
+            shell(&node.enter("--mount"), &mounts);
             node
         };
         let nodes = (0..transport.nodes()).map(node).collect();
