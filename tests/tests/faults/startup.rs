@@ -1,47 +1,48 @@
 //! A rank that ends or stops while its job starts, and jobs that start side by side.
 
-use crate::harness::{ADMITTED, EXCHANGE, Job, Rank, Transport, crash, is_killed_in, on_event};
+use crate::harness::{
+    ADMITTED, EXCHANGE, EXCHANGED, Job, Rank, Transport, crash, is_killed_in, on_event,
+};
 use allfold::ErrorKind::{Died, TimedOut};
 use allfold::op::Sum;
 use allfold::{Communicator, Config};
 use allfold_tests::{Process, assert_fails, die, launch};
 use std::time::Duration;
 
-/// Rank 0 and another rank are killed before each allgather in turn, in a job for each.
+/// Rank 0 and another rank are killed before and after each allgather in turn, in a job for each.
 #[test]
 fn a_rank_that_is_killed_at_any_stage_is_named_at_once() {
     Job::new(3).launch(|&me| {
         me.warm_up();
-        for victim in [0, 1] {
-            let stages = (0..).take_while(|&stage| is_named_if_killed(me, victim, stage)).count();
+        for (victim, event) in [(0, EXCHANGE), (0, EXCHANGED), (1, EXCHANGE), (1, EXCHANGED)] {
+            let stages = (0..).take_while(|&stage| is_named(me, victim, event, stage)).count();
             assert!(stages >= 7, "{stages}");
         }
-        // It clears away what they have left.
-        me.join();
     });
 }
 
-/// Returns false if the start-up has no such `stage`.
-fn is_named_if_killed(me: Rank, victim: usize, stage: usize) -> bool {
-    let fault = format!("the end of {victim} at {stage}");
+/// Kills `victim` at the `event` of a `stage`. Returns false if the start-up has no such stage.
+fn is_named(me: Rank, victim: usize, event: &'static str, stage: usize) -> bool {
+    let fault = format!("the end of {victim} at {event} {stage}");
     me.meet(&format!("before {fault}"));
     if me.rank == victim {
         return is_killed_in(|| {
-            let _trap = on_event(EXCHANGE, move |now| {
+            let _trap = on_event(event, move |now| {
                 if now == stage {
                     me.mark(&fault);
                     crash();
                 }
             });
-            me.join();
+            me.join().finish().unwrap();
         });
     }
-    let joined = Communicator::from_env();
+    // After the last stage it is the first call that finds out.
+    let outcome = Communicator::from_env().and_then(Communicator::finish);
     if !me.has_happened(&fault) {
-        joined.unwrap();
+        outcome.unwrap();
         return false;
     }
-    assert_fails(joined, Died, &[victim], &["ended during start-up"]);
+    assert_fails(outcome, Died, &[victim], &[&format!("rank {victim} ")]);
     me.assert_prompt(&fault);
     true
 }

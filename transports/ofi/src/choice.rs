@@ -183,5 +183,8 @@ fn refusal(
     {
         text += "; verbs needs an active port whose interface has an IP address";
     }
-    text + &format!("; the providers that it has loaded are {}", info::providers(library).join(", "))
+    text + &format!(
+        "; the providers that it has loaded are {}",
+        info::providers(library).join(", ")
+    )
 }

@@ -21,7 +21,7 @@ const DOOMED_PATIENCE: Duration = Duration::from_secs(2);
 
 /// After a guest has ended, how long rank 0 waits for the next rank to come and hear of it. Its own
 /// error is that much later.
-const STRAGGLERS: Duration = Duration::from_millis(700);
+const STRAGGLERS: Duration = Duration::from_millis(500);
 
 /// The longest notice that rank 0 sends.
 const NOTICE_BYTES: usize = 1 << 16;

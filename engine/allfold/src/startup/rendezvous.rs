@@ -108,6 +108,7 @@ impl Exchange for Rendezvous {
                 guest.ask(&request.encode(), guest.roster.size(), Deadline::after(guest.timeout))
             }
         };
+        tracing::debug!(is_ok = all.is_ok(), "start-up exchange ended");
         all.map_err(io::Error::other)
     }
 }

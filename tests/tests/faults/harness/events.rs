@@ -12,6 +12,9 @@ pub(crate) const ADMITTED: &str = "admitted";
 /// This rank is about to take part in an allgather.
 pub(crate) const EXCHANGE: &str = "start-up exchange";
 
+/// It has done so.
+pub(crate) const EXCHANGED: &str = "start-up exchange ended";
+
 /// Calls `act` at each event with `message` on this thread, with the number of earlier ones.
 pub(crate) fn on_event(
     message: &'static str,

@@ -7,7 +7,7 @@ mod notes;
 mod rank;
 
 pub(crate) use child::{crash, fork, is_killed_in};
-pub(crate) use events::{ADMITTED, EXCHANGE, on_event};
+pub(crate) use events::{ADMITTED, EXCHANGE, EXCHANGED, on_event};
 pub(crate) use job::{Job, Transport};
 pub(crate) use rank::{Rank, cpu_time, segments};
 
