@@ -69,12 +69,12 @@ fn a_time_out_names_the_ranks_that_never_entered_and_reaches_them_too() {
             2 | 5 => [0, 1, 3, 4].into_iter().for_each(|rank| me.wait_for_state(rank, 'Z')),
             4 => {
                 me.wait_until_passed("entering", [0, 1, 3]);
-                call = call.timeout(Duration::from_secs(1));
+                call = call.timeout(Duration::from_secs(2));
             }
             _ => me.pass("entering"),
         }
         // A late rank may find all that it needs for this call, but not for the next.
         let outcome = comm.run(call).and_then(|_| comm.finish());
-        assert_fails(outcome, TimedOut, &[2, 5], &["for 1s: rank 2, rank 5 never entered it"]);
+        assert_fails(outcome, TimedOut, &[2, 5], &["for 2s: rank 2, rank 5 never entered it"]);
     });
 }

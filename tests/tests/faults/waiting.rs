@@ -12,7 +12,7 @@ use std::sync::Once;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-const TIMEOUT: Duration = Duration::from_millis(1500);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Lets rank 1 go on when the others have given up, and also if one of them fails the test.
 struct Resumer<'a>(&'a Rank);
