@@ -2,19 +2,8 @@
 # The tests that need libfabric, namespaces or launchers; and the transport's once more, on real verbs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-log=$(mktemp)
-trap 'rm "$log"' EXIT
-
-# Runs a suite, which must also have run some tests and left none out.
-in_full() {
-    echo "+ $*"
-    "$@" 2>&1 | tee "$log"
-    # The last summary is the suite's own.
-    [[ $(grep -a '^test result: ' "$log" | tail -n 1) =~ ok\.\ [1-9][0-9]*\ passed.*\ 0\ ignored.*\ 0\ filtered ]] || {
-        echo "$0: '$*' ran no test, or left one out" >&2
-        exit 1
-    }
-}
+# shellcheck source=ci/suite.sh
+source ci/suite.sh
 
 # With --workspace the features are those of `cargo test`, so that its build is used.
 for target in fabric hosts launchers fabric_commands; do

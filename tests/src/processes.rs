@@ -12,6 +12,9 @@ use std::{env, thread};
 /// Tells a child which of its test's jobs it belongs to, and its place among that job's processes.
 const ROLE: &str = "TEST_JOB_AND_PROCESS";
 
+/// The program that runs the test binary, if that was built for another kind of CPU.
+const EMULATOR: &str = "TEST_EMULATOR";
+
 /// What a child prints when it has played its part. Its status alone proves nothing: a test binary
 /// that finds no test of the given name succeeds too.
 const DONE: &str = "[this process has played its part]";
@@ -55,11 +58,10 @@ impl Process {
 
     fn command(&self) -> Command {
         let program = env::current_exe().unwrap();
-        let Some((wrapper, args)) = self.wrapper.split_first() else {
-            return Command::new(program);
-        };
-        let mut command = Command::new(wrapper);
-        command.args(args).arg(program);
+        let wrapper = self.wrapper.iter().map(Into::into);
+        let mut words = wrapper.chain(env::var_os(EMULATOR)).chain([program.into()]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words);
         command
     }
 }

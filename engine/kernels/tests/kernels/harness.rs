@@ -275,14 +275,14 @@ impl Case {
         self.check_with(kernel, count, placement, |pass| unsafe { kernel.run(pass) });
     }
 
-    /// Like [`check`](Self::check), with `run` standing in for [`Kernel::run`].
+    /// Like [`check`](Self::check), with `run` standing in for [`Kernel::run`]. Returns the results.
     pub(crate) fn check_with(
         &self,
         kernel: &Kernel<'_>,
         count: usize,
         placement: Placement,
         run: impl FnOnce(&Pass),
-    ) {
+    ) -> Vec<Value> {
         let fields = layout(self.data_type, kernel, self.shape.finish == 0);
         let width = word_size(&fields) * fields.len();
         let before = |i: usize| &self.inputs[i].bytes[..count * self.inputs[i].element_size()];
@@ -318,5 +318,6 @@ impl Case {
                 context(),
             );
         }
+        results
     }
 }

@@ -2,6 +2,7 @@
 
 mod built_in;
 mod closures;
+mod digests;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod float_modes;
 mod halves;

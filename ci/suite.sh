@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# Building and running test suites, for the scripts that source this.
+
+# Builds the tests that cargo's arguments name, and prints its account of them.
+build_tests() {
+    cargo test --locked --no-run --message-format json-render-diagnostics "$@"
+}
+
+# Usage: test_program ACCOUNT PACKAGE TEST
+test_program() {
+    jq -ser --arg package "#$2@" --arg test "$3" \
+        'map(select(.target.name == $test and (.package_id | contains($package))).executable)[0]
+         // error("\($test) was not built")' "$1"
+}
+
+# Runs a suite, which must also have run some tests and left none out.
+in_full() { summed_up_as '0 ignored.* 0 filtered' "$@"; }
+
+# Runs what a filter leaves of a suite, which must be something.
+in_part() { summed_up_as '0 ignored' "$@"; }
+
+summed_up_as() (
+    set -o pipefail
+    summary="ok\. [1-9][0-9]* passed.* $1"
+    shift
+    log=$(mktemp)
+    trap 'rm "$log"' EXIT
+    echo "+ $*"
+    "$@" 2>&1 | tee "$log" || exit
+    # The last summary is the suite's own.
+    [[ $(grep -a '^test result: ' "$log" | tail -n 1) =~ $summary ]] || {
+        echo "$0: '$*' ran no test, or left one out" >&2
+        exit 1
+    }
+)
