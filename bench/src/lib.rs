@@ -32,3 +32,7 @@ pub use error::{Error, Result};
 pub use job::first_failure;
 pub use report::Report;
 pub use workload::reduces;
+
+#[cfg(any(test, fuzzing))]
+#[path = "../../tests/fuzz/bench.rs"]
+mod fuzz;

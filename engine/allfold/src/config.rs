@@ -322,6 +322,10 @@ fn parse_timeout(text: &str) -> Result<Option<Duration>, String> {
     }
 }
 
+#[cfg(any(test, fuzzing))]
+#[path = "../../../tests/fuzz/settings.rs"]
+mod fuzz;
+
 #[cfg(test)]
 mod tests {
     use super::*;

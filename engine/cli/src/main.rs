@@ -1,5 +1,8 @@
 //! The `allfold` command.
 
+// libFuzzer brings its own.
+#![cfg_attr(fuzzing, no_main, allow(dead_code))]
+
 mod bench;
 mod connection;
 mod explain;
@@ -51,3 +54,11 @@ fn main() -> ExitCode {
         Err(error) => error.exit(),
     }
 }
+
+#[cfg(any(test, fuzzing))]
+#[path = "../../../tests/fuzz/command_line.rs"]
+mod fuzz;
+
+#[cfg(any(test, fuzzing))]
+#[path = "../../../tests/fuzz/driver.rs"]
+mod fuzz_driver;

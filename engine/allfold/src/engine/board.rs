@@ -167,3 +167,7 @@ impl Snapshot {
         })
     }
 }
+
+#[cfg(any(test, fuzzing))]
+#[path = "../../../../tests/fuzz/board.rs"]
+mod fuzz;

@@ -40,8 +40,14 @@ pub(super) fn is_crowded(ranks: &[&Cpus]) -> bool {
         || ranks.iter().filter_map(|rank| rank.quota.as_ref()).any(exceeds)
 }
 
-/// `membership` is as /proc/self/cgroup gives it: `ID:CONTROLLERS:PATH`, with no controllers for v2.
 fn tightest_quota(root: &Path, membership: &str) -> Option<(f64, PathBuf)> {
+    (cpu_cgroups(root, membership).into_iter())
+        .filter_map(|cgroup| Some((quota(&cgroup)?, cgroup)))
+        .min_by(|a, b| a.0.total_cmp(&b.0))
+}
+
+/// `membership` is as /proc/self/cgroup gives it: `ID:CONTROLLERS:PATH`, with no controllers for v2.
+fn cpu_cgroups(root: &Path, membership: &str) -> Vec<PathBuf> {
     let cgroups = membership.lines().filter_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         let limits_cpu = controllers.is_empty() || controllers.split(',').any(|name| name == "cpu");
@@ -51,19 +57,24 @@ fn tightest_quota(root: &Path, membership: &str) -> Option<(f64, PathBuf)> {
         let inside = cgroup.ancestors().take_while(|folder| folder.starts_with(root));
         inside.map(Path::to_owned).collect::<Vec<_>>()
     });
-    with_ancestors
-        .filter_map(|cgroup| Some((quota(&cgroup)?, cgroup)))
-        .min_by(|a, b| a.0.total_cmp(&b.0))
+    with_ancestors.collect()
 }
 
-/// "No limit" is `max` in v2 and -1 in v1, neither of which reads as an unsigned number.
 fn quota(cgroup: &Path) -> Option<f64> {
     let read = |file| std::fs::read_to_string(cgroup.join(file)).ok();
     let v1 = || Some(format!("{} {}", read("cpu.cfs_quota_us")?, read("cpu.cfs_period_us")?));
-    let text = read("cpu.max").or_else(v1)?;
+    parse_quota(&read("cpu.max").or_else(v1)?)
+}
+
+/// "No limit" is `max` in v2 and -1 in v1, neither of which reads as an unsigned number.
+fn parse_quota(text: &str) -> Option<f64> {
     let mut numbers = text.split_whitespace().map(|word| word.parse::<u64>().ok());
     Some(numbers.next()?? as f64 / numbers.next()?? as f64)
 }
+
+#[cfg(any(test, fuzzing))]
+#[path = "../../../../tests/fuzz/cgroups.rs"]
+mod fuzz;
 
 #[cfg(test)]
 mod tests {

@@ -151,6 +151,10 @@ fn same(a: &Proof, b: &Proof) -> bool {
     a.iter().zip(b).fold(0, |differing, (a, b)| differing | (a ^ b)) == 0
 }
 
+#[cfg(any(test, fuzzing))]
+#[path = "../../../../tests/fuzz/handshake.rs"]
+mod fuzz;
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -172,3 +172,7 @@ pub fn loopback<R: Send>(size: usize, body: impl Fn(Communicator) -> R + Sync) -
         .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         .collect()
 }
+
+#[cfg(any(test, fuzzing))]
+#[path = "../../../../tests/fuzz/startup.rs"]
+mod fuzz;

@@ -39,3 +39,7 @@ pub(crate) fn launch(
     let spawner = spawn::Spawner::new(ranks.get(), placement, program, args)?;
     job::run(&spawner).map(ExitCode::from)
 }
+
+#[cfg(any(test, fuzzing))]
+#[path = "../../../../tests/fuzz/run.rs"]
+mod fuzz;

@@ -38,7 +38,7 @@ pub(super) fn all() -> impl Iterator<Item = Process> {
 }
 
 /// Reads `pid (name) state parent group session ...`, where the name may hold any bytes.
-fn parse_stat(pid: Pid, stat: &[u8]) -> Option<Process> {
+pub(super) fn parse_stat(pid: Pid, stat: &[u8]) -> Option<Process> {
     let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
     let field = |n| after_name.split_whitespace().nth(n)?.parse().ok();
     Some(Process { pid, parent: Pid::from_raw(field(1)?), session: Pid::from_raw(field(3)?) })

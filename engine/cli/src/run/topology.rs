@@ -43,9 +43,12 @@ fn describe(sysfs: &Path, id: usize) -> Cpu {
     }
 }
 
-/// The number that a file such as `4-7,68-71` starts with.
 fn first_number(file: &Path) -> Option<usize> {
-    let text = fs::read_to_string(file).ok()?;
+    first_of_list(&fs::read_to_string(file).ok()?)
+}
+
+/// The number that a list such as `4-7,68-71` starts with.
+pub(super) fn first_of_list(text: &str) -> Option<usize> {
     text.split([',', '-', '\n']).next()?.parse().ok()
 }
 

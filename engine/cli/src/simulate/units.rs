@@ -53,6 +53,10 @@ fn whole(picos: f64) -> Result<Picos, String> {
     }
 }
 
+#[cfg(any(test, fuzzing))]
+#[path = "../../../../tests/fuzz/costs.rs"]
+mod fuzz;
+
 #[cfg(test)]
 mod tests {
     use super::*;

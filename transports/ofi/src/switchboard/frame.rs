@@ -103,6 +103,10 @@ impl Frame {
     }
 }
 
+#[cfg(any(test, fuzzing))]
+#[path = "../../../../tests/fuzz/switchboard.rs"]
+mod fuzz;
+
 #[cfg(test)]
 mod tests {
     use super::*;

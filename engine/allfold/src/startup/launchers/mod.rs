@@ -252,5 +252,9 @@ fn stuck(problem: impl std::fmt::Display) -> Error {
     Error::local(ErrorKind::Startup, format_args!("{problem}. {WAYS_OUT}"))
 }
 
+#[cfg(any(test, fuzzing))]
+#[path = "../../../../../tests/fuzz/launchers.rs"]
+mod fuzz;
+
 #[cfg(test)]
 mod tests;

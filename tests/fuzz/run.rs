@@ -1,0 +1,28 @@
+//! What `allfold run` reads from the kernel.
+
+use super::processes::parse_stat;
+use super::topology::first_of_list;
+use nix::unistd::Pid;
+
+include!("target.rs");
+
+targets! {
+    process_status: ["41 (a) (b) S 7 41 9 0 -1 4194560\n"],
+    cpu_lists: ["4-7,68-71\n", "22,86\n", "1\n"],
+}
+
+fn process_status(input: &[u8]) -> bool {
+    let pid = Pid::from_raw(41);
+    // A process chooses its own name, which must not change what is read of it.
+    let named = |name: &[u8]| parse_stat(pid, &[b"41 (", name, b") S 7 41 9 0\n"].concat());
+    assert_eq!(named(input).unwrap(), named(b"plain").unwrap());
+    parse_stat(pid, input).is_some()
+}
+
+fn cpu_lists(input: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(input);
+    let Some(first) = first_of_list(&text) else { return false };
+    assert_eq!(first_of_list(&format!("{text},99")), Some(first));
+    assert!(text.contains(&first.to_string()));
+    true
+}
