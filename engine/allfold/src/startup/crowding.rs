@@ -30,13 +30,16 @@ impl Cpus {
 
 pub(super) fn is_crowded(ranks: &[&Cpus]) -> bool {
     let runs: BTreeSet<_> = ranks.iter().flat_map(|rank| &rank.allowed).collect();
-    let union: BTreeSet<_> = runs.into_iter().flat_map(|&(start, end)| start..end).collect();
+    // The runs are sorted, so each adds what lies beyond those before it.
+    let (union, _) = runs.into_iter().fold((0, 0), |(union, reached), &(start, end)| {
+        (union + end.saturating_sub(start.max(reached)), end.max(reached))
+    });
     let exceeds = |(cpus, cgroup): &(f64, PathBuf)| {
         let shares =
             |rank: &&&Cpus| rank.quota.as_ref().is_some_and(|(_, theirs)| theirs == cgroup);
         ranks.iter().filter(shares).count() as f64 > *cpus
     };
-    (!union.is_empty() && ranks.len() > union.len())
+    (1..ranks.len()).contains(&union)
         || ranks.iter().filter_map(|rank| rank.quota.as_ref()).any(exceeds)
 }
 
@@ -69,7 +72,7 @@ fn quota(cgroup: &Path) -> Option<f64> {
 /// "No limit" is `max` in v2 and -1 in v1, neither of which reads as an unsigned number.
 fn parse_quota(text: &str) -> Option<f64> {
     let mut numbers = text.split_whitespace().map(|word| word.parse::<u64>().ok());
-    Some(numbers.next()?? as f64 / numbers.next()?? as f64)
+    Some(numbers.next()?? as f64 / numbers.next()?? as f64).filter(|cpus| cpus.is_finite())
 }
 
 #[cfg(any(test, fuzzing))]
@@ -89,6 +92,17 @@ mod tests {
         let [first, second, both] = [(0, 1), (1, 2), (0, 2)].map(|mask| cpus(mask, None));
         assert!(!is_crowded(&[&first, &second]) && !is_crowded(&[&both, &both]));
         assert!(is_crowded(&[&first, &first]) && is_crowded(&[&first, &second, &both]));
+    }
+
+    #[test]
+    fn a_peers_mask_may_have_any_runs() {
+        let [vast, inside, reversed] = [(0, usize::MAX), (1, 2), (9, 3)].map(|run| cpus(run, None));
+        assert!(!is_crowded(&[&vast, &inside, &reversed]) && is_crowded(&[&inside, &reversed]));
+    }
+
+    #[test]
+    fn a_quota_without_a_period_is_none() {
+        assert_eq!(["125 0", "0 0", "125 100"].map(parse_quota), [None, None, Some(1.25)]);
     }
 
     #[test]
