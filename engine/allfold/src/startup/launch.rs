@@ -61,11 +61,16 @@ pub(super) fn read_number(variables: &Variables, name: &str) -> Result<Option<us
     variables.read(name, |text| text.parse().or(Err("expected a whole number")))
 }
 
+/// Whether it stands for one host in a root, where a comma makes a list and `@` a Unix socket.
+pub(super) fn is_host(text: &str) -> bool {
+    !text.is_empty() && !text.starts_with('@') && !text.contains(',')
+}
+
 pub(super) fn read_root(variables: &Variables) -> Result<Option<String>> {
     variables.read("ALLFOLD_ROOT", |text| {
-        let has_port =
-            text.rsplit_once(':').is_some_and(|(_, port)| matches!(port.parse::<u16>(), Ok(1..)));
-        ((has_port && !text.contains(',')) || text.starts_with('@'))
+        let is_address = (text.rsplit_once(':'))
+            .is_some_and(|(host, port)| is_host(host) && matches!(port.parse::<u16>(), Ok(1..)));
+        (is_address || text.starts_with('@'))
             .then(|| text.to_owned())
             .ok_or("expected host:port or @name")
     })
@@ -102,6 +107,7 @@ mod tests {
             ("ALLFOLD_RANK=0 ALLFOLD_SIZE=2 ALLFOLD_ROOT=@job", "ALLFOLD_TOKEN is not set"),
             ("ALLFOLD_RANK=0 ALLFOLD_SIZE=2 ALLFOLD_ROOT=localhost", "expected host:port"),
             ("ALLFOLD_RANK=0 ALLFOLD_SIZE=2 ALLFOLD_ROOT=localhost:0", "expected host:port"),
+            ("ALLFOLD_RANK=0 ALLFOLD_SIZE=2 ALLFOLD_ROOT=:9", "expected host:port"),
         ] {
             let error = read(settings).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");

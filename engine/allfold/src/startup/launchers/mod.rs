@@ -12,7 +12,7 @@ mod pmix;
 mod roll;
 
 use super::check_place;
-use super::launch::{Launch, read_number, read_root};
+use super::launch::{Launch, is_host, read_number, read_root};
 use super::root::means_loopback;
 use crate::config::Variables;
 use crate::{Error, ErrorKind, Result};
@@ -229,7 +229,10 @@ pub(super) fn find(variables: &Variables, timeout: Option<Duration>) -> Result<O
 fn beside_master(variables: &Variables) -> Result<Option<String>> {
     let port =
         variables.read("MASTER_PORT", |text| text.parse::<u16>().or(Err("expected a port")))?;
-    Ok(variables.get("MASTER_ADDR").zip(port).map(|(host, port)| {
+    let host = variables.read("MASTER_ADDR", |text| {
+        is_host(text).then(|| text.to_owned()).ok_or("expected a host's name or address")
+    })?;
+    Ok(host.zip(port).map(|(host, port)| {
         let port = port.checked_add(1).unwrap_or(u16::MAX - 1);
         match host.parse::<std::net::Ipv6Addr>() {
             Ok(_) => format!("[{host}]:{port}"),

@@ -98,6 +98,8 @@ fn one_of_many_with_no_way_to_meet_is_told_what_to_do() {
         (&["PMI_FD=5"], "but PMI_SIZE is not"),
         (&[PMI], "PMI_FD is not set"),
         (&[PMI, "PMI_FD=99999"], "PMI_FD=99999 is not its launcher's socket"),
+        (&[TORCH, "ALLFOLD_TOKEN=t MASTER_ADDR=a:1,b"], "expected a host"),
+        (&[TORCH, "ALLFOLD_TOKEN=t MASTER_ADDR=@a"], "expected a host"),
         (&[TORCH, "RANK=4"], "rank 4 is out of range"),
         (&[TORCH, "WORLD_SIZE=many"], "expected a whole number"),
     ] {
