@@ -6,11 +6,23 @@ use std::iter::successors;
 /// Reads a size such as `8`, `4k`, `4 KiB` or `1.5MB`. As in nccl-tests, every unit is a power of
 /// 1024.
 pub fn parse_size(text: &str) -> Result<usize, String> {
-    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim());
-    match bytes.map(isize::try_from) {
-        Ok(Ok(bytes)) => Ok(bytes.cast_unsigned()),
-        Ok(Err(_)) | Err(parse_size::Error::PosOverflow) => Err("no vector is that large".into()),
-        Err(_) => Err("expected a number of bytes, such as 0, 8, 4K or 1.5M".into()),
+    let bytes = bytes_in(text).ok_or("expected a number of bytes, such as 0, 8, 4K or 1.5M")?;
+    isize::try_from(bytes).map(isize::cast_unsigned).or(Err("no vector is that large".into()))
+}
+
+fn bytes_in(text: &str) -> Option<u128> {
+    let text = text.trim().to_ascii_lowercase().replace('_', "");
+    let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
+    let factor: u128 = match unit.strip_suffix('b').unwrap_or(unit).as_bytes() {
+        [] => 1,
+        [prefix] | [prefix, b'i'] => 1024 << (10 * "kmgtpe".find(char::from(*prefix))?),
+        _ => return None,
+    };
+    let number = Some(number.trim_end()).filter(|number| !number.starts_with(['-', '+']))?;
+    // A float would lose the last digits of a long whole number.
+    match number.parse::<u128>() {
+        Ok(whole) => Some(whole.saturating_mul(factor)),
+        Err(_) => Some((number.parse::<f64>().ok()? * factor as f64).round() as u128),
     }
 }
 
@@ -85,14 +97,16 @@ mod tests {
             assert_eq!(parse_size(text), Ok(4096), "{text}");
         }
         assert_eq!(["0", "1.5M", "2G"].map(parse_size), [Ok(0), Ok(3 << 19), Ok(2 << 30)]);
+        assert_eq!(["2e3", "1_000", ".5k"].map(parse_size), [Ok(2000), Ok(1000), Ok(512)]);
+        assert_eq!(parse_size("1.84467440737095516155k"), Ok(1889));
     }
 
     #[test]
     fn what_is_no_size_is_refused() {
-        for text in ["", "K", "big", "-8", "4KK", "4X", "1.2.3", "nan", "0x10"] {
+        for text in ["", "K", "big", "-8", "4KK", "4X", "1.2.3", "nan", "0x10", "2e6-", "4 8", "4i"] {
             assert!(parse_size(text).unwrap_err().contains("expected"), "{text}");
         }
-        for text in ["99999999999999999999", "9E", "99999999999T"] {
+        for text in ["99999999999999999999", "9E", "184467440737095516155", "1e999", "99999999999T"] {
             assert!(parse_size(text).unwrap_err().contains("large"), "{text}");
         }
     }
