@@ -8,17 +8,19 @@ const GUARD_BYTES: usize = 128;
 /// A vector between guard values, with a copy of how it all began.
 #[derive(Debug)]
 pub struct Guarded<T> {
-    items: Vec<T>,
-    before: Vec<T>,
+    items: Box<[T]>,
+    before: Box<[T]>,
     guard: usize,
 }
 
 impl<T: Value> Guarded<T> {
     /// Holds `content`. The seed picks the guard values, and the content's alignment.
     pub fn new(content: impl IntoIterator<Item = T>, seed: u64) -> Self {
-        let guard = (GUARD_BYTES + seed as usize % 64).div_ceil(size_of::<T>());
+        // AddressSanitizer has guards of its own around an allocation, which show reads too.
+        let guard_bytes = if cfg!(asan) { 0 } else { GUARD_BYTES + seed as usize % 64 };
+        let guard = guard_bytes.div_ceil(size_of::<T>());
         let guards = || (0..guard).map(|index| T::plain(crate::random(seed, index)));
-        let items: Vec<_> = guards().chain(content).chain(guards()).collect();
+        let items: Box<[_]> = guards().chain(content).chain(guards()).collect();
         Self { before: items.clone(), items, guard }
     }
 

@@ -16,6 +16,8 @@ mod progress;
 mod properties;
 mod requests;
 mod same_bits;
+#[cfg(asan)]
+mod sanitizer;
 mod scale;
 mod split;
 mod startup;

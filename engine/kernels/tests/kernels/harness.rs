@@ -106,12 +106,20 @@ impl Buffer {
         Self { memory, range }
     }
 
+    /// Under AddressSanitizer the guards must not even be read, until [`contents`](Self::contents).
     pub(crate) fn pointer(&mut self) -> *mut u8 {
+        #[cfg(asan)]
+        crate::sanitizer::forbid([
+            &self.memory[..self.range.start],
+            &self.memory[self.range.end..],
+        ]);
         self.memory.as_mut_ptr().wrapping_add(self.range.start)
     }
 
     /// Panics if a guard was touched.
     pub(crate) fn contents(&self) -> &[u8] {
+        #[cfg(asan)]
+        crate::sanitizer::allow(&self.memory);
         let (before, after) = (&self.memory[..self.range.start], &self.memory[self.range.end..]);
         let intact = before.iter().chain(after).all(|&byte| byte == Self::GUARD);
         assert!(intact, "a guard was overwritten");

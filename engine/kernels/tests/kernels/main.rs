@@ -11,4 +11,6 @@ mod ids;
 mod lists;
 mod names;
 mod oracle;
+#[cfg(asan)]
+mod sanitizer;
 mod values;

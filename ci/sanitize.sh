@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# Runs the tests of the crates that have unsafe code under AddressSanitizer, which also looks for leaks.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=ci/packages.sh
+source ci/packages.sh
+# shellcheck source=ci/suite.sh
+source ci/suite.sh
+
+# llvm has the program that names functions in a report.
+need gcc libc6-dev libfabric1 libfabric-dev llvm jq
+
+built=$(mktemp)
+trap 'rm "$built"' EXIT
+# Checks as calls keep the kernels' code, and its build, small. With --target, build scripts are
+# spared the flags.
+RUSTC_BOOTSTRAP=1 RUSTFLAGS='--cfg asan -Zsanitizer=address -Cforce-frame-pointers=yes
+    -Cllvm-args=-asan-instrumentation-with-call-threshold=0' \
+    build_tests --target "$(rustc --print host-tuple)" --target-dir "${CARGO_TARGET_DIR:-target}/asan" \
+    -p allfold-kernels -p allfold-shm -p allfold-loopback -p allfold-tiered -p allfold-tests \
+    --test kernels --test conformance --test jobs --test fabric >"$built"
+kernels=$(test_program "$built" allfold-kernels kernels)
+jobs=$(test_program "$built" allfold-tests jobs)
+fabric=$(test_program "$built" allfold-tests fabric)
+
+export ASAN_OPTIONS=detect_leaks=1:detect_stack_use_after_return=1
+
+# Usage: must_report WORDS PROGRAM TEST
+must_report() {
+    local output
+    if output=$("$2" "sanitizer::$3" 2>&1) || [[ $output != *"$1"* ]]; then
+        echo "$output"$'\n'"$0: $3 did not fail with '$1'" >&2
+        exit 1
+    fi
+    echo "$3 is reported: $1"
+}
+must_report 'AddressSanitizer: use-after-poison' "$kernels" planted_overrun
+must_report 'AddressSanitizer: heap-buffer-overflow' "$jobs" planted_overrun
+must_report 'LeakSanitizer: detected memory leaks' "$jobs" planted_leak
+
+in_part "$kernels" --skip sanitizer::
+for transport in shm loopback tiered; do
+    in_full "$(test_program "$built" "allfold-$transport" conformance)"
+done
+cd tests
+in_part "$jobs" --skip sanitizer::
+in_part "$fabric"
