@@ -1,5 +1,6 @@
 //! Reading costs as people type them.
 
+use allfold_bench::links::parse_rate;
 use allfold_schedule::cost::Picos;
 
 /// No cost of a working machine comes near a second.
@@ -7,11 +8,6 @@ const SECOND: f64 = 1e12;
 
 const TIMES: &[(&str, f64)] =
     &[("ps", 1.0), ("ns", 1e3), ("us", 1e6), ("µs", 1e6), ("μs", 1e6), ("ms", 1e9), ("s", SECOND)];
-
-const PREFIXES: &[(&str, f64)] = &[("", 1.0), ("k", 1e3), ("m", 1e6), ("g", 1e9), ("t", 1e12)];
-
-/// In bits. Case tells the first two apart.
-const AMOUNTS: &[(&str, f64)] = &[("B/s", 8.0), ("b/s", 1.0), ("bit/s", 1.0), ("bps", 1.0)];
 
 /// Such as `150ns` or `1.5 us`. Only 0 needs no unit.
 pub(super) fn parse_time(text: &str) -> Result<Picos, String> {
@@ -21,29 +17,28 @@ pub(super) fn parse_time(text: &str) -> Result<Picos, String> {
 /// A time for each byte, such as `7.4ns` or `7.4ns/B`, or a rate, such as `12.5GB/s` or `100Gb/s`.
 pub(super) fn parse_per_byte(text: &str) -> Result<Picos, String> {
     let text = text.trim();
-    let time = ["/B", "/byte"].iter().find_map(|end| text.strip_suffix(end)).unwrap_or(text);
-    let rate = || {
-        let mut amounts = AMOUNTS.iter();
-        let bits =
-            amounts.find_map(|(end, bits)| Some(scaled(text.strip_suffix(end)?, PREFIXES)? * bits));
-        Some(8.0 * SECOND / bits?)
-    };
+    let lower = text.to_ascii_lowercase();
+    // `/b` would be for each bit.
+    let time = text.strip_suffix("/B").or(lower.strip_suffix("/byte")).unwrap_or(text);
+    // Here an amount alone could be meant as a size.
+    let is_rate = lower.contains('/') || lower.ends_with("ps");
+    let rate = || Some(SECOND / 1e9 / parse_rate(text).ok().filter(|_| is_rate)?);
     let expected =
         "expected a time per byte, such as 0.08ns, or a rate, such as 12.5GB/s or 100Gb/s";
     whole(picos(time).or_else(rate).ok_or(expected)?)
 }
 
 fn picos(text: &str) -> Option<f64> {
-    text.trim().parse().ok().filter(|&bare| bare == 0.0).or_else(|| scaled(text, TIMES))
+    text.trim().parse().ok().filter(|&bare| bare == 0.0).or_else(|| scaled(text))
 }
 
-/// A number that is followed by one of `units`, times that unit's factor.
-fn scaled(text: &str, units: &[(&str, f64)]) -> Option<f64> {
+/// A number that is followed by a unit of time, times that unit's factor.
+fn scaled(text: &str) -> Option<f64> {
     let text = text.trim().to_lowercase();
     let read = |(unit, factor): &(&str, f64)| {
         Some(text.strip_suffix(unit)?.trim_end().parse::<f64>().ok()? * factor)
     };
-    units.iter().find_map(read)
+    TIMES.iter().find_map(read)
 }
 
 fn whole(picos: f64) -> Result<Picos, String> {
@@ -69,6 +64,9 @@ mod tests {
         for text in
             ["80ps", "0.08 ns/B", ".08ns/byte", "12.5GB/s", "100 Gb/s", "100gbps", "0.1Tbit/s"]
         {
+            assert_eq!(parse_per_byte(text), Ok(80), "{text}");
+        }
+        for text in ["100GbPS", "12.5GB/S", "12.5GBps", "100 GBIT/S", "0.08NS/BYTE"] {
             assert_eq!(parse_per_byte(text), Ok(80), "{text}");
         }
         assert_eq!([parse_time("0"), parse_per_byte("0")], [Ok(0), Ok(0)]);
