@@ -1,4 +1,6 @@
 #!/usr/bin/env bash
+# Usage: sanitize.sh [kernels|shm|loopback|tiered|jobs|fabric]...
+#
 # Runs the tests of the crates that have unsafe code under AddressSanitizer, which also looks for leaks.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -6,6 +8,8 @@ cd "$(dirname "$0")/.."
 source ci/packages.sh
 # shellcheck source=ci/suite.sh
 source ci/suite.sh
+
+[ $# != 0 ] || set -- kernels shm loopback tiered jobs fabric
 
 # llvm has the program that names functions in a report.
 need gcc libc6-dev libfabric1 libfabric-dev llvm jq
@@ -38,10 +42,19 @@ must_report 'AddressSanitizer: use-after-poison' "$kernels" planted_overrun
 must_report 'AddressSanitizer: heap-buffer-overflow' "$jobs" planted_overrun
 must_report 'LeakSanitizer: detected memory leaks' "$jobs" planted_leak
 
-in_part "$kernels" --skip sanitizer::
-for transport in shm loopback tiered; do
-    in_full "$(test_program "$built" "allfold-$transport" conformance)"
-done
 cd tests
-in_part "$jobs" --skip sanitizer::
-in_part "$fabric"
+for suite; do
+    case $suite in
+    kernels) in_part "$kernels" --skip sanitizer:: ;;
+    jobs)
+        in_part "$jobs" --skip sanitizer:: --skip a_forgotten_request
+        # These call `mem::forget`, so they leak by design.
+        ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 in_part "$jobs" a_forgotten_request
+        ;;
+    fabric) in_full "$fabric" ;;
+    *)
+        program=$(test_program "$built" "allfold-$suite" conformance)
+        in_full "$program"
+        ;;
+    esac
+done

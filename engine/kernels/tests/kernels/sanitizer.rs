@@ -25,7 +25,8 @@ pub(crate) fn allow(memory: &[u8]) {
 
 #[test]
 fn planted_overrun() {
-    let kernel = Dynamic::new(DataType::U8, Operator::Sum).kernel(Kernels::best()).unwrap();
+    let sum = Dynamic::new(DataType::U8, Operator::Sum);
+    let kernel = sum.kernel(Kernels::best()).unwrap();
     let mut buffers = [255, 256, 256].map(|len| Buffer::new(&vec![1; len], 0));
     let [short, whole, output] = buffers.each_mut().map(Buffer::pointer);
     // SAFETY: all is within the allocations, but the first input's last byte is its guard's.
