@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize};
 use std::io;
 use std::net::Ipv4Addr;
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Once};
+use std::sync::atomic::AtomicPtr;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 /// A host that answers nothing for so long is taken to be gone. Less would find out sooner, and fail
@@ -181,12 +182,12 @@ fn is_stream(offer: &Offer) -> bool {
 /// `munmap` and its kin for the first domain and undoes that after the last, and either crashes a thread
 /// that is in one of them just then. This way it happens once, before the switchboard has its thread.
 fn anchor(offer: &Offer) {
-    static ANCHORED: Once = Once::new();
+    // Never read. It keeps the domain in reach, or leak checkers would report it to our users.
+    static ANCHOR: OnceLock<AtomicPtr<Result<Domain, Failure>>> = OnceLock::new();
     // If it fails, so does the endpoint's own, which is reported.
-    let keep =
-        || std::mem::forget(with_defaults(info::DEFAULTS, || Domain::open(offer.info.clone())));
+    let open = || with_defaults(info::DEFAULTS, || Domain::open(offer.info.clone()));
     if !is_stream(offer) {
-        ANCHORED.call_once(keep);
+        ANCHOR.get_or_init(|| Box::into_raw(Box::new(open())).into());
     }
 }
 
