@@ -174,3 +174,7 @@ impl Snapshot {
         })
     }
 }
+
+#[cfg(any(test, fuzzing))]
+#[path = "../../../../tests/fuzz/board.rs"]
+mod fuzz;

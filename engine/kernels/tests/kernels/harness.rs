@@ -106,12 +106,20 @@ impl Buffer {
         Self { memory, range }
     }
 
+    /// Under AddressSanitizer the guards must not even be read, until [`contents`](Self::contents).
     pub(crate) fn pointer(&mut self) -> *mut u8 {
+        #[cfg(asan)]
+        crate::sanitizer::forbid([
+            &self.memory[..self.range.start],
+            &self.memory[self.range.end..],
+        ]);
         self.memory.as_mut_ptr().wrapping_add(self.range.start)
     }
 
     /// Panics if a guard was touched.
     pub(crate) fn contents(&self) -> &[u8] {
+        #[cfg(asan)]
+        crate::sanitizer::allow(&self.memory);
         let (before, after) = (&self.memory[..self.range.start], &self.memory[self.range.end..]);
         let intact = before.iter().chain(after).all(|&byte| byte == Self::GUARD);
         assert!(intact, "a guard was overwritten");
@@ -275,14 +283,14 @@ impl Case {
         self.check_with(kernel, count, placement, |pass| unsafe { kernel.run(pass) });
     }
 
-    /// Like [`check`](Self::check), with `run` standing in for [`Kernel::run`].
+    /// Like [`check`](Self::check), with `run` standing in for [`Kernel::run`]. Returns the results.
     pub(crate) fn check_with(
         &self,
         kernel: &Kernel<'_>,
         count: usize,
         placement: Placement,
         run: impl FnOnce(&Pass),
-    ) {
+    ) -> Vec<Value> {
         let fields = layout(self.data_type, kernel, self.shape.finish == 0);
         let width = word_size(&fields) * fields.len();
         let before = |i: usize| &self.inputs[i].bytes[..count * self.inputs[i].element_size()];
@@ -318,5 +326,6 @@ impl Case {
                 context(),
             );
         }
+        results
     }
 }
