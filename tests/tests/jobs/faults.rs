@@ -2,9 +2,8 @@
 
 use allfold::ErrorKind::{Died, Left, Panicked, TimedOut, Transport};
 use allfold::op::{Sum, from_fn};
-use allfold::transport::{Exchange, thread_exchanges};
-use allfold::{Builder, Call, InPlace, Request, Result};
-use allfold_loopback::{LoopbackConnector, Options};
+use allfold::{Algorithm, Call, InPlace, Request, Result};
+use allfold_loopback::{Fault, Injector};
 use allfold_tests::{Job, Medium, assert_fails, die, on_every_medium};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Barrier;
@@ -39,31 +38,27 @@ fn a_rank_that_is_killed_breaks_every_communicator_that_holds_it() {
     });
 }
 
+/// The test target `injection` does this and more at every step of every algorithm.
 #[test]
-fn a_transport_that_fails_at_any_write() {
-    for (fabric, write) in [false, true].into_iter().flat_map(|f| (1..=12).map(move |w| (f, w))) {
-        let mut options = Options::default();
-        (options.fabric, options.round_bytes, options.kill) = (fabric, 64, Some((1, write)));
-        let (connector, config) =
-            (LoopbackConnector::new(options), Job::new(3, Medium::Fabric).config);
-        std::thread::scope(|threads| {
-            for (rank, mut exchange) in thread_exchanges(3).into_iter().enumerate() {
-                let (builder, connector) =
-                    (Builder::new(rank, 3).config(config.clone()), connector.clone());
-                threads.spawn(move || {
-                    let comm =
-                        builder.connect_over(connector, |mine| exchange.allgather(mine)).unwrap();
-                    let error = comm.allreduce(InPlace, &mut [1_u64; 400], Sum).unwrap_err();
-                    // The peers see either its notice or its absence.
-                    assert!(
-                        error.kind() == Transport || rank != 1 && error.kind() == Died,
-                        "{error:?}"
-                    );
-                    assert_eq!(error.rank(), Some(1), "{error}");
-                });
-            }
+fn a_transport_that_fails_in_the_middle_of_a_call() {
+    for medium in [Medium::Loopback, Medium::Fabric] {
+        let injector = Injector::new(1);
+        injector.arm(12, Fault::Kill);
+        Job { injector: Some(injector), ..Job::new(3, medium).pieces_of(64) }.run(|comm| {
+            let kind = if comm.rank() == 1 { Transport } else { Died };
+            assert_fails(comm.allreduce(InPlace, &mut [1_u64; 400], Sum), kind, &[1], &[]);
         });
     }
+}
+
+#[test]
+fn a_garbled_message_is_an_error_at_once() {
+    let injector = Injector::new(1);
+    injector.arm(0, Fault::Garble);
+    Job { injector: Some(injector), ..Job::new(2, Medium::Loopback) }.run(|comm| {
+        let result = comm.allreduce_scalar(1, Sum).and_then(|_| comm.finish());
+        assert_fails(result, Transport, &[1], &["allreduce(sum, 1 x i32) (call 1)", "garbled"]);
+    });
 }
 
 #[test]
@@ -143,6 +138,25 @@ fn a_time_out_names_the_rank_that_never_came_and_reaches_the_others() {
             result.map_or_else(|| comm.barrier().and_then(|()| comm.barrier()), |r| r.map(drop));
         assert_fails(result, TimedOut, &[1], &["no progress for 30ms", "rank 1 never entered"]);
     });
+}
+
+/// Along the chain, rank 2 waits for rank 1, which waits for rank 0. Rank 3 is in the next call by then.
+#[test]
+fn a_time_out_names_the_rank_that_stopped_and_not_those_that_wait_for_it() {
+    for impatient in [2, 3] {
+        let injector = Injector::new(0);
+        injector.arm(0, Fault::Stall(Duration::from_secs(30)));
+        Job { injector: Some(injector.clone()), ..Job::new(4, Medium::Loopback) }.run(|comm| {
+            let timeout = Duration::from_secs(if comm.rank() == impatient { 1 } else { 30 });
+            let call = Call::reduce(InPlace, [1], Sum, 2).algorithm(Algorithm::Multiring(1));
+            let result = (comm.run(call.timeout(timeout)).map(drop))
+                .and_then(|()| comm.run(Call::barrier().timeout(timeout)).map(drop));
+            if comm.rank() == impatient {
+                injector.resume();
+                assert_fails(result, TimedOut, &[0], &[]);
+            }
+        });
+    }
 }
 
 #[test]

@@ -1,12 +1,11 @@
 //! What the peers' boards show to have gone wrong, and whose fault it is.
 
 use super::Core;
-use super::board::{Divergence, Head, PULSE, Snapshot};
+use super::board::{Divergence, Head, Snapshot};
 use crate::Error;
 use crate::error::{ErrorKind, Notice, Result};
 use allfold_transport::{BOARD_WORDS, Presence, Rank, Transport};
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 impl<T: Transport> Core<T> {
     /// Fails if a peer will never do its part in this call. One that has done it is free to go.
@@ -60,7 +59,8 @@ impl<T: Transport> Core<T> {
     /// Fails if `peer`'s calls differ from this rank's.
     pub(super) fn compare_with(&mut self, peer: Rank) -> Result<()> {
         // Only this rank writes its own board.
-        let mine = Snapshot(std::array::from_fn(|word| self.transport.board()[word].load(Relaxed)));
+        let board = self.transport.board();
+        let mine = Snapshot(std::array::from_fn(|word| board[word].load(Relaxed)));
         let (me, theirs) = (self.roster.rank, self.snapshot(peer));
         // The higher rank first, so that both ends word it alike.
         let (ranks, divergence) = match peer > me {
@@ -81,55 +81,20 @@ impl<T: Transport> Core<T> {
         Err(self.roster.blame(ErrorKind::Mismatch, &ranks, message))
     }
 
-    fn has_entered(&mut self, peer: Rank) -> bool {
+    /// Fails if the board of `peer` shows why its message has another signature, or that it should not.
+    pub(super) fn explain_mismatch(&mut self, peer: Rank) -> Result<()> {
+        // In this order, so that the comparison is known to have covered this call.
+        let has_entered = self.has_entered(peer);
+        self.compare_with(peer)?;
+        if !has_entered || self.snapshot(peer).has_forgotten(self.journal.call()) {
+            return Ok(());
+        }
+        let what = format!("also called {}, but its message came garbled", self.current_call());
+        Err(self.roster.fault(ErrorKind::Transport, peer, what))
+    }
+
+    pub(super) fn has_entered(&mut self, peer: Rank) -> bool {
         self.head(peer).1.calls_entered() >= self.journal.call()
-    }
-
-    fn has_completed(&mut self, peer: Rank) -> bool {
-        self.head(peer).1.calls_completed() >= self.journal.call()
-    }
-
-    pub(super) fn pulse(&mut self, rank: Rank) -> u64 {
-        let mut pulse = [0];
-        if rank != self.roster.rank {
-            self.transport.inspect(rank, PULSE, &mut pulse);
-        }
-        pulse[0]
-    }
-
-    /// The ranks that are in the call without waiting in it, since `awaited` may only be waiting for them.
-    fn stuck(&mut self, awaited: Rank) -> Vec<Rank> {
-        let before = std::mem::take(&mut self.watch.pulses);
-        let stuck = Vec::from_iter(self.roster.peers().filter(|&peer| {
-            !self.has_completed(peer) && before.get(peer) == Some(&self.pulse(peer))
-        }));
-        // A time-out may be too short for anybody's pulse to show.
-        if stuck.is_empty() || stuck.contains(&awaited) { vec![awaited] } else { stuck }
-    }
-
-    pub(super) fn call_the_roll(&mut self) {
-        for peer in self.roster.peers() {
-            if !self.has_completed(peer) {
-                self.transport.inquire(peer);
-            }
-        }
-    }
-
-    pub(super) fn timed_out(&mut self, awaited: Rank, timeout: Duration) -> Error {
-        let absent: Vec<_> = self.roster.peers().filter(|&peer| !self.has_entered(peer)).collect();
-        let (ranks, what) = match absent.is_empty() {
-            true => (self.stuck(awaited), "entered it but has not answered"),
-            false if absent.iter().all(|&peer| self.transport.inquire(peer)) => {
-                (absent, "never entered it")
-            }
-            false => (absent, "never entered it or cannot be asked"),
-        };
-        let message = format!(
-            "{} made no progress for {timeout:?}: {} {what}; if that is just slow, raise ALLFOLD_TIMEOUT",
-            self.current_call(),
-            self.roster.names(&ranks),
-        );
-        self.roster.blame(ErrorKind::TimedOut, &ranks, message)
     }
 
     pub(super) fn current_call(&mut self) -> String {

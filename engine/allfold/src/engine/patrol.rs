@@ -2,7 +2,8 @@
 //! up, and none of it allocates unless it finds a fault or a time-out is near.
 
 use super::absence::Suspicion;
-use super::{Core, Stalled, board};
+use super::roll_call::RollCall;
+use super::{Core, Stalled};
 use crate::error::Result;
 use allfold_transport::{Rank, Tag, Transport};
 use std::time::{Duration, Instant};
@@ -23,10 +24,6 @@ const PAUSES_PER_TIMEOUT: u32 = 8;
 /// A rank sleeps on one peer's bell. If it would take others' messages too, it wakes this often.
 const ARRIVAL_PAUSE: Duration = Duration::from_millis(1);
 
-/// For so long before a time-out, or half of a short one, all peers that may not have completed the call
-/// are asked.
-const ROLL_CALL: Duration = Duration::from_secs(3);
-
 /// For how long a call has stood still.
 #[derive(Debug, Default)]
 pub(super) struct Watch {
@@ -39,8 +36,7 @@ pub(super) struct Watch {
     /// The part of the age that counts towards the time-out.
     waited: Duration,
     pub(super) suspicion: Option<Suspicion>,
-    /// Each rank's pulse halfway through the roll call, when the first answers are in.
-    pub(super) pulses: Vec<u64>,
+    pub(super) roll_call: RollCall,
 }
 
 impl<T: Transport> Core<T> {
@@ -65,9 +61,12 @@ impl<T: Transport> Core<T> {
         let gap = age.saturating_sub(std::mem::replace(&mut self.watch.last_attempt, age));
         self.watch.waited += gap.min(2 * pause);
         let waited = self.watch.waited;
+        if !moved && waited < timeout {
+            self.journal.beat(self.transport.board());
+            self.take_pulses(timeout, timeout - waited);
+        }
         if age >= self.watch.next_patrol || waited >= timeout {
             self.watch.next_patrol = age + age.min(LONGEST_PAUSE);
-            board::beat(self.transport.board());
             self.look_for_quitters()?;
             // If those that wait for each other all agree, one of them can move.
             self.compare_with(peer)?;
@@ -75,13 +74,7 @@ impl<T: Transport> Core<T> {
                 return Err(self.timed_out(peer, timeout));
             }
             self.check_absence(peer, waited)?;
-            let roll_call = ROLL_CALL.min(timeout / 2);
-            if timeout - waited <= roll_call {
-                self.call_the_roll();
-            }
-            if timeout - waited <= roll_call / 2 && self.watch.pulses.is_empty() {
-                self.watch.pulses = (0..self.roster.size()).map(|rank| self.pulse(rank)).collect();
-            }
+            self.call_the_roll(timeout, timeout - waited);
         }
         let mut recheck = (self.watch.next_patrol - age).min(timeout - waited).min(pause);
         if self.executor.awaits_several(self.plans.current()) {
