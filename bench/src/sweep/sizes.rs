@@ -103,10 +103,12 @@ mod tests {
 
     #[test]
     fn what_is_no_size_is_refused() {
-        for text in ["", "K", "big", "-8", "4KK", "4X", "1.2.3", "nan", "0x10", "2e6-", "4 8", "4i"] {
+        for text in ["", "K", "big", "-8", "4KK", "4X", "1.2.3", "nan", "0x10", "2e6-", "4 8", "4i"]
+        {
             assert!(parse_size(text).unwrap_err().contains("expected"), "{text}");
         }
-        for text in ["99999999999999999999", "9E", "184467440737095516155", "1e999", "99999999999T"] {
+        for text in ["99999999999999999999", "9E", "184467440737095516155", "1e999", "99999999999T"]
+        {
             assert!(parse_size(text).unwrap_err().contains("large"), "{text}");
         }
     }

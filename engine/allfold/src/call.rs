@@ -206,8 +206,8 @@ impl<'a, T, I: Input<T>, O: AsMut<[T]>> Call<'a, T, I, O> {
         self
     }
 
-    /// Overrides [`Config::timeout`](crate::Config::timeout) for this call, on this rank. Zero means
-    /// no limit.
+    /// Overrides [`Config::timeout`](crate::Config::timeout) for this call, on this rank.
+    /// [`Duration::MAX`] means no limit. With zero, the call fails if it has to wait at all.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.recipe.spec.options.timeout = Some(timeout);
         self

@@ -21,7 +21,7 @@ fn a_call_that_is_blocked_or_waited_for_ends_on_all_ranks() {
                 });
             }
             let check = || {
-                let call = Call::allreduce(InPlace, vec![1; 100_000], Sum).timeout(Duration::ZERO);
+                let call = Call::allreduce(InPlace, vec![1; 100_000], Sum).timeout(Duration::MAX);
                 let outcome = if started { twin.start(call).wait() } else { twin.run(call) };
                 let words = ["rank 1 aborted the communicator: enough"];
                 assert_fails(outcome.map(drop), Aborted, &[1], &words);

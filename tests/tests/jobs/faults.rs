@@ -168,12 +168,25 @@ fn the_job_s_time_out_holds_unless_a_call_lifts_it() {
         if comm.rank() == 1 {
             sleep(Duration::from_millis(60));
         }
-        comm.run(Call::barrier().timeout(Duration::ZERO)).unwrap();
+        comm.run(Call::barrier().timeout(Duration::MAX)).unwrap();
         let result = (comm.rank() == 0).then(|| comm.barrier());
         has_timed_out.wait();
         if let Some(result) = result {
             assert_fails(result, TimedOut, &[1], &["for 20ms", "(call 2)", "ALLFOLD_TIMEOUT"]);
         }
+    });
+}
+
+/// As when a program passes on what is left of a deadline.
+#[test]
+fn a_call_with_no_time_left_does_not_wait() {
+    allfold::loopback(2, |comm| {
+        let twin = comm.duplicate().unwrap();
+        if comm.rank() == 0 {
+            let outcome = twin.run(Call::barrier().timeout(Duration::ZERO));
+            assert_fails(outcome, TimedOut, &[1], &["never entered"]);
+        }
+        comm.barrier().unwrap();
     });
 }
 
@@ -228,7 +241,7 @@ fn a_rank_that_only_tests_now_and_then_notices_a_death() {
         if comm.rank() == 1 {
             die();
         }
-        let request = comm.start(Call::barrier().timeout(Duration::ZERO));
+        let request = comm.start(Call::barrier().timeout(Duration::MAX));
         let (result, _) = test_until_it_fails(request, Duration::from_millis(150));
         assert_fails(result, Died, &[1], &["rank 1 died"]);
     });

@@ -168,7 +168,7 @@ impl Connected {
                 journal: Journal::default(),
                 watch: Watch::default(),
                 roster: roster.clone(),
-                default_timeout: context.config.timeout,
+                default_timeout: context.config.timeout.filter(|timeout| !timeout.is_zero()),
                 timeout: None,
                 longest_transit: absence::LOST_IN_TRANSIT.max(context.config.longest_silence()),
                 faults: Arc::clone(&context.faults),

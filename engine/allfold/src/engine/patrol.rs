@@ -44,8 +44,7 @@ impl<T: Transport> Core<T> {
     pub(super) fn keep_watch(&mut self, peer: Rank) -> Result<Stalled> {
         self.check_abort()?;
         let (position, now) = (self.executor.position(), Instant::now());
-        let timeout = self.timeout.or(self.default_timeout).filter(|timeout| !timeout.is_zero());
-        let timeout = timeout.unwrap_or(Duration::MAX);
+        let timeout = self.timeout.or(self.default_timeout).unwrap_or(Duration::MAX);
         let (age, moved) = match self.watch.stalled {
             Some((stalled_at, since)) if stalled_at == position => (now - since, false),
             _ => {
