@@ -184,3 +184,7 @@ impl Snapshot {
         })
     }
 }
+
+#[cfg(any(test, fuzzing))]
+#[path = "../../../../tests/fuzz/board.rs"]
+mod fuzz;

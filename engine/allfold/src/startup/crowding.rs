@@ -30,18 +30,27 @@ impl Cpus {
 
 pub(super) fn is_crowded(ranks: &[&Cpus]) -> bool {
     let runs: BTreeSet<_> = ranks.iter().flat_map(|rank| &rank.allowed).collect();
-    let union: BTreeSet<_> = runs.into_iter().flat_map(|&(start, end)| start..end).collect();
+    // The runs are sorted, so each adds what lies beyond those before it.
+    let (union, _) = runs.into_iter().fold((0, 0), |(union, reached), &(start, end)| {
+        (union + end.saturating_sub(start.max(reached)), end.max(reached))
+    });
     let exceeds = |(cpus, cgroup): &(f64, PathBuf)| {
         let shares =
             |rank: &&&Cpus| rank.quota.as_ref().is_some_and(|(_, theirs)| theirs == cgroup);
         ranks.iter().filter(shares).count() as f64 > *cpus
     };
-    (!union.is_empty() && ranks.len() > union.len())
+    (1..ranks.len()).contains(&union)
         || ranks.iter().filter_map(|rank| rank.quota.as_ref()).any(exceeds)
 }
 
-/// `membership` is as /proc/self/cgroup gives it: `ID:CONTROLLERS:PATH`, with no controllers for v2.
 fn tightest_quota(root: &Path, membership: &str) -> Option<(f64, PathBuf)> {
+    (cpu_cgroups(root, membership).into_iter())
+        .filter_map(|cgroup| Some((quota(&cgroup)?, cgroup)))
+        .min_by(|a, b| a.0.total_cmp(&b.0))
+}
+
+/// `membership` is as /proc/self/cgroup gives it: `ID:CONTROLLERS:PATH`, with no controllers for v2.
+fn cpu_cgroups(root: &Path, membership: &str) -> Vec<PathBuf> {
     let cgroups = membership.lines().filter_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         let limits_cpu = controllers.is_empty() || controllers.split(',').any(|name| name == "cpu");
@@ -51,19 +60,24 @@ fn tightest_quota(root: &Path, membership: &str) -> Option<(f64, PathBuf)> {
         let inside = cgroup.ancestors().take_while(|folder| folder.starts_with(root));
         inside.map(Path::to_owned).collect::<Vec<_>>()
     });
-    with_ancestors
-        .filter_map(|cgroup| Some((quota(&cgroup)?, cgroup)))
-        .min_by(|a, b| a.0.total_cmp(&b.0))
+    with_ancestors.collect()
 }
 
-/// "No limit" is `max` in v2 and -1 in v1, neither of which reads as an unsigned number.
 fn quota(cgroup: &Path) -> Option<f64> {
     let read = |file| std::fs::read_to_string(cgroup.join(file)).ok();
     let v1 = || Some(format!("{} {}", read("cpu.cfs_quota_us")?, read("cpu.cfs_period_us")?));
-    let text = read("cpu.max").or_else(v1)?;
-    let mut numbers = text.split_whitespace().map(|word| word.parse::<u64>().ok());
-    Some(numbers.next()?? as f64 / numbers.next()?? as f64)
+    parse_quota(&read("cpu.max").or_else(v1)?)
 }
+
+/// "No limit" is `max` in v2 and -1 in v1, neither of which reads as an unsigned number.
+fn parse_quota(text: &str) -> Option<f64> {
+    let mut numbers = text.split_whitespace().map(|word| word.parse::<u64>().ok());
+    Some(numbers.next()?? as f64 / numbers.next()?? as f64).filter(|cpus| cpus.is_finite())
+}
+
+#[cfg(any(test, fuzzing))]
+#[path = "../../../../tests/fuzz/cgroups.rs"]
+mod fuzz;
 
 #[cfg(test)]
 mod tests {
@@ -78,6 +92,17 @@ mod tests {
         let [first, second, both] = [(0, 1), (1, 2), (0, 2)].map(|mask| cpus(mask, None));
         assert!(!is_crowded(&[&first, &second]) && !is_crowded(&[&both, &both]));
         assert!(is_crowded(&[&first, &first]) && is_crowded(&[&first, &second, &both]));
+    }
+
+    #[test]
+    fn a_peers_mask_may_have_any_runs() {
+        let [vast, inside, reversed] = [(0, usize::MAX), (1, 2), (9, 3)].map(|run| cpus(run, None));
+        assert!(!is_crowded(&[&vast, &inside, &reversed]) && is_crowded(&[&inside, &reversed]));
+    }
+
+    #[test]
+    fn a_quota_without_a_period_is_none() {
+        assert_eq!(["125 0", "0 0", "125 100"].map(parse_quota), [None, None, Some(1.25)]);
     }
 
     #[test]

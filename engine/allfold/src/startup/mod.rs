@@ -2,6 +2,7 @@
 
 mod crowding;
 mod door;
+mod guests;
 mod handshake;
 mod hello;
 mod join;
@@ -27,6 +28,8 @@ fn connect_built_in(
     config: Result<Config>,
     exchange: &mut dyn Exchange,
 ) -> Result<Communicator> {
+    // Whatever the transport, and before any rank of this job has a segment to look at.
+    allfold_shm::sweep();
     connect(rank, size, config, &transports::Survey, exchange)
 }
 
@@ -172,3 +175,7 @@ pub fn loopback<R: Send>(size: usize, body: impl Fn(Communicator) -> R + Sync) -
         .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         .collect()
 }
+
+#[cfg(any(test, fuzzing))]
+#[path = "../../../../tests/fuzz/startup.rs"]
+mod fuzz;

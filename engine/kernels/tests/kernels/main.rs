@@ -2,6 +2,7 @@
 
 mod built_in;
 mod closures;
+mod digests;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod float_modes;
 mod halves;
@@ -10,4 +11,6 @@ mod ids;
 mod lists;
 mod names;
 mod oracle;
+#[cfg(asan)]
+mod sanitizer;
 mod values;

@@ -12,7 +12,7 @@ mod pmix;
 mod roll;
 
 use super::check_place;
-use super::launch::{Launch, read_number, read_root};
+use super::launch::{Launch, is_host, read_number, read_root};
 use super::root::means_loopback;
 use crate::config::Variables;
 use crate::{Error, ErrorKind, Result};
@@ -162,15 +162,37 @@ impl Launcher {
         }
     }
 
+    /// What all ranks of its job have in common, and those of another job do not, as far as that shows
+    /// without asking it.
+    fn identity(self, variables: &Variables) -> String {
+        let names: &[_] = match self {
+            Self::Torchrun => &["MASTER_PORT", "TORCHELASTIC_RUN_ID"],
+            Self::Pmix => &["PMIX_NAMESPACE"],
+            Self::Pmi => &["PMI_JOBID"],
+            Self::Slurm => &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+            Self::PmiPort | Self::OpenMpi => &[],
+        };
+        let values = Vec::from_iter(names.iter().map(|name| variables.get(name)));
+        // MPICH's mpiexec names its job in no variable, but has one proxy for each host.
+        let local = variables.get("MPI_LOCALNRANKS");
+        let is_one_host =
+            self == Self::Pmi && local.is_some() && local == variables.get("PMI_SIZE");
+        format!("{values:?} {:?}", is_one_host.then(|| pmi::server_process(variables)))
+    }
+
     /// For a launcher that is not asked: where the ranks meet, going by the variables alone.
     fn launch(self, variables: &Variables, (rank, size): (usize, usize)) -> Result<Launch> {
-        let token = variables.get("ALLFOLD_TOKEN").map(str::to_owned);
+        // One that was exported once reaches every job that is started from there.
+        let token = (variables.get("ALLFOLD_TOKEN"))
+            .map(|token| format!("{token} {}", self.identity(variables)));
         let name = self.name_on_one_host(variables);
         let is_one_host = name.is_some();
         let root =
             match (token.is_some().then(|| read_root(variables)).transpose()?.flatten(), name) {
                 (Some(root), _) => Some(root),
-                (None, Some(name)) => Some(format!("@allfold-{}", digest(&name))),
+                (None, Some(name)) => {
+                    Some(format!("@allfold-{}", digest(&format!("{name} {token:?}"))))
+                }
                 (None, None) if self == Self::Torchrun && token.is_some() => {
                     beside_master(variables)?
                 }
@@ -229,7 +251,10 @@ pub(super) fn find(variables: &Variables, timeout: Option<Duration>) -> Result<O
 fn beside_master(variables: &Variables) -> Result<Option<String>> {
     let port =
         variables.read("MASTER_PORT", |text| text.parse::<u16>().or(Err("expected a port")))?;
-    Ok(variables.get("MASTER_ADDR").zip(port).map(|(host, port)| {
+    let host = variables.read("MASTER_ADDR", |text| {
+        is_host(text).then(|| text.to_owned()).ok_or("expected a host's name or address")
+    })?;
+    Ok(host.zip(port).map(|(host, port)| {
         let port = port.checked_add(1).unwrap_or(u16::MAX - 1);
         match host.parse::<std::net::Ipv6Addr>() {
             Ok(_) => format!("[{host}]:{port}"),
@@ -251,6 +276,10 @@ fn hex(bytes: &[u8]) -> String {
 fn stuck(problem: impl std::fmt::Display) -> Error {
     Error::local(ErrorKind::Startup, format_args!("{problem}. {WAYS_OUT}"))
 }
+
+#[cfg(any(test, fuzzing))]
+#[path = "../../../../../tests/fuzz/launchers.rs"]
+mod fuzz;
 
 #[cfg(test)]
 mod tests;
