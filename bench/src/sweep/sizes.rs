@@ -11,14 +11,15 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
 }
 
 fn bytes_in(text: &str) -> Option<u128> {
-    let text = text.trim().to_ascii_lowercase().replace('_', "");
+    let text = text.trim().to_ascii_lowercase();
     let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
     let factor: u128 = match unit.strip_suffix('b').unwrap_or(unit).as_bytes() {
         [] => 1,
         [prefix] | [prefix, b'i'] => 1024 << (10 * "kmgtpe".find(char::from(*prefix))?),
         _ => return None,
     };
-    let number = Some(number.trim_end()).filter(|number| !number.starts_with(['-', '+']))?;
+    let number = Some(number.trim_end().replace('_', ""))
+        .filter(|number| !number.starts_with(['-', '+']))?;
     // A float would lose the last digits of a long whole number.
     match number.parse::<u128>() {
         Ok(whole) => Some(whole.saturating_mul(factor)),
@@ -103,10 +104,13 @@ mod tests {
 
     #[test]
     fn what_is_no_size_is_refused() {
-        for text in ["", "K", "big", "-8", "4KK", "4X", "1.2.3", "nan", "0x10", "2e6-", "4 8", "4i"] {
+        for text in
+            ["", "K", "big", "-8", "4KK", "4X", "1.2.3", "nan", "0x10", "2e6-", "4 8", "4i", "4Ki_"]
+        {
             assert!(parse_size(text).unwrap_err().contains("expected"), "{text}");
         }
-        for text in ["99999999999999999999", "9E", "184467440737095516155", "1e999", "99999999999T"] {
+        for text in ["99999999999999999999", "9E", "184467440737095516155", "1e999", "99999999999T"]
+        {
             assert!(parse_size(text).unwrap_err().contains("large"), "{text}");
         }
     }
