@@ -51,7 +51,11 @@ for suite; do
         # These call `mem::forget`, so they leak by design.
         ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 in_part "$jobs" a_forgotten_request
         ;;
-    fabric) in_full "$fabric" ;;
+    fabric)
+        # Only the slow unwinder finds our frames beneath libfabric's, which the exception names.
+        ASAN_OPTIONS=$ASAN_OPTIONS:fast_unwind_on_malloc=0:malloc_context_size=16 \
+            LSAN_OPTIONS=suppressions=$PWD/../ci/libfabric-leaks.txt:print_suppressions=0 in_full "$fabric"
+        ;;
     *)
         program=$(test_program "$built" "allfold-$suite" conformance)
         in_full "$program"

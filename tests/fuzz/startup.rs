@@ -17,9 +17,11 @@ targets! {
 }
 
 fn startup_frames(input: &[u8]) -> bool {
+    // Inlined, it would not show in the coverage.
+    let read_frame: fn(&mut _) -> _ = std::hint::black_box(wire::read_frame);
     let (mut rest, mut frames) = (input, Vec::new());
     while !rest.is_empty() {
-        let Ok(frame) = wire::read_frame(&mut rest) else { return false };
+        let Ok(frame) = read_frame(&mut rest) else { return false };
         frames.push(frame);
     }
     assert_eq!(wire::frames(frames.iter().map(Vec::as_slice)), input);

@@ -1,6 +1,6 @@
 //! What switchboards say to each other over TCP.
 
-use super::{Frame, Occasion};
+use super::{Frame, Loss, Occasion};
 
 include!("target.rs");
 
@@ -9,7 +9,7 @@ targets! {
         Frame::Greeting { caller: 7, secret: *b"0123456789abcdef" },
         Frame::Welcome,
         Frame::Question { id: 9 },
-        Frame::Loss { rank: 3 },
+        Frame::Loss { rank: 3, loss: Loss::Ended },
         Frame::Report { id: 9, rank: 3, occasion: Occasion::Alarm, board: vec![1, 2, 3] },
     ].map(|frame| encoded(&frame)),
 }
