@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# The tests that need libfabric, namespaces or launchers; and the transport's once more, on real verbs.
+# The tests that need libfabric, namespaces, launchers or time; and the transport's once more, on real verbs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=ci/suite.sh
 source ci/suite.sh
 
 # With --workspace the features are those of `cargo test`, so that its build is used.
-for target in fabric hosts launchers fabric_commands; do
+for target in fabric faults hosts launchers fabric_commands injection; do
     in_full cargo test --workspace --test "$target"
 done
 
