@@ -15,7 +15,7 @@ targets! {
         "bench message-rate -n 8 --between 0:4,1:5",
         "bench links --min-bandwidth 90Gb/s",
         "tune -n 16 -e 4M",
-        "explain scan -n 13 -N 2 --placement cyclic --algorithm auto",
+        "explain scan -N 2 --ranks-per-node 3,4 --placement cyclic --algorithm auto",
         "simulate reduce --nodes 4,8 --transfer 200Gb/s --latency 1us --piece whole",
     ],
 }
