@@ -249,8 +249,7 @@ impl<T: Transport> Engine for Core<T> {
         output: *mut u8,
     ) -> bool {
         let key = Key { count, kernel: kernel.id(), kind };
-        if self.failure.is_some()
-            || self.abort.reason().is_some()
+        if self.abort.reason().is_some()
             || !(self.plans.is_at(key) || self.recall_plan(count, key.kernel, kind))
         {
             return false;
@@ -369,6 +368,8 @@ impl<T: Transport> Core<T> {
                 self.transport.raise_alarm();
             }
             self.transport.close();
+            // So that the express path, where a further test would show, need look at this alone.
+            self.abort.abort("it is broken");
             tracing::debug!(%cause, "communicator broken");
         }
         self.failure.get_or_insert(cause).clone()
