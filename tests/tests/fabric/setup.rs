@@ -50,6 +50,13 @@ fn ranks_must_end_up_with_the_same_provider() {
 }
 
 #[test]
+fn a_provider_for_one_host_is_not_chosen_for_several() {
+    let mut config = Config::default();
+    config.provider = Some("shm".into());
+    assert_fails(Fabric::choose(&config), Resources, &[], &["that reaches other hosts"]);
+}
+
+#[test]
 fn a_missing_library_says_what_to_install() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("libfabric.so.1"), "").unwrap();

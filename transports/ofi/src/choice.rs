@@ -79,19 +79,22 @@ pub(crate) fn choose(
 
 fn offers(library: &'static Library, provider: Option<&str>, spans_hosts: bool) -> Vec<Offer> {
     let mut infos = match provider {
-        Some(_) => Info::offers(library, provider, spans_hosts),
+        Some(_) => Info::offers(library, provider, false),
         None => DEFAULT_PROVIDERS
             .iter()
-            .flat_map(|&one| Info::offers(library, Some(one), spans_hosts))
+            .flat_map(|&one| Info::offers(library, Some(one), false))
             .collect(),
     };
     // libfabric has applied that variable, which may name any other provider.
     if infos.is_empty() && provider.is_none() && variable("FI_PROVIDER").is_some() {
-        infos = Info::offers(library, None, spans_hosts);
+        infos = Info::offers(library, None, false);
     }
     infos.retain(|info| 64 - info.endpoint().mem_tag_format.leading_zeros() >= LEAST_TAG_BITS);
     // verbs also offers InfiniBand's own addresses, and then fails to open them.
     infos.retain(|info| info.ip().is_some() || !info.provider().starts_with("verbs"));
+    // An IP address shows for itself how far it reaches.
+    let reaches_out = |info: &Info| !Info::offers(library, Some(&info.provider()), true).is_empty();
+    infos.retain(|info| !spans_hosts || info.ip().is_some() || reaches_out(info));
 
     let (interfaces, (major, minor)) = (interfaces(), library.version);
     let mut offers = Vec::new();

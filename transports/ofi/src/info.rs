@@ -50,11 +50,12 @@ pub(crate) fn providers(library: &'static Library) -> Vec<String> {
 }
 
 impl Info {
-    /// The endpoints that could carry this transport, of `provider` or of all.
+    /// The endpoints that could carry this transport, of `provider` or of all; if `is_remote`, only
+    /// those that reach other hosts.
     pub(crate) fn offers(
         library: &'static Library,
         provider: Option<&str>,
-        spans_hosts: bool,
+        is_remote: bool,
     ) -> Vec<Self> {
         let Ok(provider) = provider.map(CString::new).transpose() else { return Vec::new() };
         // SAFETY: a copy of nothing is an empty `fi_info` that has all its attributes. The name is
@@ -62,7 +63,7 @@ impl Info {
         unsafe {
             let hints = Self::copy_of(library, ptr::null());
             let wanted = &mut *hints.raw.as_ptr();
-            wanted.caps = FI_TAGGED | if spans_hosts { FI_REMOTE_COMM } else { 0 };
+            wanted.caps = FI_TAGGED | if is_remote { FI_REMOTE_COMM } else { 0 };
             wanted.mode = FI_CONTEXT | FI_CONTEXT2;
             (*wanted.ep_attr).type_ = FI_EP_RDM;
             let domain = &mut *wanted.domain_attr;
