@@ -42,10 +42,15 @@ pub(super) struct Suspicion {
 
 impl<T: Transport> Core<T> {
     /// Asks after `peer`, which holds the call up, and fails once it is clear that this is for good.
-    pub(super) fn check_absence(&mut self, peer: Rank, waited: Duration) -> Result<()> {
+    pub(super) fn check_absence(
+        &mut self,
+        peer: Rank,
+        lost: &[Rank],
+        waited: Duration,
+    ) -> Result<()> {
         let has_answered = self.transport.inquire(peer);
         let before = self.watch.suspicion.take();
-        let Some(absence) = self.absence_of(peer) else { return Ok(()) };
+        let Some(absence) = self.absence_of(peer, lost) else { return Ok(()) };
         let suspicion =
             match before.filter(|before| (before.peer, before.absence) == (peer, absence)) {
                 Some(before) => {
@@ -70,18 +75,20 @@ impl<T: Transport> Core<T> {
         Err(self.any_cause().unwrap_or_else(|| self.explain(peer, absence)))
     }
 
-    fn absence_of(&mut self, peer: Rank) -> Option<Absence> {
+    fn absence_of(&mut self, peer: Rank, lost: &[Rank]) -> Option<Absence> {
         let call = self.journal.call();
         match self.head(peer) {
             _ if self.snapshot(peer).has_forgotten(call) => Some(Absence::FarAhead),
             (_, head) if head.calls_completed() >= call => Some(Absence::Finished),
             (Presence::Lost, _) => Some(Absence::Lost),
             (_, head) if head.calls_entered() >= call => None,
-            _ => self.roster.peers().find_map(|other| {
-                let is_lost = self.transport.inspect(other, 0, &mut []) == Presence::Lost;
-                (is_lost && self.plans.current().waits_for(other, peer))
-                    .then_some(Absence::Stranded(other))
-            }),
+            _ => {
+                let plan = self.plans.current();
+                lost.iter()
+                    .copied()
+                    .find(|&other| plan.waits_for(other, peer))
+                    .map(Absence::Stranded)
+            }
         }
     }
 

@@ -9,8 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 impl<T: Transport> Core<T> {
     /// Fails if a peer will never do its part in this call. One that has done it is free to go.
-    pub(super) fn look_for_quitters(&mut self) -> Result<()> {
-        let (mut dead, mut left) = (Vec::new(), None);
+    /// Returns those that are lost, which may have done it for all that their boards show.
+    pub(super) fn look_for_quitters(&mut self) -> Result<Vec<Rank>> {
+        let (mut dead, mut lost, mut left) = (Vec::new(), Vec::new(), None);
         for peer in self.roster.peers() {
             let (presence, head) = self.head(peer);
             if head.calls_completed() >= self.journal.call() {
@@ -24,7 +25,7 @@ impl<T: Transport> Core<T> {
                 (Some(notice), _) => return Err(self.roster.error(notice)),
                 (None, Presence::Left) => left = left.or(Some((peer, String::new()))),
                 (None, Presence::Dead) => dead.push(peer),
-                // One that is lost may have done its part, for all that its board shows.
+                (None, Presence::Lost) => lost.push(peer),
                 (None, _) => {}
             }
         }
@@ -32,7 +33,7 @@ impl<T: Transport> Core<T> {
         let (kind, ranks, how, why) = match left {
             _ if !dead.is_empty() => (ErrorKind::Died, dead, "died", String::new()),
             Some((peer, why)) => (ErrorKind::Left, vec![peer], "left the communicator", why),
-            None => return Ok(()),
+            None => return Ok(lost),
         };
         // It may have gone early because it made other calls.
         ranks.iter().try_for_each(|&peer| self.compare_with(peer))?;

@@ -1,5 +1,5 @@
 //! When a stalled call makes sure that it is not waiting in vain. None of this runs while peers keep
-//! up, and none of it allocates unless it finds a fault or a time-out is near.
+//! up, and none of it allocates unless a peer has gone, it finds a fault or a time-out is near.
 
 use super::absence::Suspicion;
 use super::roll_call::RollCall;
@@ -66,13 +66,13 @@ impl<T: Transport> Core<T> {
         }
         if age >= self.watch.next_patrol || waited >= timeout {
             self.watch.next_patrol = age + age.min(LONGEST_PAUSE);
-            self.look_for_quitters()?;
+            let lost = self.look_for_quitters()?;
             // If those that wait for each other all agree, one of them can move.
             self.compare_with(peer)?;
             if waited >= timeout {
                 return Err(self.timed_out(peer, timeout));
             }
-            self.check_absence(peer, waited)?;
+            self.check_absence(peer, &lost, waited)?;
             self.call_the_roll(timeout, timeout - waited);
         }
         let mut recheck = (self.watch.next_patrol - age).min(timeout - waited).min(pause);

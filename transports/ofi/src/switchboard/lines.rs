@@ -148,10 +148,10 @@ impl Lines {
 
     /// Finds or starts a link to `peer`. If none can be had now, the next try may get one.
     pub(super) fn link_to(&mut self, peer: Rank) -> Option<usize> {
-        let known = self.links.iter().position(|link| link.peer == Some(peer));
-        let has_room =
-            self.spares().filter(|&index| !self.links[index].is_up).count() < SPARE_LINKS;
-        known.or_else(|| has_room.then(|| self.dial(peer).ok())?)
+        self.links.iter().position(|link| link.peer == Some(peer)).or_else(|| {
+            let calls = self.spares().filter(|&index| !self.links[index].is_up).count();
+            (calls < SPARE_LINKS).then(|| self.dial(peer).ok())?
+        })
     }
 
     /// Asks `peer` about a communicator, unless an answer is still due.
