@@ -8,7 +8,7 @@ use std::fmt::Display;
 const MOST_ENTRIES: usize = 16;
 
 /// The first `most` of `items`, and how many are left out.
-pub(crate) fn first_few(items: impl IntoIterator<Item = impl Display>, most: usize) -> String {
+pub fn first_few(items: impl IntoIterator<Item = impl Display>, most: usize) -> String {
     let mut items = items.into_iter();
     let shown = Vec::from_iter(items.by_ref().take(most).map(|item| item.to_string())).join(", ");
     match items.count() {

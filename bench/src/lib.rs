@@ -29,6 +29,7 @@ mod workload;
 
 pub use destination::Destination;
 pub use error::{Error, Result};
+pub use hosts::first_few;
 pub use job::first_failure;
 pub use report::Report;
 pub use workload::reduces;

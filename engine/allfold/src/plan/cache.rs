@@ -20,10 +20,7 @@ pub(crate) struct Plans {
 
 impl Plans {
     pub(crate) fn new(setting: Setting) -> Self {
-        let model = match setting.nodes.clone() {
-            Some((placement, inside)) => Model::on_nodes(placement, inside),
-            None => Model::new(setting.size),
-        };
+        let model = Model::with_tiers(setting.size, setting.nodes.clone());
         Self { plans: Vec::new(), model, setting }
     }
 

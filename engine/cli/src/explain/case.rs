@@ -77,7 +77,7 @@ impl<'a> Case<'a> {
         };
         let link = Link { costs, shared_slots, piece_bytes };
         let any_order = config.order == Order::Any;
-        let mut model = model(ranks, nodes.clone());
+        let mut model = Model::with_tiers(ranks, nodes.clone());
         let automatic = model.choose(shape, &vector, any_order, &link);
         let method = model.method(forced.unwrap_or(automatic), shape, &vector, any_order, &link);
         Ok(Self {
@@ -98,7 +98,7 @@ impl<'a> Case<'a> {
     }
 
     pub(super) fn model(&self) -> Model {
-        model(self.shape.size, self.nodes.clone())
+        Model::with_tiers(self.shape.size, self.nodes.clone())
     }
 
     /// Where the ranks are, if there are two tiers.
@@ -128,11 +128,6 @@ impl<'a> Case<'a> {
         }
         title
     }
-}
-
-fn model(ranks: usize, nodes: Option<(Placement, Costs)>) -> Model {
-    nodes
-        .map_or_else(|| Model::new(ranks), |(placement, inside)| Model::on_nodes(placement, inside))
 }
 
 /// The costs that a job would choose by, and where they come from.

@@ -1,6 +1,7 @@
 //! Which algorithm a call gets, and why no other.
 
 use allfold::Algorithm;
+use allfold_bench::first_few;
 use allfold_schedule::cost::{Estimate, Model};
 use allfold_schedule::{Reach, check};
 
@@ -67,7 +68,7 @@ pub(super) fn estimates(case: &Case<'_>) -> Section {
         (others, format!("cannot do {call}")),
     ] {
         if !names.is_empty() {
-            lines.push(format!("{obstacle}: {}", words::list(names, usize::MAX)));
+            lines.push(format!("{obstacle}: {}", first_few(names, usize::MAX)));
         }
     }
     Section { title: "estimates of the cost model, not measurements".to_owned(), lines }

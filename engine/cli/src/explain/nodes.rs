@@ -1,9 +1,10 @@
 //! How the command line places ranks on nodes.
 
+use allfold_bench::first_few;
 use allfold_schedule::Placement;
 use allfold_shm::Geometry;
 
-use super::words::{self, counted};
+use super::words::counted;
 
 /// The most ranks that can be described. The simulator keeps all their schedules, and at this many,
 /// those of logarithmic depth still fit.
@@ -65,7 +66,7 @@ impl NodeArgs {
     pub(crate) fn describe(&self) -> String {
         let ranks = match self.listed() {
             &[count] => counted(count, "rank"),
-            counts => format!("{} ranks", words::list(counts, MOST_LISTED)),
+            counts => format!("{} ranks", first_few(counts, MOST_LISTED)),
         };
         let dealt = if self.placement == Dealing::RoundRobin { ", dealt round-robin" } else { "" };
         format!("{ranks} per node{dealt}")

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use allfold_bench::first_few;
 use allfold_schedule::{Blocks, Expr, Form, Rank};
 
 use super::Section;
@@ -82,7 +83,7 @@ fn describe(case: &Case<'_>, blocks: usize, round: &Round) -> Vec<String> {
         };
         let arrows =
             messages.iter().map(|one| format!("{}>{}", one.writer, runs(&one.readers).join("+")));
-        format!("{what:16} {:>10}  {}", words::bytes(bytes), words::list(arrows, ITEMS_PER_LINE))
+        format!("{what:16} {:>10}  {}", words::bytes(bytes), first_few(arrows, ITEMS_PER_LINE))
     };
     let mut lines = Vec::from_iter(groups.by_ref().take(LINES_PER_ROUND).map(line));
     match groups.map(|(_, messages)| messages.len()).sum() {
@@ -90,7 +91,7 @@ fn describe(case: &Case<'_>, blocks: usize, round: &Round) -> Vec<String> {
         more => lines.push(format!("and {}", counted(more, "more message"))),
     }
     if !round.joiners.is_empty() {
-        lines.push(format!("joins on {}", words::list(runs(&round.joiners), ITEMS_PER_LINE)));
+        lines.push(format!("joins on {}", first_few(runs(&round.joiners), ITEMS_PER_LINE)));
     }
     lines
 }

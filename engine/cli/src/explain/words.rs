@@ -1,6 +1,5 @@
 //! Quantities and lists, written for people.
 
-use std::fmt::Display;
 use std::ops::Range;
 
 use allfold_schedule::cost::{Costs, Picos};
@@ -40,16 +39,6 @@ pub(crate) fn run(numbers: &Range<usize>) -> String {
     match numbers.len() {
         1 => numbers.start.to_string(),
         _ => format!("{}-{}", numbers.start, numbers.end - 1),
-    }
-}
-
-/// The first `most` of `items`, and how many are left out.
-pub(crate) fn list(items: impl IntoIterator<Item = impl Display>, most: usize) -> String {
-    let mut items = items.into_iter();
-    let shown = Vec::from_iter(items.by_ref().take(most).map(|item| item.to_string())).join(", ");
-    match items.count() {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
     }
 }
 

@@ -105,10 +105,8 @@ impl Machine {
     pub(super) fn model(&self, placement: &Placement) -> (Model, Link) {
         let Cluster { node, fabric, piece_bytes } = self.cluster(placement);
         let shared_slots = placement.nodes() == 1;
-        let model = match placement.has_two_tiers() {
-            true => Model::on_nodes(placement.clone(), node),
-            false => Model::new(placement.size()),
-        };
+        let nodes = placement.has_two_tiers().then(|| (placement.clone(), node));
+        let model = Model::with_tiers(placement.size(), nodes);
         (model, Link { costs: if shared_slots { node } else { fabric }, shared_slots, piece_bytes })
     }
 

@@ -72,10 +72,15 @@ impl Model {
         Self { size, nodes: None, profiles: FxHashMap::default() }
     }
 
+    /// For `size` ranks: [on `nodes`](Self::on_nodes) if they have two tiers.
+    pub fn with_tiers(size: usize, nodes: Option<(Placement, Costs)>) -> Self {
+        Self { nodes, ..Self::new(size) }
+    }
+
     /// For ranks that share slots, at the costs `inside`, with those on their node. A link gives the
     /// costs between nodes, and that of the operator.
     pub fn on_nodes(placement: Placement, inside: Costs) -> Self {
-        Self { size: placement.size(), nodes: Some((placement, inside)), ..Self::new(0) }
+        Self::with_tiers(placement.size(), Some((placement, inside)))
     }
 
     /// The algorithms that automatic selection may give a call on one tier, in the order in which they
