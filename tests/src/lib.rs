@@ -40,6 +40,11 @@ pub fn assert_fails<T: Debug>(
     error
 }
 
+/// Unwinds as a panic does, but prints nothing: a backtrace can take seconds, before anything unwinds.
+pub fn panic_quietly() -> ! {
+    std::panic::resume_unwind(Box::new(()))
+}
+
 /// Scrambles `seed` and `index` into 64 random bits: the SplitMix64 generator.
 pub fn random(seed: u64, index: usize) -> u64 {
     let mut bits = seed.wrapping_add((index as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));

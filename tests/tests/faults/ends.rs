@@ -4,8 +4,8 @@ use crate::harness::{Job, LONG, Rank};
 use allfold::ErrorKind::{self, Abandoned, Died, InvalidArgument, Left, Panicked};
 use allfold::op::{Sum, from_fn};
 use allfold::{Call, Communicator, InPlace, Request};
-use allfold_tests::{assert_fails, die, exit};
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use allfold_tests::{assert_fails, die, exit, panic_quietly};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -29,11 +29,6 @@ fn check(kind: ErrorKind, words: &str, victim: impl Fn(&Rank, Communicator)) {
         me.assert_prompt("the fault");
         assert_eq!(comm.barrier(), Err(error));
     });
-}
-
-/// Printing a backtrace can take seconds, before anything unwinds.
-fn panic_quietly() -> ! {
-    resume_unwind(Box::new(()))
 }
 
 fn input() -> Vec<u64> {

@@ -5,8 +5,8 @@ use allfold::ErrorKind::Died;
 use allfold::op::Sum;
 use allfold::{Communicator, Config, InPlace};
 use allfold_tests::assert_fails;
-use std::process::{Child, Command};
-use std::thread::sleep;
+use allfold_tests::namespaces::{shell, words};
+use std::thread::{sleep, spawn};
 use std::time::{Duration, Instant};
 
 /// It is alone on its host.
@@ -24,9 +24,9 @@ fn with_silence(silence: Duration, body: impl Fn(Communicator)) {
     });
 }
 
-/// Runs on the calling rank's host.
-fn shell(lines: &str) -> Child {
-    Command::new("sh").args(["-ec", lines]).spawn().unwrap()
+/// Sets the link of the calling rank's host `up` or `down`.
+fn set_link(state: &str) {
+    shell(&words("env"), &format!("ip link set eth0 {state}"));
 }
 
 /// Its rank goes on running, and learns that it is alone.
@@ -36,7 +36,7 @@ fn a_host_whose_link_is_cut() {
     for count in [1, 1 << 20] {
         with_silence(SILENCE, |comm| {
             if comm.rank() == VICTIM {
-                assert!(shell("ip link set eth0 down").wait().unwrap().success());
+                set_link("down");
             }
             let (mut vector, since) = (vec![1; count], Instant::now());
             let outcome = comm.allreduce(InPlace, &mut vector, Sum);
@@ -58,13 +58,16 @@ fn a_host_whose_link_is_cut() {
 fn a_shorter_break_only_delays_the_call() {
     with_silence(Duration::from_secs(15), |comm| {
         let mender = (comm.rank() == VICTIM).then(|| {
-            assert!(shell("ip link set eth0 down").wait().unwrap().success());
-            shell("sleep 4; ip link set eth0 up")
+            set_link("down");
+            spawn(|| {
+                sleep(Duration::from_secs(4));
+                set_link("up");
+            })
         });
         let since = Instant::now();
         assert_eq!(comm.allreduce_scalar(1, Sum), Ok(6));
         assert!(since.elapsed() > Duration::from_secs(2), "the link was not cut");
         comm.finish().unwrap();
-        mender.into_iter().for_each(|mut mender| assert!(mender.wait().unwrap().success()));
+        mender.into_iter().for_each(|mender| mender.join().unwrap());
     });
 }

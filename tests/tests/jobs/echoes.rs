@@ -1,9 +1,8 @@
 //! A rank that answers an error by leaving, or by a panic, does not hide it from its other peers.
 
-use crate::faults::panic_quietly;
 use allfold::ErrorKind::{Died, Left, Panicked};
 use allfold::op::Sum;
-use allfold_tests::{Job, Medium, assert_fails, die, on_every_medium};
+use allfold_tests::{Job, Medium, assert_fails, die, on_every_medium, panic_quietly};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Drops `held`, in a panic or not.

@@ -4,16 +4,11 @@ use allfold::ErrorKind::{Died, Left, Panicked, TimedOut, Transport};
 use allfold::op::{Sum, from_fn};
 use allfold::{Algorithm, Call, InPlace, Request, Result};
 use allfold_loopback::{Fault, Injector};
-use allfold_tests::{Job, Medium, assert_fails, die, on_every_medium};
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use allfold_tests::{Job, Medium, assert_fails, die, on_every_medium, panic_quietly};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Barrier;
 use std::thread::sleep;
 use std::time::Duration;
-
-/// Unwinds as a panic does, without printing.
-pub(crate) fn panic_quietly() -> ! {
-    resume_unwind(Box::new(()))
-}
 
 #[test]
 fn a_rank_that_is_killed_breaks_every_communicator_that_holds_it() {

@@ -1,11 +1,10 @@
 //! Which waits advance a started call, and on which thread its operator runs.
 
-use crate::faults::panic_quietly;
 use crate::requests::{LONG, Summing, expect, start_sum};
 use allfold::ErrorKind::Panicked;
 use allfold::op::{Sum, from_fn};
 use allfold::{Call, Communicator, InPlace};
-use allfold_tests::{Job, Medium, assert_fails, on_every_medium};
+use allfold_tests::{Job, Medium, assert_fails, on_every_medium, panic_quietly};
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;

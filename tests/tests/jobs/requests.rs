@@ -1,10 +1,9 @@
 //! Calls that are started, and finished later.
 
-use crate::faults::panic_quietly;
 use allfold::ErrorKind::{Abandoned, InvalidArgument, Panicked};
 use allfold::op::{Max, Sum, from_fn};
 use allfold::{Call, Communicator, InPlace, Request};
-use allfold_tests::{Job, Medium, assert_fails, on_every_medium, random};
+use allfold_tests::{Job, Medium, assert_fails, on_every_medium, panic_quietly, random};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Barrier, Mutex};
 use std::time::Duration;
