@@ -2,10 +2,11 @@
 
 use crate::engine::{Connected, Context, Engine, Spawner};
 use crate::error::{Error, ErrorKind, Result};
+use crate::plan::Pin;
 use crate::queue::{Shared, Ticket, inside_an_operator};
 use crate::roster::Roster;
 use crate::task::Task;
-use crate::{AbortHandle, Algorithm, Fabric, MAX_CALLS_IN_FLIGHT, Simd, progress, request, wait};
+use crate::{AbortHandle, Algorithm, Fabric, MAX_CALLS_IN_FLIGHT, Simd, pending, progress, wait};
 use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
@@ -114,8 +115,8 @@ impl Communicator {
     #[cold]
     fn fetch_engine(&self) -> Result<Box<dyn Engine>> {
         let last = self.shared.lock()?.last_ticket();
-        if let Some(last) = last {
-            request::wait_for(&self.shared, last, None)?;
+        if last.is_some() {
+            pending::wait_for(&self.shared, last, None)?;
         }
         Ok(self.shared.lock()?.idle_engine().expect("only the communicator adds to its queue"))
     }
@@ -156,9 +157,19 @@ impl Communicator {
         unsafe { queue.push(task) }
     }
 
-    /// Breaks the communicator over a call's arguments. Returns the first cause.
+    /// Plans `task` ahead of time, without waiting for the calls that have been started.
+    pub(crate) fn pin(&self, task: &Task<'_>) -> Result<Pin> {
+        match &mut *self.engine.try_borrow_mut().map_err(|_| inside_an_operator())? {
+            Some(engine) => engine.pin(task),
+            None => self.shared.lock()?.pin(task),
+        }
+    }
+
+    /// Breaks the communicator over a call's arguments. Returns the first cause. Not part of the stable
+    /// API.
     #[cold]
-    pub(crate) fn reject(&self, call: impl fmt::Display, rejection: impl fmt::Display) -> Error {
+    #[doc(hidden)]
+    pub fn reject(&self, call: impl fmt::Display, rejection: impl fmt::Display) -> Error {
         let cause = self.shared.roster.bad_arguments(call, rejection);
         let Ok(mut home) = self.engine.try_borrow_mut() else { return inside_an_operator() };
         match &mut *home {

@@ -24,6 +24,7 @@
 //! - [`Communicator`] has a method for each collective. [`op`] has the operators.
 //! - A [`Call`] is a collective as a value. Give it options and [`run`](Communicator::run) it, or
 //!   [`start`](Communicator::start) it and go on working. [`scope`] lets a started call borrow.
+//!   [`prepare`](Communicator::prepare) plans one that is started often.
 //! - [`loopback`] runs ranks as threads, for unit tests.
 //! - [`Builder`] connects ranks over a runtime's own start-up exchange.
 
@@ -35,8 +36,12 @@ mod config;
 mod engine;
 mod error;
 mod fabric;
+#[doc(hidden)]
+pub mod foreign;
 mod limits;
 mod local;
+mod pending;
+mod persistent;
 mod plan;
 mod progress;
 mod queue;
@@ -84,6 +89,7 @@ pub use error::{Culprit, Error, ErrorKind, Result};
 pub use fabric::Fabric;
 pub use limits::{MAX_CALLS_IN_FLIGHT, MAX_COMMUNICATORS, MAX_ELEMENT_BYTES, MAX_RANKS};
 pub use local::LocalReducer;
+pub use persistent::Persistent;
 pub use request::{Request, Scope, scope};
 pub use startup::{Builder, loopback};
 pub use tuning::Tuning;

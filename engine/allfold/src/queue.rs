@@ -7,9 +7,11 @@
 
 use crate::engine::{Context, Engine, Stalled, Status};
 use crate::error::{Error, ErrorKind, Result};
+use crate::plan::Pin;
 use crate::progress::Backlog;
 use crate::roster::Roster;
 use crate::task::Task;
+use crate::wait::Hook;
 use allfold_transport::Bell;
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -31,6 +33,7 @@ pub(crate) struct Shared {
     pub(crate) roster: Roster,
     pub(crate) spins: u32,
     pub(crate) backlog: Arc<Backlog>,
+    pub(crate) while_waiting: Option<Hook>,
 }
 
 #[derive(Default)]
@@ -56,8 +59,9 @@ pub(crate) fn inside_an_operator() -> Error {
 
 impl Shared {
     pub(crate) fn new(bell: Arc<dyn Bell>, roster: Roster, context: &Context) -> Self {
-        let backlog = Arc::clone(&context.backlog);
-        Self { queue: Mutex::default(), bell, roster, spins: context.spins, backlog }
+        let (backlog, while_waiting) =
+            (Arc::clone(&context.backlog), context.while_waiting.clone());
+        Self { queue: Mutex::default(), bell, roster, spins: context.spins, backlog, while_waiting }
     }
 
     /// Nobody waits for a peer while holding the lock. A thread never takes two, so that no two
@@ -160,6 +164,12 @@ impl Queue {
         Ok(self.completed + self.tasks.len() as Ticket - 1)
     }
 
+    /// Plans `task` ahead of time. The queue hosts the engine.
+    pub(crate) fn pin(&mut self, task: &Task<'_>) -> Result<Pin> {
+        let engine = self.engine.as_mut().expect("the engine is here or with its communicator");
+        engine.pin(task).map_err(|cause| self.fail(cause))
+    }
+
     /// The number of calls that have not ended.
     pub(crate) fn len(&self) -> usize {
         self.tasks.len()
@@ -177,14 +187,19 @@ impl Queue {
 
     /// Whether the call with `ticket` is complete or has failed.
     pub(crate) fn has_ended(&self, ticket: Ticket) -> bool {
-        ticket < self.completed || self.failure.is_some()
+        ticket < self.completed || self.has_failed()
     }
 
-    /// Runs calls until one stalls, and reports on the one with `ticket`.
-    pub(crate) fn advance(&mut self, ticket: Ticket, spins: u32) -> Status {
+    /// Whether all calls have ended in an error that were not complete before.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// Runs calls until one stalls, and reports on the one with `ticket`. None is always complete.
+    pub(crate) fn advance(&mut self, ticket: Option<Ticket>, spins: u32) -> Status {
         let stalled = self.advance_all(spins);
         match &self.failure {
-            _ if ticket < self.completed => Ok(None),
+            _ if ticket < Some(self.completed) => Ok(None),
             Some(failure) => Err(failure.clone()),
             None => Ok(stalled),
         }

@@ -1,15 +1,16 @@
 //! Calls that have been started and not yet waited for.
 
 use crate::call::Recipe;
-use crate::progress;
+use crate::pending::Pending;
 use crate::queue::{Shared, Ticket};
-use crate::{Call, Communicator, Input, Outcome, Result, wait};
+use crate::task::Task;
+use crate::{Call, Communicator, Input, Outcome, Result};
 use std::cell::RefCell;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// A call that is under way, and holds its buffers.
 ///
@@ -29,12 +30,8 @@ use std::time::{Duration, Instant};
 pub struct Request<'a, I, O> {
     /// Boxes, kept as pointers because the queue points into them. `None` once they are freed.
     owned: Option<Owned<'a, I, O>>,
-    shared: Arc<Shared>,
-    /// The call's place in the queue, or why it got none.
-    ticket: Result<Ticket>,
-    /// Whether it has been seen complete, which a queue that is in use could not confirm.
-    is_complete: bool,
-    result_bytes: Option<usize>,
+    pub(crate) pending: Pending,
+    pub(crate) result_bytes: Option<usize>,
     buffers: PhantomData<(I, O)>,
 }
 
@@ -92,31 +89,71 @@ impl<'a, I, O> Request<'a, I, O> {
         I: Input<T> + Send,
         O: AsMut<[T]> + Send,
     {
-        let buffers = NonNull::from(Box::leak(Box::new((call.input, call.output))));
-        let recipe: NonNull<Recipe<'a, T>> = NonNull::from(Box::leak(Box::new(call.recipe)));
-        // SAFETY: both were just made, and nothing else touches them until the call has ended.
-        let (input, output, kept) =
-            unsafe { (&(*buffers.as_ptr()).0, &mut (*buffers.as_ptr()).1, recipe.as_ref()) };
-        let mut result_bytes = None;
-        let ticket = kept.task(comm, input, output).and_then(|task| {
-            result_bytes = task.result_bytes;
-            // SAFETY: all is `Send`, and is freed only by `reclaim`, after `abandon`.
-            unsafe { comm.enqueue(task) }
-        });
-        let request = Self {
-            owned: Some(Owned { buffers, recipe }),
-            shared: Arc::clone(&comm.shared),
-            buffers: PhantomData,
-            is_complete: false,
-            result_bytes,
-            ticket,
-        };
-        if let Ok(ticket) = request.ticket {
+        let (mut request, recipe) = Self::unstarted(comm, call);
+        // SAFETY: the request is new, the recipe is its own, and the rest is our caller's promise.
+        if let Ok(ticket) = unsafe { request.begin(comm, recipe) } {
             track(ticket);
-            // Gets the first messages out. The queue keeps any error for `test` and `wait`.
-            let _ = request.shared.lock().and_then(|mut queue| queue.advance(ticket, 0));
+            request.pending.nudge();
         }
         request
+    }
+
+    /// Also returns the recipe with its type, which lasts as long as the request.
+    pub(crate) fn unstarted<T: 'a>(
+        comm: &Communicator,
+        call: Call<'a, T, I, O>,
+    ) -> (Self, NonNull<Recipe<'a, T>>) {
+        let buffers = NonNull::from(Box::leak(Box::new((call.input, call.output))));
+        let recipe: NonNull<Recipe<'a, T>> = NonNull::from(Box::leak(Box::new(call.recipe)));
+        let (owned, pending) = (Some(Owned { buffers, recipe }), Pending::new(comm));
+        (Self { owned, pending, result_bytes: None, buffers: PhantomData }, recipe)
+    }
+
+    /// The input and the output. They may be touched only while no call is under way.
+    pub(crate) fn buffers(&self) -> NonNull<(I, O)> {
+        self.owned.as_ref().expect("they are taken only with the request").buffers
+    }
+
+    /// Checks the call on the buffers as they are now.
+    ///
+    /// # Safety
+    ///
+    /// `recipe` is the request's, and no call is under way. The task ends before the request does, and
+    /// before the buffers are touched.
+    pub(crate) unsafe fn task<T>(
+        &mut self,
+        comm: &Communicator,
+        recipe: NonNull<Recipe<'a, T>>,
+    ) -> Result<Task<'a>>
+    where
+        T: 'a,
+        I: Input<T>,
+        O: AsMut<[T]>,
+    {
+        // SAFETY: passed on from our caller.
+        let ((input, output), recipe) = unsafe { (self.buffers().as_mut(), recipe.as_ref()) };
+        recipe.task(comm, input, output).inspect(|task| self.result_bytes = task.result_bytes)
+    }
+
+    /// # Safety
+    ///
+    /// `recipe` and `comm` are the request's, and no call is under way. What the call borrows stays
+    /// valid until the request is dropped or the ticket has been abandoned.
+    pub(crate) unsafe fn begin<T>(
+        &mut self,
+        comm: &Communicator,
+        recipe: NonNull<Recipe<'a, T>>,
+    ) -> Result<Ticket>
+    where
+        T: 'a,
+        I: Input<T> + Send,
+        O: AsMut<[T]> + Send,
+    {
+        // SAFETY: all is `Send`, and is freed only by `reclaim`, after the call has been ended.
+        unsafe {
+            let task = self.task(comm, recipe);
+            self.pending.begin(comm, task)
+        }
     }
 
     /// Advances the call, and says whether it is complete. It never blocks.
@@ -124,14 +161,7 @@ impl<'a, I, O> Request<'a, I, O> {
     /// Time outside allfold hardly counts towards the time-out: of each gap between two tests, at
     /// most 0.2 s or a quarter of the time-out. A peer's death is noticed however rare they are.
     pub fn test(&mut self) -> Result<bool> {
-        let ticket = self.ticket.clone()?;
-        let status = self.shared.try_lock()?.map(|mut queue| queue.advance(ticket, 0));
-        let mut others = progress::advance_started(&self.shared);
-        self.is_complete |= status.transpose()?.is_some_and(|stalled| stalled.is_none());
-        if !self.is_complete {
-            progress::advance_backlog(&self.shared, &mut others);
-        }
-        Ok(self.is_complete)
+        self.pending.test()
     }
 
     /// Waits until the call is complete, and gives its buffers back. After an error they are dropped;
@@ -146,9 +176,7 @@ impl<'a, I, O> Request<'a, I, O> {
     /// Waits for at most `limit`, and says whether the call is complete. Running out of time here
     /// breaks nothing.
     pub fn wait_for(&mut self, limit: Duration) -> Result<bool> {
-        let deadline = Instant::now().checked_add(limit);
-        self.is_complete = wait_for(&self.shared, self.ticket.clone()?, deadline)?;
-        Ok(self.is_complete)
+        self.pending.wait_for(limit)
     }
 
     /// Gives the input and the output back, whatever became of the call. If it is still under way,
@@ -164,7 +192,7 @@ impl<'a, I, O> Request<'a, I, O> {
     /// Ends the call and takes back what it had. Inside an operator all is leaked instead.
     fn reclaim(&mut self) -> Option<(I, O)> {
         let Owned { buffers, recipe } = self.owned.take()?;
-        if self.ticket.as_ref().is_ok_and(|&ticket| !self.shared.abandon(ticket)) {
+        if !self.pending.end() {
             return None;
         }
         // SAFETY: both came from boxes, and the queue no longer has the call.
@@ -185,12 +213,6 @@ impl<I, O> fmt::Debug for Request<'_, I, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Request").finish_non_exhaustive()
     }
-}
-
-/// Whether the call with `ticket` completed before `deadline`.
-pub(crate) fn wait_for(shared: &Shared, ticket: Ticket, deadline: Option<Instant>) -> Result<bool> {
-    let attempt = || shared.lock()?.advance(ticket, shared.spins);
-    wait::until_complete(&*shared.bell, shared.spins, deadline, shared, attempt)
 }
 
 /// Starts calls that borrow their buffers; see [`scope`].

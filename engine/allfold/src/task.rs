@@ -99,6 +99,10 @@ pub(crate) enum Rejection {
     ListLength { operators: usize, count: usize },
     #[error("the input and the output overlap; to reduce in place, pass the one buffer as such")]
     Overlap,
+    #[error("the {name} is a null pointer, but must have {count} elements")]
+    Null { name: &'static str, count: usize },
+    #[error("the {name} has more {element}-byte elements than memory can hold")]
+    TooLong { name: &'static str, element: usize },
     #[error("there are no offsets; even no segments have one")]
     NoOffsets,
     #[error("the offsets must not decrease, but offset {index} is {offset}, after {before}")]

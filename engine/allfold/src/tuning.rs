@@ -100,10 +100,11 @@ impl Tuning {
         )))
     }
 
-    /// Its costs for a communicator of the job. Where that has two tiers they are the fabric's, and say
-    /// nothing of a communicator that `is_one_node`.
+    /// Its costs for a communicator of the job. The fabric's say nothing of one that `is_one_node`, nor
+    /// those of shared memory of one that is not.
     pub(crate) fn costs_on(&self, is_one_node: bool) -> Option<Costs> {
-        (!(is_one_node && self.transport == "shm+ofi")).then_some(self.costs)
+        let others: &[_] = if is_one_node { &["ofi", "shm+ofi"] } else { &["shm"] };
+        (!others.contains(&self.transport.as_str())).then_some(self.costs)
     }
 
     /// One line that is equal if the tunings are.

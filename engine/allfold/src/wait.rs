@@ -3,6 +3,8 @@
 use crate::engine::{Stalled, Status};
 use crate::{Result, progress, queue};
 use allfold_transport::{Bell, Rank};
+use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// Retries of a stalled instruction before the executor looks up: a few microseconds' worth. More
@@ -20,6 +22,16 @@ const YIELD_TIME: Duration = Duration::from_millis(1);
 /// A thread sleeps on one bell. If other communicators have calls under way, it wakes this often.
 const SHARED_SLEEP: Duration = Duration::from_millis(1);
 
+/// See [`Builder::while_waiting`](crate::Builder::while_waiting).
+#[derive(Clone)]
+pub(crate) struct Hook(pub(crate) Arc<dyn Fn() + Send + Sync>);
+
+impl fmt::Debug for Hook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Hook")
+    }
+}
+
 /// Calls `attempt` until the call is complete, or returns `false` at `deadline`. In between it
 /// advances the calls in queues other than `own`: this thread's always, and other threads' once
 /// spinning has not helped, since they are better left in those threads' caches.
@@ -31,26 +43,32 @@ pub(crate) fn until_complete(
     mut attempt: impl FnMut() -> Status,
 ) -> Result<bool> {
     let spin_time = if spins == 0 { Duration::ZERO } else { SPIN_TIME };
-    let mut last_move = Instant::now();
+    let mut last_move = None;
     let mut armed: Option<(Rank, u32)> = None;
     let mut is_held_up = false;
     loop {
         let status = attempt();
         let mut others = progress::advance_started(own);
         let Some(Stalled { peer, moved, recheck }) = status? else { return Ok(true) };
+        if let Some(Hook(hook)) = &own.while_waiting {
+            hook();
+        }
         let now = Instant::now();
+        let last_move = last_move.get_or_insert(now);
         let left = deadline.map_or(Duration::MAX, |deadline| deadline.duration_since(now));
-        is_held_up = !moved && (is_held_up || now - last_move >= spin_time);
+        is_held_up = !moved && (is_held_up || now - *last_move >= spin_time);
         if is_held_up || left.is_zero() {
             progress::advance_backlog(own, &mut others);
         }
         if moved || others.moved {
-            (last_move, armed) = (now, None);
+            (*last_move, armed) = (now, None);
         }
-        match now - last_move {
+        match now - *last_move {
             _ if left.is_zero() => return Ok(false),
             waited if waited < spin_time => {}
-            waited if waited < YIELD_TIME => std::thread::yield_now(),
+            waited if waited < YIELD_TIME || own.while_waiting.is_some() => {
+                std::thread::yield_now()
+            }
             // One attempt lies between arming and sleeping, for what came just before the arming.
             _ => match armed.take() {
                 Some((armed_on, ticket)) if armed_on == peer => {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ptr::NonNull;
 
 use crate::loops::Loops;
 use crate::{DataType, KernelId, Kernels, Operator, float_mode};
@@ -71,7 +72,8 @@ pub(crate) struct Entry {
 /// An operator bound to an element type and an instruction set. It borrows from the operator.
 #[derive(Clone, Copy)]
 pub struct Kernel<'a> {
-    pub(crate) entry: &'static Entry,
+    /// No reference, since an executor keeps its last kernel beyond the operator's end.
+    entry: NonNull<Entry>,
     /// The closure, or the start of the list.
     state: *const (),
     /// The length of the list.
@@ -98,25 +100,32 @@ impl<'a> Kernel<'a> {
 
     /// The loops of `entry` must expect a closure of type `F`.
     #[inline]
-    pub(crate) fn closure<F>(entry: &'static Entry, closure: &'a F) -> Self {
-        Self { entry, state: std::ptr::from_ref(closure).cast(), len: 0, operator: PhantomData }
+    pub(crate) fn closure<F>(entry: &'a Entry, closure: &'a F) -> Self {
+        let state = std::ptr::from_ref(closure).cast();
+        Self { entry: entry.into(), state, len: 0, operator: PhantomData }
     }
 
     /// `entry` must have the origin [`Origin::List`].
     #[inline]
     pub(crate) fn list(entry: &'static Entry, operators: &'a [Operator]) -> Self {
         Self {
-            entry,
+            entry: entry.into(),
             state: operators.as_ptr().cast(),
             len: operators.len(),
             operator: PhantomData,
         }
     }
 
+    #[inline]
+    pub(crate) fn entry(&self) -> &'a Entry {
+        // SAFETY: it was borrowed for 'a.
+        unsafe { self.entry.as_ref() }
+    }
+
     /// The type and the operators, if this is a list.
     #[inline]
     pub(crate) fn as_list(&self) -> Option<(DataType, &'a [Operator])> {
-        let Origin::List(data_type) = self.entry.origin else {
+        let Origin::List(data_type) = self.entry().origin else {
             return None;
         };
         // SAFETY: `list` took these from a slice that is borrowed for 'a.
@@ -135,27 +144,27 @@ impl<'a> Kernel<'a> {
     /// The size of a raw element, and of a result, in bytes.
     #[inline]
     pub fn element_size(&self) -> usize {
-        self.entry.element_size as usize
+        self.entry().element_size as usize
     }
 
     /// The size of a partial in bytes: larger than an element where `f16` and `bf16` are
     /// accumulated in `f32`, and otherwise the same.
     #[inline]
     pub fn partial_size(&self) -> usize {
-        self.entry.partial_size as usize
+        self.entry().partial_size as usize
     }
 
     /// Whether a partial differs from a result. If not, [`Pass::partials`] and [`Pass::finish`]
     /// make no difference.
     #[inline]
     pub fn finishes(&self) -> bool {
-        self.entry.finishes
+        self.entry().finishes
     }
 
     /// Whether `a∘b` and `b∘a` have the same bits, a NaN's payload excepted.
     #[inline]
     pub fn is_commutative(&self) -> bool {
-        match self.entry.origin {
+        match self.entry().origin {
             Origin::Closure { commutative, .. } => commutative,
             Origin::BuiltIn | Origin::List(_) => true,
         }
@@ -164,13 +173,13 @@ impl<'a> Kernel<'a> {
     /// Whether any bracketing gives the same bits, a NaN's payload excepted.
     #[inline]
     pub fn is_exact(&self) -> bool {
-        self.entry.exact
+        self.entry().exact
     }
 
     /// The greatest [`Pass::arity`]: 2 for closures, and otherwise 4.
     #[inline]
     pub fn max_inputs(&self) -> usize {
-        match self.entry.origin {
+        match self.entry().origin {
             Origin::Closure { .. } => 2,
             Origin::BuiltIn | Origin::List(_) => 4,
         }
@@ -179,7 +188,7 @@ impl<'a> Kernel<'a> {
     /// Whether the output may be the left input of a fold. It may always be the right one.
     #[inline]
     pub fn may_overwrite_left(&self) -> bool {
-        !matches!(self.entry.origin, Origin::Closure { in_place: true, .. })
+        !matches!(self.entry().origin, Origin::Closure { in_place: true, .. })
     }
 
     /// The number of operators, if there is one per element.
@@ -195,8 +204,8 @@ impl<'a> Kernel<'a> {
     #[inline]
     pub fn id(&self) -> KernelId {
         match self.as_list() {
-            Some((_, operators)) => self.entry.id.with_hash_of(operators),
-            None => self.entry.id,
+            Some((_, operators)) => self.entry().id.with_hash_of(operators),
+            None => self.entry().id,
         }
     }
 
@@ -231,7 +240,7 @@ impl<'a> Kernel<'a> {
     /// Whether this thread's floating-point mode, as it is now, gives the right bits.
     #[inline]
     pub fn suits_float_mode(&self) -> bool {
-        !self.entry.loops.uses_float_unit || float_mode::is_default()
+        !self.entry().loops.uses_float_unit || float_mode::is_default()
     }
 
     /// [`run`](Self::run), for a caller that has already asked
@@ -242,7 +251,7 @@ impl<'a> Kernel<'a> {
     #[inline]
     pub unsafe fn dispatch(&self, pass: &Pass) {
         // The remainder only spares a bounds check.
-        let body = self.entry.loops.by_arity[usize::from(pass.arity).wrapping_sub(1) % 4];
+        let body = self.entry().loops.by_arity[usize::from(pass.arity).wrapping_sub(1) % 4];
         // SAFETY: the caller's promise; and entries are handed out only for this CPU.
         unsafe { body(pass, self) }
     }

@@ -10,12 +10,13 @@ mod patrol;
 mod roll_call;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::{Plans, Setting};
+use crate::plan::{Pin, Plans, Setting};
 use crate::roster::Roster;
 use crate::signature::mix;
 use crate::task::{Key, Task};
 use crate::{AbortHandle, Algorithm, Config, Fabric};
 use allfold_kernels::{Kernel, KernelId, Kernels};
+use allfold_schedule::Refusal;
 use allfold_transport::{
     Bell, ConnectError, Connector, Exchange, Group, MAX_ALIGN, Rank, Stall, Tag, Transport,
 };
@@ -42,6 +43,7 @@ pub(crate) struct Context {
     pub(crate) spins: u32,
     pub(crate) backlog: Arc<crate::progress::Backlog>,
     pub(crate) faults: Arc<Faults>,
+    pub(crate) while_waiting: Option<crate::wait::Hook>,
 }
 
 /// A call that cannot go on until a peer acts.
@@ -81,6 +83,9 @@ pub(crate) trait Engine: Send {
         input: *const u8,
         output: *mut u8,
     ) -> bool;
+
+    /// Plans `task` ahead of time. The peers learn nothing of that, unless it fails.
+    fn pin(&mut self, task: &Task<'_>) -> Result<Pin>;
 
     /// Takes the call under way further, if there is one.
     fn resume(&mut self, spins: u32) -> Status;
@@ -271,6 +276,19 @@ impl<T: Transport> Engine for Core<T> {
         outcome == Some(Ok(()))
     }
 
+    fn pin(&mut self, task: &Task<'_>) -> Result<Pin> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        let (pin, scratch_bytes) =
+            self.plans.pin(task).map_err(|refusal| self.refuse(task, refusal))?;
+        // A call under way may be using the scratch, which then grows at the first start.
+        if !self.journal.is_in_call() {
+            self.provide_scratch(task, scratch_bytes)?;
+        }
+        Ok(pin)
+    }
+
     fn resume(&mut self, spins: u32) -> Status {
         match &self.failure {
             Some(failure) => Err(failure.clone()),
@@ -336,16 +354,23 @@ impl<T: Transport> Core<T> {
 
     #[inline(never)]
     fn switch_plan(&mut self, task: &Task<'_>) -> Result<()> {
-        if let Err(refusal) = self.plans.prepare(task) {
-            return Err(self.fail(self.roster.bad_arguments(task.collective, refusal)));
-        }
+        self.plans.prepare(task).map_err(|refusal| self.refuse(task, refusal))?;
         let bytes = self.plans.current().scratch_bytes;
-        if self.executor.provide_scratch(bytes).is_err() {
-            let what = format!("cannot allocate {bytes} bytes for {}", self.current_call());
-            return Err(self.fail(self.roster.own_fault(ErrorKind::Resources, what)));
-        }
+        self.provide_scratch(task, bytes)?;
         self.journal.record(self.transport.board(), &self.plans.current().signature);
         Ok(())
+    }
+
+    fn refuse(&mut self, task: &Task<'_>, refusal: Refusal) -> Error {
+        self.fail(self.roster.bad_arguments(task.collective, refusal))
+    }
+
+    fn provide_scratch(&mut self, task: &Task<'_>, bytes: usize) -> Result<()> {
+        self.executor.provide_scratch(bytes).map_err(|_| {
+            let (call, element) = (task.collective, task.kernel.id().type_name());
+            let what = format!("cannot allocate {bytes} bytes for {call} of {element}");
+            self.fail(self.roster.own_fault(ErrorKind::Resources, what))
+        })
     }
 
     #[inline(always)]

@@ -4,16 +4,29 @@ use super::{Plan, Setting};
 use crate::task::{Key, Task};
 use allfold_schedule::cost::{Model, Vector};
 use allfold_schedule::{Algorithm, Method, Reach, Refusal, check};
+use std::sync::Arc;
 
 /// Plans kept by one communicator. More spare a program with many kinds of call the rebuilding, and
 /// make the search for a plan longer.
 const CACHED_PLANS: usize = 64;
 
+/// A plan is kept for as long as there is a copy of its pin.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Pin(Arc<()>);
+
+impl Pin {
+    fn is_held(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+}
+
 #[derive(Debug)]
+#[expect(clippy::vec_box, reason = "reordering moves pointers instead of whole plans")]
 pub(crate) struct Plans {
     /// The most recently used comes first.
-    #[expect(clippy::vec_box, reason = "reordering moves pointers instead of whole plans")]
     plans: Vec<Box<Plan>>,
+    /// Pinned plans that are not among those.
+    pinned: Vec<Box<Plan>>,
     model: Model,
     setting: Setting,
 }
@@ -21,7 +34,7 @@ pub(crate) struct Plans {
 impl Plans {
     pub(crate) fn new(setting: Setting) -> Self {
         let model = Model::with_tiers(setting.size, setting.nodes.clone());
-        Self { plans: Vec::new(), model, setting }
+        Self { plans: Vec::new(), pinned: Vec::new(), model, setting }
     }
 
     /// Whether the current plan is `task`'s.
@@ -59,10 +72,34 @@ impl Plans {
 
     #[cold]
     fn add(&mut self, task: &Task<'_>) -> Result<usize, Refusal> {
-        let plan = Plan::new(task, self.method(task)?, &self.setting, &self.plans);
-        self.plans.truncate(CACHED_PLANS - 1);
-        self.plans.push(Box::new(plan));
+        let plan = match self.pinned.iter().position(|plan| plan.serves(task)) {
+            Some(index) => self.pinned.swap_remove(index),
+            None => self.make(task)?,
+        };
+        if self.plans.len() == CACHED_PLANS {
+            self.pinned.extend(self.plans.pop().filter(|oldest| oldest.pin.is_held()));
+        }
+        self.plans.push(plan);
         Ok(self.plans.len() - 1)
+    }
+
+    /// Pins `task`'s plan, and returns the scratch that it needs too. The current plan stays so, since
+    /// a call may be under way.
+    pub(crate) fn pin(&mut self, task: &Task<'_>) -> Result<(Pin, usize), Refusal> {
+        let pin_of = |plan: &Plan| (plan.pin.clone(), plan.scratch_bytes);
+        if let Some(plan) = self.plans.iter().chain(&self.pinned).find(|plan| plan.serves(task)) {
+            return Ok(pin_of(plan));
+        }
+        let plan = self.make(task)?;
+        let pin = pin_of(&plan);
+        self.pinned.push(plan);
+        self.plans.reserve_exact(CACHED_PLANS - self.plans.len());
+        Ok(pin)
+    }
+
+    fn make(&mut self, task: &Task<'_>) -> Result<Box<Plan>, Refusal> {
+        self.pinned.retain(|plan| plan.pin.is_held());
+        Ok(Box::new(Plan::new(task, self.method(task)?, &self.setting, &self.plans)))
     }
 
     /// The method, and the most bytes in a piece. All ranks decide alike, since they do so from

@@ -14,7 +14,7 @@ mod setting;
 use crate::signature::Signature;
 use crate::task::{Key, Task};
 use allfold_schedule::{Collective, Method, Place, Schedule, Shape, schedule, takes_arrival_order};
-pub(crate) use cache::Plans;
+pub(crate) use cache::{Pin, Plans};
 use express::Express;
 use layout::Layout;
 use program::Program;
@@ -50,6 +50,7 @@ pub(crate) struct Plan {
     schedule: Arc<Schedule>,
     layout: Layout,
     traits: Traits,
+    pin: Pin,
 }
 
 impl Plan {
@@ -109,6 +110,7 @@ impl Plan {
             schedule,
             layout,
             traits,
+            pin: Pin::default(),
         };
         // No piece needs more scratch than these two.
         for lap in (0..laps).rev() {

@@ -1,8 +1,8 @@
 //! Joining the job that a launcher started this process in.
 
+use super::Builder;
 use super::launch::{self, Launch};
 use super::rendezvous::Rendezvous;
-use super::{Builder, connect_built_in};
 use crate::config::Variables;
 use crate::{Communicator, Config, ErrorKind, Result};
 use std::time::Duration;
@@ -44,7 +44,7 @@ fn join(variables: &Variables, config: Result<Config>) -> Result<Communicator> {
             return Builder::default().config(config?).connect(|mine| Ok(vec![mine.to_vec()]));
         };
         let mut rendezvous = Rendezvous::meet(&launch, timeout)?;
-        connect_built_in(launch.rank, launch.size, config, &mut rendezvous)
+        Builder::new(launch.rank, launch.size).try_config(config).connect_built_in(&mut rendezvous)
     };
     meet().map_err(|error| {
         own_fault.filter(|_| error.kind() != ErrorKind::InvalidSetting).unwrap_or(error)

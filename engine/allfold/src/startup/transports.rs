@@ -1,10 +1,10 @@
-//! Which of the built-in transports connects a group of ranks.
+//! Which transports connect a group of ranks: shared memory, a network, or both.
 
 use crate::engine::{Connected, Context, Spawner, group_of};
 use crate::roster::Roster;
 use crate::{Fabric, TransportKind};
-use allfold_ofi::OfiConnector;
-use allfold_shm::{Geometry, ShmConnector};
+use allfold_ofi::{Ofi, OfiConnector};
+use allfold_shm::{Geometry, Shm, ShmConnector};
 use allfold_tiered::TieredConnector;
 use allfold_transport::{ConnectError, Connector, Exchange, Group, Transport};
 use std::collections::BTreeSet;
@@ -14,16 +14,25 @@ use std::sync::Arc;
 /// the fabric, so they are as long as an outbox of 2 MiB allows.
 const TIERED_ROUND_BYTES: usize = 512 << 10;
 
+/// What connects nodes.
+pub trait Far: Connector<Transport: Transport<Connector = Self>> + Clone {}
+
+impl<F: Connector<Transport: Transport<Connector = F>> + Clone> Far for F {}
+
 /// The connectors of a job, with what they have set up for its first communicator.
-#[derive(Clone)]
-pub(super) struct BuiltIn {
+struct Tiers<F: Far> {
     shm: ShmConnector,
-    ofi: OfiConnector,
+    far: F,
     /// For each rank of the job, a number that it shares with those that it can share memory with.
     nodes: Arc<[usize]>,
+    /// Whether even a lone rank uses the network.
+    is_far_only: bool,
+    /// That of a transport with both tiers.
+    name: &'static str,
+    fabric: fn(&F::Transport) -> Option<Fabric>,
 }
 
-/// What makes a job's first communicator.
+/// What makes a job's first communicator, with libfabric between nodes.
 pub(super) struct Survey;
 
 impl Spawner for Survey {
@@ -33,55 +42,106 @@ impl Spawner for Survey {
         roster: &Roster,
         exchange: &mut dyn Exchange,
     ) -> Result<Connected, ConnectError> {
-        let group = group_of(roster);
-        let nodes = match context.config.transport {
-            TransportKind::Ofi => (0..group.size()).collect(),
-            TransportKind::Auto if group.size() > 1 => allfold_shm::nodes(&group, exchange)?,
-            _ => vec![0; group.size()],
-        };
-        let ofi = OfiConnector::new(context.config.fabric_wish())
-            .with_silence(context.config.longest_silence());
-        BuiltIn { shm: ShmConnector::default(), ofi, nodes: nodes.into() }
+        let Context { config, .. } = context;
+        let far = OfiConnector::new(config.fabric_wish()).with_silence(config.longest_silence());
+        let tiers = Tiers::survey(config.transport, (far, "shm+ofi"), roster, exchange)?;
+        Tiers { fabric: |ofi: &Ofi| Some(Fabric::of(ofi.fabric())), ..tiers }
             .spawn(context, roster, exchange)
     }
 }
 
-impl BuiltIn {
-    fn count_nodes(&self, group: &Group) -> usize {
-        BTreeSet::from_iter(group.job_ranks.iter().map(|&rank| self.nodes[rank])).len()
-    }
+/// A runtime's own network, which takes the fabric's place.
+pub struct Beside<F> {
+    /// Its connector.
+    pub far: F,
+    /// What to call it together with shared memory.
+    pub name: &'static str,
+    /// If not, it serves inside nodes too. The same on all ranks.
+    pub may_share_memory: bool,
 }
 
-impl Spawner for BuiltIn {
+impl<F: Far> Spawner for Beside<F> {
     fn spawn(
         &self,
         context: &Context,
         roster: &Roster,
         exchange: &mut dyn Exchange,
     ) -> Result<Connected, ConnectError> {
-        let (group, mut next) = (group_of(roster), Box::new(self.clone()));
+        let kind = match context.config.transport {
+            TransportKind::Ofi => return Survey.spawn(context, roster, exchange),
+            TransportKind::Auto if !self.may_share_memory => TransportKind::Ofi,
+            kind => kind,
+        };
+        Tiers::survey(kind, (self.far.clone(), self.name), roster, exchange)?
+            .spawn(context, roster, exchange)
+    }
+}
+
+impl<F: Far> Tiers<F> {
+    /// Finds out which ranks are on one node, as far as `kind` leaves that open.
+    fn survey(
+        kind: TransportKind,
+        (far, name): (F, &'static str),
+        roster: &Roster,
+        exchange: &mut dyn Exchange,
+    ) -> Result<Self, ConnectError> {
+        let group = group_of(roster);
+        let nodes = match kind {
+            TransportKind::Ofi => (0..group.size()).collect(),
+            TransportKind::Auto if group.size() > 1 => allfold_shm::nodes(&group, exchange)?,
+            _ => vec![0; group.size()],
+        };
+        let (shm, is_far_only) = (ShmConnector::default(), kind == TransportKind::Ofi);
+        Ok(Self { shm, far, nodes: nodes.into(), is_far_only, name, fabric: |_| None })
+    }
+
+    fn count_nodes(&self, group: &Group) -> usize {
+        BTreeSet::from_iter(group.job_ranks.iter().map(|&rank| self.nodes[rank])).len()
+    }
+
+    fn with(&self, shm: ShmConnector, far: F) -> Box<Self> {
+        Box::new(Self { shm, far, nodes: Arc::clone(&self.nodes), ..*self })
+    }
+}
+
+impl<F: Far> Spawner for Tiers<F> {
+    fn spawn(
+        &self,
+        context: &Context,
+        roster: &Roster,
+        exchange: &mut dyn Exchange,
+    ) -> Result<Connected, ConnectError> {
+        let (group, shm, far) = (group_of(roster), self.shm.clone(), self.far.clone());
         let nodes = self.count_nodes(&group);
-        if nodes == 1 && context.config.transport != TransportKind::Ofi {
-            let shm = self.shm.clone().geometry(None).connect(&group, exchange)?;
-            next.shm = shm.connector();
-            return Connected::new(shm, next, context, roster, exchange);
+        if nodes == 1 && !self.is_far_only {
+            let shm = shm.geometry(None).connect(&group, exchange)?;
+            let next = self.with(shm.connector(), far);
+            return on_one_node(shm, next, context, roster, exchange);
         }
         let (fabric, connected) = if nodes == group.size() {
-            let ofi = self.ofi.connect(&group, exchange)?;
-            next.ofi = ofi.connector();
-            (Fabric::of(ofi.fabric()), Connected::new(ofi, next, context, roster, exchange)?)
+            let far = far.connect(&group, exchange)?;
+            let next = self.with(shm, far.connector());
+            ((self.fabric)(&far), Connected::new(far, next, context, roster, exchange)?)
         } else {
-            let near =
-                self.shm.clone().geometry(Some(Geometry::with_round_bytes(TIERED_ROUND_BYTES)));
-            let (far, nodes) = (self.ofi.clone(), Arc::clone(&self.nodes));
-            let both =
-                TieredConnector { near, far, nodes, name: "shm+ofi" }.connect(&group, exchange)?;
-            TieredConnector { near: next.shm, far: next.ofi, .. } = both.connector();
-            (
-                Fabric::of(both.far().fabric()),
-                Connected::new(both, next, context, roster, exchange)?,
-            )
+            let near = shm.geometry(Some(Geometry::with_round_bytes(TIERED_ROUND_BYTES)));
+            let (nodes, name) = (Arc::clone(&self.nodes), self.name);
+            let both = TieredConnector { near, far, nodes, name }.connect(&group, exchange)?;
+            let TieredConnector { near, far, .. } = both.connector();
+            let next = self.with(near, far);
+            ((self.fabric)(both.far()), Connected::new(both, next, context, roster, exchange)?)
         };
-        Ok(Connected { fabric: Some(fabric), ..connected })
+        Ok(Connected { fabric, ..connected })
     }
+}
+
+/// Not generic, so that the engine for shared memory is compiled once, and here.
+#[inline(never)]
+fn on_one_node(
+    shm: Shm,
+    next: Box<dyn Spawner>,
+    context: &Context,
+    roster: &Roster,
+    exchange: &mut dyn Exchange,
+) -> Result<Connected, ConnectError> {
+    Connected::new(shm, next, context, roster, exchange)
 }

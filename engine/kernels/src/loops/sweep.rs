@@ -112,7 +112,7 @@ where
 {
     #[inline(always)]
     unsafe fn run<I: Isa>(pass: &Pass, kernel: &Kernel<'_>) {
-        let loops = &kernel.entry.loops;
+        let loops = &kernel.entry().loops;
         let frame = &Frame { pass: *pass, ranking: *loops.ranking };
         let end = pass.count * usize::from(loops.lanes_per_element);
         let mut at = 0;

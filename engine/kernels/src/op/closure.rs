@@ -87,9 +87,9 @@ macro_rules! closure_operator {
             fn kernel(&self, _: Kernels) -> Result<Kernel<'_>, Unfit> {
                 check_layout::<T>()?;
                 let entry = if self.commutative {
-                    const { &entry::<T>($body::<T, F>, true, $in_place) }
+                    const { &entry(size_of::<T>(), $body::<T, F>, true, $in_place) }
                 } else {
-                    const { &entry::<T>($body::<T, F>, false, $in_place) }
+                    const { &entry(size_of::<T>(), $body::<T, F>, false, $in_place) }
                 };
                 Ok(Kernel::closure(entry, &self.closure))
             }
@@ -109,22 +109,26 @@ closure_operator! {
 
 #[inline]
 fn check_layout<T>() -> Result<(), Reason> {
-    if !(1..=MAX_ELEMENT_SIZE).contains(&size_of::<T>()) {
-        Err(Reason::Size(size_of::<T>()))
-    } else if align_of::<T>() > MAX_ALIGNMENT {
-        Err(Reason::Alignment(align_of::<T>()))
-    } else {
-        Ok(())
+    check_size(size_of::<T>())?;
+    if align_of::<T>() > MAX_ALIGNMENT {
+        return Err(Reason::Alignment(align_of::<T>()));
     }
+    Ok(())
 }
 
-const fn entry<T>(body: Body, commutative: bool, in_place: bool) -> Entry {
+#[inline]
+pub(super) fn check_size(size: usize) -> Result<(), Reason> {
+    if (1..=MAX_ELEMENT_SIZE).contains(&size) { Ok(()) } else { Err(Reason::Size(size)) }
+}
+
+#[inline]
+pub(super) const fn entry(size: usize, body: Body, commutative: bool, in_place: bool) -> Entry {
     Entry {
         loops: Loops::new([crate::loops::copy, body, body, body]),
-        id: KernelId::closure(size_of::<T>(), commutative),
+        id: KernelId::closure(size, commutative),
         origin: Origin::Closure { commutative, in_place },
-        element_size: size_of::<T>() as u32,
-        partial_size: size_of::<T>() as u32,
+        element_size: size as u32,
+        partial_size: size as u32,
         finishes: false,
         exact: false,
     }

@@ -17,6 +17,8 @@
 
 mod built_in;
 mod closure;
+#[doc(hidden)]
+pub mod foreign;
 mod run_time;
 
 pub use built_in::{

@@ -66,14 +66,20 @@ impl Op<u8> for Dynamic {
 
     #[inline]
     fn admit(&self, input: &[u8]) -> Result<(), Unfit> {
-        // Sizes are powers of two, and a division would show in the shortest calls.
-        if input.len() & (self.data_type.size() - 1) != 0 {
-            return Err(Reason::Ragged(input.len(), self.data_type).into());
-        }
-        match self.data_type {
-            DataType::Bool => admit_bools(input),
-            _ => Ok(()),
-        }
+        admit_bytes(self.data_type, input)
+    }
+}
+
+/// Checks that `input` holds elements of `data_type`.
+#[inline]
+pub(super) fn admit_bytes(data_type: DataType, input: &[u8]) -> Result<(), Unfit> {
+    // Sizes are powers of two, and a division would show in the shortest calls.
+    if input.len() & (data_type.size() - 1) != 0 {
+        return Err(Reason::Ragged(input.len(), data_type).into());
+    }
+    match data_type {
+        DataType::Bool => admit_bools(input),
+        _ => Ok(()),
     }
 }
 

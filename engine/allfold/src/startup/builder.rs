@@ -1,0 +1,153 @@
+//! Connecting ranks over an exchange that the caller supplies.
+
+use super::transports::{Beside, Far, Survey};
+use super::{check_place, hello};
+use crate::engine::{Context, Spawner};
+use crate::roster::Roster;
+use crate::wait::{Hook, SPINS};
+use crate::{Communicator, Config, Error, ErrorKind, Result};
+use allfold_transport::{Connector, Exchange};
+use std::io;
+use std::sync::Arc;
+
+/// Connects ranks for a runtime that has its own way to start them. It reads no variable, and can be
+/// used again: for several ranks in one process, or for the survivors of a failure.
+///
+/// ```
+/// use allfold::{Builder, op::Sum};
+///
+/// // A runtime of one rank, whose allgather has little to do.
+/// let comm = Builder::new(0, 1).connect(|mine| Ok(vec![mine.to_vec()]))?;
+/// assert_eq!(comm.allreduce_scalar(7, Sum)?, 7);
+/// # Ok::<(), allfold::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    rank: usize,
+    size: usize,
+    config: Result<Config>,
+    while_waiting: Option<Hook>,
+}
+
+/// Rank 0 of 1.
+impl Default for Builder {
+    fn default() -> Self {
+        Self::new(0, 1)
+    }
+}
+
+impl Builder {
+    /// For `rank` of `size` ranks, with the default settings.
+    pub fn new(rank: usize, size: usize) -> Self {
+        Self { rank, size, config: Ok(Config::default()), while_waiting: None }
+    }
+
+    /// Replaces the settings.
+    pub fn config(self, config: Config) -> Self {
+        self.try_config(Ok(config))
+    }
+
+    /// Like [`config`](Self::config), for the outcome of [`Config::from_env`]. If that is an error, all
+    /// ranks get it when they connect, and none is left waiting for this one.
+    pub fn try_config(self, config: Result<Config>) -> Self {
+        Self { config, ..self }
+    }
+
+    /// Has `hook` called again and again while a rank waits for a peer, on the thread that waits. It is
+    /// for a runtime whose own messages need progress, since a peer may be waiting for one of those.
+    ///
+    /// Calls whose peers keep up never come to it. A rank with a hook yields its core, but never sleeps.
+    /// The hook must not call into a communicator.
+    pub fn while_waiting(self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { while_waiting: Some(Hook(Arc::new(hook))), ..self }
+    }
+
+    /// Connects this rank; all ranks call it together. `allgather` gives this rank's bytes to all,
+    /// and returns every rank's, in rank order. It is called a few times, with lengths that differ
+    /// between ranks, and it is up to it not to wait for ever.
+    pub fn connect(
+        &self,
+        mut allgather: impl FnMut(&[u8]) -> io::Result<Vec<Vec<u8>>>,
+    ) -> Result<Communicator> {
+        self.connect_built_in(&mut allgather)
+    }
+
+    /// Like [`connect`](Self::connect), over a transport of the caller's.
+    pub fn connect_over(
+        &self,
+        connector: impl Connector,
+        mut allgather: impl FnMut(&[u8]) -> io::Result<Vec<Vec<u8>>>,
+    ) -> Result<Communicator> {
+        self.connect_job(&connector, &mut allgather)
+    }
+
+    /// Connects some ranks of a runtime's job, whose own network takes the fabric's place unless the
+    /// settings name that. A tuning file may be for any job. Not part of the stable API.
+    #[doc(hidden)]
+    pub fn connect_beside<F: Far>(
+        &self,
+        network: Beside<F>,
+        mut allgather: impl FnMut(&[u8]) -> io::Result<Vec<Vec<u8>>>,
+    ) -> Result<Communicator> {
+        allfold_shm::sweep();
+        self.connect_with(&network, &mut allgather)
+    }
+
+    /// Connects over the transport that the settings ask for.
+    pub(super) fn connect_built_in(&self, exchange: &mut dyn Exchange) -> Result<Communicator> {
+        // Whatever the transport, and before any rank of this job has a segment to look at.
+        allfold_shm::sweep();
+        self.connect_job(&Survey, exchange)
+    }
+
+    fn connect_job(
+        &self,
+        spawner: &dyn Spawner,
+        exchange: &mut dyn Exchange,
+    ) -> Result<Communicator> {
+        let comm = self.connect_with(spawner, exchange)?;
+        // The ranks have agreed on their tuning, so all of them refuse it or none does.
+        if let Some(tuning) = &comm.context.config.tuning {
+            tuning.costs_for(self.size, comm.transport())?;
+        }
+        Ok(comm)
+    }
+
+    fn connect_with(
+        &self,
+        spawner: &dyn Spawner,
+        exchange: &mut dyn Exchange,
+    ) -> Result<Communicator> {
+        let Self { rank, size, config, while_waiting } = self.clone();
+        check_place(rank, size)
+            .map_err(|problem| Error::local(ErrorKind::InvalidArgument, problem))?;
+        let mut exchange = |mine: &[u8]| match exchange.allgather(mine)? {
+            all if all.len() == size && all[rank] == mine => Ok(all),
+            _ => Err(io::Error::other(format!(
+                "it did not return {size} ranks' bytes in rank order"
+            ))),
+        };
+        let checked = config.and_then(|config| Ok((config.check()?, config)));
+        let shared_part = checked.as_ref().map(|(_, config)| config.shared_part());
+        let (roster, crowded) =
+            hello::swap(&Roster::of_strangers(rank, size), shared_part, &mut exchange)?;
+        let (kernels, config) = checked?;
+        // A rank that spins would keep the peer that it waits for off the core.
+        let spins = if crowded.here { 0 } else { SPINS };
+        let is_crowded = crowded.anywhere;
+        let context = Context {
+            config,
+            kernels,
+            is_crowded,
+            spins,
+            backlog: Arc::default(),
+            faults: Arc::default(),
+            while_waiting,
+        };
+        let connected = spawner.spawn(&context, &roster, &mut exchange);
+        let connected = connected.map_err(|error| roster.connect_error(error))?;
+        tracing::debug!(rank, size, transport = connected.transport, crowded.here, "connected");
+        Ok(Communicator::new(Arc::new(context), roster, connected))
+    }
+}
