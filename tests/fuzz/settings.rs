@@ -1,6 +1,6 @@
 //! What users write for the library: names, variables and tuning files.
 
-use crate::config::Variables;
+use crate::variables::Variables;
 use crate::{Algorithm, Collective, Config, DataType, ErrorKind, Operator, Simd, Tuning};
 use std::fmt::{Debug, Display};
 use std::str::FromStr;

@@ -4,8 +4,8 @@ use super::launch::{Launch, read_root};
 use super::root::means_loopback;
 use super::{MAX_RANKS, hello, wire};
 use crate::Config;
-use crate::config::Variables;
 use crate::roster::Roster;
+use crate::variables::Variables;
 use std::io;
 
 include!("target.rs");

@@ -1,7 +1,6 @@
 //! The blocking collectives.
 
 use crate::op::Op;
-use crate::signature::Purpose;
 use crate::task::Spec;
 use crate::{Collective, Communicator, InPlace, Input, Result};
 use bytemuck::AnyBitPattern;
@@ -228,8 +227,7 @@ impl Communicator {
     ///
     /// It is optional, but if one rank calls it, all must.
     pub fn finish(self) -> Result<()> {
-        let spec = Spec { purpose: Purpose::Finish, ..Spec::of(Collective::Barrier) };
-        self.convey::<u8>(spec, InPlace, &mut [])
+        self.convey::<u8>(Spec::finish(), InPlace, &mut [])
     }
 
     /// A call with an operator. Returns whether this rank has a result.

@@ -1,6 +1,7 @@
-//! A job's settings, and the variables that they are read from.
+//! A job's settings, and how their values are written.
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::variables::Variables;
 use crate::{Algorithm, Collective, Simd, Tuning};
 use allfold_kernels::Kernels;
 use allfold_schedule::Shape;
@@ -11,22 +12,16 @@ use std::time::Duration;
 /// Long enough for a rank that writes a checkpoint, short enough to save most of an allocation.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1800);
 
-/// Every variable that allfold reads.
-const VARIABLES: &[&str] = &[
-    "ALLFOLD_TRANSPORT",
-    "ALLFOLD_PROVIDER",
-    "ALLFOLD_DEVICE",
-    "ALLFOLD_INTERFACE",
-    "ALLFOLD_ALGORITHM",
-    "ALLFOLD_ORDER",
-    "ALLFOLD_TUNING",
-    "ALLFOLD_SIMD",
-    "ALLFOLD_TIMEOUT",
-    "ALLFOLD_SILENCE",
-    "ALLFOLD_RANK",
-    "ALLFOLD_SIZE",
-    "ALLFOLD_ROOT",
-    "ALLFOLD_TOKEN",
+/// The ways to write yes and no.
+const SWITCH: [(&str, bool); 8] = [
+    ("1", true),
+    ("0", false),
+    ("yes", true),
+    ("no", false),
+    ("on", true),
+    ("off", false),
+    ("true", true),
+    ("false", false),
 ];
 
 /// Which transport connects the ranks.
@@ -92,6 +87,9 @@ pub struct Config {
     /// `ALLFOLD_SILENCE`: how long another host may answer nothing at all before its ranks count as
     /// dead. `None` or zero means for ever.
     pub silence: Option<Duration>,
+    /// `ALLFOLD_MPI_REPORT`: whether the MPI drop-in says at the end what it has handled. Nothing else
+    /// heeds it.
+    pub mpi_report: bool,
     /// Caps a piece, so that tests reach pipelining with short vectors. Not part of the stable API.
     #[doc(hidden)]
     pub piece_bytes: Option<usize>,
@@ -110,6 +108,7 @@ impl Default for Config {
             simd: None,
             timeout: Some(DEFAULT_TIMEOUT),
             silence: Some(allfold_ofi::DEFAULT_SILENCE),
+            mpi_report: false,
             piece_bytes: None,
         }
     }
@@ -120,6 +119,15 @@ impl Config {
     /// matter in values, and an empty variable counts as unset.
     pub fn from_env() -> Result<Self> {
         Self::from_variables(&Variables::from_env())
+    }
+
+    /// The defaults, overridden by the environment if asked, and then by each `NAME=VALUE`. Not part of the
+    /// stable API.
+    #[doc(hidden)]
+    pub fn from_assignments(reads_env: bool, assignments: &[impl AsRef<str>]) -> Result<Self> {
+        let mut variables = if reads_env { Variables::from_env() } else { Variables::default() };
+        assignments.iter().try_for_each(|assignment| variables.assign(assignment.as_ref()))?;
+        Self::from_variables(&variables)
     }
 
     pub(crate) fn from_variables(variables: &Variables) -> Result<Self> {
@@ -145,6 +153,8 @@ impl Config {
         variables.set(&mut config.simd, "ALLFOLD_SIMD", parse_simd)?;
         variables.set(&mut config.timeout, "ALLFOLD_TIMEOUT", parse_timeout)?;
         variables.set(&mut config.silence, "ALLFOLD_SILENCE", parse_timeout)?;
+        variables
+            .set(&mut config.mpi_report, "ALLFOLD_MPI_REPORT", |text| one_of(&SWITCH, text))?;
         Ok(config)
     }
 
@@ -185,70 +195,6 @@ impl Config {
     pub(crate) fn cap_round_bytes(&self, round_bytes: usize) -> usize {
         let least = allfold_transport::MAX_ALIGN;
         self.piece_bytes.map_or(round_bytes, |cap| round_bytes.min(cap.max(least)))
-    }
-}
-
-/// A copy of the environment, with values trimmed and empty ones left out.
-#[derive(Debug)]
-pub(crate) struct Variables(BTreeMap<String, String>);
-
-impl Variables {
-    pub(crate) fn from_env() -> Self {
-        Self::new(std::env::vars_os().map(|(name, value)| {
-            (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned())
-        }))
-    }
-
-    pub(crate) fn new(all: impl IntoIterator<Item = (impl Into<String>, impl AsRef<str>)>) -> Self {
-        let trimmed =
-            all.into_iter().map(|(name, value)| (name.into(), value.as_ref().trim().to_owned()));
-        Self(trimmed.filter(|(_, value)| !value.is_empty()).collect())
-    }
-
-    pub(crate) fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
-    }
-
-    /// The variable's value as `parse` reads it, if it is set.
-    pub(crate) fn read<T, E: Display>(
-        &self,
-        name: &str,
-        parse: impl FnOnce(&str) -> Result<T, E>,
-    ) -> Result<Option<T>> {
-        let Some(text) = self.get(name) else { return Ok(None) };
-        let invalid = |problem| {
-            Error::local(ErrorKind::InvalidSetting, format_args!("{name}={text:?}: {problem}"))
-        };
-        parse(text).map(Some).map_err(invalid)
-    }
-
-    fn set<T>(
-        &self,
-        field: &mut T,
-        name: &str,
-        parse: impl FnOnce(&str) -> Result<T, String>,
-    ) -> Result<()> {
-        if let Some(value) = self.read(name, parse)? {
-            *field = value;
-        }
-        Ok(())
-    }
-
-    /// Refuses a name that is a slip of the pen away from one of ours. Others with our prefix, such
-    /// as a site's `ALLFOLD_HOME`, are not our business.
-    fn check_spelling(&self) -> Result<()> {
-        for name in self.0.keys().filter(|name| !VARIABLES.contains(&name.as_str())) {
-            let upper = name.to_uppercase();
-            let is_close = |known: &&&str| {
-                let slips = if known.len() < "ALLFOLD_TIMEOUT".len() { 1 } else { 2 };
-                strsim::damerau_levenshtein(&upper, known) <= slips
-            };
-            if let Some(known) = VARIABLES.iter().find(is_close) {
-                let message = format!("{name} is not a setting; did you mean {known}?");
-                return Err(Error::local(ErrorKind::InvalidSetting, message));
-            }
-        }
-        Ok(())
     }
 }
 
@@ -329,6 +275,7 @@ mod fuzz;
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::variables::VARIABLES;
 
     fn read(name: &str, value: &str) -> Result<Config> {
         Config::from_variables(&Variables::new([(name, value)]))
@@ -343,6 +290,7 @@ mod tests {
         assert_eq!(read("ALLFOLD_TIMEOUT", "0").unwrap().timeout, None);
         assert_eq!(read("ALLFOLD_SILENCE", "3 s").unwrap().longest_silence().as_secs(), 3);
         assert_eq!(read("ALLFOLD_SILENCE", "0").unwrap().longest_silence(), Duration::MAX);
+        assert!(read("ALLFOLD_MPI_REPORT", " Yes").unwrap().mpi_report);
         for half in ["0.5", ".5 s", "5e-1S"] {
             let timeout = read("ALLFOLD_TIMEOUT", half).unwrap().timeout;
             assert_eq!(timeout, Some(Duration::from_millis(500)));
@@ -375,6 +323,7 @@ mod tests {
                 "ALLFOLD_TRANSPORT=\"tcp\": the valid values are auto, shm, ofi",
             ),
             ("ALLFOLD_ORDER", "1", "fixed, any"),
+            ("ALLFOLD_MPI_REPORT", "2", "1, 0, yes"),
             ("ALLFOLD_SIMD", "sse9", "baseline, and auto"),
             ("ALLFOLD_ALGORITHM", "allreduce=best", "names are flat, sliced"),
             ("ALLFOLD_ALGORITHM", "sum=flat", "names are allreduce, reduce"),

@@ -3,6 +3,7 @@
 use crate::task::{Buffers, Rejection, Spec, Task};
 use crate::{Algorithm, Collective, Communicator, Result, plan};
 use allfold_kernels::Kernel;
+use std::any::Any;
 use std::ptr::NonNull;
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ pub enum Form<'a> {
     SubcubeAllreduce { dimension: usize },
     SegmentedAllreduce { offsets: &'a [usize] },
     Barrier,
+    Finish,
     Broadcast { root: usize },
     Allgather,
 }
@@ -67,6 +69,7 @@ impl<'a> Form<'a> {
                 Spec { counts: Some(offsets), ..Spec::segmented() }
             }
             Self::Barrier => Spec::of(Barrier),
+            Self::Finish => Spec::finish(),
             Self::Broadcast { root } => Spec { root, ..Spec::of(Broadcast) },
             Self::Allgather => Spec::of(Allgather),
         }
@@ -175,4 +178,10 @@ impl<'a> Call<'a> {
         let task = task.map_err(|rejection| comm.reject(self.form.collective(), rejection))?;
         comm.pin(&task).map(Prepared)
     }
+}
+
+/// What a panic that was caught on its way out has said.
+pub fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    owned.or(panic.downcast_ref::<&str>().copied()).unwrap_or("allfold has panicked")
 }

@@ -52,6 +52,7 @@ mod split;
 mod startup;
 mod task;
 mod tuning;
+mod variables;
 mod wait;
 
 pub use abort::AbortHandle;

@@ -42,6 +42,10 @@ impl Spec<'_> {
         Self { purpose, ..Self::of(Collective::Allreduce) }
     }
 
+    pub(crate) fn finish() -> Self {
+        Self { purpose: Purpose::Finish, ..Self::of(Collective::Barrier) }
+    }
+
     /// Without its offsets yet.
     #[inline]
     pub(crate) fn segmented() -> Self {

@@ -3,7 +3,7 @@
 use super::Builder;
 use super::launch::{self, Launch};
 use super::rendezvous::Rendezvous;
-use crate::config::Variables;
+use crate::variables::Variables;
 use crate::{Communicator, Config, ErrorKind, Result};
 use std::time::Duration;
 

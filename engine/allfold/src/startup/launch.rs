@@ -2,7 +2,7 @@
 
 use super::check_place;
 use super::launchers::{self, Launcher};
-use crate::config::Variables;
+use crate::variables::Variables;
 use crate::{Error, ErrorKind, Result};
 use std::time::Duration;
 

@@ -14,7 +14,7 @@ mod roll;
 use super::check_place;
 use super::launch::{Launch, is_host, read_number, read_root};
 use super::root::means_loopback;
-use crate::config::Variables;
+use crate::variables::Variables;
 use crate::{Error, ErrorKind, Result};
 use std::time::Duration;
 

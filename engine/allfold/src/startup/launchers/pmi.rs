@@ -3,9 +3,9 @@
 
 use super::introduction::{Job, Store};
 use super::mpi::Mpi;
-use crate::config::Variables;
 use crate::startup::root::Root;
 use crate::startup::wire::{self, Deadline, Timed};
+use crate::variables::Variables;
 use allfold_transport::Rank;
 use nix::libc::{F_DUPFD_CLOEXEC, F_GETFD, FD_CLOEXEC, fcntl};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};

@@ -1,0 +1,102 @@
+//! The variables that settings are read from.
+
+use crate::error::{Error, ErrorKind, Result};
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+/// Every variable that allfold reads.
+pub(crate) const VARIABLES: &[&str] = &[
+    "ALLFOLD_TRANSPORT",
+    "ALLFOLD_PROVIDER",
+    "ALLFOLD_DEVICE",
+    "ALLFOLD_INTERFACE",
+    "ALLFOLD_ALGORITHM",
+    "ALLFOLD_ORDER",
+    "ALLFOLD_TUNING",
+    "ALLFOLD_SIMD",
+    "ALLFOLD_TIMEOUT",
+    "ALLFOLD_SILENCE",
+    "ALLFOLD_MPI_REPORT",
+    "ALLFOLD_RANK",
+    "ALLFOLD_SIZE",
+    "ALLFOLD_ROOT",
+    "ALLFOLD_TOKEN",
+];
+
+/// A copy of the environment, with values trimmed and empty ones left out.
+#[derive(Debug, Default)]
+pub(crate) struct Variables(BTreeMap<String, String>);
+
+impl Variables {
+    pub(crate) fn from_env() -> Self {
+        Self::new(std::env::vars_os().map(|(name, value)| {
+            (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned())
+        }))
+    }
+
+    pub(crate) fn new(all: impl IntoIterator<Item = (impl Into<String>, impl AsRef<str>)>) -> Self {
+        let trimmed =
+            all.into_iter().map(|(name, value)| (name.into(), value.as_ref().trim().to_owned()));
+        Self(trimmed.filter(|(_, value)| !value.is_empty()).collect())
+    }
+
+    /// Sets one as `NAME=VALUE` says. Unlike the environment, that holds nothing but our own.
+    pub(crate) fn assign(&mut self, assignment: &str) -> Result<()> {
+        let (name, value) = assignment.split_once('=').unwrap_or_default();
+        let Some(&name) = VARIABLES.iter().find(|known| known.eq_ignore_ascii_case(name.trim()))
+        else {
+            let names = VARIABLES.join(", ");
+            let message = format!("{assignment:?} is not NAME=VALUE with one of the names {names}");
+            return Err(Error::local(ErrorKind::InvalidSetting, message));
+        };
+        self.0.remove(name);
+        self.0.append(&mut Self::new([(name, value)]).0);
+        Ok(())
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    /// The variable's value as `parse` reads it, if it is set.
+    pub(crate) fn read<T, E: Display>(
+        &self,
+        name: &str,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<Option<T>> {
+        let Some(text) = self.get(name) else { return Ok(None) };
+        let invalid = |problem| {
+            Error::local(ErrorKind::InvalidSetting, format_args!("{name}={text:?}: {problem}"))
+        };
+        parse(text).map(Some).map_err(invalid)
+    }
+
+    pub(crate) fn set<T>(
+        &self,
+        field: &mut T,
+        name: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<()> {
+        if let Some(value) = self.read(name, parse)? {
+            *field = value;
+        }
+        Ok(())
+    }
+
+    /// Refuses a name that is a slip of the pen away from one of ours. Others with our prefix, such
+    /// as a site's `ALLFOLD_HOME`, are not our business.
+    pub(crate) fn check_spelling(&self) -> Result<()> {
+        for name in self.0.keys().filter(|name| !VARIABLES.contains(&name.as_str())) {
+            let upper = name.to_uppercase();
+            let is_close = |known: &&&str| {
+                let slips = if known.len() < "ALLFOLD_TIMEOUT".len() { 1 } else { 2 };
+                strsim::damerau_levenshtein(&upper, known) <= slips
+            };
+            if let Some(known) = VARIABLES.iter().find(is_close) {
+                let message = format!("{name} is not a setting; did you mean {known}?");
+                return Err(Error::local(ErrorKind::InvalidSetting, message));
+            }
+        }
+        Ok(())
+    }
+}

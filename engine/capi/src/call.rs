@@ -1,0 +1,272 @@
+//! A collective as a value, for when it needs options or should not block.
+
+use crate::arguments::{check_reserved, duration, list, natural, null, string};
+use crate::codes::{allfold_op, allfold_type, data_type, operator, unknown};
+use crate::collectives::call_of;
+use crate::comm::allfold_comm;
+use crate::errors::{Failure, guard};
+use engine::foreign::{Call, Fold, Form, Function, Operation};
+use engine::{Algorithm, DataType, Operator};
+use std::ffi::{CString, c_char, c_int, c_void};
+
+/// What an allfold_call does: ALLFOLD_ALLREDUCE and the like.
+pub type allfold_collective = c_int;
+
+/// As allfold_allreduce.
+pub const ALLFOLD_ALLREDUCE: allfold_collective = 401;
+/// As allfold_reduce, with `root`.
+pub const ALLFOLD_REDUCE: allfold_collective = 402;
+/// As allfold_scan.
+pub const ALLFOLD_SCAN: allfold_collective = 403;
+/// As allfold_exscan.
+pub const ALLFOLD_EXSCAN: allfold_collective = 404;
+/// As allfold_reduce_scatter_block.
+pub const ALLFOLD_REDUCE_SCATTER_BLOCK: allfold_collective = 405;
+/// As allfold_reduce_scatter, with `counts` in place of `count`.
+pub const ALLFOLD_REDUCE_SCATTER: allfold_collective = 406;
+/// An allreduce within each aligned group of 2^dimension ranks.
+pub const ALLFOLD_SUBCUBE_ALLREDUCE: allfold_collective = 407;
+/// Elements `offsets[k]` to `offsets[k + 1] - 1` are reduced within aligned groups of 2^(k + 1) ranks. The
+/// rest of the output is untouched.
+pub const ALLFOLD_SEGMENTED_ALLREDUCE: allfold_collective = 408;
+/// As allfold_barrier.
+pub const ALLFOLD_BARRIER: allfold_collective = 409;
+/// As allfold_broadcast of `count` bytes at `out`, with `root`.
+pub const ALLFOLD_BROADCAST: allfold_collective = 410;
+/// As allfold_allgather of `count` bytes.
+pub const ALLFOLD_ALLGATHER: allfold_collective = 411;
+
+/// An operator of your own, which must be associative: it sets `right[i] = left[i] op right[i]`, where the
+/// left operand is that of the lower ranks. It gets any part of the vector, never an empty one. It returns
+/// 0, or anything else to fail the call. It must not call allfold, throw or jump.
+pub type allfold_function = Option<
+    unsafe extern "C" fn(
+        left: *const c_void,
+        right: *mut c_void,
+        count: usize,
+        context: *mut c_void,
+    ) -> c_int,
+>;
+
+/// A collective with its arguments and options. Members that are not given must be zero, as an initialiser
+/// leaves them. A reduction has one of `op`, `ops` and `function`. All but the two buffers and the context
+/// is copied by the function that takes it.
+#[repr(C)]
+pub struct allfold_call {
+    /// What it does.
+    pub collective: allfold_collective,
+    /// The input.
+    pub r#in: *const c_void,
+    /// The output. If it is `in`, the call is in place.
+    pub out: *mut c_void,
+    /// As in the function of the collective's name.
+    pub count: usize,
+    /// The elements' type.
+    pub r#type: allfold_type,
+    /// A built-in operator.
+    pub op: allfold_op,
+    /// A built-in operator for each element of the input.
+    pub ops: *const allfold_op,
+    /// An operator of your own.
+    pub function: allfold_function,
+    /// Passed to `function`.
+    pub context: *mut c_void,
+    /// For `function`, in place of `type`: 1 byte to 1 GiB. Elements may need an alignment of up to 64.
+    pub element_size: usize,
+    /// Unless this is 0, `function` may get its operands in either order.
+    pub commutative: c_int,
+    /// The rank that gets a reduce's result, or sends a broadcast.
+    pub root: c_int,
+    /// A reduce-scatter's elements for each rank.
+    pub counts: *const usize,
+    /// That of a sub-cube allreduce. One that is too large means all ranks.
+    pub dimension: c_int,
+    /// Those of a segmented allreduce: one more than `segments`, and never decreasing.
+    pub offsets: *const usize,
+    /// The number of segments.
+    pub segments: usize,
+    /// Forces an algorithm, such as "tree:3". All ranks must force the same.
+    pub algorithm: *const c_char,
+    /// Seconds without progress, in place of ALLFOLD_TIMEOUT. INFINITY means no limit.
+    pub timeout: f64,
+    /// For later releases.
+    pub reserved: [*mut c_void; 8],
+}
+
+/// The caller's function, with its context.
+pub(crate) struct Callback(
+    unsafe extern "C" fn(*const c_void, *mut c_void, usize, *mut c_void) -> c_int,
+    *mut c_void,
+);
+
+// SAFETY: the manual says on which threads it may run.
+unsafe impl Sync for Callback {}
+
+impl Fold for Callback {
+    unsafe fn fold(&self, left: *const u8, right: *mut u8, count: usize) {
+        // SAFETY: that is what the header promises it.
+        let code = unsafe { self.0(left.cast(), right.cast(), count, self.1) };
+        if code != 0 {
+            // That is how an operator fails. It prints nothing.
+            std::panic::resume_unwind(Box::new(format!("this rank's operator returned {code}")));
+        }
+    }
+}
+
+/// What a call refers to, apart from its buffers and its context.
+#[derive(Default)]
+pub(crate) struct Description {
+    /// Block counts or offsets.
+    cuts: Vec<usize>,
+    operators: Vec<Operator>,
+    /// The latest that was named, which a repeated call need not parse again.
+    algorithm: Option<(CString, Algorithm)>,
+    callback: Option<Callback>,
+    /// Not really `'static`: it refers to the callback.
+    function: Option<Function<'static>>,
+}
+
+impl Description {
+    /// Takes in `call`, or breaks the communicator over it.
+    ///
+    /// # Safety
+    ///
+    /// `call` is null, or what the header says.
+    pub(crate) unsafe fn read(
+        &mut self,
+        handle: &allfold_comm,
+        call: *const allfold_call,
+    ) -> Result<Call<'_>, Failure> {
+        let place = (handle.comm.rank(), handle.comm.size());
+        // SAFETY: passed on from our caller.
+        let call = unsafe {
+            call.as_ref().ok_or_else(|| null("it")).and_then(|call| self.copy(call, place))
+        };
+        call.map_err(|problem| handle.reject("a call", problem))
+    }
+
+    /// # Safety
+    ///
+    /// `call` is what the header says.
+    unsafe fn copy(
+        &mut self,
+        call: &allfold_call,
+        place: (usize, usize),
+    ) -> Result<Call<'_>, String> {
+        check_reserved(&call.reserved)?;
+        let Self { cuts, operators, algorithm, callback, function } = self;
+        // SAFETY: passed on from our caller.
+        let form = unsafe { call.form(cuts, place.1)? };
+        // SAFETY: as above.
+        let algorithm = unsafe { call.algorithm(algorithm)? };
+        let timeout = (call.timeout != 0.0).then(|| duration(call.timeout)).transpose()?;
+
+        *function = None;
+        let operation = match (call.op, call.ops.is_null(), call.function) {
+            _ if matches!(form, Form::Barrier | Form::Broadcast { .. } | Form::Allgather) => None,
+            (op, true, None) => Some(Operation::BuiltIn(data_type(call.r#type)?, operator(op)?)),
+            (0, false, None) => {
+                operators.clear();
+                // SAFETY: as above.
+                for &op in unsafe { list("ops", call.ops, form.lengths(call.count, place).0)? } {
+                    operators.push(operator(op)?);
+                }
+                Some(Operation::List(data_type(call.r#type)?, operators))
+            }
+            (0, true, Some(own)) => {
+                let callback: *const Callback = callback.insert(Callback(own, call.context));
+                // SAFETY: the function is used only through the outcome, which borrows both of them.
+                let made = Function::new(
+                    unsafe { &*callback },
+                    call.element_size()?,
+                    call.commutative != 0,
+                );
+                Some(Operation::Function(function.insert(made.map_err(|unfit| unfit.to_string())?)))
+            }
+            _ => return Err("it has more than one of op, ops and function".into()),
+        };
+        let vector = match form {
+            Form::Barrier => (std::ptr::null(), std::ptr::null_mut(), 0),
+            Form::Broadcast { .. } => (call.out.cast_const(), call.out, call.count),
+            _ => (call.r#in, call.out, call.count),
+        };
+        Ok(Call { algorithm, timeout, ..call_of(form, vector, operation) })
+    }
+}
+
+impl allfold_call {
+    /// # Safety
+    ///
+    /// Its lists are as long as the header says.
+    unsafe fn form<'a>(&self, cuts: &'a mut Vec<usize>, size: usize) -> Result<Form<'a>, String> {
+        let mut keep = |name, start, len| {
+            // SAFETY: passed on from our caller.
+            unsafe { list(name, start, len) }.map(|given| given.clone_into(cuts))
+        };
+        Ok(match self.collective {
+            ALLFOLD_ALLREDUCE => Form::Allreduce,
+            ALLFOLD_REDUCE => Form::Reduce { root: natural("root", self.root)? },
+            ALLFOLD_SCAN => Form::Scan,
+            ALLFOLD_EXSCAN => Form::Exscan,
+            ALLFOLD_REDUCE_SCATTER_BLOCK => Form::ReduceScatterBlock,
+            ALLFOLD_REDUCE_SCATTER => {
+                keep("counts", self.counts, size)?;
+                Form::ReduceScatter { counts: cuts }
+            }
+            ALLFOLD_SUBCUBE_ALLREDUCE => {
+                Form::SubcubeAllreduce { dimension: natural("dimension", self.dimension)? }
+            }
+            ALLFOLD_SEGMENTED_ALLREDUCE => {
+                keep("offsets", self.offsets, self.segments.saturating_add(1))?;
+                Form::SegmentedAllreduce { offsets: cuts }
+            }
+            ALLFOLD_BARRIER => Form::Barrier,
+            ALLFOLD_BROADCAST => Form::Broadcast { root: natural("root", self.root)? },
+            ALLFOLD_ALLGATHER => Form::Allgather,
+            code => return Err(unknown(code, "a collective, such as ALLFOLD_ALLREDUCE")),
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Its algorithm is null or a string.
+    unsafe fn algorithm(
+        &self,
+        latest: &mut Option<(CString, Algorithm)>,
+    ) -> Result<Option<Algorithm>, String> {
+        // SAFETY: passed on from our caller.
+        let name = unsafe { string(self.algorithm) }.unwrap_or_default();
+        let bare = name.to_bytes().trim_ascii();
+        if bare.is_empty() || bare.eq_ignore_ascii_case(b"auto") {
+            return Ok(None);
+        }
+        if latest.as_ref().is_none_or(|(known, _)| **known != *name) {
+            let parsed =
+                name.to_string_lossy().parse::<Algorithm>().map_err(|error| error.to_string())?;
+            *latest = Some((name.to_owned(), parsed));
+        }
+        Ok(latest.as_ref().map(|&(_, algorithm)| algorithm))
+    }
+
+    /// That of its function.
+    fn element_size(&self) -> Result<usize, String> {
+        match (self.r#type, self.element_size) {
+            (0, size) => Ok(size),
+            (of, 0) => data_type(of).map(DataType::size),
+            _ => Err("it has both a type and an element_size".into()),
+        }
+    }
+}
+
+/// Carries out `call`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_run(comm: *mut allfold_comm, call: *const allfold_call) -> c_int {
+    // SAFETY: the caller's promise.
+    guard(|| unsafe {
+        let handle = allfold_comm::at(comm)?;
+        let mut description = handle.description.take().unwrap_or_default();
+        description.read(handle, call)?.run(&handle.comm)?;
+        handle.description.set(Some(description));
+        Ok(())
+    })
+}

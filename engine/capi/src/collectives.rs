@@ -1,0 +1,201 @@
+//! The blocking collectives that need no `allfold_call`.
+
+use crate::arguments::{list, natural};
+use crate::codes::{allfold_op, allfold_type, data_type, operator};
+use crate::comm::allfold_comm;
+use crate::errors::guard;
+use engine::Collective;
+use engine::foreign::{Call, Form, Operation};
+use std::ffi::{c_int, c_void};
+use std::ptr;
+
+/// An input, an output and a count.
+pub(crate) type Vector = (*const c_void, *mut c_void, usize);
+
+const NOTHING: Vector = (ptr::null(), ptr::null_mut(), 0);
+
+#[inline(always)]
+pub(crate) fn call_of<'a>(
+    form: Form<'a>,
+    (input, output, count): Vector,
+    operation: Option<Operation<'a>>,
+) -> Call<'a> {
+    let input = (input != output).then_some(input.cast());
+    Call { form, input, output: output.cast(), count, operation, algorithm: None, timeout: None }
+}
+
+/// Runs the call that `form` makes for so many ranks.
+///
+/// # Safety
+///
+/// The arguments are what the header says.
+#[inline(always)]
+unsafe fn run<'a>(
+    comm: *mut allfold_comm,
+    collective: Collective,
+    form: impl FnOnce(usize) -> Result<Form<'a>, String>,
+    vector: Vector,
+    codes: Option<(allfold_type, allfold_op)>,
+) -> c_int {
+    // SAFETY: passed on from our caller.
+    guard(|| unsafe {
+        let handle = allfold_comm::at(comm)?;
+        let reject = |problem| handle.reject(collective, problem);
+        let operation = match codes {
+            Some((of, op)) => Some(Operation::BuiltIn(
+                data_type(of).map_err(reject)?,
+                operator(op).map_err(reject)?,
+            )),
+            None => None,
+        };
+        Ok(call_of(form(handle.comm.size()).map_err(reject)?, vector, operation)
+            .run(&handle.comm)?)
+    })
+}
+
+/// Combines all ranks' `count` elements one by one, and gives every rank the result. Here and below,
+/// `in == out` means in place; otherwise the two must not overlap.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_allreduce(
+    comm: *mut allfold_comm,
+    r#in: *const c_void,
+    out: *mut c_void,
+    count: usize,
+    r#type: allfold_type,
+    op: allfold_op,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        run(
+            comm,
+            Collective::Allreduce,
+            |_| Ok(Form::Allreduce),
+            (r#in, out, count),
+            Some((r#type, op)),
+        )
+    }
+}
+
+/// Like allfold_allreduce, but only `root` gets the result. Elsewhere `out` is untouched, and may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_reduce(
+    comm: *mut allfold_comm,
+    r#in: *const c_void,
+    out: *mut c_void,
+    count: usize,
+    r#type: allfold_type,
+    op: allfold_op,
+    root: c_int,
+) -> c_int {
+    let form = |_| Ok(Form::Reduce { root: natural("root", root)? });
+    // SAFETY: the caller's promise.
+    unsafe { run(comm, Collective::Reduce, form, (r#in, out, count), Some((r#type, op))) }
+}
+
+/// Gives rank x the combination of the inputs of ranks 0 to x.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_scan(
+    comm: *mut allfold_comm,
+    r#in: *const c_void,
+    out: *mut c_void,
+    count: usize,
+    r#type: allfold_type,
+    op: allfold_op,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        run(comm, Collective::Scan, |_| Ok(Form::Scan), (r#in, out, count), Some((r#type, op)))
+    }
+}
+
+/// Gives rank x the combination of the inputs of ranks 0 to x - 1. On rank 0 `out` is untouched, and may
+/// be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_exscan(
+    comm: *mut allfold_comm,
+    r#in: *const c_void,
+    out: *mut c_void,
+    count: usize,
+    r#type: allfold_type,
+    op: allfold_op,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        run(comm, Collective::Exscan, |_| Ok(Form::Exscan), (r#in, out, count), Some((r#type, op)))
+    }
+}
+
+/// Combines inputs of one block of `count` elements for each rank, and gives rank x block x. In place, the
+/// block is left at the start of the buffer.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_reduce_scatter_block(
+    comm: *mut allfold_comm,
+    r#in: *const c_void,
+    out: *mut c_void,
+    count: usize,
+    r#type: allfold_type,
+    op: allfold_op,
+) -> c_int {
+    let form = |_| Ok(Form::ReduceScatterBlock);
+    // SAFETY: the caller's promise.
+    unsafe { run(comm, Collective::ReduceScatter, form, (r#in, out, count), Some((r#type, op))) }
+}
+
+/// Like allfold_reduce_scatter_block, but block x has `counts[x]` elements, which may be none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_reduce_scatter(
+    comm: *mut allfold_comm,
+    r#in: *const c_void,
+    out: *mut c_void,
+    counts: *const usize,
+    r#type: allfold_type,
+    op: allfold_op,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let form = |size| Ok(Form::ReduceScatter { counts: list("counts", counts, size)? });
+        run(comm, Collective::ReduceScatter, form, (r#in, out, 0), Some((r#type, op)))
+    }
+}
+
+/// Returns once every rank has called it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_barrier(comm: *mut allfold_comm) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { run(comm, Collective::Barrier, |_| Ok(Form::Barrier), NOTHING, None) }
+}
+
+/// Copies the buffer of `root` to all other ranks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_broadcast(
+    comm: *mut allfold_comm,
+    buffer: *mut c_void,
+    bytes: usize,
+    root: c_int,
+) -> c_int {
+    let form = |_| Ok(Form::Broadcast { root: natural("root", root)? });
+    // SAFETY: the caller's promise.
+    unsafe { run(comm, Collective::Broadcast, form, (buffer, buffer, bytes), None) }
+}
+
+/// Gives every rank all inputs of `bytes` each, end to end in rank order. In place, rank x's input is
+/// block x of the buffer.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_allgather(
+    comm: *mut allfold_comm,
+    r#in: *const c_void,
+    out: *mut c_void,
+    bytes: usize,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { run(comm, Collective::Allgather, |_| Ok(Form::Allgather), (r#in, out, bytes), None) }
+}
+
+/// Completes the started calls, waits for all ranks, and reports any fault that has gone unnoticed: a rank
+/// that only sends in a call returns without hearing from the others. It is optional, but if one rank calls
+/// it, all must. It does not free the communicator.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_finish(comm: *mut allfold_comm) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { run(comm, Collective::Barrier, |_| Ok(Form::Finish), NOTHING, None) }
+}

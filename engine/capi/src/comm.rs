@@ -1,0 +1,149 @@
+//! Communicators.
+
+use crate::arguments::{clear, null, string};
+use crate::call::Description;
+use crate::errors::{Failure, guard};
+use engine::{AbortHandle, Communicator};
+use memmap2::MmapRaw;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ffi::{CString, c_char, c_int};
+
+/// The color of a rank that joins no group in allfold_split.
+pub const ALLFOLD_NO_COLOR: c_int = -1;
+
+/// One rank's end of a group of ranks.
+pub struct allfold_comm {
+    pub(crate) comm: Communicator,
+    /// That of the latest `allfold_run`, whose memory the next one uses again.
+    pub(crate) description: Cell<Option<Box<Description>>>,
+    /// By their addresses.
+    pub(crate) buffers: RefCell<BTreeMap<usize, MmapRaw>>,
+    abort: AbortHandle,
+    transport: CString,
+    algorithm: RefCell<CString>,
+}
+
+impl allfold_comm {
+    pub(crate) fn boxed(comm: Communicator) -> *mut Self {
+        let (abort, transport) =
+            (comm.abort_handle(), CString::new(comm.transport()).unwrap_or_default());
+        let (description, buffers, algorithm) = Default::default();
+        Box::into_raw(Box::new(Self { comm, description, buffers, abort, transport, algorithm }))
+    }
+
+    /// # Safety
+    ///
+    /// It is null, or has not been freed.
+    #[inline]
+    pub(crate) unsafe fn at<'a>(comm: *const Self) -> Result<&'a Self, Failure> {
+        // SAFETY: passed on from our caller.
+        unsafe { comm.as_ref() }.ok_or_else(|| Failure::argument(&null("the communicator")))
+    }
+
+    /// Breaks it over the arguments of `call`, so that no peer waits for this rank.
+    #[cold]
+    pub(crate) fn reject(&self, call: impl std::fmt::Display, problem: String) -> Failure {
+        self.comm.reject(call, problem).into()
+    }
+}
+
+/// Leaves the communicator, without waiting for anyone, and frees its buffers. Its requests go on, so they
+/// must not be using those. NULL is ignored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_free(comm: *mut allfold_comm) {
+    guard(|| {
+        // SAFETY: it came from `boxed`, and this is its last use.
+        drop((!comm.is_null()).then(|| unsafe { Box::from_raw(comm) }));
+        Ok(())
+    });
+}
+
+/// This rank's number, from 0; -1 for NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_rank(comm: *const allfold_comm) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { comm.as_ref() }.map_or(-1, |handle| handle.comm.rank() as c_int)
+}
+
+/// The number of ranks; -1 for NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_size(comm: *const allfold_comm) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { comm.as_ref() }.map_or(-1, |handle| handle.comm.size() as c_int)
+}
+
+/// What connects the ranks: "shm", "ofi" or "shm+ofi"; "" for NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_transport(comm: *const allfold_comm) -> *const c_char {
+    // SAFETY: the caller's promise.
+    unsafe { comm.as_ref() }.map_or(c"", |handle| &handle.transport).as_ptr()
+}
+
+/// The algorithm that the latest call got, if that was a blocking one, and otherwise "". It is valid until
+/// this is next called for `comm`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_last_algorithm(comm: *const allfold_comm) -> *const c_char {
+    // SAFETY: the caller's promise.
+    let Some(handle) = (unsafe { comm.as_ref() }) else { return c"".as_ptr() };
+    let name = handle.comm.last_algorithm().map(|algorithm| algorithm.to_string());
+    handle.algorithm.replace(CString::new(name.unwrap_or_default()).unwrap_or_default());
+    handle.algorithm.borrow().as_ptr()
+}
+
+/// Makes a communicator of the ranks that give the same `color`, from 0 up, ordered by `key` and then by
+/// their rank in `comm`, which it may outlive. With ALLFOLD_NO_COLOR, `*group` is NULL. A split that lacks
+/// resources fails on all ranks, and breaks nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_split(
+    comm: *mut allfold_comm,
+    color: c_int,
+    key: c_int,
+    group: *mut *mut allfold_comm,
+) -> c_int {
+    guard(|| {
+        // SAFETY: the caller's promise.
+        let (has_place, handle) = unsafe { (clear(group), allfold_comm::at(comm)?) };
+        if !has_place {
+            return Err(handle.reject("split", null("the place for the new communicator")));
+        }
+        if color < ALLFOLD_NO_COLOR {
+            let problem =
+                format!("the color is {color}, but must be 0 or more, or ALLFOLD_NO_COLOR");
+            return Err(handle.reject("split", problem));
+        }
+        if let Some(made) = handle.comm.split_or_skip(color.try_into().ok(), key)? {
+            // SAFETY: it is not null.
+            unsafe { group.write(allfold_comm::boxed(made)) };
+        }
+        Ok(())
+    })
+}
+
+/// Makes a communicator of the same ranks, whose calls do not mix with those of `comm`: for a library, or
+/// another thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_duplicate(
+    comm: *mut allfold_comm,
+    twin: *mut *mut allfold_comm,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { allfold_split(comm, 0, 0, twin) }
+}
+
+/// Breaks the communicator, and returns at once. Any thread may call it, also while another is in a call
+/// on `comm`; that call fails within about 0.1 s. The peers' errors give the `reason`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_abort(comm: *mut allfold_comm, reason: *const c_char) -> c_int {
+    guard(|| {
+        if comm.is_null() {
+            return Err(Failure::argument(&null("the communicator")));
+        }
+        // SAFETY: the caller's promise. Of the communicator, only what threads may share is touched.
+        unsafe {
+            let reason = string(reason).unwrap_or(c"no reason was given");
+            (*comm).abort.abort(reason.to_string_lossy());
+        }
+        Ok(())
+    })
+}

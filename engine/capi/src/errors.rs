@@ -1,0 +1,121 @@
+//! Error codes, each thread's latest error, and the guard that keeps panics on this side.
+
+use engine::ErrorKind;
+use std::any::Any;
+use std::cell::RefCell;
+use std::ffi::{CString, c_char, c_int};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// Success.
+pub const ALLFOLD_OK: c_int = 0;
+/// A rank passed a null pointer, an unknown code, or other arguments that make no sense.
+pub const ALLFOLD_ERR_ARGUMENT: c_int = 1;
+/// A setting is not understood, or ranks differ in one that must agree.
+pub const ALLFOLD_ERR_SETTING: c_int = 2;
+/// Two ranks made different calls.
+pub const ALLFOLD_ERR_MISMATCH: c_int = 3;
+/// A rank was killed, crashed or exited, or its host went silent.
+pub const ALLFOLD_ERR_DIED: c_int = 4;
+/// A rank freed its communicator while others still needed it.
+pub const ALLFOLD_ERR_LEFT: c_int = 5;
+/// A rank's operator failed, or it met a fault in allfold itself.
+pub const ALLFOLD_ERR_PANICKED: c_int = 6;
+/// A rank freed a request that was not complete.
+pub const ALLFOLD_ERR_ABANDONED: c_int = 7;
+/// A rank called allfold_abort.
+pub const ALLFOLD_ERR_ABORTED: c_int = 8;
+/// Nothing moved for as long as the time-out allows.
+pub const ALLFOLD_ERR_TIMED_OUT: c_int = 9;
+/// The ranks could not find each other.
+pub const ALLFOLD_ERR_STARTUP: c_int = 10;
+/// A rank lacks memory, or something else that it needs.
+pub const ALLFOLD_ERR_RESOURCES: c_int = 11;
+/// A rank's transport stopped working.
+pub const ALLFOLD_ERR_TRANSPORT: c_int = 12;
+
+/// An error as C sees it. Boxed, so that a result fits a register.
+pub(crate) struct Failure(Box<Details>);
+
+#[derive(Default)]
+struct Details {
+    code: c_int,
+    message: CString,
+    ranks: Vec<usize>,
+}
+
+thread_local! {
+    static LATEST: RefCell<Details> = RefCell::default();
+}
+
+impl Failure {
+    #[cold]
+    pub(crate) fn new(code: c_int, message: &str, ranks: Vec<usize>) -> Self {
+        let message = CString::new(message.replace('\0', " ")).unwrap_or_default();
+        Self(Box::new(Details { code, message, ranks }))
+    }
+
+    /// A bad argument that no communicator can be told of.
+    #[cold]
+    pub(crate) fn argument(message: &str) -> Self {
+        Self::new(ALLFOLD_ERR_ARGUMENT, message, Vec::new())
+    }
+
+    #[cold]
+    fn keep(self) -> c_int {
+        let code = self.0.code;
+        // A thread that is ending gets the code alone.
+        let _ = LATEST.try_with(|latest| latest.replace(*self.0));
+        code
+    }
+}
+
+impl From<engine::Error> for Failure {
+    #[cold]
+    fn from(error: engine::Error) -> Self {
+        let code = match error.kind() {
+            ErrorKind::InvalidArgument => ALLFOLD_ERR_ARGUMENT,
+            ErrorKind::InvalidSetting => ALLFOLD_ERR_SETTING,
+            ErrorKind::Mismatch => ALLFOLD_ERR_MISMATCH,
+            ErrorKind::Died => ALLFOLD_ERR_DIED,
+            ErrorKind::Left => ALLFOLD_ERR_LEFT,
+            ErrorKind::Abandoned => ALLFOLD_ERR_ABANDONED,
+            ErrorKind::Aborted => ALLFOLD_ERR_ABORTED,
+            ErrorKind::TimedOut => ALLFOLD_ERR_TIMED_OUT,
+            ErrorKind::Startup => ALLFOLD_ERR_STARTUP,
+            ErrorKind::Resources => ALLFOLD_ERR_RESOURCES,
+            ErrorKind::Transport => ALLFOLD_ERR_TRANSPORT,
+            _ => ALLFOLD_ERR_PANICKED,
+        };
+        let ranks = error.culprits().iter().map(|culprit| culprit.rank).collect();
+        Self::new(code, &error.to_string(), ranks)
+    }
+}
+
+impl From<Box<dyn Any + Send>> for Failure {
+    #[cold]
+    fn from(panic: Box<dyn Any + Send>) -> Self {
+        Self::new(ALLFOLD_ERR_PANICKED, engine::foreign::panic_message(&*panic), Vec::new())
+    }
+}
+
+/// The code for what `body` does.
+#[inline(always)]
+pub(crate) fn guard(body: impl FnOnce() -> Result<(), Failure>) -> c_int {
+    let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(panic.into()));
+    outcome.map_or_else(Failure::keep, |()| ALLFOLD_OK)
+}
+
+/// What this thread's latest error was, to whom it happened, and what to do; "" before the first. It is
+/// valid until the thread's next error.
+#[unsafe(no_mangle)]
+pub extern "C" fn allfold_last_error() -> *const c_char {
+    LATEST.try_with(|latest| latest.borrow().message.as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+/// The rank at `index` among those that this thread's latest error is about, or -1 past the last: the one
+/// that died or passed the argument, the two that differ, or those that were waited for.
+#[unsafe(no_mangle)]
+pub extern "C" fn allfold_last_error_rank(index: usize) -> c_int {
+    let rank = LATEST.try_with(|latest| latest.borrow().ranks.get(index).copied());
+    rank.ok().flatten().map_or(-1, |rank| rank as c_int)
+}

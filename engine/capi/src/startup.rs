@@ -1,0 +1,150 @@
+//! Getting a job's first communicator.
+
+use crate::arguments::{check_reserved, clear, null, string};
+use crate::comm::allfold_comm;
+use crate::errors::{Failure, guard};
+use engine::{Builder, Communicator, Config};
+use std::ffi::{c_char, c_int, c_void};
+use std::io;
+
+/// Gives every rank's `bytes` at `mine` to all, end to end in rank order at `all`, as MPI_Allgather does.
+/// Returns 0, or anything else if it has failed. It is up to it not to wait for ever.
+pub type allfold_exchange = Option<
+    unsafe extern "C" fn(
+        mine: *const c_void,
+        all: *mut c_void,
+        bytes: usize,
+        context: *mut c_void,
+    ) -> c_int,
+>;
+
+/// What allfold_connect needs. Members that are not given must be zero.
+#[repr(C)]
+pub struct allfold_startup {
+    /// This rank, from 0.
+    pub rank: c_int,
+    /// The number of ranks.
+    pub size: c_int,
+    /// Called a few times, and not after allfold_connect has returned.
+    pub exchange: allfold_exchange,
+    /// If given, it is called again and again on any thread that waits for a peer, which then never sleeps:
+    /// for a runtime whose own messages need progress. It must not call allfold.
+    pub while_waiting: Option<unsafe extern "C" fn(context: *mut c_void)>,
+    /// Passed to both.
+    pub context: *mut c_void,
+    /// If given, strings such as "ALLFOLD_TIMEOUT=60", and then NULL.
+    pub settings: *const *const c_char,
+    /// Unless this is 0, the ALLFOLD_ variables count too, where `settings` does not override them.
+    pub read_environment: c_int,
+    /// For later releases.
+    pub reserved: [*mut c_void; 8],
+}
+
+/// The version of the library, such as "0.1.0".
+#[unsafe(no_mangle)]
+pub extern "C" fn allfold_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
+/// # Safety
+///
+/// `place` is null, or can be written.
+unsafe fn connect_at(
+    place: *mut *mut allfold_comm,
+    connect: impl FnOnce() -> Result<Communicator, Failure>,
+) -> c_int {
+    // SAFETY: passed on from our caller.
+    guard(|| unsafe {
+        if !clear(place) {
+            return Err(Failure::argument(&null("the place for the communicator")));
+        }
+        place.write(allfold_comm::boxed(connect()?));
+        Ok(())
+    })
+}
+
+/// Joins the job that this process was started in, by allfold run, mpiexec, mpirun, srun or torchrun, with
+/// the settings in the ALLFOLD_ variables. A process that none started is rank 0 of 1. A program that also
+/// uses MPI should call MPI_Init first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_init(comm: *mut *mut allfold_comm) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { connect_at(comm, || Ok(Communicator::from_env()?)) }
+}
+
+/// Connects ranks over a runtime's own exchange. All call it together. It can be used again: for several
+/// ranks in one process, or for the survivors of a failure.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_connect(
+    startup: *const allfold_startup,
+    comm: *mut *mut allfold_comm,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        connect_at(comm, || {
+            startup.as_ref().ok_or_else(|| Failure::argument(&null("the start-up")))?.connect()
+        })
+    }
+}
+
+impl allfold_startup {
+    /// # Safety
+    ///
+    /// Its members are what the header says.
+    unsafe fn connect(&self) -> Result<Communicator, Failure> {
+        check_reserved(&self.reserved).map_err(|problem| Failure::argument(&problem))?;
+        let exchange = self.exchange.ok_or_else(|| Failure::argument(&null("the exchange")))?;
+        let (Ok(rank), Ok(size)) = (self.rank.try_into(), self.size.try_into()) else {
+            return Err(Failure::argument(&format!(
+                "there is no rank {} of {}",
+                self.rank, self.size
+            )));
+        };
+        let mut settings = Vec::new();
+        // SAFETY: the list is read up to its null, and holds strings.
+        let nth = |index| unsafe { string(self.settings.add(index).read()) };
+        while let Some(setting) = (!self.settings.is_null()).then(|| nth(settings.len())).flatten()
+        {
+            settings.push(setting.to_string_lossy());
+        }
+        let config = Config::from_assignments(self.read_environment != 0, &settings);
+        let mut builder = Builder::new(rank, size).try_config(config);
+        if let Some(hook) = self.while_waiting {
+            let context = self.context.expose_provenance();
+            // SAFETY: the header says that any thread may call it.
+            builder = builder.while_waiting(move || unsafe { hook(context as *mut c_void) });
+        }
+        let equal_parts = |mine: &[u8]| {
+            let mut all = vec![0_u8; mine.len() * size];
+            // SAFETY: there is room for every rank's part.
+            match unsafe {
+                exchange(mine.as_ptr().cast(), all.as_mut_ptr().cast(), mine.len(), self.context)
+            } {
+                0 => Ok(Vec::from_iter(all.chunks(mine.len()).map(<[u8]>::to_vec))),
+                code => Err(io::Error::other(format!("it returned {code}"))),
+            }
+        };
+        Ok(builder.connect(|mine| allgather(mine, equal_parts))?)
+    }
+}
+
+/// No message of a start-up comes near it. A length above it is a faulty exchange's.
+const MOST_BYTES: usize = 1 << 20;
+
+/// Parts of any length, by way of an allgather of equal parts that are never empty.
+fn allgather(
+    mine: &[u8],
+    equal_parts: impl Fn(&[u8]) -> io::Result<Vec<Vec<u8>>>,
+) -> io::Result<Vec<Vec<u8>>> {
+    let read = |bytes: Vec<u8>| bytes.try_into().map_or(usize::MAX, usize::from_le_bytes);
+    let lens = Vec::from_iter(equal_parts(&mine.len().to_le_bytes())?.into_iter().map(read));
+    let longest = lens.iter().copied().fold(1, usize::max);
+    if longest > MOST_BYTES {
+        return Err(io::Error::other("it returned bytes that no rank has given"));
+    }
+    let mut padded = mine.to_vec();
+    padded.resize(longest, 0);
+    let mut all = equal_parts(&padded)?;
+    all.iter_mut().zip(lens).for_each(|(part, len)| part.truncate(len));
+    Ok(all)
+}

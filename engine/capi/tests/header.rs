@@ -1,0 +1,61 @@
+//! The committed header and pkg-config file, against the source.
+
+use engine::{DataType, Operator};
+use std::fmt::Display;
+use std::{env, fs};
+
+const HEADER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/include/allfold.h");
+
+fn generated() -> String {
+    let folder = env!("CARGO_MANIFEST_DIR");
+    let config = cbindgen::Config::from_file(format!("{folder}/cbindgen.toml")).unwrap();
+    let builder =
+        cbindgen::Builder::new().with_config(config).with_src(format!("{folder}/src/lib.rs"));
+    let mut bytes = Vec::new();
+    builder.generate().unwrap().write(&mut bytes);
+    // cbindgen gives even the shortest comment three lines.
+    let text = String::from_utf8(bytes).unwrap();
+    let mut lines = Vec::<String>::new();
+    for line in text.lines() {
+        match (&lines[..], line.trim()) {
+            ([.., open, only], "*/") if open.trim() == "/**" => {
+                let short = format!("{open}{} */", only.trim().trim_start_matches('*'));
+                lines.splice(lines.len() - 2.., [short]);
+            }
+            _ => lines.push(line.to_owned()),
+        }
+    }
+    lines.join("\n") + "\n"
+}
+
+#[test]
+fn the_header_is_what_the_source_gives() {
+    if env::var_os("UPDATE_HEADER").is_some() {
+        fs::write(HEADER, generated()).unwrap();
+    }
+    let is_current = fs::read_to_string(HEADER).unwrap() == generated();
+    assert!(is_current, "include/allfold.h is out of date; run this test with UPDATE_HEADER=1");
+}
+
+#[test]
+fn every_type_and_operator_has_the_code_of_its_place() {
+    fn check(header: &str, all: &[impl Display], first: usize) {
+        for (index, name) in all.iter().enumerate() {
+            let line =
+                format!("#define ALLFOLD_{} {}", name.to_string().to_uppercase(), first + index);
+            assert!(header.lines().any(|found| found == line), "the header lacks {line}");
+        }
+    }
+    let header = generated();
+    check(&header, DataType::ALL, 101);
+    check(&header, Operator::ALL, 301);
+}
+
+#[test]
+fn the_pkg_config_file_has_this_version() {
+    assert!(include_str!("../allfold.pc").contains(concat!(
+        "\nVersion: ",
+        env!("CARGO_PKG_VERSION"),
+        "\n"
+    )));
+}

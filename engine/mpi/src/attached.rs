@@ -1,0 +1,198 @@
+//! What we keep with each of the program's communicators. It is an attribute, since handles are reused.
+
+use crate::abi::{Handle, SUCCESS};
+use crate::engine::Engine;
+use crate::errors::{Stop, check};
+use crate::library::Mpi;
+use crate::lock;
+use crate::network::Host;
+use crate::report::Reason;
+use allfold::MAX_RANKS;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::ffi::{c_int, c_void};
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+
+/// The communicators that a thread finds without asking MPI, which takes about as long as a short call.
+const REMEMBERED: usize = 4;
+
+/// Counts the attributes that have been deleted. Like the next, it orders nothing: the program itself must
+/// order a communicator's end, or MPI's, against its use.
+static DELETED: AtomicU64 = AtomicU64::new(0);
+static IS_FINALIZING: AtomicBool = AtomicBool::new(false);
+
+/// The addresses of all that are attached.
+static ALL: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
+
+/// This thread's latest, which hold while `DELETED` is as it was.
+struct Recent {
+    deleted: Cell<u64>,
+    entries: Cell<[(Handle, *const Attached); REMEMBERED]>,
+}
+
+const NO_ENTRIES: [(Handle, *const Attached); REMEMBERED] = [(Handle(0), ptr::null()); REMEMBERED];
+
+thread_local! {
+    static RECENT: Recent = const { Recent { deleted: Cell::new(0), entries: Cell::new(NO_ENTRIES) } };
+    static IS_SETTING_UP: Cell<bool> = const { Cell::new(false) };
+}
+
+#[expect(clippy::large_enum_variant, reason = "the large one is the one that must be near at hand")]
+pub(crate) enum Route {
+    /// No call has needed an engine yet.
+    Unused,
+    Engine(Engine),
+    /// It has one rank.
+    Alone,
+    Forward(Reason),
+    /// Every call fails with this.
+    Broken(Box<str>),
+}
+
+pub(crate) struct Attached {
+    pub(crate) host: Host,
+    /// Borrowed during a call.
+    pub(crate) route: RefCell<Route>,
+    /// For a reduce-scatter's counts, as allfold takes them.
+    pub(crate) counts: Cell<Vec<usize>>,
+}
+
+impl Attached {
+    /// # Safety
+    ///
+    /// The caller is in a collective call on `comm`, and uses the outcome no longer than that.
+    #[inline(always)]
+    pub(crate) unsafe fn to<'a>(mpi: &Mpi, comm: Handle) -> Result<&'a Self, Stop> {
+        let remembered = RECENT.with(|recent| {
+            let entries = recent.entries.as_array_of_cells().iter().map(Cell::get);
+            let mut entries = entries.filter(|_| recent.deleted.get() == DELETED.load(Relaxed));
+            entries
+                .find(|&(handle, _)| handle == comm)
+                .map_or(ptr::null(), |(_, attached)| attached)
+        });
+        // SAFETY: it is freed with the communicator, on which MPI allows no other collective meanwhile.
+        unsafe { remembered.as_ref().map_or_else(|| Ok(&*Self::look_up(mpi, comm)?), Ok) }
+    }
+
+    #[inline(never)]
+    fn look_up(mpi: &Mpi, comm: Handle) -> Result<*const Self, Stop> {
+        // Other threads' communicators end at any time, but this one's end comes after this reading.
+        let deleted = DELETED.load(Relaxed);
+        match comm {
+            _ if comm == mpi.comm_null || comm.0 == 0 => return Err(Reason::BadArguments.into()),
+            _ if IS_FINALIZING.load(Relaxed) => return Err(Reason::Finalizing.into()),
+            _ if IS_SETTING_UP.get() => return Err(Reason::Nested.into()),
+            _ => {}
+        }
+        let (key, mut value, mut is_there) = (key(mpi)?, ptr::null_mut(), 0);
+        // SAFETY: the communicator is the program's.
+        check(unsafe { (mpi.call.Comm_get_attr)(comm, key, &mut value, &mut is_there) })?;
+        let attached = if is_there != 0 { value.cast() } else { Self::attach(mpi, comm, key)? };
+        RECENT.with(|recent| {
+            let is_current = recent.deleted.replace(deleted) == deleted;
+            let mut entries = if is_current { recent.entries.get() } else { NO_ENTRIES };
+            entries.rotate_right(1);
+            entries[0] = (comm, attached);
+            recent.entries.set(entries);
+        });
+        Ok(attached)
+    }
+
+    #[cold]
+    fn attach(mpi: &Mpi, comm: Handle, key: c_int) -> Result<*mut Self, Stop> {
+        let (mut is_inter, mut rank, mut size) = (0, 0, 0);
+        // SAFETY: the communicator is the program's.
+        unsafe {
+            check((mpi.call.Comm_test_inter)(comm, &mut is_inter))?;
+            check((mpi.call.Comm_rank)(comm, &mut rank))?;
+            check((mpi.call.Comm_size)(comm, &mut size))?;
+        }
+        let host = Host { comm, rank: rank as usize, size: size as usize };
+        let route = match host.size {
+            _ if is_inter != 0 => Route::Forward(Reason::InterCommunicator),
+            1 => Route::Alone,
+            2..=MAX_RANKS => Route::Unused,
+            _ => Route::Forward(Reason::TooManyRanks),
+        };
+        let attached = Self { host, route: route.into(), counts: Cell::default() };
+        let attached = Box::into_raw(Box::new(attached));
+        lock(&ALL).insert(attached.expose_provenance());
+        // SAFETY: as above; and `delete` takes the box back.
+        check(unsafe { (mpi.call.Comm_set_attr)(comm, key, attached.cast()) })?;
+        Ok(attached)
+    }
+
+    /// The route that replaces `Unused`. All ranks call this together.
+    #[cold]
+    pub(crate) fn set_up(&self) -> Result<Route, Stop> {
+        // MPI may build its own collectives out of those that we have replaced.
+        IS_SETTING_UP.set(true);
+        let engine = Engine::of(self.host);
+        IS_SETTING_UP.set(false);
+        match engine {
+            Ok(engine) => Ok(Route::Engine(engine)),
+            Err(Stop::Forward(reason)) => Ok(Route::Forward(reason)),
+            Err(Stop::Failed(message)) => Ok(Route::Broken(message)),
+            Err(raised) => Err(raised),
+        }
+    }
+}
+
+fn key(mpi: &Mpi) -> Result<c_int, Stop> {
+    static KEY: OnceLock<c_int> = OnceLock::new();
+    if let Some(&key) = KEY.get() {
+        return Ok(key);
+    }
+    // Threads that come here together make one each, and all use the first.
+    let mut key = 0;
+    // SAFETY: both functions have the standard's signatures.
+    check(unsafe { (mpi.call.Comm_create_keyval)(never_copy, delete, &mut key, ptr::null_mut()) })?;
+    Ok(*KEY.get_or_init(|| key))
+}
+
+unsafe extern "C" fn never_copy(
+    _: Handle,
+    _: c_int,
+    _: *mut c_void,
+    _: *mut c_void,
+    _: *mut c_void,
+    is_copied: *mut c_int,
+) -> c_int {
+    // SAFETY: MPI passes a place for the answer.
+    unsafe { *is_copied = 0 };
+    SUCCESS
+}
+
+/// MPICH calls it when the last request on a freed communicator ends, which can be inside any of its
+/// functions. So it neither waits nor calls MPI.
+unsafe extern "C" fn delete(_: Handle, _: c_int, value: *mut c_void, _: *mut c_void) -> c_int {
+    DELETED.fetch_add(1, Relaxed);
+    lock(&ALL).remove(&value.addr());
+    // SAFETY: it is the box from `attach`, and no call is under way on its communicator.
+    let attached = unsafe { Box::from_raw(value.cast::<Attached>()) };
+    if let Route::Engine(engine) = attached.route.into_inner() {
+        engine.retire();
+    }
+    SUCCESS
+}
+
+/// Ends all engines, so that a rank which still waits for this one learns that it has left.
+///
+/// # Safety
+///
+/// No other thread is in MPI, nor will be.
+pub(crate) unsafe fn finalize() {
+    IS_FINALIZING.store(true, Relaxed);
+    DELETED.fetch_add(1, Relaxed);
+    let all = lock(&ALL).clone();
+    for address in all {
+        // SAFETY: it has not been deleted, and MPI is not called in this loop.
+        let attached = unsafe { &*ptr::with_exposed_provenance::<Attached>(address) };
+        if let Ok(mut route) = attached.route.try_borrow_mut() {
+            *route = Route::Forward(Reason::Finalizing);
+        }
+    }
+    Engine::end_all();
+}

@@ -1,0 +1,203 @@
+//! Finding the MPI library of this process, and its functions.
+
+use crate::abi::{self, Abi, Constant, Handle, Numbers};
+use crate::predefined::Predefined;
+use allfold::Config;
+use libloading::os::unix::{Library, RTLD_LAZY};
+use nix::libc;
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::LazyLock;
+
+/// Only an MPI library defines it, and no program takes its address.
+const LANDMARK: &CStr = c"PMPI_Reduce_local";
+
+pub(crate) type Copy =
+    unsafe extern "C" fn(Handle, c_int, *mut c_void, *mut c_void, *mut c_void, *mut c_int) -> c_int;
+pub(crate) type Delete = unsafe extern "C" fn(Handle, c_int, *mut c_void, *mut c_void) -> c_int;
+
+macro_rules! functions {
+    ($($name:ident($($argument:ty),*);)*) => {
+        /// The `PMPI_` functions that we call. An error handler may throw through any of them.
+        #[expect(non_snake_case, reason = "they are MPI's names")]
+        pub(crate) struct Functions {
+            $(pub(crate) $name: unsafe extern "C-unwind" fn($($argument),*) -> c_int,)*
+        }
+
+        impl Functions {
+            fn of(library: &Library) -> Result<Self, libloading::Error> {
+                // SAFETY: these are the standard's signatures, and the library is never unloaded.
+                unsafe {
+                    Ok(Self { $($name: *library.get(concat!("PMPI_", stringify!($name)).as_bytes())?,)* })
+                }
+            }
+        }
+    };
+}
+
+functions! {
+    Add_error_code(c_int, &mut c_int);
+    Add_error_string(c_int, *const c_char);
+    Comm_call_errhandler(Handle, c_int);
+    Comm_create_keyval(Copy, Delete, &mut c_int, *mut c_void);
+    Comm_free(&mut Handle);
+    Comm_get_attr(Handle, c_int, &mut *mut c_void, &mut c_int);
+    Comm_rank(Handle, &mut c_int);
+    Comm_set_attr(Handle, c_int, *mut c_void);
+    Comm_set_errhandler(Handle, Handle);
+    Comm_size(Handle, &mut c_int);
+    Comm_split(Handle, c_int, c_int, &mut Handle);
+    Comm_test_inter(Handle, &mut c_int);
+    Error_class(c_int, &mut c_int);
+    Error_string(c_int, *mut u8, &mut c_int);
+    Finalize();
+    Finalized(&mut c_int);
+    Iallgather(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle, &mut Handle);
+    Iallgatherv(*const u8, c_int, Handle, *mut u8, *const c_int, *const c_int, Handle, Handle, &mut Handle);
+    Ibarrier(Handle, &mut Handle);
+    Initialized(&mut c_int);
+    Iprobe(c_int, c_int, Handle, &mut c_int, usize);
+    Irecv(*mut u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
+    Isend(*const u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
+    Issend(*const u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
+    Op_commutative(Handle, &mut c_int);
+    Reduce_local(*const u8, *mut u8, c_int, Handle, Handle);
+    Test(&mut Handle, &mut c_int, usize);
+    Type_get_extent(Handle, &mut isize, &mut isize);
+    Type_get_true_extent(Handle, &mut isize, &mut isize);
+    Type_size_x(Handle, &mut i64);
+}
+
+/// The library, and all that is settled at the first call.
+pub(crate) struct Mpi {
+    pub(crate) call: Functions,
+    pub(crate) numbers: Numbers,
+    pub(crate) predefined: Predefined,
+    pub(crate) comm_world: Handle,
+    pub(crate) comm_null: Handle,
+    pub(crate) byte: Handle,
+    pub(crate) errors_return: Handle,
+    pub(crate) config: allfold::Result<Config>,
+    pub(crate) is_reporting: bool,
+    library: Library,
+}
+
+/// Without MPI there is no way to report an error, nor to forward the call.
+pub(crate) static MPI: LazyLock<Mpi> = LazyLock::new(|| {
+    Mpi::find().unwrap_or_else(|problem| {
+        eprintln!("allfold: {problem}; run this program without liballfold_mpi.so");
+        std::process::abort()
+    })
+});
+
+impl Mpi {
+    fn find() -> Result<Self, String> {
+        let library = (loaded_objects().iter().find_map(|object| defining(&open(object)?)))
+            .ok_or("MPI was called, but no MPI library is loaded")?;
+        let call =
+            Functions::of(&library).map_err(|error| format!("this is not MPI 3: {error}"))?;
+        let abi = abi_of(&library);
+        let resolve = |Constant(mpich, object, standard)| match abi {
+            Abi::Mpich => Some(Handle(mpich as usize)),
+            Abi::Standard => Some(Handle(standard.into())),
+            // A program may hold the object itself, by a copy relocation.
+            Abi::OpenMpi => (address(&Library::this(), object)
+                .or_else(|| address(&library, object)))
+            .map(|object| Handle(object.addr())),
+        };
+        let needed =
+            |constant: Constant| resolve(constant).ok_or(format!("MPI lacks {:?}", constant.1));
+        let config = settings();
+        Ok(Self {
+            comm_world: needed(abi::COMM_WORLD)?,
+            comm_null: needed(abi::COMM_NULL)?,
+            byte: needed(abi::BYTE)?,
+            errors_return: needed(abi::ERRORS_RETURN)?,
+            predefined: Predefined::new(resolve),
+            numbers: abi.numbers(),
+            is_reporting: config.as_ref().is_ok_and(|config| config.mpi_report),
+            config,
+            call,
+            library,
+        })
+    }
+
+    /// The handle that a caller has passed.
+    #[inline]
+    pub(crate) fn handle(&self, argument: Handle) -> Handle {
+        Handle(argument.0 & self.numbers.handle_mask)
+    }
+
+    /// The library's own function of this name, which ours hides.
+    ///
+    /// # Safety
+    ///
+    /// `F` is its type.
+    pub(crate) unsafe fn hidden<F: Clone>(&self, name: &str) -> Option<F> {
+        // SAFETY: passed on from our caller; and the library is never unloaded.
+        unsafe { self.library.get::<F>(name.as_bytes()) }.ok().map(|function| F::clone(&function))
+    }
+}
+
+/// MPI has no time-out, so by default nor have we.
+fn settings() -> allfold::Result<Config> {
+    let mut config = Config::from_env()?;
+    let is_set = std::env::var("ALLFOLD_TIMEOUT").is_ok_and(|seconds| !seconds.trim().is_empty());
+    config.timeout = config.timeout.filter(|_| is_set);
+    Ok(config)
+}
+
+fn abi_of(library: &Library) -> Abi {
+    type Version = unsafe extern "C" fn(&mut c_int, &mut c_int) -> c_int;
+    let (mut major, mut minor) = (0, 0);
+    // SAFETY: this is the standard's signature, and it allows the call at any time.
+    unsafe {
+        library.get::<Version>(b"PMPI_Abi_get_version").map(|ask| ask(&mut major, &mut minor))
+    }
+    .ok();
+    match address(library, abi::COMM_WORLD.1) {
+        _ if major > 0 => Abi::Standard,
+        Some(_) => Abi::OpenMpi,
+        None => Abi::Mpich,
+    }
+}
+
+/// An interpreter opens MPI privately, so the process's global names do not show it.
+fn loaded_objects() -> Vec<CString> {
+    unsafe extern "C" fn note(
+        object: *mut libc::dl_phdr_info,
+        _: usize,
+        all: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader gives a valid name, and `all` is the list below.
+        unsafe { (*all.cast::<Vec<CString>>()).push(CStr::from_ptr((*object).dlpi_name).into()) };
+        0
+    }
+    let mut all = Vec::new();
+    // SAFETY: the list outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut all).cast()) };
+    all
+}
+
+/// The program itself has an empty name.
+fn open(object: &CStr) -> Option<Library> {
+    let path = Some(OsStr::from_bytes(object.to_bytes())).filter(|path| !path.is_empty());
+    // SAFETY: with RTLD_NOLOAD nothing is loaded, so no initialiser runs.
+    unsafe { Library::open(path, RTLD_LAZY | libc::RTLD_NOLOAD) }.ok()
+}
+
+/// The MPI library itself, if `object` leads to one. A search that starts there cannot find us.
+fn defining(object: &Library) -> Option<Library> {
+    let (landmark, mut place) = (address(object, LANDMARK)?, MaybeUninit::uninit());
+    // SAFETY: on success it has filled in the name of a loaded object.
+    unsafe {
+        (libc::dladdr(landmark, place.as_mut_ptr()) != 0)
+            .then(|| open(CStr::from_ptr(place.assume_init().dli_fname)))?
+    }
+}
+
+fn address(library: &Library, name: &CStr) -> Option<*mut c_void> {
+    // SAFETY: any symbol is an address.
+    unsafe { library.get::<*mut c_void>(name.to_bytes_with_nul()) }.ok().map(|symbol| *symbol)
+}

@@ -1,0 +1,197 @@
+//! MPI's own messages: for setting an engine up, and as its transport between nodes.
+
+use crate::abi::{Handle, SUCCESS};
+use crate::errors::describe;
+use crate::library::MPI;
+use crate::lock;
+use crate::quota::Share;
+use allfold::transport::{ConnectError, Exchange, Group, Rank};
+use allfold_p2p::{Closing, Dial, Fault, Lane, Wire};
+use std::ffi::c_int;
+use std::ptr::NonNull;
+use std::sync::{Arc, Mutex};
+use std::{io, mem, thread};
+
+/// The wires of the engines that are gone here, but perhaps not yet on other ranks.
+static CLOSING: Mutex<Vec<Closing<Private>>> = Mutex::new(Vec::new());
+
+/// Moves those on, and says whether any are left.
+pub(crate) fn tend_closing() -> bool {
+    let before = mem::take(&mut *lock(&CLOSING));
+    let left = Vec::from_iter(before.into_iter().filter_map(Closing::poll));
+    let mut closing = lock(&CLOSING);
+    closing.extend(left);
+    !closing.is_empty()
+}
+
+fn outcome(code: c_int) -> Result<(), Fault> {
+    if code == SUCCESS {
+        return Ok(());
+    }
+    let mut class = 0;
+    // SAFETY: it takes any code that MPI has returned.
+    unsafe { (MPI.call.Error_class)(code, &mut class) };
+    Err(if class == MPI.numbers.err_truncate {
+        Fault::TooLong
+    } else {
+        Fault::Other(describe(code))
+    })
+}
+
+/// The request of the call that `start` makes.
+fn request(start: impl FnOnce(&mut Handle) -> c_int) -> Result<Handle, Fault> {
+    let mut request = Handle::default();
+    outcome(start(&mut request)).map(|()| request)
+}
+
+fn test(request: &mut Handle) -> Result<bool, Fault> {
+    let mut is_complete = 0;
+    // SAFETY: requests come from `request`, and their memory is vouched for there.
+    outcome(unsafe { (MPI.call.Test)(request, &mut is_complete, MPI.numbers.status_ignore) })?;
+    Ok(is_complete != 0)
+}
+
+/// Whether `source` has sent a message with `tag`. If not, MPI has made progress.
+pub(crate) fn probe(comm: Handle, source: c_int, tag: c_int) -> bool {
+    let mut has_come = 0;
+    // SAFETY: the communicator is in use by our caller, and a probe changes nothing.
+    unsafe { (MPI.call.Iprobe)(source, tag, comm, &mut has_come, MPI.numbers.status_ignore) };
+    has_come != 0
+}
+
+/// One of the program's communicators, during a collective call on it.
+#[derive(Clone, Copy)]
+pub(crate) struct Host {
+    pub(crate) comm: Handle,
+    pub(crate) rank: usize,
+    pub(crate) size: usize,
+}
+
+impl Host {
+    /// Unlike MPI's own wait, this yields the core, which the peer may be waiting for.
+    fn complete(start: impl FnOnce(&mut Handle) -> c_int) -> io::Result<()> {
+        let mut request = request(start).map_err(io::Error::other)?;
+        while !test(&mut request).map_err(io::Error::other)? {
+            thread::yield_now();
+        }
+        Ok(())
+    }
+
+    /// Every rank's words.
+    pub(crate) fn gather<const N: usize>(self, mine: [u64; N]) -> io::Result<Vec<[u64; N]>> {
+        let (mut all, len) = (vec![[0; N]; self.size], size_of_val(&mine) as c_int);
+        let (from, to) = (mine.as_ptr().cast(), all.as_mut_ptr().cast());
+        // SAFETY: there is room for all, and both outlast the request.
+        Self::complete(|request| unsafe {
+            (MPI.call.Iallgather)(from, len, MPI.byte, to, len, MPI.byte, self.comm, request)
+        })?;
+        Ok(all)
+    }
+
+    /// Every rank's bytes, of any length.
+    pub(crate) fn allgather(self, mine: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+        let lens = self.gather([mine.len() as u64])?.into_flattened();
+        let total = c_int::try_from(lens.iter().sum::<u64>()).map_err(io::Error::other)?;
+        let lens = Vec::from_iter(lens.into_iter().map(|len| len as c_int));
+        let starts =
+            Vec::from_iter(lens.iter().scan(0, |end, len| Some(mem::replace(end, *end + len))));
+        let mut all = vec![0; total as usize];
+        let (from, len, to) = (mine.as_ptr(), lens[self.rank], all.as_mut_ptr());
+        // SAFETY: there is room for all, and all four outlast the request.
+        Self::complete(|request| unsafe {
+            let (lens, starts) = (lens.as_ptr(), starts.as_ptr());
+            (MPI.call.Iallgatherv)(
+                from, len, MPI.byte, to, lens, starts, MPI.byte, self.comm, request,
+            )
+        })?;
+        let part = |(&start, &len)| all[start as usize..][..len as usize].to_vec();
+        Ok(starts.iter().zip(&lens).map(part).collect())
+    }
+}
+
+/// Makes the wire of one engine, while that is being set up.
+#[derive(Clone)]
+pub(crate) struct Network {
+    pub(crate) host: Host,
+    pub(crate) share: Arc<Share>,
+}
+
+impl Dial for Network {
+    type Wire = Private;
+    const NAME: &str = "mpi";
+
+    fn dial(&self, group: &Group, _: &mut dyn Exchange) -> Result<Private, ConnectError> {
+        assert_eq!(group.size(), self.host.size, "the drop-in splits no engine");
+        let mut comm = Handle::default();
+        // SAFETY: all ranks are in a collective call on the host. Unlike a duplicate, a split calls
+        // none of the program's attribute functions.
+        unsafe {
+            outcome((MPI.call.Comm_split)(self.host.comm, 0, group.rank as c_int, &mut comm))
+                .and_then(|()| outcome((MPI.call.Comm_set_errhandler)(comm, MPI.errors_return)))
+                .map_err(io::Error::other)?;
+        }
+        Ok(Private { comm, _share: Arc::clone(&self.share) })
+    }
+
+    fn hang_up(&self, closing: Closing<Private>) {
+        lock(&CLOSING).push(closing);
+    }
+}
+
+/// A communicator of our own, with a tag for each lane.
+pub(crate) struct Private {
+    comm: Handle,
+    _share: Arc<Share>,
+}
+
+// SAFETY: that is what MPI promises of its requests.
+unsafe impl Wire for Private {
+    type Request = Handle;
+
+    unsafe fn send(
+        &self,
+        to: Rank,
+        lane: Lane,
+        data: NonNull<[u8]>,
+        acknowledged: bool,
+    ) -> Result<Handle, Fault> {
+        let send = if acknowledged { MPI.call.Issend } else { MPI.call.Isend };
+        let (start, len) = (data.cast().as_ptr(), data.len() as c_int);
+        // SAFETY: passed on from our caller.
+        request(|request| unsafe {
+            send(start, len, MPI.byte, to as c_int, lane as c_int, self.comm, request)
+        })
+    }
+
+    unsafe fn receive(
+        &self,
+        from: Option<Rank>,
+        lane: Lane,
+        room: NonNull<[u8]>,
+    ) -> Result<Handle, Fault> {
+        let from = from.map_or(MPI.numbers.any_source, |rank| rank as c_int);
+        let (start, len) = (room.cast().as_ptr(), room.len() as c_int);
+        // SAFETY: passed on from our caller.
+        request(|request| unsafe {
+            (MPI.call.Irecv)(start, len, MPI.byte, from, lane as c_int, self.comm, request)
+        })
+    }
+
+    fn barrier(&self) -> Result<Handle, Fault> {
+        // SAFETY: the communicator is ours.
+        request(|request| unsafe { (MPI.call.Ibarrier)(self.comm, request) })
+    }
+
+    fn test(&self, request: &mut Handle) -> Result<bool, Fault> {
+        test(request)
+    }
+
+    fn has_message(&self, lane: Lane) -> bool {
+        probe(self.comm, MPI.numbers.any_source, lane as c_int)
+    }
+
+    fn release(mut self) {
+        // SAFETY: the communicator is ours, and this is its last use.
+        unsafe { (MPI.call.Comm_free)(&mut self.comm) };
+    }
+}

@@ -1,0 +1,83 @@
+//! C programs, built as the manual says.
+
+use crate::{PREFIX, attempt, checkout, run, succeed};
+use std::fs;
+use std::process::Command;
+
+const CC: &str = "cc -O1 -Wall -Wextra -Wno-missing-field-initializers -Werror -pthread";
+const SHARED: &str = r#"$(pkg-config --cflags --libs allfold) -Wl,-rpath,"$PREFIX/lib""#;
+
+/// Every rank must get to its end, and the library must print nothing.
+#[track_caller]
+fn check(program: &str, launcher: &str, ranks: usize) {
+    let printed = run(&format!("{CC} $HERE/c/{program}.c {SHARED}\n{launcher} ./a.out"));
+    assert_eq!(printed, "passed\n".repeat(ranks));
+}
+
+#[test]
+fn every_kind_of_call() {
+    check("calls", "allfold run -n 4 --", 4);
+}
+
+#[test]
+fn every_fault_is_an_error_code() {
+    check("errors", "allfold run -n 2 --", 2);
+}
+
+#[test]
+fn a_runtime_brings_its_own_exchange_and_progress() {
+    check("embedded", "", 1);
+}
+
+/// The code of the first block in that language, in a page of the manual.
+pub(crate) fn example(page: &str, language: &str) -> String {
+    let text = fs::read_to_string(checkout().join(page)).unwrap();
+    let (_, rest) = text.split_once(&format!("```{language}\n")).unwrap();
+    rest.split_once("```").unwrap().0.to_owned()
+}
+
+#[test]
+fn a_fresh_project_links_either_library_from_c_or_cxx() {
+    let printed = run(&format!(
+        r#"cat >main.c <<'END'
+{}END
+        {CC} -std=c99 -pedantic main.c {SHARED} -o shared
+        c++ -std=c++11 -pedantic -Wall -Wextra -Werror -x c++ main.c {SHARED} -o cxx
+        {CC} main.c $(pkg-config --cflags --libs --static allfold | sed s/-lallfold/-l:liballfold.a/) -o static
+        ldd shared static | grep -c liballfold.so
+        for program in shared cxx static; do allfold run -n 4 -- ./$program; done"#,
+        example("docs/c.md", "c")
+    ));
+    assert_eq!(printed, format!("1\n{}", "the ranks add up to 6\n".repeat(3)));
+}
+
+fn exports(library: &str) -> Vec<String> {
+    let mut nm = Command::new("nm");
+    nm.args(["--dynamic", "--defined-only", "--just-symbols"])
+        .arg(PREFIX.join("lib").join(library));
+    succeed(&mut nm).lines().map(str::to_owned).collect()
+}
+
+#[test]
+fn the_libraries_export_what_they_should_and_no_more() {
+    let header = fs::read_to_string(PREFIX.join("include/allfold.h")).unwrap();
+    let calls = header.split('(').filter_map(|before| before.rsplit([' ', '*']).next());
+    let mut declared =
+        Vec::from_iter(calls.filter(|name| name.starts_with("allfold_") && !name.ends_with(')')));
+    declared.sort();
+    assert_eq!(exports("liballfold.so"), declared);
+
+    let replaced = exports("liballfold_mpi.so");
+    assert_eq!(replaced.len(), 2 * (2 * 6 + 1), "{replaced:?}");
+    assert!(replaced.iter().all(|name| name.trim_start_matches('P').starts_with("MPI_")));
+}
+
+#[test]
+fn a_prefix_that_cannot_be_written_is_refused_before_the_build() {
+    let ran = attempt("touch file; $CHECKOUT/engine/capi/install.sh file/prefix");
+    assert!(
+        !ran.succeeded && ran.log.contains("Not a directory") && !ran.log.contains("cargo"),
+        "{}",
+        ran.log
+    );
+}

@@ -1,0 +1,61 @@
+/* Usage: lifetimes TURNS LIVE
+ *
+ * Duplicates, uses and frees TURNS times LIVE communicators. The second half must take nothing for good.
+ */
+
+#include "check.h"
+#include <dirent.h>
+#include <malloc.h>
+
+struct footprint { long heap, descriptors, segments; };
+
+static struct footprint footprint(void) {
+    struct footprint found = {0};
+    DIR *folder = opendir("/proc/self/fd");
+    while (readdir(folder)) found.descriptors++;
+    closedir(folder);
+    char line[512];
+    FILE *maps = fopen("/proc/self/maps", "r");
+    while (fgets(line, sizeof line, maps)) found.segments += strstr(line, "/allfold-") != NULL;
+    fclose(maps);
+    struct mallinfo2 heap = mallinfo2();
+    found.heap = (long)(heap.uordblks + heap.hblkhd);
+    return found;
+}
+
+int main(int argc, char **argv) {
+    begin(MPI_THREAD_SINGLE);
+    int turns = atoi(argv[1]), live = atoi(argv[2]);
+    MPI_Comm comms[300];
+    CHECK(argc == 3 && live <= 300);
+    struct footprint before = {0};
+    for (int turn = 0; turn < turns; turn++) {
+        if (turn == turns / 2) before = footprint();
+        for (int c = 0; c < live; c++) {
+            /* A handle that comes again has the ranks in the other order. */
+            if (turn % 10 == 9) MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &comms[c]);
+            else MPI_Comm_dup(MPI_COMM_WORLD, &comms[c]);
+            /* Late enough to be asked after, in messages that the program must never see. */
+            if (c == 0 && turn % (turns / 4 + 1) == 1) reduce_on(comms[c], 0), usleep(30000 * rank);
+            int me, stray, one = 1, below = 0;
+            MPI_Comm_rank(comms[c], &me);
+            HANDLED(MPI_Exscan(&one, &below, 1, MPI_INT, MPI_SUM, comms[c]));
+            MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comms[c], &stray, MPI_STATUS_IGNORE);
+            CHECK(below == me && !stray);
+            /* Past the limit. */
+            handled -= c >= 256;
+            forwarded += c >= 256;
+        }
+        for (int c = 0; c < live; c++) MPI_Comm_free(&comms[c]);
+    }
+    struct footprint after = footprint();
+    if (turns > 1) {
+        printf("rank %d grew by %ld bytes, %ld descriptors and %ld segments\n", rank, after.heap - before.heap,
+               after.descriptors - before.descriptors, after.segments - before.segments);
+        CHECK(after.heap - before.heap < 32 << 10);
+        CHECK(after.descriptors == before.descriptors && after.segments == before.segments);
+    }
+    /* Each idle engine has its segment, and one more mapping of it. */
+    CHECK(after.segments <= 2 * 8);
+    return end();
+}

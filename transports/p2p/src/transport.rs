@@ -1,0 +1,164 @@
+//! The [`Transport`] that the two lanes make together.
+
+use crate::Dial;
+use crate::data::{Data, ROUND_BYTES};
+use crate::side::Side;
+use allfold_transport::{
+    BOARD_WORDS, Bell, Board, Capabilities, ConnectError, Connector, Envelope, Exchange, Group,
+    Limits, Poll, Presence, Rank, Tag, Transport,
+};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+/// A rank that is not held up itself looks for inquiries at every so many rings. A look costs a call into
+/// the library, and may cost a system call.
+const RINGS_PER_LOOK: u8 = 128;
+
+/// The library has nothing to sleep on, so a rank naps between its calls to it.
+const NAP: Duration = Duration::from_micros(100);
+
+/// Connects ranks over the wires that it makes.
+#[derive(Clone, Debug)]
+pub struct P2pConnector<D>(pub D);
+
+impl<D: Dial> Connector for P2pConnector<D> {
+    type Transport = P2p<D>;
+
+    fn connect(&self, group: &Group, exchange: &mut dyn Exchange) -> Result<P2p<D>, ConnectError> {
+        let board = Arc::new([const { AtomicU64::new(0) }; BOARD_WORDS]);
+        let wire = self.0.dial(group, exchange)?;
+        let side = Side::new(wire, group.rank, group.size(), Arc::clone(&board));
+        Ok(P2p {
+            lanes: Some((Data::new(group.size()), side)),
+            board,
+            rings: 0,
+            dial: self.0.clone(),
+        })
+    }
+}
+
+/// One rank's end of a communicator.
+pub struct P2p<D: Dial> {
+    /// `None` once it is closed.
+    lanes: Option<Lanes<D::Wire>>,
+    board: Arc<Board>,
+    rings: u8,
+    dial: D,
+}
+
+type Lanes<W> = (Data<W>, Side<W>);
+
+impl<D: Dial> P2p<D> {
+    fn lanes(&mut self) -> &mut Lanes<D::Wire> {
+        self.lanes.as_mut().expect("the transport is not closed")
+    }
+}
+
+// SAFETY: slots and views are aligned buffers of our own, at least as long as their messages, which are
+// reused only after their transfers and their release. A view has been written by the library.
+unsafe impl<D: Dial> Transport for P2p<D> {
+    type Connector = P2pConnector<D>;
+
+    fn name(&self) -> &'static str {
+        D::NAME
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::empty()
+    }
+
+    fn limits(&self) -> Limits {
+        Limits::new(ROUND_BYTES)
+    }
+
+    fn connector(&self) -> P2pConnector<D> {
+        P2pConnector(self.dial.clone())
+    }
+
+    fn reserve(&mut self, message: Envelope, _: &[Rank]) -> Poll<NonNull<u8>> {
+        let (data, side) = self.lanes();
+        data.reserve(&side.wire, message)
+    }
+
+    fn post(&mut self, message: Envelope, readers: &[Rank]) {
+        let (data, side) = self.lanes();
+        data.post(&side.wire, message, readers);
+    }
+
+    fn receive(&mut self, message: Envelope, writer: Rank) -> Poll<NonNull<u8>> {
+        let (data, side) = self.lanes();
+        data.receive(&side.wire, message, writer)
+    }
+
+    fn release(&mut self, _: Tag) {
+        self.lanes().0.release();
+    }
+
+    fn settle(&mut self) -> Poll<()> {
+        let (data, side) = self.lanes();
+        data.settle(&side.wire)
+    }
+
+    fn reclaim(&mut self) -> Poll<()> {
+        Ok(())
+    }
+
+    fn ring(&mut self) {
+        // Long sends move only while the library is called. A failure is kept for the next call.
+        let _ = self.settle();
+        self.rings = (self.rings + 1) % RINGS_PER_LOOK;
+        if self.rings == 0 {
+            self.lanes().1.serve();
+        }
+    }
+
+    fn bell(&self) -> Arc<dyn Bell> {
+        Arc::new(Nap)
+    }
+
+    fn board(&self) -> &Board {
+        &self.board
+    }
+
+    fn inspect(&mut self, peer: Rank, first: usize, words: &mut [u64]) -> Presence {
+        self.lanes().1.inspect(peer, first, words)
+    }
+
+    fn inquire(&mut self, peer: Rank) -> bool {
+        self.lanes().1.inquire(peer)
+    }
+
+    fn raise_alarm(&mut self) {
+        self.lanes().1.raise_alarm();
+    }
+
+    fn failure(&self) -> Option<String> {
+        self.lanes.as_ref()?.0.failure.clone()
+    }
+
+    fn close(&mut self) {
+        if let Some((data, side)) = self.lanes.take() {
+            self.dial.hang_up(side.leave(data.is_clean()));
+        }
+    }
+}
+
+impl<D: Dial> Drop for P2p<D> {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+struct Nap;
+
+impl Bell for Nap {
+    fn arm(&self, _: Rank) -> u32 {
+        0
+    }
+
+    fn sleep(&self, _: Rank, _: u32, limit: Duration) {
+        std::thread::sleep(limit.min(NAP));
+    }
+}
