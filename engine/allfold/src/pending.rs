@@ -23,15 +23,17 @@ impl Pending {
 
     /// Fails, and breaks `comm`, unless the next call may be made on it.
     #[inline]
-    pub(crate) fn check_ready(&self, comm: &Communicator) -> Result<()> {
-        let problem = if !Arc::ptr_eq(&self.shared, &comm.shared) {
-            "it was prepared on another communicator"
-        } else if self.is_under_way() {
-            "it is still under way; wait for it first"
-        } else {
-            return Ok(());
-        };
-        Err(comm.reject("a persistent call", problem))
+    pub(crate) fn check_ready(&mut self, comm: &Communicator) -> Result<()> {
+        let reject = |problem| Err(comm.reject("a persistent call", problem));
+        if self.is_under_way() {
+            return reject("it is still under way; wait for it first");
+        }
+        if !Arc::ptr_eq(&self.shared, &comm.shared) {
+            let refusal = reject("it was prepared on another communicator");
+            self.note(refusal.clone());
+            return refusal;
+        }
+        Ok(())
     }
 
     /// Whether a call has been started, and has neither failed nor been seen complete.
@@ -63,10 +65,10 @@ impl Pending {
         ticket
     }
 
-    /// Notes how a call ended that was run without the queue.
-    pub(crate) fn note(&mut self, outcome: &Result<()>) {
+    /// Notes how a call ended that never came to the queue.
+    pub(crate) fn note(&mut self, outcome: Result<()>) {
         self.is_complete = true;
-        self.ticket = outcome.clone().map(|()| None);
+        self.ticket = outcome.map(|()| None);
     }
 
     /// Gets the first messages out. The queue keeps any error.

@@ -8,7 +8,8 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 /// A call that has been [prepared](Communicator::prepare), with its buffers. Its plan is kept for as
-/// long as it lives, however many other kinds of call are made, so no start plans or allocates.
+/// long as it lives, however many other kinds of call are made, so no start plans, and none after the first
+/// allocates.
 ///
 /// Each start is a call like any other: it matches a peer's blocking, started or persistent call, and
 /// moves on as a [`Request`] does. Like that, it must not be dropped while it is under way.
@@ -28,26 +29,24 @@ use std::time::Duration;
 /// });
 /// ```
 #[must_use = "a persistent call does nothing until it is started"]
-pub struct Persistent<T: 'static, I, O> {
-    request: Request<'static, I, O>,
-    recipe: NonNull<Recipe<'static, T>>,
-    /// Whether it has been started, or has been run without a panic.
+pub struct Persistent<'a, T, I, O> {
+    request: Request<'a, I, O>,
+    recipe: NonNull<Recipe<'a, T>>,
+    /// Whether its latest start or run has returned, rather than panicked.
     has_begun: bool,
     _plan: Pin,
 }
 
 // SAFETY: the recipe belongs to the request, which is `Send` on these terms.
-unsafe impl<T, I: Send, O: Send> Send for Persistent<T, I, O> {}
+unsafe impl<T, I: Send, O: Send> Send for Persistent<'_, T, I, O> {}
 
 impl Communicator {
-    /// Checks and plans a call that owns its buffers. It neither sends nor waits, and other ranks need
-    /// not do the same. Bad arguments break the communicator, as in any call.
-    pub fn prepare<T, I, O>(&self, call: Call<'static, T, I, O>) -> Result<Persistent<T, I, O>>
-    where
-        T: 'static,
-        I: Input<T> + Send + 'static,
-        O: AsMut<[T]> + Send + 'static,
-    {
+    /// Checks and plans a call. It neither sends nor waits, and other ranks need not do the same. Bad
+    /// arguments break the communicator, as in any call.
+    pub fn prepare<'a, T: 'a, I: Input<T>, O: AsMut<[T]>>(
+        &self,
+        call: Call<'a, T, I, O>,
+    ) -> Result<Persistent<'a, T, I, O>> {
         let (mut request, recipe) = Request::unstarted(self, call);
         // SAFETY: the request is new, the recipe is its own, and the task is only planned.
         let task = unsafe { request.task(self, recipe)? };
@@ -55,38 +54,51 @@ impl Communicator {
     }
 }
 
-impl<T, I, O> Persistent<T, I, O>
+impl<T: 'static, I, O> Persistent<'static, T, I, O>
 where
     I: Input<T> + Send + 'static,
     O: AsMut<[T]> + Send + 'static,
 {
-    /// Starts the call on what its buffers hold now, and returns at once.
+    /// Starts the call on what its buffers hold now, and returns at once. It must own them.
     ///
-    /// It is an [invalid argument](crate::ErrorKind::InvalidArgument) if `comm` is not the communicator
-    /// that prepared it, or if it is under way: started, and not yet found complete by a test or wait.
+    /// It is an [invalid argument](crate::ErrorKind::InvalidArgument), which breaks `comm`, if that is not
+    /// the communicator that prepared it, or if it is under way: started, and not yet found complete.
+    ///
+    /// ```compile_fail,E0597
+    /// # use allfold::{Call, InPlace, op::Sum};
+    /// # let comm = allfold::Communicator::from_env().unwrap();
+    /// let mut data = vec![1.5; 100];
+    /// comm.prepare(Call::allreduce(InPlace, &mut data, Sum)).unwrap().start(&comm);
+    /// ```
     pub fn start(&mut self, comm: &Communicator) -> Result<()> {
         self.request.pending.check_ready(comm)?;
-        self.has_begun = true;
+        self.has_begun = false;
         // SAFETY: that is what has been checked, and the call borrows nothing that ends.
         unsafe { self.request.begin(comm, self.recipe)? };
+        self.has_begun = true;
         self.request.pending.nudge();
         Ok(())
     }
+}
 
-    /// Like [`start`](Self::start) and then [`wait`](Self::wait), but by a blocking call's shorter way.
-    pub fn run(&mut self, comm: &Communicator) -> Result<()> {
+impl<'a, T: 'a, I, O> Persistent<'a, T, I, O> {
+    /// Like [`start`](Persistent::start) and then [`wait`](Self::wait), but by a blocking call's shorter way,
+    /// and also for a call that borrows.
+    pub fn run(&mut self, comm: &Communicator) -> Result<()>
+    where
+        I: Input<T>,
+        O: AsMut<[T]>,
+    {
         self.request.pending.check_ready(comm)?;
         self.has_begun = false;
         // SAFETY: no call is under way, and the task has ended when `block_on` returns.
         let outcome =
             unsafe { self.request.task(comm, self.recipe).and_then(|task| comm.block_on(task)) };
-        self.request.pending.note(&outcome);
+        self.request.pending.note(outcome.clone());
         self.has_begun = true;
         outcome
     }
-}
 
-impl<T, I, O> Persistent<T, I, O> {
     /// See [`Request::test`]. A call that has never been started counts as complete.
     pub fn test(&mut self) -> Result<bool> {
         self.request.test()
@@ -149,7 +161,7 @@ impl<T, I, O> Persistent<T, I, O> {
     }
 }
 
-impl<T, I, O> fmt::Debug for Persistent<T, I, O> {
+impl<T, I, O> fmt::Debug for Persistent<'_, T, I, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Persistent").finish_non_exhaustive()
     }

@@ -62,7 +62,8 @@ typedef struct allfold_comm allfold_comm;
 
 /**
  * A call that is kept, to be started once or often. While it is under way, which is from a start until a
- * test or wait has found it complete or has failed, its buffers are allfold's.
+ * test or wait has found it complete or has failed, its buffers are allfold's. It moves on only inside allfold's
+ * calls, and may be tested or waited for on any thread.
  */
 typedef struct allfold_request allfold_request;
 
@@ -82,10 +83,11 @@ typedef struct allfold_startup {
   allfold_exchange exchange;
   /**
    * If given, it is called again and again on any thread that waits for a peer, which then never sleeps:
-   * for a runtime whose own messages need progress. It must not call allfold.
+   * for a runtime whose own messages need progress. It must not call allfold. It serves all
+   * communicators that come from this one, and their requests, on several threads at once if they are.
    */
   void (*while_waiting)(void *context);
-  /** Passed to both. */
+  /** Passed to both. With `while_waiting`, it must last until all of those have been freed. */
   void *context;
   /** If given, strings such as "ALLFOLD_TIMEOUT=60", and then NULL. */
   const char *const *settings;
@@ -108,11 +110,14 @@ typedef int allfold_collective;
  * An operator of your own, which must be associative: it sets `right[i] = left[i] op right[i]`, where the
  * left operand is that of the lower ranks. It gets any part of the vector, never an empty one. It returns
  * 0, or anything else to fail the call. It must not call allfold, throw or jump.
+ *
+ * In a blocking call it runs on the caller's thread. In a started one it may run on any thread that is in
+ * an allfold call of the same job, though never on two at once.
  */
 typedef int (*allfold_function)(const void *left, void *right, size_t count, void *context);
 
 /**
- * A collective with its arguments and options. Members that are not given must be zero, as an initialiser
+ * A collective with its arguments and options. Members that it does not use must be zero, as an initialiser
  * leaves them. A reduction has one of `op`, `ops` and `function`. All but the two buffers and the context
  * is copied by the function that takes it.
  */
@@ -120,9 +125,9 @@ typedef struct allfold_call {
   /** What it does. */
   allfold_collective collective;
   /** The input. */
-  const void *in;
-  /** The output. If it is `in`, the call is in place. */
-  void *out;
+  const void *input;
+  /** The output. If it is `input`, the call is in place. */
+  void *output;
   /** As in the function of the collective's name. */
   size_t count;
   /** The elements' type. */
@@ -151,7 +156,7 @@ typedef struct allfold_call {
   size_t segments;
   /** Forces an algorithm, such as "tree:3". All ranks must force the same. */
   const char *algorithm;
-  /** Seconds without progress, in place of ALLFOLD_TIMEOUT. INFINITY means no limit. */
+  /** Seconds without progress. 0 leaves it to ALLFOLD_TIMEOUT, and INFINITY means no limit. */
   double timeout;
   /** For later releases. */
   void *reserved[8];
@@ -193,10 +198,10 @@ typedef struct allfold_call {
 /** double */
 #define ALLFOLD_F64 112
 
-/** float complex */
+/** float complex: two parts of 32 bits */
 #define ALLFOLD_C32 113
 
-/** double complex */
+/** double complex: two parts of 64 bits */
 #define ALLFOLD_C64 114
 
 /** bool, which must hold 0 or 1 */
@@ -355,7 +360,7 @@ typedef struct allfold_call {
 /** As allfold_barrier. */
 #define ALLFOLD_BARRIER 409
 
-/** As allfold_broadcast of `count` bytes at `out`, with `root`. */
+/** As allfold_broadcast of `count` bytes at `output`, with `root`. */
 #define ALLFOLD_BROADCAST 410
 
 /** As allfold_allgather of `count` bytes. */
@@ -421,9 +426,11 @@ int allfold_duplicate(struct allfold_comm *comm,
 
 /**
  * Breaks the communicator, and returns at once. Any thread may call it, also while another is in a call
- * on `comm`; that call fails within about 0.1 s. The peers' errors give the `reason`.
+ * on `comm`; that call fails within about 0.1 s. The peers get the error, with `reason` in it, only once a
+ * call on `comm` has failed or `comm` has been freed; so free it before exiting.
  */
-int allfold_abort(struct allfold_comm *comm, const char *reason);
+int allfold_abort(struct allfold_comm *comm,
+                  const char *reason);
 
 /** The bytes of an element, or 0 if there is no such type. */
 size_t allfold_type_size(allfold_type type);
@@ -514,15 +521,19 @@ int allfold_start(struct allfold_comm *comm,
                   struct allfold_request **request);
 
 /**
- * Checks and plans `call` for allfold_restart, which then neither plans nor allocates. It does not send,
+ * Checks and plans `call` for allfold_restart, which then never plans, and after the first time never allocates. It does not send,
  * wait, or touch the buffers, and other ranks need not do the same.
  */
 int allfold_prepare(struct allfold_comm *comm,
                     const struct allfold_call *call,
                     struct allfold_request **request);
 
-/** Starts the call of a request of `comm` that is not under way, on what its buffers hold now. */
-int allfold_restart(struct allfold_comm *comm, struct allfold_request *request);
+/**
+ * Starts a request's call on what its buffers hold now. If it is under way, or is not a request of `comm`,
+ * that breaks `comm`.
+ */
+int allfold_restart(struct allfold_comm *comm,
+                    struct allfold_request *request);
 
 /**
  * Advances the call, and sets `*done` to whether it is complete, as one that was never started is. It
@@ -534,7 +545,7 @@ int allfold_test(struct allfold_request *request, int *done);
 int allfold_wait(struct allfold_request *request);
 
 /**
- * Waits for at most `seconds`, and sets `*done` to whether the call is complete. Running out of time here
+ * Waits for at most `seconds`, which below 0 count as 0, and sets `*done` to whether the call is complete. Running out of time here
  * breaks nothing.
  */
 int allfold_wait_for(struct allfold_request *request,

@@ -2,7 +2,7 @@
 
 use crate::arguments::{clear, null};
 use crate::comm::allfold_comm;
-use crate::errors::{ALLFOLD_ERR_RESOURCES, Failure, guard};
+use crate::errors::{ALLFOLD_ERR_RESOURCES, Failure};
 use engine::Pair;
 use engine::op::MaxLoc;
 use memmap2::{MmapMut, MmapRaw};
@@ -16,9 +16,9 @@ pub unsafe extern "C" fn allfold_buffer_alloc(
     bytes: usize,
     buffer: *mut *mut c_void,
 ) -> c_int {
-    guard(|| {
-        // SAFETY: the caller's promise.
-        let (has_place, handle) = unsafe { (clear(buffer), allfold_comm::at(comm)?) };
+    // SAFETY: the caller's promise.
+    let has_place = unsafe { clear(buffer) };
+    let allocate = |handle: &allfold_comm| {
         if !has_place {
             return Err(handle.reject("an allocation", null("the place for the buffer")));
         }
@@ -37,7 +37,9 @@ pub unsafe extern "C" fn allfold_buffer_alloc(
                 Err(Failure::new(ALLFOLD_ERR_RESOURCES, &message, vec![index as usize]))
             }
         }
-    })
+    };
+    // SAFETY: the caller's promise.
+    unsafe { allfold_comm::with(comm, allocate) }
 }
 
 /// Frees a buffer of `comm` that no call is using, without waiting for anyone. NULL is ignored.
@@ -46,14 +48,14 @@ pub unsafe extern "C" fn allfold_buffer_free(
     comm: *mut allfold_comm,
     buffer: *mut c_void,
 ) -> c_int {
-    guard(|| {
-        // SAFETY: the caller's promise.
-        let handle = unsafe { allfold_comm::at(comm)? };
-        match buffer.is_null() || handle.buffers.borrow_mut().remove(&buffer.addr()).is_some() {
-            true => Ok(()),
-            false => Err(Failure::argument(
-                "that is not a buffer of this communicator, or has been freed",
-            )),
+    let free = |handle: &allfold_comm| match buffer.is_null()
+        || handle.buffers.borrow_mut().remove(&buffer.addr()).is_some()
+    {
+        true => Ok(()),
+        false => {
+            Err(Failure::argument("that is not a buffer of this communicator, or has been freed"))
         }
-    })
+    };
+    // SAFETY: the caller's promise.
+    unsafe { allfold_comm::with(comm, free) }
 }

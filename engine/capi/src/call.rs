@@ -4,7 +4,7 @@ use crate::arguments::{check_reserved, duration, list, natural, null, string};
 use crate::codes::{allfold_op, allfold_type, data_type, operator, unknown};
 use crate::collectives::call_of;
 use crate::comm::allfold_comm;
-use crate::errors::{Failure, guard};
+use crate::errors::Failure;
 use engine::foreign::{Call, Fold, Form, Function, Operation};
 use engine::{Algorithm, DataType, Operator};
 use std::ffi::{CString, c_char, c_int, c_void};
@@ -31,7 +31,7 @@ pub const ALLFOLD_SUBCUBE_ALLREDUCE: allfold_collective = 407;
 pub const ALLFOLD_SEGMENTED_ALLREDUCE: allfold_collective = 408;
 /// As allfold_barrier.
 pub const ALLFOLD_BARRIER: allfold_collective = 409;
-/// As allfold_broadcast of `count` bytes at `out`, with `root`.
+/// As allfold_broadcast of `count` bytes at `output`, with `root`.
 pub const ALLFOLD_BROADCAST: allfold_collective = 410;
 /// As allfold_allgather of `count` bytes.
 pub const ALLFOLD_ALLGATHER: allfold_collective = 411;
@@ -39,6 +39,9 @@ pub const ALLFOLD_ALLGATHER: allfold_collective = 411;
 /// An operator of your own, which must be associative: it sets `right[i] = left[i] op right[i]`, where the
 /// left operand is that of the lower ranks. It gets any part of the vector, never an empty one. It returns
 /// 0, or anything else to fail the call. It must not call allfold, throw or jump.
+///
+/// In a blocking call it runs on the caller's thread. In a started one it may run on any thread that is in
+/// an allfold call of the same job, though never on two at once.
 pub type allfold_function = Option<
     unsafe extern "C" fn(
         left: *const c_void,
@@ -48,7 +51,7 @@ pub type allfold_function = Option<
     ) -> c_int,
 >;
 
-/// A collective with its arguments and options. Members that are not given must be zero, as an initialiser
+/// A collective with its arguments and options. Members that it does not use must be zero, as an initialiser
 /// leaves them. A reduction has one of `op`, `ops` and `function`. All but the two buffers and the context
 /// is copied by the function that takes it.
 #[repr(C)]
@@ -56,9 +59,9 @@ pub struct allfold_call {
     /// What it does.
     pub collective: allfold_collective,
     /// The input.
-    pub r#in: *const c_void,
-    /// The output. If it is `in`, the call is in place.
-    pub out: *mut c_void,
+    pub input: *const c_void,
+    /// The output. If it is `input`, the call is in place.
+    pub output: *mut c_void,
     /// As in the function of the collective's name.
     pub count: usize,
     /// The elements' type.
@@ -87,7 +90,7 @@ pub struct allfold_call {
     pub segments: usize,
     /// Forces an algorithm, such as "tree:3". All ranks must force the same.
     pub algorithm: *const c_char,
-    /// Seconds without progress, in place of ALLFOLD_TIMEOUT. INFINITY means no limit.
+    /// Seconds without progress. 0 leaves it to ALLFOLD_TIMEOUT, and INFINITY means no limit.
     pub timeout: f64,
     /// For later releases.
     pub reserved: [*mut c_void; 8],
@@ -99,16 +102,15 @@ pub(crate) struct Callback(
     *mut c_void,
 );
 
-// SAFETY: the manual says on which threads it may run.
+// SAFETY: the header says on which threads it may run.
 unsafe impl Sync for Callback {}
 
 impl Fold for Callback {
     unsafe fn fold(&self, left: *const u8, right: *mut u8, count: usize) {
         // SAFETY: that is what the header promises it.
-        let code = unsafe { self.0(left.cast(), right.cast(), count, self.1) };
-        if code != 0 {
+        if unsafe { self.0(left.cast(), right.cast(), count, self.1) } != 0 {
             // That is how an operator fails. It prints nothing.
-            std::panic::resume_unwind(Box::new(format!("this rank's operator returned {code}")));
+            std::panic::resume_unwind(Box::new("an operator has failed"));
         }
     }
 }
@@ -157,6 +159,7 @@ impl Description {
         let Self { cuts, operators, algorithm, callback, function } = self;
         // SAFETY: passed on from our caller.
         let form = unsafe { call.form(cuts, place.1)? };
+        call.check_unused(form)?;
         // SAFETY: as above.
         let algorithm = unsafe { call.algorithm(algorithm)? };
         let timeout = (call.timeout != 0.0).then(|| duration(call.timeout)).transpose()?;
@@ -186,9 +189,8 @@ impl Description {
             _ => return Err("it has more than one of op, ops and function".into()),
         };
         let vector = match form {
-            Form::Barrier => (std::ptr::null(), std::ptr::null_mut(), 0),
-            Form::Broadcast { .. } => (call.out.cast_const(), call.out, call.count),
-            _ => (call.r#in, call.out, call.count),
+            Form::Broadcast { .. } => (call.output.cast_const(), call.output, call.count),
+            _ => (call.input, call.output, call.count),
         };
         Ok(Call { algorithm, timeout, ..call_of(form, vector, operation) })
     }
@@ -248,6 +250,42 @@ impl allfold_call {
         Ok(latest.as_ref().map(|&(_, algorithm)| algorithm))
     }
 
+    /// A member that was ignored could hide a mistake, and could never be given a meaning.
+    fn check_unused(&self, form: Form<'_>) -> Result<(), String> {
+        let is_reduction =
+            !matches!(form, Form::Barrier | Form::Broadcast { .. } | Form::Allgather);
+        let (has_data, has_function) = (!matches!(form, Form::Barrier), self.function.is_some());
+        let has_input =
+            has_data && (self.input == self.output || !matches!(form, Form::Broadcast { .. }));
+        let (has_counts, has_segments) = (
+            matches!(form, Form::ReduceScatter { .. }),
+            matches!(form, Form::SegmentedAllreduce { .. }),
+        );
+        let members = [
+            ("input", !self.input.is_null(), has_input),
+            ("output", !self.output.is_null(), has_data),
+            ("count", self.count != 0, has_data && !has_counts),
+            ("type", self.r#type != 0, is_reduction),
+            ("op", self.op != 0, is_reduction),
+            ("ops", !self.ops.is_null(), is_reduction),
+            ("function", has_function, is_reduction),
+            ("context", !self.context.is_null(), has_function),
+            ("element_size", self.element_size != 0, has_function),
+            ("commutative", self.commutative != 0, has_function),
+            ("root", self.root != 0, form.collective().has_root()),
+            ("counts", !self.counts.is_null(), has_counts),
+            ("dimension", self.dimension != 0, matches!(form, Form::SubcubeAllreduce { .. })),
+            ("offsets", !self.offsets.is_null(), has_segments),
+            ("segments", self.segments != 0, has_segments),
+        ];
+        match members.into_iter().find(|&(_, is_given, is_used)| is_given && !is_used) {
+            Some((name, ..)) => {
+                Err(format!("this call has no use for its member {name}, which must be zero"))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// That of its function.
     fn element_size(&self) -> Result<usize, String> {
         match (self.r#type, self.element_size) {
@@ -262,11 +300,12 @@ impl allfold_call {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_run(comm: *mut allfold_comm, call: *const allfold_call) -> c_int {
     // SAFETY: the caller's promise.
-    guard(|| unsafe {
-        let handle = allfold_comm::at(comm)?;
-        let mut description = handle.description.take().unwrap_or_default();
-        description.read(handle, call)?.run(&handle.comm)?;
-        handle.description.set(Some(description));
-        Ok(())
-    })
+    unsafe {
+        allfold_comm::with(comm, |handle| {
+            let mut description = handle.description.take().unwrap_or_default();
+            description.read(handle, call)?.run(&handle.comm)?;
+            handle.description.set(Some(description));
+            Ok(())
+        })
+    }
 }

@@ -34,9 +34,9 @@ pub const ALLFOLD_BF16: allfold_type = 110;
 pub const ALLFOLD_F32: allfold_type = 111;
 /// double
 pub const ALLFOLD_F64: allfold_type = 112;
-/// float complex
+/// float complex: two parts of 32 bits
 pub const ALLFOLD_C32: allfold_type = 113;
-/// double complex
+/// double complex: two parts of 64 bits
 pub const ALLFOLD_C64: allfold_type = 114;
 /// bool, which must hold 0 or 1
 pub const ALLFOLD_BOOL: allfold_type = 115;

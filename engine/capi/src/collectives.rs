@@ -3,7 +3,6 @@
 use crate::arguments::{list, natural};
 use crate::codes::{allfold_op, allfold_type, data_type, operator};
 use crate::comm::allfold_comm;
-use crate::errors::guard;
 use engine::Collective;
 use engine::foreign::{Call, Form, Operation};
 use std::ffi::{c_int, c_void};
@@ -38,19 +37,20 @@ unsafe fn run<'a>(
     codes: Option<(allfold_type, allfold_op)>,
 ) -> c_int {
     // SAFETY: passed on from our caller.
-    guard(|| unsafe {
-        let handle = allfold_comm::at(comm)?;
-        let reject = |problem| handle.reject(collective, problem);
-        let operation = match codes {
-            Some((of, op)) => Some(Operation::BuiltIn(
-                data_type(of).map_err(reject)?,
-                operator(op).map_err(reject)?,
-            )),
-            None => None,
-        };
-        Ok(call_of(form(handle.comm.size()).map_err(reject)?, vector, operation)
-            .run(&handle.comm)?)
-    })
+    unsafe {
+        allfold_comm::with(comm, |handle| {
+            let reject = |problem| handle.reject(collective, problem);
+            let operation = match codes {
+                Some((of, op)) => Some(Operation::BuiltIn(
+                    data_type(of).map_err(reject)?,
+                    operator(op).map_err(reject)?,
+                )),
+                None => None,
+            };
+            Ok(call_of(form(handle.comm.size()).map_err(reject)?, vector, operation)
+                .run(&handle.comm)?)
+        })
+    }
 }
 
 /// Combines all ranks' `count` elements one by one, and gives every rank the result. Here and below,

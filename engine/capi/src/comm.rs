@@ -2,12 +2,15 @@
 
 use crate::arguments::{clear, null, string};
 use crate::call::Description;
-use crate::errors::{Failure, guard};
+use crate::errors::{ALLFOLD_ERR_PANICKED, ALLFOLD_OK, Failure, guard};
+use engine::foreign::panic_message;
 use engine::{AbortHandle, Communicator};
 use memmap2::MmapRaw;
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_int};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// The color of a rank that joins no group in allfold_split.
 pub const ALLFOLD_NO_COLOR: c_int = -1;
@@ -32,13 +35,32 @@ impl allfold_comm {
         Box::into_raw(Box::new(Self { comm, description, buffers, abort, transport, algorithm }))
     }
 
+    /// The code for what `body` does with `comm`.
+    ///
     /// # Safety
     ///
     /// It is null, or has not been freed.
-    #[inline]
-    pub(crate) unsafe fn at<'a>(comm: *const Self) -> Result<&'a Self, Failure> {
+    #[inline(always)]
+    pub(crate) unsafe fn with(
+        comm: *const Self,
+        body: impl FnOnce(&Self) -> Result<(), Failure>,
+    ) -> c_int {
         // SAFETY: passed on from our caller.
-        unsafe { comm.as_ref() }.ok_or_else(|| Failure::argument(&null("the communicator")))
+        let Some(handle) = (unsafe { comm.as_ref() }) else {
+            return Failure::argument(&null("the communicator")).keep();
+        };
+        let outcome = catch_unwind(AssertUnwindSafe(|| body(handle)));
+        outcome
+            .unwrap_or_else(|panic| Err(handle.after(&*panic)))
+            .map_or_else(Failure::keep, |()| ALLFOLD_OK)
+    }
+
+    /// An operator's failure has broken it already, and gives the error that the peers get. Any other panic
+    /// must break it too.
+    #[cold]
+    fn after(&self, panic: &(dyn Any + Send)) -> Failure {
+        let cause = self.reject("a call", format!("it has panicked: {}", panic_message(panic)));
+        cause.with_code(ALLFOLD_ERR_PANICKED)
     }
 
     /// Breaks it over the arguments of `call`, so that no peer waits for this rank.
@@ -101,9 +123,9 @@ pub unsafe extern "C" fn allfold_split(
     key: c_int,
     group: *mut *mut allfold_comm,
 ) -> c_int {
-    guard(|| {
-        // SAFETY: the caller's promise.
-        let (has_place, handle) = unsafe { (clear(group), allfold_comm::at(comm)?) };
+    // SAFETY: the caller's promise.
+    let has_place = unsafe { clear(group) };
+    let split = |handle: &allfold_comm| {
         if !has_place {
             return Err(handle.reject("split", null("the place for the new communicator")));
         }
@@ -117,7 +139,9 @@ pub unsafe extern "C" fn allfold_split(
             unsafe { group.write(allfold_comm::boxed(made)) };
         }
         Ok(())
-    })
+    };
+    // SAFETY: the caller's promise.
+    unsafe { allfold_comm::with(comm, split) }
 }
 
 /// Makes a communicator of the same ranks, whose calls do not mix with those of `comm`: for a library, or
@@ -132,7 +156,8 @@ pub unsafe extern "C" fn allfold_duplicate(
 }
 
 /// Breaks the communicator, and returns at once. Any thread may call it, also while another is in a call
-/// on `comm`; that call fails within about 0.1 s. The peers' errors give the `reason`.
+/// on `comm`; that call fails within about 0.1 s. The peers get the error, with `reason` in it, only once a
+/// call on `comm` has failed or `comm` has been freed; so free it before exiting.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_abort(comm: *mut allfold_comm, reason: *const c_char) -> c_int {
     guard(|| {

@@ -60,8 +60,14 @@ impl Failure {
         Self::new(ALLFOLD_ERR_ARGUMENT, message, Vec::new())
     }
 
+    pub(crate) fn with_code(mut self, code: c_int) -> Self {
+        self.0.code = code;
+        self
+    }
+
+    /// Makes it this thread's latest, and returns its code.
     #[cold]
-    fn keep(self) -> c_int {
+    pub(crate) fn keep(self) -> c_int {
         let code = self.0.code;
         // A thread that is ending gets the code alone.
         let _ = LATEST.try_with(|latest| latest.replace(*self.0));

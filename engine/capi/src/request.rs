@@ -6,11 +6,13 @@ use crate::comm::allfold_comm;
 use crate::errors::{Failure, guard};
 use engine::foreign::{Call, Pending, Prepared};
 use std::ffi::c_int;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::time::Duration;
 
 /// A call that is kept, to be started once or often. While it is under way, which is from a start until a
-/// test or wait has found it complete or has failed, its buffers are allfold's.
+/// test or wait has found it complete or has failed, its buffers are allfold's. It moves on only inside allfold's
+/// calls, and may be tested or waited for on any thread.
 pub struct allfold_request {
     pending: Pending,
     /// Not really `'static`: it refers to the description.
@@ -29,12 +31,19 @@ impl Drop for Pinned {
     }
 }
 
+impl Drop for allfold_request {
+    fn drop(&mut self) {
+        // Inside an operator this could do nothing, but there no request is started or dropped.
+        let _ = self.pending.end();
+    }
+}
+
 impl allfold_request {
     /// Makes a request, and has `ready` see to it.
     ///
     /// # Safety
     ///
-    /// The arguments are what the header says. If `ready` fails, no call is under way.
+    /// The arguments are what the header says.
     unsafe fn make(
         comm: *mut allfold_comm,
         call: *const allfold_call,
@@ -42,31 +51,25 @@ impl allfold_request {
         ready: impl FnOnce(&mut Self, &allfold_comm) -> engine::Result<()>,
     ) -> c_int {
         // SAFETY: passed on from our caller; and the description lasts as long as the call.
-        guard(|| unsafe {
-            let (has_place, handle) = (clear(place), allfold_comm::at(comm)?);
-            if !has_place {
-                return Err(handle.reject("a call", null("the place for its request")));
-            }
-            let mut description = Pinned(Box::leak(Box::<Description>::default()).into());
-            let call = description.0.as_mut().read(handle, call)?;
-            let mut request = Box::new(Self {
-                pending: Pending::new(&handle.comm),
-                call,
-                _description: description,
-                _plan: None,
-            });
-            ready(&mut request, handle)?;
-            place.write(Box::into_raw(request));
-            Ok(())
-        })
-    }
-
-    /// # Safety
-    ///
-    /// It is null, or has not been freed.
-    unsafe fn at<'a>(request: *mut Self) -> Result<&'a mut Self, Failure> {
-        // SAFETY: passed on from our caller.
-        unsafe { request.as_mut() }.ok_or_else(|| Failure::argument(&null("the request")))
+        unsafe {
+            let has_place = clear(place);
+            allfold_comm::with(comm, |handle| {
+                if !has_place {
+                    return Err(handle.reject("a call", null("the place for its request")));
+                }
+                let mut description = Pinned(Box::leak(Box::<Description>::default()).into());
+                let call = description.0.as_mut().read(handle, call)?;
+                let mut request = Box::new(Self {
+                    pending: Pending::new(&handle.comm),
+                    call,
+                    _description: description,
+                    _plan: None,
+                });
+                ready(&mut request, handle)?;
+                place.write(Box::into_raw(request));
+                Ok(())
+            })
+        }
     }
 }
 
@@ -85,7 +88,7 @@ pub unsafe extern "C" fn allfold_start(
     }
 }
 
-/// Checks and plans `call` for allfold_restart, which then neither plans nor allocates. It does not send,
+/// Checks and plans `call` for allfold_restart, which then never plans, and after the first time never allocates. It does not send,
 /// wait, or touch the buffers, and other ranks need not do the same.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_prepare(
@@ -101,19 +104,21 @@ pub unsafe extern "C" fn allfold_prepare(
     }
 }
 
-/// Starts the call of a request of `comm` that is not under way, on what its buffers hold now.
+/// Starts a request's call on what its buffers hold now. If it is under way, or is not a request of `comm`,
+/// that breaks `comm`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_restart(
     comm: *mut allfold_comm,
     request: *mut allfold_request,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    guard(|| unsafe {
-        let handle = allfold_comm::at(comm)?;
-        let request =
-            request.as_mut().ok_or_else(|| handle.reject("a call", null("its request")))?;
-        Ok(request.call.start(&handle.comm, &mut request.pending)?)
-    })
+    unsafe {
+        allfold_comm::with(comm, |handle| {
+            let request =
+                request.as_mut().ok_or_else(|| handle.reject("a call", null("its request")))?;
+            Ok(request.call.start(&handle.comm, &mut request.pending)?)
+        })
+    }
 }
 
 /// Sets `*done` to what `ask` says of `request`, or to 0.
@@ -124,16 +129,27 @@ pub unsafe extern "C" fn allfold_restart(
 unsafe fn answer(
     request: *mut allfold_request,
     done: *mut c_int,
-    ask: impl FnOnce(&mut Pending) -> Result<bool, Failure>,
+    ask: Result<impl Fn(&mut Pending) -> engine::Result<bool>, String>,
 ) -> c_int {
     // SAFETY: passed on from our caller.
-    guard(|| unsafe {
-        let done = NonNull::new(done)
-            .ok_or_else(|| Failure::argument(&null("the place for the answer")))?;
-        done.write(0);
-        done.write(ask(&mut allfold_request::at(request)?.pending)?.into());
+    let (request, done) = unsafe { (request.as_mut(), done.as_mut()) };
+    let mut is_done = false;
+    let code = guard(|| {
+        let pending = &mut request.ok_or_else(|| Failure::argument(&null("the request")))?.pending;
+        let ask = done.as_ref().ok_or_else(|| null("the place for the answer")).and(ask);
+        // After any error the caller may take the buffers back.
+        let ask = ask
+            .inspect_err(|_| _ = pending.end())
+            .map_err(|problem| Failure::argument(&problem))?;
+        // An operator that fails need not be this call's, and the queue knows whose it was.
+        is_done =
+            catch_unwind(AssertUnwindSafe(|| ask(pending))).unwrap_or_else(|_| ask(pending))?;
         Ok(())
-    })
+    });
+    if let Some(done) = done {
+        *done = is_done.into();
+    }
+    code
 }
 
 /// Advances the call, and sets `*done` to whether it is complete, as one that was never started is. It
@@ -141,17 +157,17 @@ unsafe fn answer(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_test(request: *mut allfold_request, done: *mut c_int) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { answer(request, done, |pending| Ok(pending.test()?)) }
+    unsafe { answer(request, done, Ok(Pending::test)) }
 }
 
 /// Waits until the call is complete. The request stays, to be started again or freed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_wait(request: *mut allfold_request) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { answer(request, &mut 0, |pending| Ok(pending.wait_for(Duration::MAX)?)) }
+    unsafe { answer(request, &mut 0, Ok(|pending: &mut Pending| pending.wait_for(Duration::MAX))) }
 }
 
-/// Waits for at most `seconds`, and sets `*done` to whether the call is complete. Running out of time here
+/// Waits for at most `seconds`, which below 0 count as 0, and sets `*done` to whether the call is complete. Running out of time here
 /// breaks nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_wait_for(
@@ -159,9 +175,10 @@ pub unsafe extern "C" fn allfold_wait_for(
     seconds: f64,
     done: *mut c_int,
 ) -> c_int {
-    let limit = duration(seconds).map_err(|problem| Failure::argument(&problem));
+    let limit = duration(if seconds < 0.0 { 0.0 } else { seconds });
+    let ask = limit.map(|limit| move |pending: &mut Pending| pending.wait_for(limit));
     // SAFETY: the caller's promise.
-    unsafe { answer(request, done, |pending| Ok(pending.wait_for(limit?)?)) }
+    unsafe { answer(request, done, ask) }
 }
 
 /// Frees a request, without waiting. If its call is not complete, that breaks the communicator, and the

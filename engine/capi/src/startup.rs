@@ -28,9 +28,10 @@ pub struct allfold_startup {
     /// Called a few times, and not after allfold_connect has returned.
     pub exchange: allfold_exchange,
     /// If given, it is called again and again on any thread that waits for a peer, which then never sleeps:
-    /// for a runtime whose own messages need progress. It must not call allfold.
+    /// for a runtime whose own messages need progress. It must not call allfold. It serves all
+    /// communicators that come from this one, and their requests, on several threads at once if they are.
     pub while_waiting: Option<unsafe extern "C" fn(context: *mut c_void)>,
-    /// Passed to both.
+    /// Passed to both. With `while_waiting`, it must last until all of those have been freed.
     pub context: *mut c_void,
     /// If given, strings such as "ALLFOLD_TIMEOUT=60", and then NULL.
     pub settings: *const *const c_char,

@@ -25,9 +25,11 @@ pub(crate) enum Abi {
 pub(crate) struct Constant(pub(crate) u32, pub(crate) &'static CStr, pub(crate) u16);
 
 pub(crate) const COMM_WORLD: Constant = Constant(0x4400_0000, c"ompi_mpi_comm_world", 0x101);
+pub(crate) const COMM_SELF: Constant = Constant(0x4400_0001, c"ompi_mpi_comm_self", 0x102);
 pub(crate) const COMM_NULL: Constant = Constant(0x0400_0000, c"ompi_mpi_comm_null", 0x100);
 pub(crate) const BYTE: Constant = Constant(0x4c00_010d, c"ompi_mpi_byte", 0x247);
-pub(crate) const ERRORS_RETURN: Constant = Constant(0x5400_0001, c"ompi_mpi_errors_return", 0x143);
+pub(crate) const ERRORS_ARE_FATAL: Constant =
+    Constant(0x5400_0000, c"ompi_mpi_errors_are_fatal", 0x141);
 
 pub(crate) const SUCCESS: c_int = 0;
 pub(crate) const ERR_COUNT: c_int = 2;
@@ -42,7 +44,7 @@ pub(crate) struct Numbers {
     pub(crate) in_place: usize,
     pub(crate) status_ignore: usize,
     pub(crate) any_source: c_int,
-    pub(crate) err_truncate: c_int,
+    pub(crate) ident: c_int,
     pub(crate) err_other: c_int,
 }
 
@@ -54,7 +56,7 @@ impl Abi {
                 in_place: usize::MAX,
                 status_ignore: 1,
                 any_source: -2,
-                err_truncate: 14,
+                ident: 0,
                 err_other: 15,
             },
             Self::OpenMpi | Self::Standard => Numbers {
@@ -62,7 +64,7 @@ impl Abi {
                 in_place: 1,
                 status_ignore: 0,
                 any_source: -1,
-                err_truncate: 15,
+                ident: if self == Self::Standard { 201 } else { 0 },
                 err_other: 16,
             },
         }

@@ -3,7 +3,7 @@
 use crate::abi::{Handle, SUCCESS};
 use crate::engine::Engine;
 use crate::errors::{Stop, check};
-use crate::library::Mpi;
+use crate::library::{Delete, MPI, Mpi};
 use crate::lock;
 use crate::network::Host;
 use crate::report::Reason;
@@ -11,17 +11,21 @@ use allfold::MAX_RANKS;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::ffi::{c_int, c_void};
+use std::iter::successors;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
 /// The communicators that a thread finds without asking MPI, which takes about as long as a short call.
 const REMEMBERED: usize = 4;
 
 /// Counts the attributes that have been deleted. Like the next, it orders nothing: the program itself must
-/// order a communicator's end, or MPI's, against its use.
+/// order a communicator's end, or MPI's start and end, against its use.
 static DELETED: AtomicU64 = AtomicU64::new(0);
-static IS_FINALIZING: AtomicBool = AtomicBool::new(false);
+
+/// That of our attribute while MPI runs, and otherwise `NO_KEY`.
+static KEY: AtomicI64 = AtomicI64::new(NO_KEY);
+const NO_KEY: i64 = i64::MAX;
 
 /// The addresses of all that are attached.
 static ALL: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
@@ -37,6 +41,13 @@ const NO_ENTRIES: [(Handle, *const Attached); REMEMBERED] = [(Handle(0), ptr::nu
 thread_local! {
     static RECENT: Recent = const { Recent { deleted: Cell::new(0), entries: Cell::new(NO_ENTRIES) } };
     static IS_SETTING_UP: Cell<bool> = const { Cell::new(false) };
+    /// The innermost, since freeing one communicator may free others.
+    static FREEING: Cell<*const Freeing> = const { Cell::new(ptr::null()) };
+}
+
+struct Freeing {
+    comm: Handle,
+    outer: *const Freeing,
 }
 
 #[expect(clippy::large_enum_variant, reason = "the large one is the one that must be near at hand")]
@@ -44,8 +55,6 @@ pub(crate) enum Route {
     /// No call has needed an engine yet.
     Unused,
     Engine(Engine),
-    /// It has one rank.
-    Alone,
     Forward(Reason),
     /// Every call fails with this.
     Broken(Box<str>),
@@ -54,47 +63,56 @@ pub(crate) enum Route {
 pub(crate) struct Attached {
     pub(crate) host: Host,
     /// Borrowed during a call.
-    pub(crate) route: RefCell<Route>,
+    pub(crate) state: RefCell<State>,
+}
+
+pub(crate) struct State {
+    pub(crate) route: Route,
     /// For a reduce-scatter's counts, as allfold takes them.
-    pub(crate) counts: Cell<Vec<usize>>,
+    pub(crate) counts: Vec<usize>,
 }
 
 impl Attached {
+    /// `None` for a communicator of one rank, which needs nothing.
+    ///
     /// # Safety
     ///
     /// The caller is in a collective call on `comm`, and uses the outcome no longer than that.
     #[inline(always)]
-    pub(crate) unsafe fn to<'a>(mpi: &Mpi, comm: Handle) -> Result<&'a Self, Stop> {
+    pub(crate) unsafe fn to<'a>(mpi: &Mpi, comm: Handle) -> Result<Option<&'a Self>, Stop> {
         let remembered = RECENT.with(|recent| {
-            let entries = recent.entries.as_array_of_cells().iter().map(Cell::get);
-            let mut entries = entries.filter(|_| recent.deleted.get() == DELETED.load(Relaxed));
-            entries
-                .find(|&(handle, _)| handle == comm)
-                .map_or(ptr::null(), |(_, attached)| attached)
+            let mut entries = recent.entries.as_array_of_cells().iter().map(Cell::get);
+            let found = entries.find(|&(handle, _)| handle == comm);
+            let is_current = recent.deleted.get() == DELETED.load(Relaxed);
+            found.filter(|_| is_current).map_or(ptr::null(), |(_, attached)| attached)
         });
+        let attached = if remembered.is_null() { Self::look_up(mpi, comm)? } else { remembered };
         // SAFETY: it is freed with the communicator, on which MPI allows no other collective meanwhile.
-        unsafe { remembered.as_ref().map_or_else(|| Ok(&*Self::look_up(mpi, comm)?), Ok) }
+        Ok(unsafe { attached.as_ref() })
     }
 
     #[inline(never)]
     fn look_up(mpi: &Mpi, comm: Handle) -> Result<*const Self, Stop> {
         // Other threads' communicators end at any time, but this one's end comes after this reading.
         let deleted = DELETED.load(Relaxed);
+        let key = c_int::try_from(KEY.load(Relaxed)).map_err(|_| Reason::NotRunning)?;
         match comm {
             _ if comm == mpi.comm_null || comm.0 == 0 => return Err(Reason::BadArguments.into()),
-            _ if IS_FINALIZING.load(Relaxed) => return Err(Reason::Finalizing.into()),
-            _ if IS_SETTING_UP.get() => return Err(Reason::Nested.into()),
+            _ if comm == mpi.comm_self => return Ok(ptr::null()),
+            _ if IS_SETTING_UP.get() || is_being_freed(comm) => return Err(Reason::Nested.into()),
             _ => {}
         }
-        let (key, mut value, mut is_there) = (key(mpi)?, ptr::null_mut(), 0);
+        let (mut value, mut is_there) = (ptr::null_mut(), 0);
         // SAFETY: the communicator is the program's.
         check(unsafe { (mpi.call.Comm_get_attr)(comm, key, &mut value, &mut is_there) })?;
         let attached = if is_there != 0 { value.cast() } else { Self::attach(mpi, comm, key)? };
         RECENT.with(|recent| {
             let is_current = recent.deleted.replace(deleted) == deleted;
             let mut entries = if is_current { recent.entries.get() } else { NO_ENTRIES };
-            entries.rotate_right(1);
-            entries[0] = (comm, attached);
+            if !attached.is_null() {
+                entries.rotate_right(1);
+                entries[0] = (comm, attached);
+            }
             recent.entries.set(entries);
         });
         Ok(attached)
@@ -102,21 +120,24 @@ impl Attached {
 
     #[cold]
     fn attach(mpi: &Mpi, comm: Handle, key: c_int) -> Result<*mut Self, Stop> {
-        let (mut is_inter, mut rank, mut size) = (0, 0, 0);
+        let (mut is_inter, mut rank, mut size, mut job_size) = (0, 0, 0, 0);
         // SAFETY: the communicator is the program's.
         unsafe {
             check((mpi.call.Comm_test_inter)(comm, &mut is_inter))?;
             check((mpi.call.Comm_rank)(comm, &mut rank))?;
             check((mpi.call.Comm_size)(comm, &mut size))?;
+            check((mpi.call.Comm_size)(mpi.comm_world, &mut job_size))?;
         }
-        let host = Host { comm, rank: rank as usize, size: size as usize };
+        let host =
+            Host { comm, rank: rank as usize, size: size as usize, is_whole_job: size == job_size };
         let route = match host.size {
             _ if is_inter != 0 => Route::Forward(Reason::InterCommunicator),
-            1 => Route::Alone,
-            2..=MAX_RANKS => Route::Unused,
-            _ => Route::Forward(Reason::TooManyRanks),
+            1 => return Ok(ptr::null_mut()),
+            size if size > MAX_RANKS => Route::Forward(Reason::TooManyRanks),
+            _ if !host.is_in_this_job()? => Route::Forward(Reason::OtherJob),
+            _ => Route::Unused,
         };
-        let attached = Self { host, route: route.into(), counts: Cell::default() };
+        let attached = Self { host, state: State { route, counts: Vec::new() }.into() };
         let attached = Box::into_raw(Box::new(attached));
         lock(&ALL).insert(attached.expose_provenance());
         // SAFETY: as above; and `delete` takes the box back.
@@ -140,16 +161,33 @@ impl Attached {
     }
 }
 
-fn key(mpi: &Mpi) -> Result<c_int, Stop> {
-    static KEY: OnceLock<c_int> = OnceLock::new();
-    if let Some(&key) = KEY.get() {
-        return Ok(key);
-    }
-    // Threads that come here together make one each, and all use the first.
+/// Runs `free`, in which the program's attribute functions may still reduce on `comm`. Its attributes are
+/// half gone by then, and must be neither read nor set.
+pub(crate) fn while_freeing<T>(comm: Handle, free: impl FnOnce() -> T) -> T {
+    let freeing = Freeing { comm, outer: FREEING.get() };
+    FREEING.set(&freeing);
+    scopeguard::defer!(FREEING.set(freeing.outer));
+    RECENT.with(|recent| recent.entries.set(NO_ENTRIES));
+    free()
+}
+
+fn is_being_freed(comm: Handle) -> bool {
+    // SAFETY: each lies in a frame of `while_freeing` that has not returned.
+    let at = |freeing: *const Freeing| unsafe { freeing.as_ref() };
+    successors(at(FREEING.get()), |inner| at(inner.outer)).any(|freeing| freeing.comm == comm)
+}
+
+/// A key for attributes that duplicates do not inherit.
+pub(crate) fn create_key(delete: Delete) -> Result<c_int, Stop> {
     let mut key = 0;
     // SAFETY: both functions have the standard's signatures.
-    check(unsafe { (mpi.call.Comm_create_keyval)(never_copy, delete, &mut key, ptr::null_mut()) })?;
-    Ok(*KEY.get_or_init(|| key))
+    check(unsafe { (MPI.call.Comm_create_keyval)(never_copy, delete, &mut key, ptr::null_mut()) })?;
+    Ok(key)
+}
+
+/// From now until `finalize`, calls can be handled.
+pub(crate) fn begin() {
+    KEY.store(create_key(delete).map_or(NO_KEY, i64::from), Relaxed);
 }
 
 unsafe extern "C" fn never_copy(
@@ -165,14 +203,14 @@ unsafe extern "C" fn never_copy(
     SUCCESS
 }
 
-/// MPICH calls it when the last request on a freed communicator ends, which can be inside any of its
+/// A library may call it only when the last request on a freed communicator ends, inside any of its
 /// functions. So it neither waits nor calls MPI.
 unsafe extern "C" fn delete(_: Handle, _: c_int, value: *mut c_void, _: *mut c_void) -> c_int {
     DELETED.fetch_add(1, Relaxed);
     lock(&ALL).remove(&value.addr());
     // SAFETY: it is the box from `attach`, and no call is under way on its communicator.
     let attached = unsafe { Box::from_raw(value.cast::<Attached>()) };
-    if let Route::Engine(engine) = attached.route.into_inner() {
+    if let Route::Engine(engine) = attached.state.into_inner().route {
         engine.retire();
     }
     SUCCESS
@@ -184,14 +222,14 @@ unsafe extern "C" fn delete(_: Handle, _: c_int, value: *mut c_void, _: *mut c_v
 ///
 /// No other thread is in MPI, nor will be.
 pub(crate) unsafe fn finalize() {
-    IS_FINALIZING.store(true, Relaxed);
+    KEY.store(NO_KEY, Relaxed);
     DELETED.fetch_add(1, Relaxed);
     let all = lock(&ALL).clone();
     for address in all {
         // SAFETY: it has not been deleted, and MPI is not called in this loop.
         let attached = unsafe { &*ptr::with_exposed_provenance::<Attached>(address) };
-        if let Ok(mut route) = attached.route.try_borrow_mut() {
-            *route = Route::Forward(Reason::Finalizing);
+        if let Ok(mut state) = attached.state.try_borrow_mut() {
+            state.route = Route::Forward(Reason::NotRunning);
         }
     }
     Engine::end_all();

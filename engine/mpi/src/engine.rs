@@ -28,6 +28,9 @@ pub(crate) struct Engine {
     pub(crate) comm: Communicator,
     /// The same on all its ranks, and never 0.
     name: u64,
+    /// Each rank drops its idle engines in its own time, and a wire lasts until the last of them has. With
+    /// many small groups, one rank could be left with ever more of those.
+    is_worth_keeping: bool,
     progress: Arc<Progress>,
     _shares: (Arc<Share>, Option<Share>),
 }
@@ -45,6 +48,10 @@ impl Progress {
     fn make(&self) {
         let tag = self.probes.fetch_add(1, Relaxed) % TAGS;
         probe(Handle(self.comm.load(Relaxed)), self.peer, tag as c_int);
+        if let Some(progress) = MPI.progress {
+            // SAFETY: it is what MPI's own waits call, and this thread is in an MPI call.
+            unsafe { progress() };
+        }
     }
 }
 
@@ -117,11 +124,15 @@ impl Engine {
         };
         report::set_up(comm.transport());
         let sharing = shares.1.filter(|_| comm.transport().starts_with("shm"));
-        Ok(Self { comm, name, progress, _shares: (shares.0, sharing) })
+        let is_worth_keeping = comm.transport() == "shm" || host.is_whole_job;
+        Ok(Self { comm, name, is_worth_keeping, progress, _shares: (shares.0, sharing) })
     }
 
-    /// Keeps it for another communicator. MPI is not called.
+    /// Keeps it for another communicator, or ends it. MPI is not called.
     pub(crate) fn retire(self) {
+        if !self.is_worth_keeping {
+            return;
+        }
         let mut idle = lock(&IDLE);
         idle.push(self);
         let oldest = (idle.len() > MOST_IDLE).then(|| idle.remove(0));

@@ -3,11 +3,11 @@
 use crate::abi::{Handle, MAX_ERROR_STRING, SUCCESS};
 use crate::library::MPI;
 use crate::lock;
-use crate::report::Reason;
+use crate::report::{Reason, print};
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_int};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 /// Each message takes one of MPI's error codes for good, and those are few. Later ones get a bare
 /// `MPI_ERR_OTHER`.
@@ -58,26 +58,46 @@ pub(crate) fn describe(code: c_int) -> String {
     String::from_utf8_lossy(text.get(..len as usize).unwrap_or_default()).into_owned()
 }
 
-/// An error code of the class `MPI_ERR_OTHER` whose string is `message`.
-#[cold]
-pub(crate) fn code_for(message: Box<str>) -> c_int {
+/// An error code whose string is `message`, or its start. Its class is ours, since MPICH 4.0 garbles the
+/// strings that are added to its own.
+fn code_for(message: &str) -> Option<c_int> {
+    static CLASS: OnceLock<c_int> = OnceLock::new();
     static CODES: Mutex<BTreeMap<Box<str>, c_int>> = Mutex::new(BTreeMap::new());
-    let mut code = MPI.numbers.err_other;
     match &*lock(&CODES) {
-        codes if codes.contains_key(&message) => return codes[&message],
-        codes if codes.len() >= MOST_MESSAGES => return code,
+        codes if codes.contains_key(message) || codes.len() >= MOST_MESSAGES => {
+            return codes.get(message).copied();
+        }
         _ => {}
     }
-    let text = format!("allfold: {message}");
-    let text = CString::new(&text[..text.floor_char_boundary(MAX_ERROR_STRING - 1)]);
+    let text = CString::new(&message[..message.floor_char_boundary(MAX_ERROR_STRING - 1)]).ok()?;
+    let (mut class, mut code) = (0, 0);
     // SAFETY: the string ends in a zero, within the limit.
     unsafe {
-        if (MPI.call.Add_error_code)(code, &mut code) == SUCCESS {
-            (MPI.call.Add_error_string)(code, text.unwrap_or_default().as_ptr());
+        if CLASS.get().is_none() {
+            check((MPI.call.Add_error_class)(&mut class)).ok()?;
+        }
+        check((MPI.call.Add_error_code)(*CLASS.get_or_init(|| class), &mut code)).ok()?;
+        check((MPI.call.Add_error_string)(code, text.as_ptr())).ok()?;
+    }
+    lock(&CODES).insert(message.into(), code);
+    Some(code)
+}
+
+/// The code for a failure on `comm`. If that will end the job, the message is printed too, since MPI cuts
+/// it short, and may lose it.
+#[cold]
+pub(crate) fn announce(comm: Handle, message: Box<str>) -> c_int {
+    let (message, mut handler) = (format!("allfold: {message}"), Handle::default());
+    // SAFETY: the communicator is the program's, and the reference to its handler is ours.
+    unsafe {
+        if (MPI.call.Comm_get_errhandler)(comm, &mut handler) == SUCCESS {
+            if handler == MPI.errors_are_fatal {
+                print(&format!("{message}\n"));
+            }
+            (MPI.call.Errhandler_free)(&mut handler);
         }
     }
-    lock(&CODES).insert(message, code);
-    code
+    code_for(&message).unwrap_or(MPI.numbers.err_other)
 }
 
 /// Gives `code` to the error handler of `comm`, which may end the job, throw or jump.

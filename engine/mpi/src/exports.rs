@@ -1,15 +1,14 @@
-//! The functions that take the place of MPI's.
+//! The reductions that take the place of MPI's.
 //!
 //! Each also has its `PMPI_` name. The libraries' Fortran layers and profilers call that one, so calls from
 //! any language arrive here with C's handles and C's marker for in-place calls.
 
 use crate::abi::{ERR_COUNT, Handle, SUCCESS};
-use crate::errors::{Stop, code_for, raise};
+use crate::errors::{Stop, announce, raise};
 use crate::library::MPI;
 use crate::reduction::{Arguments, Collective, Count, reduce};
-use crate::{attached, report};
+use crate::report;
 use std::ffi::c_int;
-use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
 use std::sync::LazyLock;
@@ -39,7 +38,7 @@ unsafe fn enter<C: Count>(
         Err(Stop::Raised(code)) => code,
         Err(Stop::Failed(message)) => {
             report::handled(mpi);
-            raise(arguments.comm, code_for(message))
+            raise(arguments.comm, announce(arguments.comm, message))
         }
     }
 }
@@ -159,38 +158,4 @@ export! {
     large_exscan: "Exscan_c", Exscan(i64);
     large_block: "Reduce_scatter_block_c", ReduceScatterBlock(i64);
     large_scatter: "Reduce_scatter_c", ReduceScatter(*const i64);
-}
-
-#[unsafe(export_name = "MPI_Finalize")]
-unsafe extern "C-unwind" fn plain_finalize() -> c_int {
-    // SAFETY: it is the program's call.
-    unsafe { finalize() }
-}
-
-#[unsafe(export_name = "PMPI_Finalize")]
-unsafe extern "C-unwind" fn profiled_finalize() -> c_int {
-    // SAFETY: it is the program's call.
-    unsafe { finalize() }
-}
-
-/// # Safety
-///
-/// No other thread is in MPI, nor will be.
-unsafe fn finalize() -> c_int {
-    let (mpi, mut has_begun, mut has_ended, mut rank) = (&*MPI, 0, 0, -1);
-    // SAFETY: the first two may be called at any time, and the rest is passed on from our caller.
-    let code = unsafe {
-        (mpi.call.Initialized)(&mut has_begun);
-        (mpi.call.Finalized)(&mut has_ended);
-        if has_begun != 0 && has_ended == 0 {
-            (mpi.call.Comm_rank)(mpi.comm_world, &mut rank);
-            // The program's results stand, whatever happens here.
-            let _ = catch_unwind(|| attached::finalize());
-        }
-        (mpi.call.Finalize)()
-    };
-    if mpi.is_reporting && rank == 0 {
-        let _ = io::stderr().write_all(report::text().as_bytes());
-    }
-    code
 }

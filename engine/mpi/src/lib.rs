@@ -5,10 +5,12 @@
 
 mod abi;
 mod attached;
+mod copy;
 mod engine;
 mod errors;
 mod exports;
 mod library;
+mod lifecycle;
 mod network;
 mod operation;
 mod predefined;

@@ -37,26 +37,31 @@ macro_rules! functions {
 }
 
 functions! {
+    Add_error_class(&mut c_int);
     Add_error_code(c_int, &mut c_int);
     Add_error_string(c_int, *const c_char);
     Comm_call_errhandler(Handle, c_int);
     Comm_create_keyval(Copy, Delete, &mut c_int, *mut c_void);
-    Comm_free(&mut Handle);
+    Comm_disconnect(*mut Handle);
+    Comm_free(*mut Handle);
     Comm_get_attr(Handle, c_int, &mut *mut c_void, &mut c_int);
+    Comm_get_errhandler(Handle, &mut Handle);
+    Comm_group(Handle, &mut Handle);
     Comm_rank(Handle, &mut c_int);
     Comm_set_attr(Handle, c_int, *mut c_void);
-    Comm_set_errhandler(Handle, Handle);
     Comm_size(Handle, &mut c_int);
     Comm_split(Handle, c_int, c_int, &mut Handle);
     Comm_test_inter(Handle, &mut c_int);
-    Error_class(c_int, &mut c_int);
+    Errhandler_free(&mut Handle);
     Error_string(c_int, *mut u8, &mut c_int);
-    Finalize();
-    Finalized(&mut c_int);
+    Group_compare(Handle, Handle, &mut c_int);
+    Group_free(&mut Handle);
+    Group_translate_ranks(Handle, c_int, *const c_int, Handle, *mut c_int);
     Iallgather(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle, &mut Handle);
     Iallgatherv(*const u8, c_int, Handle, *mut u8, *const c_int, *const c_int, Handle, Handle, &mut Handle);
     Ibarrier(Handle, &mut Handle);
-    Initialized(&mut c_int);
+    Init(*mut c_int, *mut c_void);
+    Init_thread(*mut c_int, *mut c_void, c_int, *mut c_int);
     Iprobe(c_int, c_int, Handle, &mut c_int, usize);
     Irecv(*mut u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
     Isend(*const u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
@@ -75,9 +80,12 @@ pub(crate) struct Mpi {
     pub(crate) numbers: Numbers,
     pub(crate) predefined: Predefined,
     pub(crate) comm_world: Handle,
+    pub(crate) comm_self: Handle,
     pub(crate) comm_null: Handle,
     pub(crate) byte: Handle,
-    pub(crate) errors_return: Handle,
+    pub(crate) errors_are_fatal: Handle,
+    /// Open MPI's own, which a probe does not call on every network.
+    pub(crate) progress: Option<unsafe extern "C" fn()>,
     pub(crate) config: allfold::Result<Config>,
     pub(crate) is_reporting: bool,
     library: Library,
@@ -111,9 +119,12 @@ impl Mpi {
         let config = settings();
         Ok(Self {
             comm_world: needed(abi::COMM_WORLD)?,
+            comm_self: needed(abi::COMM_SELF)?,
             comm_null: needed(abi::COMM_NULL)?,
             byte: needed(abi::BYTE)?,
-            errors_return: needed(abi::ERRORS_RETURN)?,
+            errors_are_fatal: needed(abi::ERRORS_ARE_FATAL)?,
+            // SAFETY: it takes no arguments, and the library is never unloaded.
+            progress: unsafe { library.get(b"opal_progress") }.ok().map(|function| *function),
             predefined: Predefined::new(resolve),
             numbers: abi.numbers(),
             is_reporting: config.as_ref().is_ok_and(|config| config.mpi_report),

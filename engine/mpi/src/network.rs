@@ -1,7 +1,7 @@
 //! MPI's own messages: for setting an engine up, and as its transport between nodes.
 
 use crate::abi::{Handle, SUCCESS};
-use crate::errors::describe;
+use crate::errors::{Stop, check, describe};
 use crate::library::MPI;
 use crate::lock;
 use crate::quota::Share;
@@ -25,17 +25,7 @@ pub(crate) fn tend_closing() -> bool {
 }
 
 fn outcome(code: c_int) -> Result<(), Fault> {
-    if code == SUCCESS {
-        return Ok(());
-    }
-    let mut class = 0;
-    // SAFETY: it takes any code that MPI has returned.
-    unsafe { (MPI.call.Error_class)(code, &mut class) };
-    Err(if class == MPI.numbers.err_truncate {
-        Fault::TooLong
-    } else {
-        Fault::Other(describe(code))
-    })
+    if code == SUCCESS { Ok(()) } else { Err(describe(code)) }
 }
 
 /// The request of the call that `start` makes.
@@ -65,9 +55,33 @@ pub(crate) struct Host {
     pub(crate) comm: Handle,
     pub(crate) rank: usize,
     pub(crate) size: usize,
+    /// Whether it has all ranks of the job.
+    pub(crate) is_whole_job: bool,
 }
 
 impl Host {
+    /// Whether all its ranks are in our `MPI_COMM_WORLD`. Another job need not have the drop-in, and may
+    /// end long before this one.
+    pub(crate) fn is_in_this_job(self) -> Result<bool, Stop> {
+        let (mut own, mut job, mut likeness) = Default::default();
+        let ranks = Vec::from_iter(0..self.size as c_int);
+        let mut in_job = vec![0; self.size];
+        // SAFETY: there is room for every rank, and the groups are ours.
+        unsafe {
+            check((MPI.call.Comm_group)(self.comm, &mut own))?;
+            check((MPI.call.Comm_group)(MPI.comm_world, &mut job))?;
+            // For a duplicate this is quick, and the next can take quadratic time.
+            check((MPI.call.Group_compare)(own, job, &mut likeness))?;
+            if likeness != MPI.numbers.ident {
+                let (len, from, to) = (self.size as c_int, ranks.as_ptr(), in_job.as_mut_ptr());
+                check((MPI.call.Group_translate_ranks)(own, len, from, job, to))?;
+            }
+            check((MPI.call.Group_free)(&mut own))?;
+            check((MPI.call.Group_free)(&mut job))?;
+        }
+        Ok(in_job.iter().all(|&rank| rank >= 0))
+    }
+
     /// Unlike MPI's own wait, this yields the core, which the peer may be waiting for.
     fn complete(start: impl FnOnce(&mut Handle) -> c_int) -> io::Result<()> {
         let mut request = request(start).map_err(io::Error::other)?;
@@ -125,11 +139,10 @@ impl Dial for Network {
         let mut comm = Handle::default();
         // SAFETY: all ranks are in a collective call on the host. Unlike a duplicate, a split calls
         // none of the program's attribute functions.
-        unsafe {
-            outcome((MPI.call.Comm_split)(self.host.comm, 0, group.rank as c_int, &mut comm))
-                .and_then(|()| outcome((MPI.call.Comm_set_errhandler)(comm, MPI.errors_return)))
-                .map_err(io::Error::other)?;
-        }
+        outcome(unsafe {
+            (MPI.call.Comm_split)(self.host.comm, 0, group.rank as c_int, &mut comm)
+        })
+        .map_err(io::Error::other)?;
         Ok(Private { comm, _share: Arc::clone(&self.share) })
     }
 

@@ -1,6 +1,7 @@
 //! MPI's predefined types and operators, and ours that they correspond to.
 
 use crate::abi::{Constant, Handle};
+use crate::copy::Element;
 use Family::{
     Bool, Byte, Complex, Float, Integer, Logical, Null, Pair, Signed, TwoFloats, TwoIntegers,
     Unsigned,
@@ -144,9 +145,9 @@ impl Family {
 
 pub(crate) struct Type {
     pub(crate) family: Family,
-    /// Its extent, and ours if we have one. They are asked for at its first use, since a library may
+    /// Its layout, and ours if we have one. They are asked for at its first use, since a library may
     /// lack the type, and the sizes of Fortran's depend on how it was built.
-    pub(crate) layout: OnceLock<(usize, Option<DataType>)>,
+    pub(crate) layout: OnceLock<(Element, Option<DataType>)>,
 }
 
 pub(crate) struct Predefined {

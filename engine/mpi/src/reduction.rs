@@ -1,16 +1,16 @@
 //! Carrying out one of the program's calls, or declining to.
 
 use crate::abi::Handle;
-use crate::attached::{Attached, Route};
+use crate::attached::{Attached, Route, State};
+use crate::copy::Element;
 use crate::errors::Stop;
 use crate::library::Mpi;
-use crate::network::Host;
 use crate::operation::Combination;
 use crate::report::Reason;
 use allfold::Communicator;
 use allfold::foreign::{Call, Form, Function, Operation};
 use std::ffi::c_int;
-use std::mem::MaybeUninit;
+use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{ptr, slice};
 
@@ -40,8 +40,55 @@ pub(crate) struct Arguments {
     pub(crate) comm: Handle,
 }
 
+impl Arguments {
+    #[inline(always)]
+    fn combination(self, mpi: &Mpi) -> Result<(Combination, Element), Stop> {
+        Combination::of(mpi, mpi.handle(self.datatype), mpi.handle(self.op))
+    }
+}
+
 fn natural(count: impl TryInto<usize>) -> Result<usize, Reason> {
     count.try_into().map_err(|_| Reason::BadArguments)
+}
+
+impl<C: Count> Collective<C> {
+    /// The call among `size` ranks, without its operation. A reduce-scatter's counts are put in `counts`.
+    ///
+    /// # Safety
+    ///
+    /// If it has counts, they are null or one for each rank.
+    #[inline(always)]
+    unsafe fn call<'a>(
+        self,
+        mpi: &Mpi,
+        arguments: Arguments,
+        size: usize,
+        counts: &'a mut Vec<usize>,
+    ) -> Result<Call<'a>, Reason> {
+        let (form, count) = match self {
+            Self::Allreduce(count) => (Form::Allreduce, natural(count)?),
+            Self::Reduce(count, root) if natural(root)? < size => {
+                (Form::Reduce { root: natural(root)? }, natural(count)?)
+            }
+            Self::Scan(count) => (Form::Scan, natural(count)?),
+            Self::Exscan(count) => (Form::Exscan, natural(count)?),
+            Self::ReduceScatterBlock(count) => (Form::ReduceScatterBlock, natural(count)?),
+            Self::ReduceScatter(given) if !given.is_null() => {
+                counts.clear();
+                // SAFETY: passed on from our caller.
+                for &count in unsafe { slice::from_raw_parts(given, size) } {
+                    counts.push(natural(count)?);
+                }
+                (Form::ReduceScatter { counts }, 0)
+            }
+            _ => return Err(Reason::BadArguments),
+        };
+        let is_marker = |buffer: *const u8| buffer.addr() == mpi.numbers.in_place;
+        let input = Some(arguments.send).filter(|&send| !is_marker(send));
+        // Where it does not matter it may be anything, and elsewhere it is then refused.
+        let output = if is_marker(arguments.receive) { ptr::null_mut() } else { arguments.receive };
+        Ok(Call { form, input, output, count, operation: None, algorithm: None, timeout: None })
+    }
 }
 
 /// # Safety
@@ -53,156 +100,115 @@ pub(crate) unsafe fn reduce<C: Count>(
     collective: Collective<C>,
     arguments: Arguments,
 ) -> Result<(), Stop> {
-    let [datatype, op, comm] =
-        [arguments.datatype, arguments.op, arguments.comm].map(|word| mpi.handle(word));
-    // SAFETY: we are in a collective call on it.
-    let attached = unsafe { Attached::to(mpi, comm)? };
-    let mut route = attached.route.try_borrow_mut().map_err(|_| Reason::Nested)?;
-    // Before the counts are read, since an inter-communicator has other rules for them.
-    if let Route::Forward(reason) = *route {
-        return Err(reason.into());
-    }
-    let combination = Combination::of(mpi, datatype, op)?;
-
-    let (size, mut counts) = (attached.host.size, Vec::new());
-    let (form, count) = match collective {
-        Collective::Allreduce(count) => (Form::Allreduce, natural(count)?),
-        Collective::Reduce(count, root) => {
-            let root =
-                natural(root).ok().filter(|&root| root < size).ok_or(Reason::BadArguments)?;
-            (Form::Reduce { root }, natural(count)?)
+    // SAFETY: passed on from our caller, who is in a collective call on the communicator.
+    unsafe {
+        let Some(attached) = Attached::to(mpi, mpi.handle(arguments.comm))? else {
+            return reduce_alone(mpi, collective, arguments);
+        };
+        let mut state = attached.state.try_borrow_mut().map_err(|_| Reason::Nested)?;
+        let State { route, counts } = &mut *state;
+        // Before the counts are read, since an inter-communicator has other rules for them.
+        if let Route::Forward(reason) = *route {
+            return Err(reason.into());
         }
-        Collective::Scan(count) => (Form::Scan, natural(count)?),
-        Collective::Exscan(count) => (Form::Exscan, natural(count)?),
-        Collective::ReduceScatterBlock(count) => (Form::ReduceScatterBlock, natural(count)?),
-        Collective::ReduceScatter(given) if given.is_null() => {
-            return Err(Reason::BadArguments.into());
-        }
-        Collective::ReduceScatter(given) => {
-            counts = attached.counts.take();
-            counts.clear();
-            // SAFETY: there is one for each rank.
-            for &count in unsafe { slice::from_raw_parts(given, size) } {
-                counts.push(natural(count)?);
+        let (combination, element) = arguments.combination(mpi)?;
+        let call = collective.call(mpi, arguments, attached.host.size, counts)?;
+        let outcome = loop {
+            match route {
+                Route::Engine(engine) => break run(&engine.comm, call, combination, element),
+                Route::Unused => *route = attached.set_up()?,
+                Route::Forward(reason) => return Err((*reason).into()),
+                Route::Broken(message) => return Err(Stop::Failed(message.clone())),
             }
-            (Form::ReduceScatter { counts: &counts }, 0)
+        };
+        if let Err(Stop::Failed(message)) = &outcome {
+            // So that its engine is never offered to another communicator.
+            *route = Route::Broken(message.clone());
         }
-    };
-    let is_marker = |buffer: *const u8| buffer.addr() == mpi.numbers.in_place;
-    let call = Call {
-        form,
-        input: Some(arguments.send).filter(|&send| !is_marker(send)),
-        // Where it does not matter it may be anything, and elsewhere it is then refused.
-        output: if is_marker(arguments.receive) { ptr::null_mut() } else { arguments.receive },
-        count,
-        operation: None,
-        algorithm: None,
-        timeout: None,
-    };
+        outcome
+    }
+}
 
-    if let Route::Unused = *route {
-        *route = attached.set_up()?;
-    }
+/// A lone operand is the result.
+///
+/// # Safety
+///
+/// As for `reduce`.
+#[inline(never)]
+unsafe fn reduce_alone<C: Count>(
+    mpi: &Mpi,
+    collective: Collective<C>,
+    arguments: Arguments,
+) -> Result<(), Stop> {
+    let ((_, element), mut counts) = (arguments.combination(mpi)?, Vec::new());
     // SAFETY: passed on from our caller.
-    let outcome = unsafe {
-        match &*route {
-            Route::Engine(engine) => run(&engine.comm, call, combination),
-            other => return without_an_engine(other, attached.host, call, combination.extent()),
+    unsafe {
+        let call = collective.call(mpi, arguments, 1, &mut counts)?;
+        match (call.input, call.form.lengths(call.count, (0, 1))) {
+            (None, _) | (_, (_, 0)) => {}
+            // With one rank, its own grounds are those of all.
+            (Some(input), _) if input.is_null() || call.output.is_null() => {
+                return Err(Reason::BadArguments.into());
+            }
+            (Some(input), (_, count)) => element.copy(input, call.output, count),
         }
-    };
-    if let Collective::ReduceScatter(_) = collective {
-        attached.counts.set(counts);
     }
-    if let Err(Stop::Failed(message)) = &outcome {
-        // So that it is never offered to another communicator.
-        *route = Route::Broken(message.clone());
-    }
-    outcome
+    Ok(())
 }
 
 /// # Safety
 ///
 /// The buffers are null or as long as the call says.
 #[inline(always)]
-unsafe fn run(comm: &Communicator, call: Call<'_>, combination: Combination) -> Result<(), Stop> {
-    let (read, written) = call.form.lengths(call.count, (comm.rank(), comm.size()));
-    let [read, written] = [read, written].map(|count| count.saturating_mul(combination.extent()));
-    let overlaps = call.input.is_some_and(|input| {
-        let (input, output) = (input.addr(), call.output.addr());
-        input.max(output) < input.saturating_add(read).min(output.saturating_add(written))
-    });
+unsafe fn run(
+    comm: &Communicator,
+    call: Call<'_>,
+    combination: Combination,
+    element: Element,
+) -> Result<(), Stop> {
+    let lengths = call.form.lengths(call.count, (comm.rank(), comm.size()));
     // SAFETY: passed on from our caller.
     unsafe {
         match combination {
-            Combination::Ours(data_type, operator) if !overlaps => {
+            Combination::Ours(data_type, operator) if !element.needs_copy(&call, lengths) => {
                 let operation = Some(Operation::BuiltIn(data_type, operator));
                 Ok(Call { operation, ..call }.run(comm)?)
             }
-            _ => run_rare(comm, call, combination, overlaps.then_some(read)),
+            _ => run_in_general(comm, call, combination, element),
         }
     }
 }
 
-/// The standard forbids buffers that overlap, but libraries let many such calls pass. So must we, and
-/// then `bytes_to_copy` is the input's length.
-///
 /// # Safety
 ///
 /// As for `run`.
 #[inline(never)]
-unsafe fn run_rare(
+unsafe fn run_in_general(
     comm: &Communicator,
-    mut call: Call<'_>,
+    call: Call<'_>,
     combination: Combination,
-    bytes_to_copy: Option<usize>,
+    element: Element,
 ) -> Result<(), Stop> {
-    let reject = |problem: &dyn std::fmt::Display| comm.reject(call.form.collective(), problem);
-    let mut copy = Vec::<MaybeUninit<u128>>::new();
-    if let Some((input, bytes)) = call.input.filter(|input| !input.is_null()).zip(bytes_to_copy) {
-        copy.try_reserve_exact(bytes.div_ceil(size_of::<u128>()))
-            .map_err(|_| reject(&"the buffers overlap, and there is no memory for a copy"))?;
-        // SAFETY: both have that length.
-        unsafe { input.copy_to_nonoverlapping(copy.as_mut_ptr().cast(), bytes) };
-        call.input = Some(copy.as_ptr().cast());
-    }
+    let reject = |problem: &dyn Display| Stop::from(comm.reject(call.form.collective(), problem));
     let function;
     let operation = match &combination {
         &Combination::Ours(data_type, operator) => Operation::BuiltIn(data_type, operator),
-        Combination::Theirs { fold, extent, commutative } => {
-            function =
-                Function::new(fold, *extent, *commutative).map_err(|unfit| reject(&unfit))?;
+        Combination::Theirs { fold, commutative } => {
+            function = Function::new(fold, element.extent, *commutative)
+                .map_err(|unfit| reject(&unfit))?;
             Operation::Function(&function)
         }
     };
-    let call = Call { operation: Some(operation), ..call };
-    // SAFETY: passed on from our caller.
-    Ok(catch_unwind(AssertUnwindSafe(|| unsafe { call.run(comm) }))??)
-}
-
-/// # Safety
-///
-/// As for `run`.
-#[inline(never)]
-unsafe fn without_an_engine(
-    route: &Route,
-    host: Host,
-    call: Call<'_>,
-    extent: usize,
-) -> Result<(), Stop> {
-    match route {
-        Route::Forward(reason) => Err((*reason).into()),
-        Route::Broken(message) => Err(Stop::Failed(message.clone())),
-        _ => match (call.input, call.form.lengths(call.count, (host.rank, host.size))) {
-            (None, _) | (_, (_, 0)) => Ok(()),
-            // With one rank, its own grounds are those of all.
-            (Some(input), _) if input.is_null() || call.output.is_null() => {
-                Err(Reason::BadArguments.into())
-            }
-            (Some(input), (_, count)) => {
-                // SAFETY: both have that length, and a lone operand is the result.
-                unsafe { input.copy_to(call.output, count * extent) };
-                Ok(())
-            }
-        },
+    let run = |call: Call<'_>| {
+        let call = Call { operation: Some(operation), ..call };
+        // SAFETY: the buffers are our caller's, or a copy.
+        Ok(catch_unwind(AssertUnwindSafe(|| unsafe { call.run(comm) }))??)
+    };
+    let lengths = call.form.lengths(call.count, (comm.rank(), comm.size()));
+    if !element.needs_copy(&call, lengths) {
+        return run(call);
     }
+    // SAFETY: passed on from our caller.
+    unsafe { element.on_a_copy(call, lengths, run) }
+        .unwrap_or_else(|| Err(reject(&"there is no memory for a copy of the vector")))
 }

@@ -6,6 +6,7 @@ use crate::quota::ENGINES;
 use allfold::MAX_RANKS;
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
+use std::io::{self, Write as _};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -13,19 +14,21 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Reason {
     InterCommunicator,
+    OtherJob,
     NotStandard,
     Layout,
     BadArguments,
     TooManyRanks,
     TooManyCommunicators,
     Nested,
-    Finalizing,
+    NotRunning,
 }
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::InterCommunicator => write!(f, "on an inter-communicator"),
+            Self::OtherJob => write!(f, "on a communicator with ranks of another job"),
             Self::NotStandard => {
                 write!(f, "with a predefined operator on a type that is not listed for it")
             }
@@ -43,8 +46,10 @@ impl fmt::Display for Reason {
                     ENGINES.limit
                 )
             }
-            Self::Nested => write!(f, "from inside another reduction"),
-            Self::Finalizing => write!(f, "from inside MPI_Finalize"),
+            Self::Nested => {
+                write!(f, "from inside another reduction, or the freeing of their communicator")
+            }
+            Self::NotRunning => write!(f, "before MPI_Init had returned"),
         }
     }
 }
@@ -69,6 +74,11 @@ pub(crate) fn forwarded(mpi: &Mpi, reason: Reason) {
 
 pub(crate) fn set_up(transport: &str) {
     *lock(&SET_UP).entry(transport.to_owned()).or_default() += 1;
+}
+
+/// In one write, so that ranks' lines do not mix.
+pub(crate) fn print(lines: &str) {
+    let _ = io::stderr().write_all(lines.as_bytes());
 }
 
 /// This rank's account, in whole lines.

@@ -1,37 +1,27 @@
 //! Our own MPI programs under the drop-in, with each library. Each prints the report that it expects.
 
-use crate::libraries::{Library, reported};
+use crate::libraries::{Library, build, reported, variable};
 use crate::{attempt, run};
 
-/// Runs a program that has printed what it expects. Returns all that was printed.
+/// Runs a script whose program prints what it expects. The report must also have all of `lines`.
 #[track_caller]
-fn check_report(library: &Library, script: &str) -> String {
-    let printed = run(&library.script(script));
+fn check_script(script: &str, lines: &[&str]) {
+    let printed = run(script);
     let (handled, forwarded) = reported(&printed);
-    let expected = format!("expected: handled {handled}, forwarded {forwarded}\n");
-    assert!(handled > 0 && printed.contains(&expected), "{printed}");
-    printed
+    let expected = format!("expected: handled {handled}, forwarded {forwarded}");
+    let has = |line: &&str| printed.contains(&format!("{line}\n"));
+    assert!(handled > 0 && has(&&*expected) && lines.iter().all(has), "{lines:?}: {printed}");
 }
 
-fn build(program: &str) -> String {
-    format!(
-        "$CC -O1 -Wall -Wextra -Werror -ffp-contract=off -pthread $HERE/mpi/{program}.c -o {program}"
-    )
-}
-
-/// Runs `command`, a program with its arguments, on `nodes`: a letter for each rank. The report must have
-/// all of `lines`.
 #[track_caller]
 fn check(library: &Library, command: &str, nodes: &str, lines: &[&str]) {
-    let (program, ranks) = (command.split(' ').next().unwrap(), nodes.len());
-    let apart = if nodes.contains('b') { "$APART" } else { "" };
-    let script =
-        format!("{}\nNODES={nodes} $RUN -n {ranks} {apart} $PRELOAD ./{command}", build(program));
-    let printed = check_report(library, &script);
-    assert!(
-        lines.iter().all(|line| printed.contains(&format!("{line}\n"))),
-        "{lines:?}: {printed}"
-    );
+    check_script(&library.job(command, nodes), lines);
+}
+
+#[track_caller]
+fn check_aborts(script: &str, words: &str) {
+    let ran = attempt(script);
+    assert!(!ran.succeeded && ran.log.contains(words), "{}", ran.log);
 }
 
 fn predefined_types(library: &Library) {
@@ -50,19 +40,23 @@ fn what_is_handled_and_what_is_forwarded(library: &Library) {
         "  2 with a predefined operator on a type that is not listed for it",
         "  1 with a type that is not contiguous, or not of 1 byte to 1 GiB",
         "  2 with a null handle, a negative count or a root out of range",
-        "  1 from inside MPI_Finalize",
+        "  1 from inside another reduction, or the freeing of their communicator",
     ];
     check(library, "routes", "aaa", &reasons);
+    check(library, "routes", "aba", &reasons);
 }
 
 fn pending_messages_complete(library: &Library) {
     check(library, "pending", "aa", &[]);
-    // Over tcp a message that long cannot move without both its ends.
-    let script = format!("{}\n$RUN -n 2 env $OVER_TCP $PRELOAD ./pending", build("pending"));
-    check_report(library, &script);
+    check(library, "pending", "ab", &[]);
+    // MPI on a network, where no message moves without both its ends, and allfold on one node.
+    let script = format!("{}\n$RUN $SPREAD -n 2 $PRELOAD ./pending", build("pending"));
+    check_script(&format!("NODES=ab\n{}", library.script(&script)), &["set up 1 on shm"]);
 }
 
 fn freed_communicators_leak_nothing(library: &Library) {
+    // glibc counts what its threads' caches hold as in use.
+    let library = &library.clone().with("export GLIBC_TUNABLES=glibc.malloc.tcache_count=0");
     // Two engines serve them all.
     check(library, "lifetimes 10000 1", "aa", &["set up 2 on shm"]);
     // More than are kept, so that engines come and go.
@@ -83,24 +77,19 @@ fn threads_reduce_at_once(library: &Library) {
 fn faults_go_to_the_error_handler(library: &Library) {
     check(library, "faults", "aa", &[]);
     check(library, "faults", "ab", &[]);
-    let fatal =
-        format!("{}\nunset ALLFOLD_TIMEOUT\n$RUN -n 2 $PRELOAD ./faults fatal", build("faults"));
-    let ran = attempt(&library.script(&fatal));
-    assert!(
-        !ran.succeeded && ran.log.contains("rank 1 called allreduce(max, 1 x f64)"),
-        "{}",
-        ran.log
-    );
+    let fatal = format!("unset ALLFOLD_TIMEOUT\n{}", library.job("faults fatal", "aa"));
+    check_aborts(&fatal, "allfold: rank 1 called allreduce(max, 1 x f64) but rank 0 called");
 }
 
 fn fortran_and_c_in_one_job(library: &Library) {
     let script = format!(
         "{}
-        for n in 1 2 3; do $FC -w -fallow-argument-mismatch -DINTERFACE=$n $HERE/mpi/interfaces.F90 -o $n; done
-        $RUN -n 1 $PRELOAD ./3 : -n 1 $PRELOAD ./2 : -n 1 $PRELOAD ./1 : -n 1 $PRELOAD ./peer",
+        n=${{NEWEST:-3}}
+        for i in $(seq $n); do $FC -w -fallow-argument-mismatch -DINTERFACE=$i $HERE/mpi/interfaces.F90 -o $i; done
+        $RUN -n 1 $PRELOAD ./$n : -n 1 $PRELOAD ./2 : -n 1 $PRELOAD ./1 : -n 1 $PRELOAD ./peer",
         build("peer")
     );
-    check_report(library, &script);
+    check_script(&library.script(&script), &[]);
 }
 
 macro_rules! with {
@@ -130,28 +119,39 @@ with!(standard: predefined_types what_is_handled_and_what_is_forwarded faults_go
 
 #[test]
 fn mpi4py_with_each_library() {
-    let python = "$RUN -n 2 $PRELOAD $PYTHON $HERE/mpi/reductions.py";
     // PyPI's build serves them all.
-    let wheel = format!("PYTHON={}/bin/python", crate::libraries::variable("TEST_INTEL_MPI"));
-    check_report(&Library::intel(), &format!("{wheel}\n{python}"));
-    for (library, file) in
-        [(Library::mpich(), "libmpich.so.12"), (Library::open_mpi(), "libmpi.so.40")]
+    let python = format!("{}/bin/python $HERE/mpi/reductions.py", variable("TEST_INTEL_MPI"));
+    // Debian has another name for MPICH's library.
+    let mpich = Library::mpich()
+        .with("ln -s /usr/lib/*/libmpich.so.12 libmpi.so.12; export LD_LIBRARY_PATH=.");
+    for (library, abi) in
+        [(Library::intel(), "mpich"), (mpich, "mpich"), (Library::open_mpi(), "openmpi")]
     {
-        check_report(&library, &format!("{wheel}\nexport MPI4PY_LIBMPI={file}\n{python}"));
+        check_script(
+            &library.script(&format!("MPI4PY_MPIABI={abi} $RUN -n 2 $PRELOAD {python}")),
+            &[],
+        );
     }
 }
 
 #[test]
-fn the_settings_are_heeded() {
-    let on = |variables: &str| {
-        format!("{}\n$RUN -n 3 env $OVER_TCP {variables} $PRELOAD ./bits", build("bits"))
-    };
-    let library = Library::open_mpi();
-    assert!(check_report(&library, &on("ALLFOLD_TRANSPORT=ofi")).contains("set up 2 on ofi\n"));
-    let full = format!("mount -t tmpfs -o size=64k tmpfs /dev/shm\n{}", on(""));
-    assert!(check_report(&library, &full).contains("set up 2 on mpi\n"));
-    assert!(!run(&library.script(&on("ALLFOLD_MPI_REPORT=Off"))).contains("allfold:"));
+fn ranks_of_another_job_are_left_to_mpi() {
+    check(
+        &Library::open_mpi(),
+        "spawn",
+        "aa",
+        &["  1 on a communicator with ranks of another job"],
+    );
+}
 
-    let ran = attempt(&library.script(&on("ALLFOLD_ORDER=best")));
-    assert!(!ran.succeeded && ran.log.contains("the valid values are fixed, any"), "{}", ran.log);
+#[test]
+fn the_settings_are_heeded() {
+    let with = |variables: &str| {
+        let script = format!("{}\n{variables} $RUN $SPREAD -n 3 $PRELOAD ./bits", build("bits"));
+        Library::open_mpi().script(&script)
+    };
+    check_script(&with("ALLFOLD_TRANSPORT=ofi"), &["set up 2 on ofi"]);
+    check_script(&with("mount -t tmpfs -o size=64k tmpfs /dev/shm;"), &["set up 2 on mpi"]);
+    assert!(!run(&with("ALLFOLD_MPI_REPORT=Off")).contains("allfold:"));
+    check_aborts(&with("ALLFOLD_ORDER=best"), "the valid values are fixed, any");
 }

@@ -3,14 +3,10 @@
 use crate::sandbox::{HYDRA, OPEN_MPI};
 use std::env;
 
-/// Shell commands that set `$CC`, `$FC` and `$RUN`, and that keep MPI on tcp when `$OVER_TCP` is among a
-/// rank's variables.
+/// Shell commands that set `$CC`, `$FC` and `$RUN`; and `$SPREAD`, the launcher's options that keep MPI from
+/// sharing `/dev/shm` between the nodes in `$NODES`.
 #[derive(Clone, Debug)]
-pub(crate) struct Library(pub(crate) String);
-
-const MPICH_OVER_TCP: &str = "MPIR_CVAR_NOLOCAL=1 UCX_TLS=tcp,self FI_PROVIDER=tcp";
-const OPEN_MPI_OVER_TCP: &str =
-    "OMPI_MCA_pml=ob1 OMPI_MCA_btl=tcp,self OMPI_MCA_btl_tcp_if_include=lo";
+pub(crate) struct Library(String);
 
 /// Set by `ci/adoption.sh`.
 pub(crate) fn variable(name: &str) -> String {
@@ -21,22 +17,19 @@ pub(crate) fn variable(name: &str) -> String {
 impl Library {
     /// Debian's. With a single copy, long messages would move without their sender.
     pub(crate) fn open_mpi() -> Self {
-        Self::or_from("TEST_OPEN_MPI", "mpirun --allow-run-as-root --oversubscribe", &format!(
-            "CC=mpicc.openmpi FC=mpifort.openmpi RUN='{OPEN_MPI}'"
-        ))
-        .with(&format!("OVER_TCP='{OPEN_MPI_OVER_TCP}'"))
-        .with("export OMPI_MCA_pml=ob1 OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_MCA_smsc=^cma")
+        let debian = format!("CC=mpicc.openmpi FC=mpifort.openmpi RUN='{OPEN_MPI}'");
+        Self::or_from("TEST_OPEN_MPI", "mpirun --allow-run-as-root --oversubscribe", &debian).with(
+            "export OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_MCA_smsc=^cma
+            export OMPI_MCA_pml=ob1 OMPI_MCA_btl_tcp_if_include=lo SPREAD='--mca btl tcp,self'",
+        )
     }
 
-    /// Debian's.
+    /// Debian's. On UCX's tcp its `MPI_Finalize` hangs now and then.
     pub(crate) fn mpich() -> Self {
-        Self::or_from(
-            "TEST_MPICH",
-            "mpiexec",
-            &format!("CC=mpicc.mpich FC=mpifort.mpich RUN={HYDRA}"),
+        let debian = format!("CC=mpicc.mpich FC=mpifort.mpich RUN={HYDRA}");
+        Self::or_from("TEST_MPICH", "mpiexec", &debian).with(
+            "export UCX_TLS=sysv,self MPIR_CVAR_CH4_CMA_ENABLE=0 SPREAD='-genv MPIR_CVAR_NOLOCAL 1'",
         )
-        .with(&format!("OVER_TCP='{MPICH_OVER_TCP}'"))
-        .with("export UCX_TLS=sysv,self MPIR_CVAR_CH4_CMA_ENABLE=0")
     }
 
     /// `default`, unless the variable names the prefix of another build.
@@ -49,13 +42,15 @@ impl Library {
         }))
     }
 
-    /// PyPI's, whose ABI is MPICH's.
+    /// PyPI's, whose ABI is MPICH's. It has no `mpi_f08` for gfortran.
     pub(crate) fn intel() -> Self {
         let root = variable("TEST_INTEL_MPI");
         Self(format!(
-            "export I_MPI_ROOT={root} I_MPI_FABRICS=shm I_MPI_OFI_LIBRARY_INTERNAL=0 I_MPI_WAIT_MODE=0
-            export I_MPI_THREAD_YIELD=1 I_MPI_SPIN_COUNT=1 PATH={root}/bin:$PATH
-            CC='mpicc -cc=cc' FC='mpifc -fc=gfortran' RUN=mpiexec OVER_TCP='I_MPI_FABRICS=ofi FI_PROVIDER=tcp'"
+            r#"export I_MPI_ROOT={root} I_MPI_FABRICS=shm PATH={root}/bin:$PATH LD_LIBRARY_PATH={root}/lib
+            export I_MPI_THREAD_YIELD=1 I_MPI_SPIN_COUNT=1
+            CC='mpicc -cc=cc' FC="mpifc -fc=gfortran -I{root}/include/mpi/gfortran/12.4.0" RUN=mpiexec NEWEST=2
+            echo "$NODES" | tr abc 234 | sed 's/./127.0.0.&\n/g' >hosts
+            SPREAD="-bootstrap ssh -bootstrap-exec $HERE/mpi/ssh.sh -machinefile hosts -genv I_MPI_FABRICS shm:ofi""#
         ))
     }
 
@@ -64,22 +59,38 @@ impl Library {
         Self::intel().with("CC='mpicc -cc=cc -mpi-abi'")
     }
 
-    fn with(self, more: &str) -> Self {
+    pub(crate) fn with(self, more: &str) -> Self {
         Self(format!("{}\n{more}", self.0))
     }
 
-    /// `script`, in which `$PRELOAD` goes before a program, and `$APART` before that for one that is to find
-    /// itself on the node that `$NODES` gives its rank.
+    /// `script`, in which `$PRELOAD` goes before a program.
     pub(crate) fn script(&self, script: &str) -> String {
         format!(
             r#"{}
-            export FI_TCP_IFACE=lo ALLFOLD_MPI_REPORT=1
+            export FI_PROVIDER=tcp FI_TCP_IFACE=lo ALLFOLD_MPI_REPORT=1
             PRELOAD="env LD_PRELOAD=$PREFIX/lib/liballfold_mpi.so"
-            APART="env $OVER_TCP unshare --mount sh $HERE/mpi/node.sh"
             {script}"#,
             self.0
         )
     }
+
+    /// A script that builds one of our programs and runs `command`, which is that with its arguments.
+    /// `nodes` has a letter for each rank.
+    pub(crate) fn job(&self, command: &str, nodes: &str) -> String {
+        let (program, ranks) = (command.split(' ').next().unwrap(), nodes.len());
+        let launch = match nodes.contains('b') {
+            true => format!("$RUN $SPREAD -n {ranks} unshare --mount sh $HERE/mpi/node.sh"),
+            false => format!("$RUN -n {ranks}"),
+        };
+        let script = format!("{}\n{launch} $PRELOAD ./{command}", build(program));
+        format!("export NODES={nodes}\n{}", self.script(&script))
+    }
+}
+
+pub(crate) fn build(program: &str) -> String {
+    format!(
+        "$CC -O1 -Wall -Wextra -Werror -ffp-contract=off -pthread $HERE/mpi/{program}.c -o {program}"
+    )
 }
 
 /// The calls that the one report in `printed` gives as handled and as forwarded.

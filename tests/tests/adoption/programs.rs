@@ -19,8 +19,10 @@ fn the_blacs_testers_pass() {
             $RUN -n 4 $PRELOAD $TESTS/{tester}"#,
             testers("openmpi")
         )));
-        assert_eq!(printed.matches("PASSED ALL").count(), 15, "{printed}");
-        assert!(!printed.contains("FAILED") && reported(&printed).0 > 1000, "{printed}");
+        // Three operators on five types. It skips the grids that need more than four ranks.
+        let all_passed = "864 PASSED,  288 SKIPPED,    0 FAILED";
+        assert_eq!(printed.matches(all_passed).count(), 15, "{printed}");
+        assert!(printed.contains("NO FAILURES") && reported(&printed).0 > 1000, "{printed}");
     }
 }
 

@@ -145,10 +145,11 @@ impl<W: Wire> Data<W> {
         let at = match self.incoming.iter().position(|(from, ..)| *from == writer) {
             Some(at) => at,
             None => {
-                let mut buffer = self.pool.take(message.len);
+                // A writer that has made another call may send any length. Unused room is never touched.
+                let mut buffer = self.pool.take(ROUND_BYTES);
                 // SAFETY: the buffer is kept until the transfer has ended, or else for ever.
                 let request =
-                    unsafe { wire.receive(Some(writer), Lane::Data, buffer.frame(message.len)) };
+                    unsafe { wire.receive(Some(writer), Lane::Data, buffer.frame(ROUND_BYTES)) };
                 let request = request.map_err(|fault| self.fail(writer, &fault))?;
                 self.incoming.push((writer, buffer, Arrival::Awaited(request)));
                 self.incoming.len() - 1
@@ -165,7 +166,7 @@ impl<W: Wire> Data<W> {
                 }
                 _ => Arrival::Wrong { since: Instant::now() },
             };
-            if let Err(fault @ Fault::Other(_)) = outcome {
+            if let Err(fault) = outcome {
                 return Err(self.fail(writer, &fault));
             }
         }

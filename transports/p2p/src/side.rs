@@ -129,7 +129,7 @@ impl<W: Wire> Side<W> {
     fn next_message(&mut self) -> Option<Buffer> {
         if self.incoming.is_none() && !self.has_failed && self.wire.has_message(Lane::Side) {
             let mut buffer = Buffer::new(BOARD_BYTES);
-            // SAFETY: the transfer keeps its buffer until the end, or else for ever.
+            // SAFETY: no payload is longer, and the transfer keeps its buffer until the end.
             let request = unsafe { self.wire.receive(None, Lane::Side, buffer.frame(BOARD_BYTES)) };
             self.has_failed = request.is_err();
             self.incoming = Some(Transfer { requests: vec![request.ok()?], buffer: Some(buffer) });

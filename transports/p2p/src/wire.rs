@@ -13,16 +13,8 @@ pub enum Lane {
     Side,
 }
 
-/// Why a transfer has ended badly.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
-    /// The message was longer than the room for it.
-    #[error("a message was longer than expected")]
-    TooLong,
-    /// Anything else, in the library's words.
-    #[error("{0}")]
-    Other(String),
-}
+/// Why a transfer has ended badly, in the library's words.
+pub type Fault = String;
 
 /// Non-blocking messages among the ranks of one group, which nobody else sends or receives.
 ///
@@ -51,7 +43,8 @@ pub unsafe trait Wire: Send + 'static {
     ///
     /// # Safety
     ///
-    /// `room` stays valid and unused until the transfer has ended.
+    /// `room` stays valid and unused until the transfer has ended. No message of the lane is longer:
+    /// Open MPI 4 overruns a receive that is too short.
     unsafe fn receive(
         &self,
         from: Option<Rank>,

@@ -92,9 +92,7 @@ unsafe impl Wire for End {
         let fits = |sent: &Message| sent.route == (from.unwrap_or(sent.route.0), self.rank, lane);
         let Some(at) = messages.iter().position(fits) else { return Ok(false) };
         let message = messages.remove(at);
-        if message.len > len {
-            return Err(Fault::TooLong);
-        }
+        assert!(message.len <= len, "a receive is too short");
         let source = message.copy.as_ref().map_or(message.address as *const u8, Vec::as_ptr);
         // SAFETY: both ends have promised to leave their memory alone until now.
         unsafe { source.copy_to_nonoverlapping(address as *mut u8, message.len) };

@@ -13,12 +13,12 @@ static int64_t sum(int ranks, size_t i, int turn) { return (int64_t)(i + turn) *
 
 static int direct(const allfold_call *c) {
     switch (c->collective) {
-    case ALLFOLD_ALLREDUCE: return allfold_allreduce(world, c->in, c->out, c->count, c->type, c->op);
-    case ALLFOLD_REDUCE: return allfold_reduce(world, c->in, c->out, c->count, c->type, c->op, c->root);
-    case ALLFOLD_SCAN: return allfold_scan(world, c->in, c->out, c->count, c->type, c->op);
-    case ALLFOLD_EXSCAN: return allfold_exscan(world, c->in, c->out, c->count, c->type, c->op);
-    case ALLFOLD_REDUCE_SCATTER: return allfold_reduce_scatter(world, c->in, c->out, c->counts, c->type, c->op);
-    default: return allfold_reduce_scatter_block(world, c->in, c->out, c->count, c->type, c->op);
+    case ALLFOLD_ALLREDUCE: return allfold_allreduce(world, c->input, c->output, c->count, c->type, c->op);
+    case ALLFOLD_REDUCE: return allfold_reduce(world, c->input, c->output, c->count, c->type, c->op, c->root);
+    case ALLFOLD_SCAN: return allfold_scan(world, c->input, c->output, c->count, c->type, c->op);
+    case ALLFOLD_EXSCAN: return allfold_exscan(world, c->input, c->output, c->count, c->type, c->op);
+    case ALLFOLD_REDUCE_SCATTER: return allfold_reduce_scatter(world, c->input, c->output, c->counts, c->type, c->op);
+    default: return allfold_reduce_scatter_block(world, c->input, c->output, c->count, c->type, c->op);
     }
 }
 
@@ -33,8 +33,10 @@ static void reduction(allfold_collective collective, size_t count, int in_place)
     if (collective == ALLFOLD_REDUCE_SCATTER) length = 3 * count, first = rank > 1 ? 2 * count : 0, mine = counts[rank];
 
     int64_t *source = in_place ? out : in;
-    allfold_call call = {.collective = collective, .in = source, .out = in_place || mine ? out : NULL,
-                         .count = count, .type = ALLFOLD_I64, .op = ALLFOLD_SUM, .root = 2, .counts = counts};
+    allfold_call call = {.collective = collective, .input = source, .output = in_place || mine ? out : NULL,
+                         .count = count, .type = ALLFOLD_I64, .op = ALLFOLD_SUM};
+    if (collective == ALLFOLD_REDUCE) call.root = 2;
+    if (collective == ALLFOLD_REDUCE_SCATTER) call.count = 0, call.counts = counts;
     allfold_request *persistent, *started;
     OK(allfold_prepare(world, &call, &persistent));
     for (int turn = 0; turn < 8; turn++) {
@@ -89,7 +91,7 @@ static void an_operator_of_our_own_keeps_rank_order(void) {
     static struct digits vector[LONG];
     size_t folded = 0;
     for (size_t i = 0; i < LONG; i++) vector[i] = (struct digits){4, rank, 0};
-    allfold_call call = {.collective = ALLFOLD_ALLREDUCE, .in = vector, .out = vector, .count = LONG,
+    allfold_call call = {.collective = ALLFOLD_ALLREDUCE, .input = vector, .output = vector, .count = LONG,
                          .function = append, .context = &folded, .element_size = sizeof *vector};
     allfold_request *request;
     OK(allfold_start(world, &call, &request));
@@ -134,7 +136,7 @@ static void moving_data(void) {
     OK(allfold_run(world, CALL(ALLFOLD_ALLGATHER, letters, letters, 1)));
     CHECK(strcmp(letters, "ABCD") == 0);
     OK(allfold_broadcast(world, &mine, 1, 3));
-    OK(allfold_run(world, CALL(ALLFOLD_BROADCAST, .out = &letters[rank], .count = 1, .root = 1)));
+    OK(allfold_run(world, CALL(ALLFOLD_BROADCAST, .output = &letters[rank], .count = 1, .root = 1)));
     CHECK(mine == 'd' && letters[rank] == 'B');
     OK(rank % 2 ? allfold_barrier(world) : allfold_run(world, CALL(ALLFOLD_BARRIER)));
 }

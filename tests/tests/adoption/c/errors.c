@@ -100,11 +100,16 @@ static void bad_arguments(void) {
     REFUSED(allfold_run(comm, CALL(ALLFOLD_SCAN, data, data, 1, .function = fails_on_rank_1)), "have 0 bytes");
     REFUSED(allfold_run(comm, CALL(ALLFOLD_SCAN, data, data, 1, ALLFOLD_F64, .ops = (allfold_op[]){9})), "9 is not");
     REFUSED(allfold_run(comm, CALL(ALLFOLD_SEGMENTED_ALLREDUCE, .segments = 1)), "offsets is a null");
+    REFUSED(allfold_run(comm, SUM(.dimension = 1)), "no use for its member dimension");
+    REFUSED(allfold_run(comm, SUM(.element_size = 8)), "member element_size");
+    REFUSED(allfold_run(comm, CALL(ALLFOLD_BROADCAST, data, data, 1, ALLFOLD_F64)), "member type");
+    REFUSED(allfold_run(comm, CALL(ALLFOLD_BROADCAST, data, data + 1, 1)), "member input");
     REFUSED(allfold_start(comm, SUM(), NULL), "null pointer");
     REFUSED(allfold_restart(comm, NULL), "null pointer");
 
     OK(allfold_prepare(world, SUM(), &request));
     REFUSED(allfold_restart(comm, request), "another communicator");
+    CHECK(allfold_wait(request) == (rank ? ALLFOLD_ERR_ARGUMENT : ALLFOLD_OK));
     allfold_request_free(request);
 }
 
@@ -115,27 +120,31 @@ static void an_operator_that_fails(int is_started) {
     int code = is_started ? allfold_start(comm, &call, &request) : allfold_run(comm, &call);
     if (request) code = allfold_wait(request);
     allfold_request_free(request);
-    if (rank == 1) FAILS(code, ALLFOLD_ERR_PANICKED, "operator returned 7");
+    if (rank == 1) FAILS(code, ALLFOLD_ERR_PANICKED, "rank 1 panicked in the operator");
+    CHECK(rank == 0 || allfold_last_error_rank(0) == 1);
     FAILS(allfold_finish(comm), ALLFOLD_ERR_PANICKED, "rank 1 panicked in the operator");
 }
 
 static void misused_requests(void) {
-    for (int is_restarted = 0; is_restarted < 2; is_restarted++) {
+    enum { FREED, RESTARTED, NO_TIME, NO_ANSWER };
+    for (int misuse = FREED; misuse <= NO_ANSWER; misuse++) {
         renew();
+        allfold_request *request = NULL;
         if (rank == 1) {
-            allfold_request *request;
-            int done;
+            int done = 1;
             OK(allfold_start(comm, SUM(), &request));
-            FAILS(allfold_wait_for(request, -1, &done), ALLFOLD_ERR_ARGUMENT, "seconds");
-            OK(allfold_wait_for(request, 0.01, &done));
+            OK(allfold_wait_for(request, -1, &done));
             CHECK(!done);
-            if (is_restarted) FAILS(allfold_restart(comm, request), ALLFOLD_ERR_ARGUMENT, "still under way");
-            allfold_request_free(request);
+            if (misuse == FREED) allfold_request_free(request), request = NULL;
+            if (misuse == RESTARTED) FAILS(allfold_restart(comm, request), ALLFOLD_ERR_ARGUMENT, "still under way");
+            if (misuse == NO_TIME) FAILS(allfold_wait_for(request, NAN, &done), ALLFOLD_ERR_ARGUMENT, "seconds");
+            if (misuse == NO_ANSWER) FAILS(allfold_test(request, NULL), ALLFOLD_ERR_ARGUMENT, "null pointer");
         }
         OK(allfold_barrier(world));
         int code = allfold_run(comm, SUM());
         if (code == ALLFOLD_OK) code = allfold_finish(comm);
-        FAILS(code, is_restarted ? ALLFOLD_ERR_ARGUMENT : ALLFOLD_ERR_ABANDONED, "rank 1");
+        FAILS(code, misuse == RESTARTED ? ALLFOLD_ERR_ARGUMENT : ALLFOLD_ERR_ABANDONED, "rank 1");
+        allfold_request_free(request);
     }
 }
 

@@ -14,12 +14,11 @@ static void count_errors(MPI_Comm *comm, int *code, ...) {
 
 static void fails(int code, const char *words) {
     char text[MPI_MAX_ERROR_STRING];
-    int class, length;
+    int length;
     CHECK(code != MPI_SUCCESS && raised == 1);
-    MPI_Error_class(code, &class);
     MPI_Error_string(code, text, &length);
     if (!strstr(text, words)) fprintf(stderr, "%s\n", text);
-    CHECK(class == MPI_ERR_OTHER && strstr(text, words));
+    CHECK(strstr(text, words));
     handled++;
     raised = 0;
 }

@@ -1,10 +1,12 @@
 /* Usage: lifetimes TURNS LIVE
  *
- * Duplicates, uses and frees TURNS times LIVE communicators. The second half must take nothing for good.
+ * Duplicates, uses and frees TURNS times LIVE communicators. MPI's pools grow now and then, but a leak
+ * would show in every fifth of the turns.
  */
 
 #include "check.h"
 #include <dirent.h>
+#include <limits.h>
 #include <malloc.h>
 
 struct footprint { long heap, descriptors, segments; };
@@ -28,9 +30,9 @@ int main(int argc, char **argv) {
     int turns = atoi(argv[1]), live = atoi(argv[2]);
     MPI_Comm comms[300];
     CHECK(argc == 3 && live <= 300);
-    struct footprint before = {0};
+    struct footprint before = footprint();
+    long least_growth = LONG_MAX;
     for (int turn = 0; turn < turns; turn++) {
-        if (turn == turns / 2) before = footprint();
         for (int c = 0; c < live; c++) {
             /* A handle that comes again has the ranks in the other order. */
             if (turn % 10 == 9) MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &comms[c]);
@@ -47,15 +49,18 @@ int main(int argc, char **argv) {
             forwarded += c >= 256;
         }
         for (int c = 0; c < live; c++) MPI_Comm_free(&comms[c]);
+        if (turns < 5 || (turn + 1) % (turns / 5)) continue;
+        struct footprint now = footprint();
+        if (now.heap - before.heap < least_growth) least_growth = now.heap - before.heap;
+        if (turn > turns / 5) CHECK(now.descriptors == before.descriptors && now.segments == before.segments);
+        before = now;
     }
-    struct footprint after = footprint();
-    if (turns > 1) {
-        printf("rank %d grew by %ld bytes, %ld descriptors and %ld segments\n", rank, after.heap - before.heap,
-               after.descriptors - before.descriptors, after.segments - before.segments);
-        CHECK(after.heap - before.heap < 32 << 10);
-        CHECK(after.descriptors == before.descriptors && after.segments == before.segments);
+    if (turns >= 5) {
+        printf("rank %d: the heap grew by %ld bytes in the best fifth\n", rank, least_growth);
+        /* Less than the least allocation for each communicator. */
+        CHECK(least_growth < 8L * live * turns / 5);
     }
     /* Each idle engine has its segment, and one more mapping of it. */
-    CHECK(after.segments <= 2 * 8);
+    CHECK(footprint().segments <= 2 * 8);
     return end();
 }

@@ -22,6 +22,14 @@ int main(void) {
         MPI_Wait(&request, MPI_STATUS_IGNORE);
         CHECK(message[0] == 'x' && memcmp(message, message + 1, BYTES - 1) == 0);
     }
+    /* One of MPI's own collectives has several steps, each of which this rank must start. */
+    MPI_Request request;
+    memset(message, 1 << rank, BYTES);
+    MPI_Iallreduce(MPI_IN_PLACE, message, BYTES, MPI_BYTE, MPI_BOR, MPI_COMM_WORLD, &request);
+    if (rank == 1) MPI_Wait(&request, MPI_STATUS_IGNORE);
+    reduce_on(MPI_COMM_WORLD, 2);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK(message[0] == 3 && message[BYTES - 1] == 3);
     free(message);
     return end();
 }

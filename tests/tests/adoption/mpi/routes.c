@@ -52,6 +52,17 @@ static void overlapping_buffers(void) {
     CHECK(numbers[0] == 3 && numbers[1] == 9 && numbers[2] == 6 && numbers[3] == 9);
 }
 
+/* MPI's pairs cover their fields, and not what lies between or after those. */
+static void fields_in_the_gaps(MPI_Comm comm) {
+    struct { double value; int index, own; } wide[] = {{rank, rank, 7 + rank}, {-rank, rank, 8 + rank}};
+    struct { short value, own; int index; } narrow = {rank, 7, rank}, result = {0, 9, 0};
+    int best = comm == MPI_COMM_SELF ? rank : 2;
+    HANDLED(MPI_Allreduce(MPI_IN_PLACE, wide, 2, MPI_DOUBLE_INT, MPI_MAXLOC, comm));
+    HANDLED(MPI_Allreduce(&narrow, &result, 1, MPI_SHORT_INT, MPI_MAXLOC, comm));
+    CHECK(wide[0].index == best && wide[0].own == 7 + rank && wide[1].own == 8 + rank);
+    CHECK(result.value == best && result.index == best && result.own == 9);
+}
+
 static void an_inter_communicator(void) {
     MPI_Comm half, both;
     MPI_Comm_split(MPI_COMM_WORLD, rank > 0, 0, &half);
@@ -73,7 +84,7 @@ static void an_inter_communicator(void) {
 static void arguments_that_mpi_refuses(void) {
     float in = 1, out;
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-    REFUSED(MPI_Allreduce(&in, &out, -1, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD), MPI_ERR_COUNT);
+    REFUSED(MPI_Reduce_scatter(&in, &out, ((int[]){0, -1, 0}), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD), MPI_ERR_COUNT);
     REFUSED(MPI_Reduce(&in, &out, 1, MPI_FLOAT, MPI_SUM, size, MPI_COMM_WORLD), MPI_ERR_ROOT);
     REFUSED(MPI_Scan(&in, &out, 1, MPI_FLOAT, MPI_BXOR, MPI_COMM_WORLD), MPI_ERR_OP);
     REFUSED(MPI_Exscan(&in, &out, 1, MPI_FLOAT, MPI_OP_NULL, MPI_COMM_WORLD), MPI_ERR_OP);
@@ -82,22 +93,47 @@ static void arguments_that_mpi_refuses(void) {
 
 /* Libraries such as PETSc and HDF5 clean up like this. */
 static int at_finalize(MPI_Comm comm, int key, void *value, void *state) {
-    (void)comm, (void)key, (void)value, (void)state;
+    (void)key, (void)value, (void)state;
+    reduce_on(MPI_COMM_WORLD, 1);
+    reduce_on(comm, 1);
+    return MPI_SUCCESS;
+}
+
+static int at_free(MPI_Comm comm, int key, void *value, void *state) {
+    (void)key, (void)value, (void)state;
     int one = 1;
-    FORWARDED(MPI_Allreduce(MPI_IN_PLACE, &one, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD));
+    FORWARDED(MPI_Allreduce(MPI_IN_PLACE, &one, 1, MPI_INT, MPI_SUM, comm));
     CHECK(one == size);
     return MPI_SUCCESS;
+}
+
+static void attribute_functions(void) {
+    int key;
+    MPI_Comm comm;
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, at_free, &key, NULL);
+    MPI_Comm_set_attr(comm, key, NULL);
+    reduce_on(comm, 0);
+    MPI_Comm_free(&comm);
+    /* It is likely to get the same handle. */
+    MPI_Comm_split(MPI_COMM_WORLD, rank > 0, -rank, &comm);
+    reduce_on(comm, 0);
+
+    /* One rank cleans up by itself, and the others leave it to MPI_Finalize. */
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, at_finalize, &key, NULL);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+    if (rank == 1) MPI_Comm_delete_attr(MPI_COMM_SELF, key);
 }
 
 int main(void) {
     begin(MPI_THREAD_SINGLE);
     CHECK(size == 3);
-    int key;
-    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, at_finalize, &key, NULL);
-    MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
     user_operators();
     overlapping_buffers();
+    fields_in_the_gaps(MPI_COMM_WORLD);
+    fields_in_the_gaps(MPI_COMM_SELF);
     an_inter_communicator();
     arguments_that_mpi_refuses();
+    attribute_functions();
     return end();
 }

@@ -1,0 +1,85 @@
+//! When MPI starts and ends, and when a communicator does. These calls all go on to MPI.
+
+use crate::abi::{Handle, SUCCESS};
+use crate::attached::{self, create_key};
+use crate::library::MPI;
+use crate::network::tend_closing;
+use crate::report;
+use std::ffi::{c_int, c_void};
+use std::panic::catch_unwind;
+use std::ptr;
+
+/// Defines a function under both its names. Neither calls the other, since a profiler may have taken that.
+macro_rules! export {
+    ($name:literal, ($($argument:ident: $type:ty),*) => $body:expr) => {
+        export!(@as concat!("MPI_", $name), ($($argument: $type),*) => $body);
+        export!(@as concat!("PMPI_", $name), ($($argument: $type),*) => $body);
+    };
+    (@as $name:expr, ($($argument:ident: $type:ty),*) => $body:expr) => {
+        const _: () = {
+            #[unsafe(export_name = $name)]
+            unsafe extern "C-unwind" fn exported($($argument: $type),*) -> c_int {
+                // SAFETY: the arguments are the program's.
+                unsafe { $body }
+            }
+        };
+    };
+}
+
+export!("Init", (count: *mut c_int, words: *mut c_void) => after_init((MPI.call.Init)(count, words)));
+export!(
+    "Init_thread",
+    (count: *mut c_int, words: *mut c_void, wish: c_int, level: *mut c_int)
+        => after_init((MPI.call.Init_thread)(count, words, wish, level))
+);
+export!("Comm_free", (comm: *mut Handle) => end(comm, MPI.call.Comm_free));
+export!("Comm_disconnect", (comm: *mut Handle) => end(comm, MPI.call.Comm_disconnect));
+
+/// `MPI_Finalize` starts by deleting the attributes of `MPI_COMM_SELF`, the latest first. Ours is the
+/// earliest, so the program's own clean-up finds everything still working.
+fn after_init(code: c_int) -> c_int {
+    if code == SUCCESS
+        && let Ok(key) = create_key(at_finalize)
+        // SAFETY: MPI has started.
+        && unsafe { (MPI.call.Comm_set_attr)(MPI.comm_self, key, ptr::null_mut()) } == SUCCESS
+    {
+        attached::begin();
+    }
+    code
+}
+
+unsafe extern "C" fn at_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
+    // The program's results stand, whatever happens here.
+    let _ = catch_unwind(|| {
+        let mut rank = 0;
+        // SAFETY: MPI still works, and no other thread may be in it.
+        unsafe {
+            (MPI.call.Comm_rank)(MPI.comm_world, &mut rank);
+            attached::finalize();
+        }
+        if MPI.is_reporting && rank == 0 {
+            report::print(&report::text());
+        }
+    });
+    SUCCESS
+}
+
+/// # Safety
+///
+/// `comm` is the program's argument to `theirs`.
+unsafe fn end(
+    comm: *mut Handle,
+    theirs: unsafe extern "C-unwind" fn(*mut Handle) -> c_int,
+) -> c_int {
+    // SAFETY: passed on from our caller.
+    unsafe {
+        let handle = match comm.is_null() {
+            true => Handle::default(),
+            false if MPI.numbers.handle_mask == usize::MAX => comm.read(),
+            false => Handle(comm.cast::<u32>().read() as usize),
+        };
+        let code = attached::while_freeing(handle, || theirs(comm));
+        tend_closing();
+        code
+    }
+}
