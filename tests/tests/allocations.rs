@@ -2,7 +2,7 @@
 
 use allfold::Collective::{self, *};
 use allfold::op::{Avg, Op, PerElement, Sum, from_fn};
-use allfold::{Communicator, InPlace, Input, Operator, f16};
+use allfold::{Call, Communicator, InPlace, Input, Operator, f16};
 use allfold_tests::{Job, Medium, choices};
 use bytemuck::Pod;
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -149,6 +149,20 @@ fn nor_does_waiting_for_a_late_rank() {
         assert_free_when_repeated("a long wait", || {
             std::thread::sleep(std::time::Duration::from_millis(25) * comm.rank() as u32);
             comm.barrier().unwrap();
+        });
+    });
+}
+
+#[test]
+fn nor_do_persistent_calls_that_outnumber_the_cached_plans() {
+    Job::new(3, Medium::SharedMemory).run(|comm| {
+        let prepare =
+            |count: usize| comm.prepare(Call::scan(InPlace, vec![0.0; count * count], Sum));
+        let mut calls = Vec::from_iter((1..150).map(|count| prepare(count).unwrap()));
+        assert_free_when_repeated("149 kinds", || {
+            calls.iter_mut().for_each(|call| call.start(&comm).unwrap());
+            calls.iter_mut().for_each(|call| call.wait().unwrap());
+            calls.iter_mut().for_each(|call| call.run(&comm).unwrap());
         });
     });
 }

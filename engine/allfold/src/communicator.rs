@@ -159,9 +159,13 @@ impl Communicator {
 
     /// Plans `task` ahead of time, without waiting for the calls that have been started.
     pub(crate) fn pin(&self, task: &Task<'_>) -> Result<Pin> {
-        match &mut *self.engine.try_borrow_mut().map_err(|_| inside_an_operator())? {
+        let mut home = self.engine.try_borrow_mut().map_err(|_| inside_an_operator())?;
+        let mut queue = self.shared.lock()?;
+        // Each request holds a reference, so all of them can be started with no allocation.
+        queue.make_room_for(Arc::strong_count(&self.shared));
+        match &mut *home {
             Some(engine) => engine.pin(task),
-            None => self.shared.lock()?.pin(task),
+            None => queue.pin(task),
         }
     }
 

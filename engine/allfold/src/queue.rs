@@ -170,6 +170,10 @@ impl Queue {
         engine.pin(task).map_err(|cause| self.fail(cause))
     }
 
+    pub(crate) fn make_room_for(&mut self, calls: usize) {
+        self.tasks.reserve(calls.saturating_sub(self.tasks.len()));
+    }
+
     /// The number of calls that have not ended.
     pub(crate) fn len(&self) -> usize {
         self.tasks.len()

@@ -29,11 +29,22 @@ fn a_runtime_brings_its_own_exchange_and_progress() {
     check("embedded", "", 1);
 }
 
-/// The code of the first block in that language, in a page of the manual.
-pub(crate) fn example(page: &str, language: &str) -> String {
+/// The code of each block in that language, in a page of the manual.
+pub(crate) fn examples(page: &str, language: &str) -> Vec<String> {
     let text = fs::read_to_string(checkout().join(page)).unwrap();
-    let (_, rest) = text.split_once(&format!("```{language}\n")).unwrap();
-    rest.split_once("```").unwrap().0.to_owned()
+    let code = |rest: &str| rest.split_once("```").unwrap().0.to_owned();
+    text.split(&format!("```{language}\n")).skip(1).map(code).collect()
+}
+
+#[test]
+fn all_the_manuals_examples_link() {
+    let source = examples("docs/c.md", "c").concat();
+    let printed = run(&format!(
+        "cat >all.c <<'END'\n{source}END
+        mpicc.openmpi -Wall -Werror -include mpi.h all.c {SHARED}
+        nm --just-symbols a.out | grep -x -e count_hits -e connect_like"
+    ));
+    assert_eq!(printed, "connect_like\ncount_hits\n");
 }
 
 #[test]
@@ -46,7 +57,7 @@ fn a_fresh_project_links_either_library_from_c_or_cxx() {
         {CC} main.c $(pkg-config --cflags --libs --static allfold | sed s/-lallfold/-l:liballfold.a/) -o static
         ldd shared static | grep -c liballfold.so
         for program in shared cxx static; do allfold run -n 4 -- ./$program; done"#,
-        example("docs/c.md", "c")
+        examples("docs/c.md", "c")[0]
     ));
     assert_eq!(printed, format!("1\n{}", "the ranks add up to 6\n".repeat(3)));
 }

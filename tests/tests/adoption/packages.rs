@@ -1,6 +1,6 @@
 //! Installing with cargo, and depending on the crate, outside the checkout.
 
-use crate::c_api::example;
+use crate::c_api::examples;
 use crate::{checkout, succeed};
 use std::fs;
 use std::path::Path;
@@ -39,7 +39,7 @@ fn check_installation(folder: &Path, dependency: &str) {
     let project = folder.join("fresh");
     let manifest = fs::read_to_string(project.join("Cargo.toml")).unwrap();
     fs::write(project.join("Cargo.toml"), format!("{manifest}allfold = {dependency}\n")).unwrap();
-    let program = example("README.md", "rust")
+    let program = examples("README.md", "rust")[0]
         .replace("comm.finish()", "println!(\"{}\", sums[999]);\ncomm.finish()");
     fs::write(project.join("src/main.rs"), program).unwrap();
     let runner = format!("target.'cfg(unix)'.runner=[{command:?}, 'run', '-n', '4', '--']");
