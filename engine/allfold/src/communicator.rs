@@ -107,7 +107,7 @@ impl Communicator {
                 return self.wait_at_home(&mut **engine);
             }
         }
-        progress::advance_started(&self.shared);
+        progress::advance_after_blocking(&self.shared);
         Ok(())
     }
 

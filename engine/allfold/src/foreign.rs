@@ -48,6 +48,12 @@ pub struct Call<'a> {
     pub timeout: Option<Duration>,
 }
 
+/// A call that suits one communicator, if its input's values do.
+pub struct Checked<'a> {
+    task: Task<'a>,
+    operation: Option<Operation<'a>>,
+}
+
 /// Keeps a call's plan.
 pub struct Prepared(#[expect(dead_code, reason = "it need only be held")] plan::Pin);
 
@@ -112,7 +118,6 @@ fn region(
 }
 
 impl<'a> Call<'a> {
-    /// Checks all but the input's values.
     #[inline(always)]
     fn task(&self, comm: &Communicator) -> Result<Task<'a>, Rejection> {
         let mut spec = self.form.spec();
@@ -133,19 +138,13 @@ impl<'a> Call<'a> {
         Task::new(spec, buffers, kernel, comm.place)
     }
 
-    /// # Safety
-    ///
-    /// The input can be read.
+    /// Checks all but the input's values, which it does not touch. A bad call breaks `comm`.
     #[inline(always)]
-    unsafe fn admitted(&self, comm: &Communicator) -> Result<Task<'a>> {
-        let task = self.task(comm).and_then(|task| {
-            if let Some(operation) = self.operation {
-                // SAFETY: passed on from our caller.
-                operation.admit(unsafe { task.input.as_ref() })?;
-            }
-            Ok(task)
-        });
-        task.map_err(|rejection| comm.reject(self.form.collective(), rejection))
+    pub fn check(&self, comm: &Communicator) -> Result<Checked<'a>> {
+        match self.task(comm) {
+            Ok(task) => Ok(Checked { task, operation: self.operation }),
+            Err(rejection) => Err(comm.reject(self.form.collective(), rejection)),
+        }
     }
 
     /// Carries it out.
@@ -155,28 +154,46 @@ impl<'a> Call<'a> {
     /// The buffers are null or as long as the count says, and are left alone until this returns.
     #[inline(always)]
     pub unsafe fn run(&self, comm: &Communicator) -> Result<()> {
+        let checked = self.check(comm)?;
         // SAFETY: passed on from our caller.
-        unsafe { comm.block_on(self.admitted(comm)?) }
+        unsafe {
+            checked.admit(comm)?;
+            comm.block_on(checked.task)
+        }
+    }
+}
+
+impl Checked<'_> {
+    /// Checks the input's values.
+    ///
+    /// # Safety
+    ///
+    /// The input can be read.
+    #[inline(always)]
+    unsafe fn admit(&self, comm: &Communicator) -> Result<()> {
+        let Some(operation) = self.operation else { return Ok(()) };
+        // SAFETY: passed on from our caller.
+        let admitted = operation.admit(unsafe { self.task.input.as_ref() });
+        admitted.map_err(|unfit| comm.reject(self.task.collective, unfit))
     }
 
     /// Starts it, for `pending` to follow, unless that follows another still.
     ///
     /// # Safety
     ///
-    /// As for `run`, and all that the call refers to lasts, for as long as it is under way.
+    /// It was checked on the communicator of `pending`. What [`Call::run`] needs holds, and all that the
+    /// call refers to lasts, for as long as it is under way.
     pub unsafe fn start(&self, comm: &Communicator, pending: &mut Pending) -> Result<()> {
         pending.check_ready(comm)?;
         // SAFETY: that has been checked, and the rest is our caller's promise.
-        unsafe { pending.begin(comm, self.admitted(comm))? };
+        unsafe { pending.begin(comm, self.admit(comm).map(|()| self.task))? };
         pending.nudge();
         Ok(())
     }
 
-    /// Checks and plans it, without touching its buffers.
+    /// Plans it on the communicator that has checked it, without touching its buffers.
     pub fn prepare(&self, comm: &Communicator) -> Result<Prepared> {
-        let task = self.task(comm);
-        let task = task.map_err(|rejection| comm.reject(self.form.collective(), rejection))?;
-        comm.pin(&task).map(Prepared)
+        comm.pin(&self.task).map(Prepared)
     }
 }
 

@@ -53,30 +53,39 @@ pub(crate) fn follow(shared: &Arc<Shared>, queue: &mut Queue) {
     });
 }
 
-/// Advances the calls that this thread has started in any queue but `own`.
+/// Advances the calls that this thread has started in any queue but `own`, which it goes on following: a
+/// thread that waits for one started call is likely to start the next.
 #[inline]
 pub(crate) fn advance_started(own: &Shared) -> Others {
-    if HAS_STARTED.get() { advance_followed(own) } else { Others::default() }
+    if HAS_STARTED.get() { advance_followed(own, true) } else { Others::default() }
+}
+
+/// The same after a blocking call, which leaves `own` with nothing to follow.
+#[inline]
+pub(crate) fn advance_after_blocking(own: &Shared) {
+    if HAS_STARTED.get() {
+        advance_followed(own, false);
+    }
 }
 
 #[inline(never)]
-fn advance_followed(own: &Shared) -> Others {
+fn advance_followed(own: &Shared, keeps_own: bool) -> Others {
     let mut others = Others::default();
     let mut is_pending = |shared: Arc<Shared>| {
-        let is_own = std::ptr::eq(own, &*shared);
         let Ok(Some(mut queue)) = shared.try_lock() else {
-            others.pending |= !is_own;
+            others.pending = true;
             return true;
         };
-        if !is_own {
-            others.advance(&mut queue);
-        }
+        others.advance(&mut queue);
         queue.last_ticket().is_some()
     };
     let _ = STARTED.try_with(|started| {
         // It is borrowed if one of the operators that it runs has come here.
         if let Ok(mut started) = started.try_borrow_mut() {
-            started.retain(|shared| shared.upgrade().is_some_and(&mut is_pending));
+            started.retain(|shared| match std::ptr::eq(own, shared.as_ptr()) {
+                true => keeps_own,
+                false => shared.upgrade().is_some_and(&mut is_pending),
+            });
             HAS_STARTED.set(!started.is_empty());
         }
     });

@@ -140,7 +140,7 @@ impl Buffers {
     }
 
     /// The elements in `bytes`, which a list of operators must match. Typed slices are spared the division.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count(&self, bytes: usize, kernel: Kernel<'_>) -> Result<usize, Rejection> {
         let count = match kernel.element_size() {
             element if element == self.item_bytes => bytes / self.item_bytes,

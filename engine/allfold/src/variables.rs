@@ -90,7 +90,9 @@ impl Variables {
             let upper = name.to_uppercase();
             let is_close = |known: &&&str| {
                 let slips = if known.len() < "ALLFOLD_TIMEOUT".len() { 1 } else { 2 };
-                strsim::damerau_levenshtein(&upper, known) <= slips
+                // The lengths settle it for most names, which saves milliseconds.
+                upper.chars().count().abs_diff(known.len()) <= slips
+                    && strsim::damerau_levenshtein(&upper, known) <= slips
             };
             if let Some(known) = VARIABLES.iter().find(is_close) {
                 let message = format!("{name} is not a setting; did you mean {known}?");

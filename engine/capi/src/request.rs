@@ -4,7 +4,7 @@ use crate::arguments::{clear, duration, null};
 use crate::call::{Description, allfold_call};
 use crate::comm::allfold_comm;
 use crate::errors::{Failure, guard};
-use engine::foreign::{Call, Pending, Prepared};
+use engine::foreign::{Checked, Pending, Prepared};
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
@@ -16,7 +16,7 @@ use std::time::Duration;
 pub struct allfold_request {
     pending: Pending,
     /// Not really `'static`: it refers to the description.
-    call: Call<'static>,
+    call: Checked<'static>,
     _description: Pinned,
     _plan: Option<Prepared>,
 }
@@ -58,7 +58,7 @@ impl allfold_request {
                     return Err(handle.reject("a call", null("the place for its request")));
                 }
                 let mut description = Pinned(Box::leak(Box::<Description>::default()).into());
-                let call = description.0.as_mut().read(handle, call)?;
+                let call = description.0.as_mut().read(handle, call)?.check(&handle.comm)?;
                 let mut request = Box::new(Self {
                     pending: Pending::new(&handle.comm),
                     call,

@@ -60,6 +60,16 @@ pub(crate) enum Route {
     Broken(Box<str>),
 }
 
+impl Route {
+    /// Notes why a call has stopped. An engine that has failed is never offered to another communicator.
+    #[cold]
+    pub(crate) fn note(&mut self, stop: &Stop) {
+        if let Stop::Failed(message) = stop {
+            *self = Self::Broken(message.clone());
+        }
+    }
+}
+
 pub(crate) struct Attached {
     pub(crate) host: Host,
     /// Borrowed during a call.
@@ -78,20 +88,33 @@ impl Attached {
     /// # Safety
     ///
     /// The caller is in a collective call on `comm`, and uses the outcome no longer than that.
-    #[inline(always)]
     pub(crate) unsafe fn to<'a>(mpi: &Mpi, comm: Handle) -> Result<Option<&'a Self>, Stop> {
-        let remembered = RECENT.with(|recent| {
+        // SAFETY: it is freed with the communicator, on which MPI allows no other collective meanwhile.
+        unsafe {
+            match Self::remembered(comm) {
+                None => Ok(Self::look_up(mpi, comm)?.as_ref()),
+                remembered => Ok(remembered),
+            }
+        }
+    }
+
+    /// `None` unless this thread has used it lately.
+    ///
+    /// # Safety
+    ///
+    /// As for `to`.
+    #[inline(always)]
+    pub(crate) unsafe fn remembered<'a>(comm: Handle) -> Option<&'a Self> {
+        let attached = RECENT.with(|recent| {
             let mut entries = recent.entries.as_array_of_cells().iter().map(Cell::get);
             let found = entries.find(|&(handle, _)| handle == comm);
             let is_current = recent.deleted.get() == DELETED.load(Relaxed);
             found.filter(|_| is_current).map_or(ptr::null(), |(_, attached)| attached)
         });
-        let attached = if remembered.is_null() { Self::look_up(mpi, comm)? } else { remembered };
-        // SAFETY: it is freed with the communicator, on which MPI allows no other collective meanwhile.
-        Ok(unsafe { attached.as_ref() })
+        // SAFETY: as in `to`.
+        unsafe { attached.as_ref() }
     }
 
-    #[inline(never)]
     fn look_up(mpi: &Mpi, comm: Handle) -> Result<*const Self, Stop> {
         // Other threads' communicators end at any time, but this one's end comes after this reading.
         let deleted = DELETED.load(Relaxed);

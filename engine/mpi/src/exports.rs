@@ -6,7 +6,7 @@
 use crate::abi::{ERR_COUNT, Handle, SUCCESS};
 use crate::errors::{Stop, announce, raise};
 use crate::library::MPI;
-use crate::reduction::{Arguments, Collective, Count, reduce};
+use crate::reduction::{Arguments, Collective, Count, reduce, reduce_directly};
 use crate::report;
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -24,7 +24,16 @@ unsafe fn enter<C: Count>(
 ) -> c_int {
     let mpi = &*MPI;
     // SAFETY: passed on from our caller.
-    let outcome = catch_unwind(AssertUnwindSafe(|| unsafe { reduce(mpi, collective, arguments) }));
+    let outcome = unsafe {
+        match catch_unwind(AssertUnwindSafe(|| reduce_directly(mpi, collective, arguments))) {
+            Ok(Some(())) => {
+                report::handled(mpi);
+                return SUCCESS;
+            }
+            Ok(None) => catch_unwind(AssertUnwindSafe(|| reduce(mpi, collective, arguments))),
+            Err(panic) => Err(panic),
+        }
+    };
     // From here on the program's error handler may run, so we hold nothing.
     match outcome.unwrap_or_else(|panic| Err(panic.into())) {
         Ok(()) => {

@@ -21,7 +21,6 @@ pub(crate) enum Combination {
 }
 
 impl Combination {
-    #[inline(always)]
     pub(crate) fn of(mpi: &Mpi, datatype: Handle, op: Handle) -> Result<(Self, Element), Stop> {
         let (named, fold) = (mpi.predefined.types.get(&datatype), ReduceLocal { datatype, op });
         let Some(&operator) = mpi.predefined.operators.get(&op) else {
@@ -41,7 +40,6 @@ impl Combination {
         Ok((ours.map_or(theirs, |ours| Self::Ours(ours, operator)), element))
     }
 
-    #[inline(never)]
     fn of_user(
         mpi: &Mpi,
         fold: ReduceLocal,
@@ -58,7 +56,6 @@ impl Combination {
 }
 
 /// A predefined type's layout, or that of another which is contiguous.
-#[inline(never)]
 fn element_of(mpi: &Mpi, datatype: Handle, is_predefined: bool) -> Result<Element, Stop> {
     let (mut size, [mut start, mut extent, mut true_start, mut true_extent]) = (0, [0; 4]);
     // SAFETY: the handle is the program's.

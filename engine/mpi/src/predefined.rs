@@ -164,4 +164,16 @@ impl Predefined {
             OPERATORS.iter().filter_map(|&(constant, ours)| Some((resolve(constant)?, ours)));
         Self { types: types.collect(), operators: operators.collect() }
     }
+
+    /// Our type and operator for these, if we have both and the type has been used before.
+    #[inline(always)]
+    pub(crate) fn ours(
+        &self,
+        datatype: Handle,
+        op: Handle,
+    ) -> Option<(DataType, Operator, Element)> {
+        let (named, operator) = (self.types.get(&datatype)?, (*self.operators.get(&op)?)?);
+        let &(element, ours) = named.layout.get().filter(|_| named.family.takes(operator))?;
+        Some((ours?, operator, element))
+    }
 }

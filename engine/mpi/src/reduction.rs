@@ -3,6 +3,7 @@
 use crate::abi::Handle;
 use crate::attached::{Attached, Route, State};
 use crate::copy::Element;
+use crate::engine::Engine;
 use crate::errors::Stop;
 use crate::library::Mpi;
 use crate::operation::Combination;
@@ -41,18 +42,19 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    #[inline(always)]
     fn combination(self, mpi: &Mpi) -> Result<(Combination, Element), Stop> {
         Combination::of(mpi, mpi.handle(self.datatype), mpi.handle(self.op))
     }
 }
 
-fn natural(count: impl TryInto<usize>) -> Result<usize, Reason> {
-    count.try_into().map_err(|_| Reason::BadArguments)
+#[inline(always)]
+fn natural(count: impl TryInto<usize>) -> Option<usize> {
+    count.try_into().ok()
 }
 
 impl<C: Count> Collective<C> {
-    /// The call among `size` ranks, without its operation. A reduce-scatter's counts are put in `counts`.
+    /// The call among `size` ranks, without its operation, unless a count or the root is bad. A
+    /// reduce-scatter's counts are put in `counts`.
     ///
     /// # Safety
     ///
@@ -64,7 +66,7 @@ impl<C: Count> Collective<C> {
         arguments: Arguments,
         size: usize,
         counts: &'a mut Vec<usize>,
-    ) -> Result<Call<'a>, Reason> {
+    ) -> Option<Call<'a>> {
         let (form, count) = match self {
             Self::Allreduce(count) => (Form::Allreduce, natural(count)?),
             Self::Reduce(count, root) if natural(root)? < size => {
@@ -81,20 +83,49 @@ impl<C: Count> Collective<C> {
                 }
                 (Form::ReduceScatter { counts }, 0)
             }
-            _ => return Err(Reason::BadArguments),
+            _ => return None,
         };
         let is_marker = |buffer: *const u8| buffer.addr() == mpi.numbers.in_place;
         let input = Some(arguments.send).filter(|&send| !is_marker(send));
         // Where it does not matter it may be anything, and elsewhere it is then refused.
         let output = if is_marker(arguments.receive) { ptr::null_mut() } else { arguments.receive };
-        Ok(Call { form, input, output, count, operation: None, algorithm: None, timeout: None })
+        Some(Call { form, input, output, count, operation: None, algorithm: None, timeout: None })
+    }
+}
+
+/// Carries out the usual call: by one of our kernels, on a communicator in use. `None` leaves it to
+/// [`reduce`], which also reports a failure. It stands apart so that its arguments stay in registers.
+///
+/// # Safety
+///
+/// As for `reduce`.
+#[inline(always)]
+pub(crate) unsafe fn reduce_directly<C: Count>(
+    mpi: &Mpi,
+    collective: Collective<C>,
+    arguments: Arguments,
+) -> Option<()> {
+    // SAFETY: passed on from our caller, who is in a collective call on the communicator.
+    unsafe {
+        let attached = Attached::remembered(mpi.handle(arguments.comm))?;
+        let mut state = attached.state.try_borrow_mut().ok()?;
+        let State { route, counts } = &mut *state;
+        let Route::Engine(Engine { comm, .. }) = route else { return None };
+        let (data_type, operator, element) =
+            mpi.predefined.ours(mpi.handle(arguments.datatype), mpi.handle(arguments.op))?;
+        let mut call = collective.call(mpi, arguments, comm.size(), counts)?;
+        if element.needs_copy(&call, call.form.lengths(call.count, (comm.rank(), comm.size()))) {
+            return None;
+        }
+        call.operation = Some(Operation::BuiltIn(data_type, operator));
+        call.run(comm).map_err(|error| route.note(&error.into())).ok()
     }
 }
 
 /// # Safety
 ///
 /// The arguments are such as MPI takes for that collective.
-#[inline(always)]
+#[inline(never)]
 pub(crate) unsafe fn reduce<C: Count>(
     mpi: &Mpi,
     collective: Collective<C>,
@@ -112,7 +143,9 @@ pub(crate) unsafe fn reduce<C: Count>(
             return Err(reason.into());
         }
         let (combination, element) = arguments.combination(mpi)?;
-        let call = collective.call(mpi, arguments, attached.host.size, counts)?;
+        let call = collective
+            .call(mpi, arguments, attached.host.size, counts)
+            .ok_or(Reason::BadArguments)?;
         let outcome = loop {
             match route {
                 Route::Engine(engine) => break run(&engine.comm, call, combination, element),
@@ -121,11 +154,7 @@ pub(crate) unsafe fn reduce<C: Count>(
                 Route::Broken(message) => return Err(Stop::Failed(message.clone())),
             }
         };
-        if let Err(Stop::Failed(message)) = &outcome {
-            // So that its engine is never offered to another communicator.
-            *route = Route::Broken(message.clone());
-        }
-        outcome
+        outcome.inspect_err(|stop| route.note(stop))
     }
 }
 
@@ -134,7 +163,6 @@ pub(crate) unsafe fn reduce<C: Count>(
 /// # Safety
 ///
 /// As for `reduce`.
-#[inline(never)]
 unsafe fn reduce_alone<C: Count>(
     mpi: &Mpi,
     collective: Collective<C>,
@@ -143,7 +171,7 @@ unsafe fn reduce_alone<C: Count>(
     let ((_, element), mut counts) = (arguments.combination(mpi)?, Vec::new());
     // SAFETY: passed on from our caller.
     unsafe {
-        let call = collective.call(mpi, arguments, 1, &mut counts)?;
+        let call = collective.call(mpi, arguments, 1, &mut counts).ok_or(Reason::BadArguments)?;
         match (call.input, call.form.lengths(call.count, (0, 1))) {
             (None, _) | (_, (_, 0)) => {}
             // With one rank, its own grounds are those of all.
@@ -159,31 +187,7 @@ unsafe fn reduce_alone<C: Count>(
 /// # Safety
 ///
 /// The buffers are null or as long as the call says.
-#[inline(always)]
 unsafe fn run(
-    comm: &Communicator,
-    call: Call<'_>,
-    combination: Combination,
-    element: Element,
-) -> Result<(), Stop> {
-    let lengths = call.form.lengths(call.count, (comm.rank(), comm.size()));
-    // SAFETY: passed on from our caller.
-    unsafe {
-        match combination {
-            Combination::Ours(data_type, operator) if !element.needs_copy(&call, lengths) => {
-                let operation = Some(Operation::BuiltIn(data_type, operator));
-                Ok(Call { operation, ..call }.run(comm)?)
-            }
-            _ => run_in_general(comm, call, combination, element),
-        }
-    }
-}
-
-/// # Safety
-///
-/// As for `run`.
-#[inline(never)]
-unsafe fn run_in_general(
     comm: &Communicator,
     call: Call<'_>,
     combination: Combination,

@@ -19,7 +19,7 @@ pub enum Operation<'a> {
 
 impl<'a> Operation<'a> {
     /// Binds it to an instruction set.
-    #[inline]
+    #[inline(always)]
     pub fn kernel(self, kernels: Kernels) -> Result<Kernel<'a>, Unfit> {
         match self {
             Self::BuiltIn(data_type, operator) => kernels.get(data_type, operator),
@@ -29,7 +29,7 @@ impl<'a> Operation<'a> {
     }
 
     /// Checks that `input` holds valid elements.
-    #[inline]
+    #[inline(always)]
     pub fn admit(self, input: &[u8]) -> Result<(), Unfit> {
         match self {
             Self::BuiltIn(data_type, _) | Self::List(data_type, _) => admit_bytes(data_type, input),

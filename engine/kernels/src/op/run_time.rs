@@ -71,7 +71,7 @@ impl Op<u8> for Dynamic {
 }
 
 /// Checks that `input` holds elements of `data_type`.
-#[inline]
+#[inline(always)]
 pub(super) fn admit_bytes(data_type: DataType, input: &[u8]) -> Result<(), Unfit> {
     // Sizes are powers of two, and a division would show in the shortest calls.
     if input.len() & (data_type.size() - 1) != 0 {
