@@ -37,12 +37,18 @@ pub(crate) const ERR_COUNT: c_int = 2;
 /// The least `MPI_MAX_ERROR_STRING` of the three, with its final zero.
 pub(crate) const MAX_ERROR_STRING: usize = 256;
 
+/// Room for the longest `MPI_Status` of the three, with the strictest alignment.
+#[derive(Default)]
+#[repr(C, align(8))]
+pub(crate) struct Status(pub(crate) [c_int; 8]);
+
 /// The constants that are not handles.
 pub(crate) struct Numbers {
     /// The bits of an argument that belong to a handle. A caller may leave anything in the others.
     pub(crate) handle_mask: usize,
     pub(crate) in_place: usize,
     pub(crate) status_ignore: usize,
+    pub(crate) source_in_status: usize,
     pub(crate) any_source: c_int,
     pub(crate) ident: c_int,
     pub(crate) err_other: c_int,
@@ -55,6 +61,7 @@ impl Abi {
                 handle_mask: u32::MAX as usize,
                 in_place: usize::MAX,
                 status_ignore: 1,
+                source_in_status: 2,
                 any_source: -2,
                 ident: 0,
                 err_other: 15,
@@ -63,6 +70,7 @@ impl Abi {
                 handle_mask: usize::MAX,
                 in_place: 1,
                 status_ignore: 0,
+                source_in_status: 0,
                 any_source: -1,
                 ident: if self == Self::Standard { 201 } else { 0 },
                 err_other: 16,

@@ -1,6 +1,6 @@
 //! Finding the MPI library of this process, and its functions.
 
-use crate::abi::{self, Abi, Constant, Handle, Numbers};
+use crate::abi::{self, Abi, Constant, Handle, Numbers, Status};
 use crate::predefined::Predefined;
 use allfold::Config;
 use libloading::os::unix::{Library, RTLD_LAZY};
@@ -62,7 +62,7 @@ functions! {
     Ibarrier(Handle, &mut Handle);
     Init(*mut c_int, *mut c_void);
     Init_thread(*mut c_int, *mut c_void, c_int, *mut c_int);
-    Iprobe(c_int, c_int, Handle, &mut c_int, usize);
+    Iprobe(c_int, c_int, Handle, &mut c_int, &mut Status);
     Irecv(*mut u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
     Isend(*const u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
     Issend(*const u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);

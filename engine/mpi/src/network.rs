@@ -1,6 +1,6 @@
 //! MPI's own messages: for setting an engine up, and as its transport between nodes.
 
-use crate::abi::{Handle, SUCCESS};
+use crate::abi::{Handle, SUCCESS, Status};
 use crate::errors::{Stop, check, describe};
 use crate::library::MPI;
 use crate::lock;
@@ -41,12 +41,13 @@ fn test(request: &mut Handle) -> Result<bool, Fault> {
     Ok(is_complete != 0)
 }
 
-/// Whether `source` has sent a message with `tag`. If not, MPI has made progress.
-pub(crate) fn probe(comm: Handle, source: c_int, tag: c_int) -> bool {
-    let mut has_come = 0;
+/// The sender of a message from `source`, which may be any, with `tag`. If none has come, MPI has made
+/// progress.
+pub(crate) fn probe(comm: Handle, source: c_int, tag: c_int) -> Option<Rank> {
+    let (mut has_come, mut status) = (0, Status::default());
     // SAFETY: the communicator is in use by our caller, and a probe changes nothing.
-    unsafe { (MPI.call.Iprobe)(source, tag, comm, &mut has_come, MPI.numbers.status_ignore) };
-    has_come != 0
+    unsafe { (MPI.call.Iprobe)(source, tag, comm, &mut has_come, &mut status) };
+    (has_come != 0).then(|| status.0[MPI.numbers.source_in_status] as Rank)
 }
 
 /// One of the program's communicators, during a collective call on it.
@@ -176,17 +177,11 @@ unsafe impl Wire for Private {
         })
     }
 
-    unsafe fn receive(
-        &self,
-        from: Option<Rank>,
-        lane: Lane,
-        room: NonNull<[u8]>,
-    ) -> Result<Handle, Fault> {
-        let from = from.map_or(MPI.numbers.any_source, |rank| rank as c_int);
+    unsafe fn receive(&self, from: Rank, lane: Lane, room: NonNull<[u8]>) -> Result<Handle, Fault> {
         let (start, len) = (room.cast().as_ptr(), room.len() as c_int);
         // SAFETY: passed on from our caller.
         request(|request| unsafe {
-            (MPI.call.Irecv)(start, len, MPI.byte, from, lane as c_int, self.comm, request)
+            (MPI.call.Irecv)(start, len, MPI.byte, from as c_int, lane as c_int, self.comm, request)
         })
     }
 
@@ -199,7 +194,7 @@ unsafe impl Wire for Private {
         test(request)
     }
 
-    fn has_message(&self, lane: Lane) -> bool {
+    fn sender(&self, lane: Lane) -> Option<Rank> {
         probe(self.comm, MPI.numbers.any_source, lane as c_int)
     }
 

@@ -37,7 +37,7 @@ impl Library {
         Self(env::var(name).map_or(default.to_owned(), |prefix| {
             format!(
                 "CC={prefix}/bin/mpicc FC={prefix}/bin/mpifort RUN='{prefix}/bin/{launcher}'
-                export MPICH_CC=cc OMPI_CC=cc MPICH_FC=gfortran OMPI_FC=gfortran"
+                export MPICH_CC=cc OMPI_CC=cc MPICH_FC=gfortran OMPI_FC=gfortran LD_LIBRARY_PATH={prefix}/lib"
             )
         }))
     }

@@ -149,7 +149,7 @@ impl<W: Wire> Data<W> {
                 let mut buffer = self.pool.take(ROUND_BYTES);
                 // SAFETY: the buffer is kept until the transfer has ended, or else for ever.
                 let request =
-                    unsafe { wire.receive(Some(writer), Lane::Data, buffer.frame(ROUND_BYTES)) };
+                    unsafe { wire.receive(writer, Lane::Data, buffer.frame(ROUND_BYTES)) };
                 let request = request.map_err(|fault| self.fail(writer, &fault))?;
                 self.incoming.push((writer, buffer, Arrival::Awaited(request)));
                 self.incoming.len() - 1

@@ -127,10 +127,13 @@ impl<W: Wire> Side<W> {
     }
 
     fn next_message(&mut self) -> Option<Buffer> {
-        if self.incoming.is_none() && !self.has_failed && self.wire.has_message(Lane::Side) {
+        if self.incoming.is_none()
+            && !self.has_failed
+            && let Some(peer) = self.wire.sender(Lane::Side)
+        {
             let mut buffer = Buffer::new(BOARD_BYTES);
             // SAFETY: no payload is longer, and the transfer keeps its buffer until the end.
-            let request = unsafe { self.wire.receive(None, Lane::Side, buffer.frame(BOARD_BYTES)) };
+            let request = unsafe { self.wire.receive(peer, Lane::Side, buffer.frame(BOARD_BYTES)) };
             self.has_failed = request.is_err();
             self.incoming = Some(Transfer { requests: vec![request.ok()?], buffer: Some(buffer) });
         }
@@ -208,7 +211,7 @@ impl<W: Wire> Closing<W> {
         if self.is_clean
             && !side.is_alarmed
             && !side.has_failed
-            && !side.wire.has_message(Lane::Data)
+            && side.wire.sender(Lane::Data).is_none()
         {
             self.side.wire.release();
         }

@@ -39,7 +39,8 @@ pub unsafe trait Wire: Send + 'static {
         acknowledged: bool,
     ) -> Result<Self::Request, Fault>;
 
-    /// Starts a receive, from one rank or any.
+    /// Starts a receive. None is from any rank: MPICH 5.0.2 on UCX never completes such a one, if its
+    /// message has come already.
     ///
     /// # Safety
     ///
@@ -47,7 +48,7 @@ pub unsafe trait Wire: Send + 'static {
     /// Open MPI 4 overruns a receive that is too short.
     unsafe fn receive(
         &self,
-        from: Option<Rank>,
+        from: Rank,
         lane: Lane,
         room: NonNull<[u8]>,
     ) -> Result<Self::Request, Fault>;
@@ -58,8 +59,8 @@ pub unsafe trait Wire: Send + 'static {
     /// Makes progress, and says whether `request` is complete. Once it has ended it is not tested again.
     fn test(&self, request: &mut Self::Request) -> Result<bool, Fault>;
 
-    /// Whether a message has come that no receive has matched.
-    fn has_message(&self, lane: Lane) -> bool;
+    /// A rank from which a message has come that no receive has matched.
+    fn sender(&self, lane: Lane) -> Option<Rank>;
 
     /// Gives back what the group holds. A wire that may still carry a message is only dropped, and must
     /// then keep anyone else from receiving that.

@@ -31,7 +31,7 @@ struct Network {
 
 enum Request {
     Send(Arc<()>),
-    Receive { from: Option<Rank>, lane: Lane, address: usize, len: usize },
+    Receive { from: Rank, lane: Lane, address: usize, len: usize },
     Barrier,
 }
 
@@ -65,7 +65,7 @@ unsafe impl Wire for End {
 
     unsafe fn receive(
         &self,
-        from: Option<Rank>,
+        from: Rank,
         lane: Lane,
         room: NonNull<[u8]>,
     ) -> Result<Request, Fault> {
@@ -89,7 +89,7 @@ unsafe impl Wire for End {
             Request::Barrier => return Ok(self.network.in_barrier.load(SeqCst) == self.size),
             Request::Receive { from, lane, address, len } => (from, lane, address, len),
         };
-        let fits = |sent: &Message| sent.route == (from.unwrap_or(sent.route.0), self.rank, lane);
+        let fits = |sent: &Message| sent.route == (from, self.rank, lane);
         let Some(at) = messages.iter().position(fits) else { return Ok(false) };
         let message = messages.remove(at);
         assert!(message.len <= len, "a receive is too short");
@@ -99,13 +99,17 @@ unsafe impl Wire for End {
         Ok(true)
     }
 
-    fn has_message(&self, lane: Lane) -> bool {
+    fn sender(&self, lane: Lane) -> Option<Rank> {
         let messages = self.network.messages.lock().unwrap();
-        messages.iter().any(|sent| (sent.route.1, sent.route.2) == (self.rank, lane))
+        messages
+            .iter()
+            .map(|sent| sent.route)
+            .find(|route| (route.1, route.2) == (self.rank, lane))
+            .map(|route| route.0)
     }
 
     fn release(self) {
-        let is_clean = !self.has_message(Lane::Data) && !self.has_message(Lane::Side);
+        let is_clean = self.sender(Lane::Data).or(self.sender(Lane::Side)).is_none();
         self.model.released.lock().unwrap().push(is_clean);
     }
 }
