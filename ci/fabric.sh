@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# The tests that need libfabric, namespaces, launchers or time; and the transport's once more, on real verbs.
+# The tests that need libfabric, namespaces or launchers; and the transport's once more, on real verbs.
+# With --all-on-verbs that is its whole suite, and not only conformance and the collectives.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=ci/suite.sh
 source ci/suite.sh
 
 # With --workspace the features are those of `cargo test`, so that its build is used.
-for target in fabric faults hosts launchers fabric_commands injection; do
+for target in fabric faults hosts launchers fabric_commands; do
     in_full cargo test --workspace --test "$target"
 done
 
@@ -14,4 +15,9 @@ done
 program=$(cargo test --workspace --test fabric --no-run --message-format json |
     jq -r 'select(.target.name == "fabric") | .executable')
 cd tests
-in_full env TEST_PROVIDER=verbs GUEST_SECONDS=600 ../ci/verbs.sh "$program" --test-threads 1
+on_verbs=(env TEST_PROVIDER=verbs GUEST_SECONDS=600 ../ci/verbs.sh "$program" --test-threads 1)
+if [ "${1-}" = --all-on-verbs ]; then
+    in_full "${on_verbs[@]}"
+else
+    in_part "${on_verbs[@]}" conformance::alone:: collectives::
+fi

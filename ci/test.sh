@@ -1,8 +1,15 @@
 #!/usr/bin/env bash
-# The README's two commands, and the examples as real jobs.
-set -euxo pipefail
+# The tests that need only Rust: the README's command, the long ones, and the examples as real jobs.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=ci/suite.sh
+source ci/suite.sh
+
 cargo test
-cargo run --release -- bench allreduce -n 2
+
+for target in sweep loom injection; do
+    in_full cargo test --workspace --test "$target"
+done
 
 cargo build --examples --bins
 target="${CARGO_TARGET_DIR:-target}/debug"

@@ -1,62 +1,14 @@
-//! Every algorithm in the table, through the verifier.
+//! Every algorithm in the table, through the verifier. `sweep.rs` goes on to more ranks.
 
-use allfold_schedule::Algorithm::{self, *};
-use allfold_schedule::{Collective, Place, Reach, Schedule, Shape, schedule, verify};
-use std::ops::RangeInclusive;
+mod verifying;
 
-/// Beyond the table's examples: a single chain, and more children than one round takes.
-const MORE: &[Algorithm] = &[Tree(18), Multiring(1), Multiring(-19), Multiring(i32::MIN)];
-
-fn schedules(algorithm: Algorithm, shape: Shape) -> Vec<Schedule> {
-    (0..shape.size).map(|rank| schedule(algorithm, shape, rank)).collect()
-}
-
-fn assert_right(algorithm: Algorithm, shape: Shape) {
-    if let Err(flaw) = verify(algorithm, shape, &schedules(algorithm, shape)) {
-        panic!("{algorithm} on {shape:?}: {flaw}");
-    }
-}
-
-/// Verifies every algorithm on every collective that it serves.
-fn verify_all(size: usize, roots: &[usize]) {
-    for &collective in Collective::ALL {
-        let roots = if collective.has_root() { roots } else { &[0] };
-        // `hierarchical` has steps of its own only on a placement, and tests of its own for them.
-        let all = Algorithm::ALL.iter().filter(|&&one| one != Hierarchical).chain(MORE);
-        for &algorithm in all.filter(|algorithm| algorithm.serves(collective)) {
-            // Finishing changes no message's route, so further roots take turns with it.
-            let turns = roots.iter().enumerate().map(|(turn, &root)| (root, turn % 2 == 1));
-            for (root, finishes) in turns.chain([(roots[0], true)]) {
-                let mut shape = Shape::new(collective, size);
-                (shape.root, shape.finishes) = (root, finishes);
-                assert_right(algorithm, shape);
-            }
-        }
-    }
-}
-
-fn verify_every_root(sizes: RangeInclusive<usize>) {
-    sizes.for_each(|size| verify_all(size, &Vec::from_iter(0..size)));
-}
+use allfold_schedule::Algorithm::*;
+use allfold_schedule::{Collective, Place, Reach, Schedule, Shape, schedule};
+use verifying::{assert_right, schedules, verify_every_root};
 
 #[test]
-fn every_algorithm_is_right_on_1_to_50_ranks_with_every_root() {
-    verify_every_root(1..=50);
-}
-
-#[test]
-fn every_algorithm_is_right_on_51_to_58_ranks_with_every_root() {
-    verify_every_root(51..=58);
-}
-
-#[test]
-fn every_algorithm_is_right_on_59_to_64_ranks_with_every_root() {
-    verify_every_root(59..=64);
-}
-
-#[test]
-fn every_algorithm_is_right_with_three_levels_of_groups() {
-    [129, 255, 256, 257].into_iter().for_each(|size| verify_all(size, &[1, size - 1]));
+fn every_algorithm_is_right_on_1_to_24_ranks_with_every_root() {
+    verify_every_root(1..=24);
 }
 
 #[test]
