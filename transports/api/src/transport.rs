@@ -76,6 +76,12 @@ pub trait Bell: Send + Sync {
     /// Returns once `peer` has rung since `ticket` was given, after `limit`, or for no reason.
     /// Where a stall can end without a post or release, as with manual progress, it returns for that too.
     fn sleep(&self, peer: Rank, ticket: u32, limit: Duration);
+
+    /// For how long the transport can now do without calls. It is asked once before each sleep on
+    /// another transport's bell, so the answer may grow while nothing happens.
+    fn next_nap(&self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 /// One rank's end of a communicator. The [crate's documentation](crate) has the terms and the

@@ -38,10 +38,14 @@ impl Bell for Naps {
     }
 
     fn sleep(&self, _: Rank, _: u32, limit: Duration) {
+        std::thread::sleep(limit.min(self.next_nap()));
+    }
+
+    fn next_nap(&self) -> Duration {
         let last = self.last.load(Relaxed);
         let growth = if last < LONG_NAP { GROWTH } else { LONG_GROWTH };
         let nap = (last + last / growth).clamp(NAPS.0, NAPS.1);
         self.last.store(nap, Relaxed);
-        std::thread::sleep(limit.min(Duration::from_micros(nap.into())));
+        Duration::from_micros(nap.into())
     }
 }

@@ -9,7 +9,8 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// The longest sleep on a rank of the same node, since the far tier may need calls meanwhile.
+/// A sleep on a rank of the same node ends after this, since the far tier may need calls meanwhile,
+/// unless that can do without them for longer.
 const NEAR_SLEEP: Duration = Duration::from_millis(1);
 
 /// One rank's end of a communicator that spans nodes.
@@ -296,7 +297,9 @@ impl Bell for Bells {
 
     fn sleep(&self, peer: Rank, ticket: u32, limit: Duration) {
         match self.places[peer] {
-            Some(place) => self.near.sleep(place, ticket, limit.min(NEAR_SLEEP)),
+            Some(place) => {
+                self.near.sleep(place, ticket, limit.min(self.far.next_nap().max(NEAR_SLEEP)))
+            }
             None => self.far.sleep(peer, ticket, limit),
         }
     }
