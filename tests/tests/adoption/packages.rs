@@ -18,12 +18,6 @@ fn cargo(folder: &Path) -> Command {
         "--config",
         "profile.outside.opt-level=0",
     ]);
-    cargo.args([
-        "--config",
-        "profile.outside.debug=false",
-        "--config",
-        "profile.outside.lto='off'",
-    ]);
     cargo
 }
 
