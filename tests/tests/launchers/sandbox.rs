@@ -1,5 +1,5 @@
-//! A shell with a network, a host name and processes of its own, so that a launcher reaches nothing
-//! else and leaves nothing running.
+//! A shell with a network, a host name, shared memory and processes of its own, so that a launcher
+//! reaches nothing else and leaves nothing behind.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -42,7 +42,8 @@ pub(crate) fn run(script: &str, variables: &[(&str, &OsStr)]) -> Ran {
     }
     let directory = tempfile::tempdir().unwrap();
     let log = File::create(directory.path().join("log")).unwrap();
-    let set_up = "ip link set lo up; hostname localhost; touch inside";
+    // Open MPI names its segments after the host and the launcher's process id, which all sandboxes have alike.
+    let set_up = "ip link set lo up; hostname localhost; mount -t tmpfs shm /dev/shm; touch inside";
     let start = Instant::now();
     let status = Command::new("timeout")
         .args([
@@ -52,6 +53,7 @@ pub(crate) fn run(script: &str, variables: &[(&str, &OsStr)]) -> Ran {
             "--map-root-user",
             "--net",
             "--uts",
+            "--ipc",
         ])
         .args(["--pid", "--mount-proc", "--kill-child", "sh", "-ec"])
         .arg(format!("{set_up}\n{script}"))
