@@ -53,8 +53,11 @@ for suite; do
         ;;
     fabric)
         # Only the slow unwinder finds our frames beneath libfabric's, which the exception names.
-        ASAN_OPTIONS=$ASAN_OPTIONS:fast_unwind_on_malloc=0:malloc_context_size=16 \
-            LSAN_OPTIONS=suppressions=$PWD/../ci/libfabric-leaks.txt:print_suppressions=0 in_full "$fabric"
+        options=$ASAN_OPTIONS:fast_unwind_on_malloc=0:malloc_context_size=16
+        leaks=suppressions=$PWD/../ci/libfabric-leaks.txt:print_suppressions=0
+        ASAN_OPTIONS=$options LSAN_OPTIONS=$leaks in_part "$fabric" --skip footprint::
+        # These measure resident memory, to which the sanitizer's own stack frames add megabytes.
+        ASAN_OPTIONS=$options:detect_stack_use_after_return=0 LSAN_OPTIONS=$leaks in_part "$fabric" footprint::
         ;;
     *)
         program=$(test_program "$built" "allfold-$suite" conformance)
