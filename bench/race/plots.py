@@ -1,0 +1,72 @@
+"""A race's results as pictures."""
+
+import io
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from results import Heat, Results, size_name
+
+# Okabe and Ito's, which the colour-blind can tell apart too.
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"]
+MARKERS = "os^vDPX"
+
+# Text stays text and is never taken for a formula, and the same results give the same file.
+matplotlib.rcParams.update({"svg.fonttype": "none", "text.parse_math": False, "svg.hashsalt": "allfold"})
+
+
+def frame(axes: Any, sizes: Sequence[int], labels: int) -> None:
+    axes.set_xscale("log", base=2)
+    ticks = sorted(set(sizes))
+    ticks = ticks[:: -(-len(ticks) // labels)]
+    axes.set_xticks(ticks, [size_name(size) for size in ticks])
+    axes.set_yscale("log")
+    axes.yaxis.set_major_formatter("{x:,g}")
+    axes.minorticks_off()
+    axes.grid(color="#e4e4e4")
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def curve(axes: Any, index: int, label: str, heat: Heat, values: Sequence[float]) -> None:
+    colour, marker = COLOURS[index % len(COLOURS)], MARKERS[index % len(MARKERS)]
+    axes.plot(heat.sizes, values, label=label, color=colour, marker=marker, markersize=3.5, linewidth=1.5)
+
+
+def svg(figure: Any) -> str:
+    text = io.StringIO()
+    figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
+    return text.getvalue()
+
+
+def speeds(results: Results) -> str:
+    """Each heat's speed against the fastest peer at each size."""
+    figure = Figure(figsize=(9.5, 4.4), layout="constrained")
+    axes = figure.subplots()
+    for index, heat in enumerate(results.heats):
+        curve(axes, index, f"{heat.name}: {heat.mean_speed():.2f}", heat, [heat.speed(size) for size in heat.sizes])
+    frame(axes, [size for heat in results.heats for size in heat.sizes], 8)
+    axes.axhline(1, color="black", linewidth=1)
+    low, high = axes.get_ylim()
+    axes.set_yticks([tick for tick in (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 32) if low <= tick <= high])
+    axes.set(xlabel="each rank's input", ylabel="fastest peer's time / allfold's")
+    figure.suptitle(f"A sum of f64, against the fastest of {', '.join(results.libraries)}")
+    figure.legend(loc="outside right center", title="Geometric mean", frameon=False, alignment="left")
+    return svg(figure)
+
+
+def times(results: Results) -> str:
+    """A panel for each heat, with everyone's median time."""
+    columns = min(len(results.heats), 3)
+    rows = -(-len(results.heats) // columns)
+    figure = Figure(figsize=(4 * columns, 3.2 * rows), layout="constrained")
+    for number, heat in enumerate(results.heats):
+        axes = figure.add_subplot(rows, columns, 1 + number, title=heat.name, ylabel="µs")
+        ours = [[pair.allfold_us for pairs in heat.pairs.values() for pair in pairs[size]] for size in heat.sizes]
+        curve(axes, 0, "allfold", heat, list(map(median, ours)))
+        for index, (peer, pairs) in enumerate(heat.pairs.items(), 1):
+            curve(axes, index, peer, heat, [median(pair.peer_us for pair in pairs[size]) for size in heat.sizes])
+        frame(axes, heat.sizes, 5)
+    figure.axes[0].legend(frameon=False)
+    return svg(figure)
