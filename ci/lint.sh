@@ -8,8 +8,8 @@ cargo clippy --locked --workspace --test '*' -- -D warnings
 RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps
 
 git ls-files -z '*.sh' .ci/run ci/guest/init | xargs -0 shellcheck --external-sources
-ruff format --no-cache --config bench/mpi/ruff.toml --check bench/mpi tests
-ruff check --no-cache --config bench/mpi/ruff.toml bench/mpi tests
-mypy --cache-dir /dev/null --strict bench/mpi
+ruff format --no-cache --config bench/ruff.toml --check bench tests
+ruff check --no-cache --config bench/ruff.toml bench tests
+mypy --cache-dir /dev/null --strict bench/mpi bench/race
 # shellcheck disable=SC2046 # Each flag is a word.
-cc -fsyntax-only -Wall -Wextra -Werror $(mpicc.openmpi --showme:compile) -Iengine/capi/include bench/mpi/*.c
+cc -fsyntax-only -Wall -Wextra -Werror $(mpicc.openmpi --showme:compile) -Iengine/capi/include bench/*/*.c

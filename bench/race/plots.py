@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
-import matplotlib
-from matplotlib.figure import Figure
+import matplotlib  # type: ignore[import-not-found, unused-ignore]
+from matplotlib.figure import Figure  # type: ignore[import-not-found, unused-ignore]
 from results import Heat, Results, size_name
 
 # Okabe and Ito's, which the colour-blind can tell apart too.
