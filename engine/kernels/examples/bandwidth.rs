@@ -1,0 +1,97 @@
+//! Sets every built-in kernel against a plain vector add over as many bytes, which lie in L2.
+//!
+//! `cargo run --release --example bandwidth [-- SIMD]` prints each kernel's bandwidth as a percentage
+//! of the add's. The two take turns, and a figure is the median of the turns' ratios.
+
+use allfold_kernels::op::foreign::Operation;
+use allfold_kernels::{DataType, Kernel, Kernels, Operator, Pass, Simd};
+use std::hint::black_box;
+use std::time::Instant;
+
+/// Of each of the three vectors: together beyond any L1, and within any L2.
+const BYTES: usize = 64 << 10;
+const TURNS: usize = 31;
+const PASSES_PER_TURN: usize = 20;
+const GOAL_PERCENT: f64 = 80.0;
+
+#[repr(C, align(4096))]
+struct Vector([f32; BYTES / size_of::<f32>()]);
+
+#[inline(always)]
+fn add([a, b, sum]: &mut [Vector; 3]) {
+    for ((a, b), sum) in a.0.iter().zip(&b.0).zip(&mut sum.0) {
+        *sum = a + b;
+    }
+}
+
+/// What the compiler makes of [`add`] for the instruction set of `kernels`.
+fn plain_add(kernels: Kernels, vectors: &mut [Vector; 3]) {
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2")]
+    fn avx2(vectors: &mut [Vector; 3]) {
+        add(vectors);
+    }
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx512f")]
+    fn avx512(vectors: &mut [Vector; 3]) {
+        add(vectors);
+    }
+    match kernels.simd() {
+        // SAFETY: there are kernels only for what this CPU has.
+        #[cfg(target_arch = "x86_64")]
+        Simd::Avx2 => unsafe { avx2(vectors) },
+        // SAFETY: as above.
+        #[cfg(target_arch = "x86_64")]
+        Simd::Avx512 => unsafe { avx512(vectors) },
+        _ => add(vectors),
+    }
+}
+
+/// Two operands' results, as a call on two ranks makes them.
+fn fold(kernel: Kernel<'_>, [a, b, result]: &mut [Vector; 3]) {
+    let (a, b) = (a.0.as_ptr().cast(), b.0.as_ptr().cast());
+    let (output, count) = (result.0.as_mut_ptr().cast(), BYTES / kernel.element_size());
+    let (inputs, stream) = ([a, b, b, b], false);
+    let pass = Pass { inputs, output, count, first: 0, arity: 2, partials: 0, stream, finish: 2 };
+    // SAFETY: the three lie apart, and each holds `count` elements.
+    unsafe { kernel.run(&pass) };
+}
+
+fn percent(kernels: Kernels, kernel: Kernel<'_>, vectors: &mut [Vector; 3]) -> f64 {
+    let mut seconds = |body: &dyn Fn(&mut [Vector; 3])| {
+        let began = Instant::now();
+        (0..PASSES_PER_TURN).for_each(|_| body(black_box(&mut *vectors)));
+        began.elapsed().as_secs_f64()
+    };
+    let mut ratios = [(); TURNS].map(|()| {
+        seconds(&|vectors| plain_add(kernels, vectors)) / seconds(&|vectors| fold(kernel, vectors))
+    });
+    ratios.sort_by(f64::total_cmp);
+    100.0 * ratios[TURNS / 2]
+}
+
+fn main() -> Result<(), String> {
+    let named = std::env::args().nth(1).map(|name| name.parse::<Simd>());
+    let simd = named.transpose().map_err(|unknown| unknown.to_string())?.unwrap_or(Simd::best());
+    let kernels = Kernels::new(simd).ok_or(format!("this CPU lacks {simd}"))?;
+    // An ordinary number in every float type, so that none meets a subnormal.
+    let filled = || Vector([f32::from_bits(0x3f81_3f81); _]);
+    let mut vectors = Box::new([filled(), filled(), filled()]);
+
+    let (mut all, mut below) = (0, 0);
+    for &operator in Operator::ALL {
+        print!("{:>8}:", operator.to_string());
+        for &of in DataType::ALL.iter().filter(|&&of| operator.fits(of)) {
+            let kernel = Operation::BuiltIn(of, operator).kernel(kernels);
+            let percent =
+                percent(kernels, kernel.map_err(|unfit| unfit.to_string())?, &mut vectors);
+            print!(" {of} {percent:.0}{}", if percent < GOAL_PERCENT { "*," } else { "," });
+            (all, below) = (all + 1, below + usize::from(percent < GOAL_PERCENT));
+        }
+        println!();
+    }
+    println!(
+        "* {below} of {all} kernels for {simd} are below {GOAL_PERCENT}% of the add's bandwidth"
+    );
+    Ok(())
+}
