@@ -32,6 +32,8 @@ pub struct Case {
     pub in_place: u64,
     /// A bit for each rank that starts a request and waits for it, instead of blocking.
     pub started: u64,
+    /// A bit for each rank whose vectors are shared buffers.
+    pub shared: u64,
     /// Decides the inputs, and the alignment of the buffers.
     pub seed: u64,
 }
@@ -49,7 +51,8 @@ impl Case {
     /// A blocking call with separate buffers and root 0, left to the engine's choice.
     pub fn new(collective: Collective, count: usize) -> Self {
         let (choice, seed) = (Choice::AUTO, count as u64);
-        Self { collective, count, uneven: None, root: 0, choice, in_place: 0, started: 0, seed }
+        let (in_place, started, shared) = (0, 0, 0);
+        Self { collective, count, uneven: None, root: 0, choice, in_place, started, shared, seed }
     }
 
     /// The elements of the whole vector.
@@ -91,11 +94,23 @@ impl Case {
         let rank = comm.rank();
         let vector = (0..self.len(comm.size())).map(|index| self.operand(rank, index));
         let input = self.buffer(rank, vector);
-        if has_bit(self.in_place, rank) {
-            return Buffers { input: None, output: input };
+        let (mut input, mut output) = match has_bit(self.in_place, rank) {
+            true => (None, input),
+            false => (Some(input), Guarded::junk(self.share(comm).len(), random(!self.seed, rank))),
+        };
+        self.place(comm, input.as_mut());
+        self.place(comm, Some(&mut output));
+        Buffers { input, output }
+    }
+
+    /// Moves `vector` to a shared buffer, if this rank is to have one. All ranks allocate.
+    fn place<T: Value>(&self, comm: &Communicator, vector: Option<&mut Guarded<T>>) {
+        if self.shared != 0 {
+            let buffer = comm.shared_buffer(vector.as_deref().map_or(0, Guarded::room)).unwrap();
+            if let Some(vector) = vector.filter(|_| has_bit(self.shared, comm.rank())) {
+                vector.move_to(buffer);
+            }
         }
-        let output = Guarded::junk(self.share(comm).len(), random(!self.seed, rank));
-        Buffers { input: Some(input), output }
     }
 
     /// The second stage. Returns the length of this rank's result, if the engine says that it has one.
@@ -153,6 +168,7 @@ impl Case {
         // In place, what belongs to this rank is right from the start.
         let start = |index| self.operand(if in_place { rank } else { comm.size() }, index);
         let mut output = self.buffer(rank, (0..len).map(start));
+        self.place(comm, Some(&mut output));
         let result = match self.collective {
             Broadcast => self.make(comm, Call::broadcast(output.get(), self.root)),
             Allgather if in_place => self.make(comm, Call::allgather(InPlace, output.get())),

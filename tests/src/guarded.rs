@@ -1,6 +1,8 @@
 //! A buffer that shows writes beyond its ends.
 
 use crate::reference::Value;
+use allfold::SharedBuffer;
+use std::ops::{Deref, DerefMut};
 
 /// Enough to catch a stray vector store.
 const GUARD_BYTES: usize = 128;
@@ -8,9 +10,35 @@ const GUARD_BYTES: usize = 128;
 /// A vector between guard values, with a copy of how it all began.
 #[derive(Debug)]
 pub struct Guarded<T> {
-    items: Box<[T]>,
+    items: Items<T>,
     before: Box<[T]>,
     guard: usize,
+}
+
+#[derive(Debug)]
+enum Items<T> {
+    Plain(Box<[T]>),
+    Shared(SharedBuffer<T>),
+}
+
+impl<T> Deref for Items<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        match self {
+            Self::Plain(items) => items,
+            Self::Shared(items) => items,
+        }
+    }
+}
+
+impl<T> DerefMut for Items<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        match self {
+            Self::Plain(items) => items,
+            Self::Shared(items) => items,
+        }
+    }
 }
 
 impl<T: Value> Guarded<T> {
@@ -21,12 +49,23 @@ impl<T: Value> Guarded<T> {
         let guard = guard_bytes.div_ceil(size_of::<T>());
         let guards = || (0..guard).map(|index| T::plain(crate::random(seed, index)));
         let items: Box<[_]> = guards().chain(content).chain(guards()).collect();
-        Self { before: items.clone(), items, guard }
+        Self { before: items.clone(), items: Items::Plain(items), guard }
     }
 
     /// Holds `len` values that no call is expected to give.
     pub fn junk(len: usize, seed: u64) -> Self {
         Self::new((0..len).map(|index| T::plain(crate::random(!seed, index))), seed)
+    }
+
+    /// Its elements, with the guards.
+    pub(crate) fn room(&self) -> usize {
+        self.items.len()
+    }
+
+    /// Moves it to a buffer with just that room.
+    pub(crate) fn move_to(&mut self, mut buffer: SharedBuffer<T>) {
+        buffer.copy_from_slice(&self.items);
+        self.items = Items::Shared(buffer);
     }
 
     /// The content.
@@ -41,7 +80,7 @@ impl<T: Value> Guarded<T> {
         for (index, item) in self.get().iter_mut().enumerate() {
             *item = T::plain(crate::random(seed, index));
         }
-        self.before.clone_from(&self.items);
+        self.before.copy_from_slice(&self.items);
     }
 
     /// Whether the guards are as they were.

@@ -7,6 +7,7 @@ use crate::queue::{Shared, Ticket, inside_an_operator};
 use crate::roster::Roster;
 use crate::task::Task;
 use crate::{AbortHandle, Algorithm, Fabric, MAX_CALLS_IN_FLIGHT, Simd, pending, progress, wait};
+use allfold_transport::{Allocator, Memory};
 use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
@@ -14,8 +15,9 @@ use std::sync::Arc;
 /// One rank's end of a group of ranks that make the same calls in the same order.
 ///
 /// After an error the communicator is broken: its peers are told why, and every later call fails at
-/// once with the same cause. Only [`split`](Self::split) and its kin can fail without that, when the
-/// new groups cannot be connected, as for lack of [resources](ErrorKind::Resources).
+/// once with the same cause. Only [`split`](Self::split), its kin and
+/// [`shared_buffer`](Self::shared_buffer) can fail without that, as for lack of
+/// [resources](ErrorKind::Resources).
 ///
 /// It can move to another thread, but not be shared: give each thread a duplicate. Dropping it never
 /// waits for a peer.
@@ -28,6 +30,7 @@ pub struct Communicator {
     pub(crate) shared: Arc<Shared>,
     pub(crate) context: Arc<Context>,
     pub(crate) spawner: Box<dyn Spawner>,
+    pub(crate) allocator: Option<Box<dyn Allocator>>,
     pub(crate) abort: AbortHandle,
     transport: &'static str,
     fabric: Option<Fabric>,
@@ -42,6 +45,7 @@ impl Communicator {
             spins: context.spins,
             shared: Arc::new(Shared::new(connected.bell, roster, &context)),
             spawner: connected.spawner,
+            allocator: connected.allocator,
             abort: connected.abort,
             transport: connected.transport,
             fabric: connected.fabric,
@@ -167,6 +171,11 @@ impl Communicator {
             Some(engine) => engine.pin(task),
             None => queue.pin(task),
         }
+    }
+
+    /// Tells the transport of a new shared buffer, just after a blocking call.
+    pub(crate) fn adopt(&self, memory: &Arc<dyn Memory>) {
+        self.engine.borrow_mut().as_mut().expect("a blocking call leaves it here").adopt(memory);
     }
 
     /// Breaks the communicator over a call's arguments. Returns the first cause. Not part of the stable

@@ -89,6 +89,7 @@ pub struct Config {
     pub silence: Option<Duration>,
     /// `ALLFOLD_MPI_REPORT`: whether the MPI drop-in says at the end what it has handled. Nothing else
     /// heeds it.
+    #[doc(hidden)]
     pub mpi_report: bool,
     /// Caps a piece, so that tests reach pipelining with short vectors. Not part of the stable API.
     #[doc(hidden)]

@@ -25,6 +25,7 @@
 //! - A [`Call`] is a collective as a value. Give it options and [`run`](Communicator::run) it, or
 //!   [`start`](Communicator::start) it and go on working. [`scope`] lets a started call borrow.
 //!   [`prepare`](Communicator::prepare) plans one that is started often.
+//! - A [`SharedBuffer`] is a vector that calls need not copy.
 //! - [`loopback`] runs ranks as threads, for unit tests.
 //! - [`Builder`] connects ranks over a runtime's own start-up exchange.
 
@@ -47,6 +48,7 @@ mod progress;
 mod queue;
 mod request;
 mod roster;
+mod shared_buffer;
 mod signature;
 mod split;
 mod startup;
@@ -92,6 +94,7 @@ pub use limits::{MAX_CALLS_IN_FLIGHT, MAX_COMMUNICATORS, MAX_ELEMENT_BYTES, MAX_
 pub use local::LocalReducer;
 pub use persistent::Persistent;
 pub use request::{Request, Scope, scope};
+pub use shared_buffer::SharedBuffer;
 pub use startup::{Builder, loopback};
 pub use tuning::Tuning;
 

@@ -11,6 +11,7 @@ pub(crate) enum Purpose {
     User,
     Split,
     Finish,
+    Allocate,
     /// An allreduce on segments, whose offsets are the call's cuts.
     Segmented,
     /// An allreduce in sub-cubes of this dimension, which is no greater than all ranks need.
@@ -26,13 +27,14 @@ impl Purpose {
             Self::Split => 1,
             Self::Finish => 2,
             Self::Segmented => 3,
-            Self::Subcube(dimension) => 4 + u64::from(dimension),
+            Self::Allocate => 4,
+            Self::Subcube(dimension) => 5 + u64::from(dimension),
         }
     }
 
     fn unpack(bits: u8) -> Self {
-        let plain = [Self::User, Self::Split, Self::Finish, Self::Segmented];
-        plain.get(usize::from(bits)).copied().unwrap_or_else(|| Self::Subcube(bits - 4))
+        let plain = [Self::User, Self::Split, Self::Finish, Self::Segmented, Self::Allocate];
+        plain.get(usize::from(bits)).copied().unwrap_or_else(|| Self::Subcube(bits - 5))
     }
 }
 
@@ -129,6 +131,7 @@ impl fmt::Display for Signature {
         let Self { collective, count, kernel, .. } = *self;
         match (self.purpose, collective) {
             (Purpose::Split, _) => return f.write_str("split or duplicate"),
+            (Purpose::Allocate, _) => return f.write_str("the allocation of a shared buffer"),
             (Purpose::Finish, _) => return f.write_str("finish"),
             (_, Collective::Barrier) => return f.write_str("barrier"),
             (_, Collective::Broadcast | Collective::Allgather) => {

@@ -60,7 +60,7 @@ impl Communicator {
         let color = color.map_or(NO_COLOR, |color| color as i128);
         // Each of this rank's communicators holds the context.
         let is_full = color != NO_COLOR && Arc::strong_count(&self.context) >= MAX_COMMUNICATORS;
-        let wishes = self.gather(&[[color, key, is_full.into()]])?;
+        let wishes = self.gather(Purpose::Split, &[[color, key, is_full.into()]])?;
         if let Some(rank) = wishes.iter().position(|wish| wish[2] != 0) {
             let what =
                 format!("holds {MAX_COMMUNICATORS} communicators, which is the limit; drop some");
@@ -72,11 +72,11 @@ impl Communicator {
             self.connect_group(&members)
         });
         // Other groups may need more allgathers than this rank's.
-        while self.gather_bytes(None)?.is_some() {}
+        while self.gather_bytes(Purpose::Split, None)?.is_some() {}
 
         let group = group.transpose();
         let notice = group.as_ref().err().map(|error| error.notice().encode(usize::MAX));
-        let notices = self.gather_bytes(notice.as_deref())?.unwrap_or_default();
+        let notices = self.gather_bytes(Purpose::Split, notice.as_deref())?.unwrap_or_default();
         if let Some(first) = notices.iter().find_map(|notice| Notice::decode(notice)) {
             return Err(self.shared.roster.error(first));
         }
@@ -96,7 +96,10 @@ impl Communicator {
         use ConnectError::{Disagreement, Refused};
         let roster = self.shared.roster.subset(members);
         let mut exchange = |mine: &[u8]| -> io::Result<Vec<Vec<u8>>> {
-            let all = self.gather_bytes(Some(mine)).map_err(io::Error::other)?.unwrap_or_default();
+            let all = self
+                .gather_bytes(Purpose::Split, Some(mine))
+                .map_err(io::Error::other)?
+                .unwrap_or_default();
             Ok(members.iter().map(|&member| all[member].clone()).collect())
         };
         let connected =
@@ -112,22 +115,26 @@ impl Communicator {
         Ok((roster, connected))
     }
 
-    fn gather<T: Pod>(&self, mine: &[T]) -> Result<Vec<T>> {
+    fn gather<T: Pod>(&self, purpose: Purpose, mine: &[T]) -> Result<Vec<T>> {
         let mut all = vec![T::zeroed(); mine.len() * self.size()];
-        let spec = Spec { purpose: Purpose::Split, ..Spec::of(Collective::Allgather) };
+        let spec = Spec { purpose, ..Spec::of(Collective::Allgather) };
         self.convey(spec, mine, &mut all)?;
         Ok(all)
     }
 
     /// Every rank's bytes, of any length; `None` if no rank has any to give.
-    fn gather_bytes(&self, mine: Option<&[u8]>) -> Result<Option<Vec<Vec<u8>>>> {
-        let lens = self.gather(&[mine.map_or(CONNECTED, <[u8]>::len)])?;
+    pub(crate) fn gather_bytes(
+        &self,
+        purpose: Purpose,
+        mine: Option<&[u8]>,
+    ) -> Result<Option<Vec<Vec<u8>>>> {
+        let lens = self.gather(purpose, &[mine.map_or(CONNECTED, <[u8]>::len)])?;
         let Some(&longest) = lens.iter().filter(|&&len| len != CONNECTED).max() else {
             return Ok(None);
         };
         let mut padded = mine.unwrap_or_default().to_vec();
         padded.resize(longest, 0);
-        let all = self.gather(&padded)?;
+        let all = self.gather(purpose, &padded)?;
         let part = |(rank, &len): (usize, &usize)| match len {
             CONNECTED => Vec::new(),
             len => all[rank * longest..][..len].to_vec(),

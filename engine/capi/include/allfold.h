@@ -387,8 +387,8 @@ int allfold_init(struct allfold_comm **comm);
 int allfold_connect(const struct allfold_startup *startup, struct allfold_comm **comm);
 
 /**
- * Leaves the communicator, without waiting for anyone, and frees its buffers. Its requests go on, so they
- * must not be using those. NULL is ignored.
+ * Leaves the communicator, without waiting for anyone. Its requests go on, and its shared buffers are freed
+ * with the last of those. NULL is ignored.
  */
 void allfold_free(struct allfold_comm *comm);
 
@@ -559,8 +559,10 @@ int allfold_wait_for(struct allfold_request *request,
 void allfold_request_free(struct allfold_request *request);
 
 /**
- * Allocates `bytes` of zeros at the start of a page, for use in any call. All ranks call it together, and
- * may ask for different lengths. If one lacks the memory, it fails on all and breaks nothing.
+ * Allocates a shared buffer: `bytes` of zeros at the start of a page, which the calls of `comm` need not copy.
+ * Any part of it may be a call's input or output, whatever the other ranks pass. All ranks allocate together,
+ * and may ask for different lengths. If one lacks the memory, it fails on all and breaks nothing. A forked
+ * child may share the memory instead of getting a copy.
  */
 int allfold_buffer_alloc(struct allfold_comm *comm,
                          size_t bytes,

@@ -2,14 +2,26 @@
 
 use crate::arguments::{clear, null};
 use crate::comm::allfold_comm;
-use crate::errors::{ALLFOLD_ERR_RESOURCES, Failure};
-use engine::Pair;
-use engine::op::MaxLoc;
-use memmap2::{MmapMut, MmapRaw};
+use crate::errors::Failure;
+use engine::SharedBuffer;
+use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// Allocates `bytes` of zeros at the start of a page, for use in any call. All ranks call it together, and
-/// may ask for different lengths. If one lacks the memory, it fails on all and breaks nothing.
+/// A communicator's buffers, by their addresses. Its requests keep them too.
+#[derive(Clone, Default)]
+pub(crate) struct Buffers(Arc<Mutex<BTreeMap<usize, SharedBuffer<u8>>>>);
+
+impl Buffers {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<usize, SharedBuffer<u8>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Allocates a shared buffer: `bytes` of zeros at the start of a page, which the calls of `comm` need not copy.
+/// Any part of it may be a call's input or output, whatever the other ranks pass. All ranks allocate together,
+/// and may ask for different lengths. If one lacks the memory, it fails on all and breaks nothing. A forked
+/// child may share the memory instead of getting a copy.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_buffer_alloc(
     comm: *mut allfold_comm,
@@ -22,21 +34,12 @@ pub unsafe extern "C" fn allfold_buffer_alloc(
         if !has_place {
             return Err(handle.reject("an allocation", null("the place for the buffer")));
         }
-        let map = MmapMut::map_anon(bytes.max(1)).map(MmapRaw::from);
-        let lacking = if map.is_ok() { 0 } else { bytes.max(1) };
-        let mine = Pair::new(lacking as u64, handle.comm.rank() as i64);
-        match (handle.comm.allreduce_scalar(mine, MaxLoc)?, map) {
-            (Pair { value: 0, .. }, Ok(map)) => {
-                // SAFETY: it is not null.
-                unsafe { buffer.write(map.as_mut_ptr().cast()) };
-                handle.buffers.borrow_mut().insert(map.as_ptr().addr(), map);
-                Ok(())
-            }
-            (Pair { value, index }, _) => {
-                let message = format!("rank {index} cannot allocate a buffer of {value} bytes");
-                Err(Failure::new(ALLFOLD_ERR_RESOURCES, &message, vec![index as usize]))
-            }
-        }
+        let mut bytes = handle.comm.shared_buffer::<u8>(bytes)?;
+        let start = bytes.as_mut_ptr();
+        handle.buffers.lock().insert(start.addr(), bytes);
+        // SAFETY: it is not null.
+        unsafe { buffer.write(start.cast()) };
+        Ok(())
     };
     // SAFETY: the caller's promise.
     unsafe { allfold_comm::with(comm, allocate) }
@@ -49,7 +52,7 @@ pub unsafe extern "C" fn allfold_buffer_free(
     buffer: *mut c_void,
 ) -> c_int {
     let free = |handle: &allfold_comm| match buffer.is_null()
-        || handle.buffers.borrow_mut().remove(&buffer.addr()).is_some()
+        || handle.buffers.lock().remove(&buffer.addr()).is_some()
     {
         true => Ok(()),
         false => {

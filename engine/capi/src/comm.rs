@@ -1,14 +1,13 @@
 //! Communicators.
 
 use crate::arguments::{clear, null, string};
+use crate::buffers::Buffers;
 use crate::call::Description;
 use crate::errors::{ALLFOLD_ERR_PANICKED, ALLFOLD_OK, Failure, guard};
 use engine::foreign::panic_message;
 use engine::{AbortHandle, Communicator};
-use memmap2::MmapRaw;
 use std::any::Any;
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -20,8 +19,7 @@ pub struct allfold_comm {
     pub(crate) comm: Communicator,
     /// That of the latest `allfold_run`, whose memory the next one uses again.
     pub(crate) description: Cell<Option<Box<Description>>>,
-    /// By their addresses.
-    pub(crate) buffers: RefCell<BTreeMap<usize, MmapRaw>>,
+    pub(crate) buffers: Buffers,
     abort: AbortHandle,
     transport: CString,
     algorithm: RefCell<CString>,
@@ -70,8 +68,8 @@ impl allfold_comm {
     }
 }
 
-/// Leaves the communicator, without waiting for anyone, and frees its buffers. Its requests go on, so they
-/// must not be using those. NULL is ignored.
+/// Leaves the communicator, without waiting for anyone. Its requests go on, and its shared buffers are freed
+/// with the last of those. NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_free(comm: *mut allfold_comm) {
     guard(|| {

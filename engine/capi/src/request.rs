@@ -1,6 +1,7 @@
 //! Non-blocking and persistent calls.
 
 use crate::arguments::{clear, duration, null};
+use crate::buffers::Buffers;
 use crate::call::{Description, allfold_call};
 use crate::comm::allfold_comm;
 use crate::errors::{Failure, guard};
@@ -19,6 +20,7 @@ pub struct allfold_request {
     call: Checked<'static>,
     _description: Pinned,
     _plan: Option<Prepared>,
+    _buffers: Buffers,
 }
 
 /// A box that is reached by its address alone, since a call under way points into it.
@@ -64,6 +66,7 @@ impl allfold_request {
                     call,
                     _description: description,
                     _plan: None,
+                    _buffers: handle.buffers.clone(),
                 });
                 ready(&mut request, handle)?;
                 place.write(Box::into_raw(request));

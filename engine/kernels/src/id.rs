@@ -59,6 +59,13 @@ impl KernelId {
         Self(self.0 | mix(hash) & PAYLOAD)
     }
 
+    /// Whether its kernel may be given inputs that change while it reads them, or that are unaligned. A
+    /// closure holds references to them, and a `bool` could come out as neither true nor false.
+    pub const fn takes_any_bytes(self) -> bool {
+        let (kind, data_type, ..) = self.unpack();
+        kind != CLOSURE && data_type != DataType::Bool as u8
+    }
+
     /// The id as it travels.
     #[inline]
     pub const fn to_bits(self) -> u64 {

@@ -15,6 +15,7 @@ const OPERATORS: usize = Operator::ALL.len();
 pub(crate) struct Table {
     simd: Simd,
     copy_streaming: unsafe fn(*const u8, *mut u8, usize),
+    fence: unsafe fn(),
     built_in: [[Option<Entry>; OPERATORS]; TYPES],
     lists: [[Entry; Arithmetic::ALL.len()]; TYPES],
 }
@@ -25,6 +26,7 @@ impl Table {
         let mut table = Self {
             simd: I::SIMD,
             copy_streaming: I::copy_streaming,
+            fence: I::fence,
             built_in: [[None; OPERATORS]; TYPES],
             lists: [[filler; Arithmetic::ALL.len()]; TYPES],
         };
@@ -136,8 +138,26 @@ impl Kernels {
     /// As for [`std::ptr::copy_nonoverlapping`].
     #[inline]
     pub unsafe fn copy_streaming(self, from: *const u8, to: *mut u8, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.stream_unfenced(from, to, len) };
+        self.fence();
+    }
+
+    /// [`copy_streaming`](Self::copy_streaming) without its fence, which waits for memory.
+    ///
+    /// # Safety
+    /// The same; and this thread calls [`fence`](Self::fence) before anything else touches the bytes.
+    #[inline]
+    pub unsafe fn stream_unfenced(self, from: *const u8, to: *mut u8, len: usize) {
         // SAFETY: the caller's promise; and `self` shows that the CPU has the instructions.
         unsafe { (self.0.copy_streaming)(from, to, len) }
+    }
+
+    /// Orders this thread's non-temporal stores before its later stores.
+    #[inline]
+    pub fn fence(self) {
+        // SAFETY: `self` shows that the CPU has the instruction.
+        unsafe { (self.0.fence)() }
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use allfold::{Complex, Pair, bf16, f16};
 use std::fmt::Debug;
 
 /// An element that tests can make up and compare.
-pub trait Value: Copy + Debug + Send + Sync + 'static {
+pub trait Value: bytemuck::Zeroable + Copy + Debug + Send + Sync + 'static {
     /// An everyday value. Floats use all their digits, so that other brackets give other bits.
     fn plain(bits: u64) -> Self;
 

@@ -123,6 +123,30 @@ fn memory_that_is_unmapped_and_mapped_again() {
     });
 }
 
+/// On verbs a registration shows as locked memory. Other providers need none.
+#[test]
+fn a_shared_buffer_is_registered_when_it_is_made_and_no_call_adds_to_that() {
+    const KIB: usize = 1024;
+    run(&job(2), |comm| {
+        let pinned = || crate::footprint::held()[0];
+        let sum = |vector: &mut [u8]| {
+            vector.fill(1);
+            comm.allreduce(allfold::InPlace, vector, Sum).unwrap();
+            assert!(vector == vec![2; vector.len()]);
+        };
+        // The transport's own memory grows to what this call needs.
+        sum(&mut comm.shared_buffer(KIB << 10).unwrap());
+        comm.barrier().unwrap();
+        let before = pinned();
+        let mut buffer = comm.shared_buffer((2 * KIB) << 10).unwrap();
+        let registered = pinned();
+        assert_eq!(registered >= before + KIB, provider() == "verbs", "{before} to {registered}");
+        buffer.chunks_mut(KIB << 10).for_each(sum);
+        assert!(pinned() <= registered);
+        check(&comm, Case { shared: 0b01, ..Case::new(Scan, 3000) });
+    });
+}
+
 #[test]
 fn groups_have_the_fabric_too_and_outlive_their_parent() {
     run(&job(4), |comm| {

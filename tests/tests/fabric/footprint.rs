@@ -5,7 +5,7 @@ use allfold::op::Sum;
 use allfold::{Algorithm, Call, InPlace};
 
 /// The KiB of this process that are registered, and that are private and in memory.
-fn held() -> [usize; 2] {
+pub(crate) fn held() -> [usize; 2] {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     ["VmPin:", "RssAnon:"].map(|name| {
         let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();

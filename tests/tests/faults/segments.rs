@@ -1,8 +1,10 @@
 //! What a job keeps in `/dev/shm`, and what it leaves there.
 
 use crate::harness::{EXCHANGE, Job, LONG, Transport, crash, is_killed_in, on_event, segments};
+use allfold::ErrorKind::Resources;
 use allfold::op::{Sum, from_fn};
 use allfold::{Algorithm, Builder, Call, Config, InPlace, TransportKind};
+use allfold_tests::assert_fails;
 use nix::sys::statvfs::statvfs;
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
@@ -49,6 +51,40 @@ fn they_are_private_unguessable_reserved_and_soon_nameless() {
         assert!(reserved > 0 && bytes_in_use() == reserved);
         me.meet("used");
         drop(comms);
+        me.meet("dropped");
+        assert_eq!(bytes_in_use(), 0);
+    });
+}
+
+#[test]
+fn shared_buffers_are_reserved_given_back_and_refused_when_there_is_no_room() {
+    const MIB: usize = 1 << 20;
+    let job = Job { transports: Transport::WITH_SEGMENTS, mount: "size=32m", ..Job::new(4) };
+    job.run(|me, comm| {
+        let on_node = if me.transport == Transport::Both { 2 } else { 4 };
+        let before = bytes_in_use();
+        let mib_taken = |point: &str| {
+            me.meet(point);
+            let taken = (bytes_in_use() - before) as usize / MIB;
+            me.meet(&format!("{point} measured"));
+            taken
+        };
+        assert_eq!(mib_taken("start"), 0);
+        let too_long = comm.shared_buffer::<u8>(if me.rank == 3 { 33 * MIB } else { 1 });
+        assert_fails(too_long, Resources, &[3], &["/dev/shm", "--shm-size"]);
+
+        let mut buffer = comm.shared_buffer::<u8>(2 * MIB).unwrap();
+        assert!(mib_taken("allocated") == 2 * on_node && segments().is_empty());
+        buffer.fill(1);
+        comm.allreduce(InPlace, &mut buffer, Sum).unwrap();
+        // A forked child's copy is the same memory, but not its to free.
+        let mut buffer = Some(buffer);
+        assert!(!is_killed_in(|| drop(buffer.take())));
+        let kept = buffer.filter(|_| me.rank % 2 == 0);
+        assert_eq!(mib_taken("half dropped"), on_node);
+        drop(comm);
+        assert!(kept.iter().all(|buffer| buffer[..] == vec![4; 2 * MIB]));
+        drop(kept);
         me.meet("dropped");
         assert_eq!(bytes_in_use(), 0);
     });

@@ -36,6 +36,9 @@ fn cases(collective: Collective, size: usize) -> Vec<Case> {
                 |root| Case { root, in_place: 0b010110, started: 0b100101, ..plain.clone() };
             cases.extend(roots.map(mixed));
         }
+        if count > 10_000 {
+            cases.push(Case { shared: 0b101011, in_place: 0b001001, ..plain.clone() });
+        }
         if collective == ReduceScatter {
             let uneven = (0..size).map(|rank| count * (rank % 3)).collect();
             cases.push(Case { uneven: Some(uneven), ..plain.clone() });

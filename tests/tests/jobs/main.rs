@@ -24,6 +24,7 @@ mod same_bits;
 #[cfg(asan)]
 mod sanitizer;
 mod scale;
+mod shared_buffers;
 mod split;
 mod startup;
 mod strategies;

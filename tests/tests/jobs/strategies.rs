@@ -73,7 +73,7 @@ fn case(job: &Job, collective: Collective, bytes: usize) -> impl Strategy<Value 
     (count, uneven, 0..size, select(choices(collective)), ranks(), ranks(), any::<u64>()).prop_map(
         move |(count, uneven, root, choice, in_place, started, seed)| {
             let uneven = uneven.filter(|_| collective == Collective::ReduceScatter);
-            Case { collective, count, uneven, root, choice, in_place, started, seed }
+            Case { collective, count, uneven, root, choice, in_place, started, shared: 0, seed }
         },
     )
 }

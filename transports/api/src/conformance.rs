@@ -15,6 +15,7 @@ mod buffering;
 mod delivery;
 mod job;
 mod lifetime;
+mod loans;
 mod member;
 mod round;
 mod wait;
@@ -124,7 +125,7 @@ macro_rules! conformance_tests {
             bell_limit_expires
             boards board_order inquiries alarm leaving
             group_of_one sub_groups failing_exchange settled_messages_outlive_the_writer
-            close_revokes_sources close_revokes_landings
+            close_revokes_sources close_revokes_landings loans
         }
     };
 }

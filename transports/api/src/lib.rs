@@ -14,6 +14,8 @@
 //!   that no rank uses count as rounds too.
 //! - A *slot* is memory that the transport lends to a writer, and a *view* is memory that it lends
 //!   to a reader. On a fabric both are registered ahead of time.
+//! - A *loan* is a message whose readers' views lie in its writer's shared buffer. Transports need
+//!   not offer them.
 //! - A rank's *board* is [`BOARD_WORDS`] words that it writes and its peers can copy. It is the
 //!   side path by which a waiting rank finds out what the others are doing.
 //!
@@ -22,11 +24,13 @@
 //! 1. [`expect`](Transport::expect) each incoming message, if the transport is
 //!    [`DIRECT`](Capabilities::DIRECT).
 //! 2. [`send`](Transport::send) each outgoing one, or [`reserve`](Transport::reserve), fill and
-//!    [`post`](Transport::post) it.
+//!    [`post`](Transport::post) it. One of several kilobytes may first be offered to
+//!    [`lend`](Transport::lend).
 //! 3. [`receive`](Transport::receive) each incoming one, in any order.
 //! 4. Compute. The result may go straight into slots reserved for the next round, if that
 //!    starts at the very next tag. Steps 3 and 4 may alternate.
-//! 5. [`release`](Transport::release) the views, then [`reclaim`](Transport::reclaim) what was sent.
+//! 5. [`confirm`](Transport::confirm) the views if one may be a loan, and
+//!    [`release`](Transport::release) them. Then [`reclaim`](Transport::reclaim) what was sent or lent.
 //!    The collective call ends with [`settle`](Transport::settle).
 //!
 //! A transport may rely on this order: all writes of a round come before its first receive, and every
@@ -39,11 +43,15 @@
 
 pub mod conformance;
 mod connect;
+mod memory;
 mod message;
+#[doc(hidden)]
+pub mod prefetch;
 mod threads;
 mod transport;
 
 pub use connect::{ConnectError, Connector, Exchange, Group};
+pub use memory::{Allocator, Memory};
 pub use message::{Envelope, MAX_ALIGN, MAX_FAN, Poll, Rank, Stall, Tag};
 pub use threads::{ThreadExchange, thread_exchanges};
 pub use transport::{BOARD_WORDS, Bell, Board, Capabilities, Limits, Presence, Transport};

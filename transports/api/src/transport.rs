@@ -1,6 +1,6 @@
 //! The trait itself.
 
-use crate::{Connector, Envelope, Poll, Rank, Tag};
+use crate::{Allocator, Connector, Envelope, Memory, Poll, Rank, Tag};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -148,6 +148,38 @@ pub unsafe trait Transport: Send + Sized + 'static {
         Ok(())
     }
 
+    /// What makes shared buffers whose bytes it can lend; all ranks have one, or none has. By default
+    /// they are private memory.
+    fn allocator(&self) -> Option<Box<dyn Allocator>> {
+        None
+    }
+
+    /// Tells of a new shared buffer, between calls. All ranks are told of the same allocations, in the
+    /// same order. A fabric may register it. Whoever keeps a copy should drop that once it is the last.
+    fn adopt(&mut self, memory: &Arc<dyn Memory>) {
+        let _ = memory;
+    }
+
+    /// Sends a loan of `message.len` bytes at `data`, if they lie in a shared buffer. Otherwise it does
+    /// nothing and returns false. The readers all [share slots](Capabilities::SHARED_SLOTS) with this
+    /// rank, and their views are aligned only as `data` is.
+    ///
+    /// # Safety
+    ///
+    /// As for [`send`](Self::send).
+    #[inline]
+    unsafe fn lend(&mut self, message: Envelope, readers: &[Rank], data: *const u8) -> Poll<bool> {
+        let _ = (message, readers, data);
+        Ok(false)
+    }
+
+    /// Succeeds if this round's views have held what their writers sent, for as long as they were read.
+    /// A loan may not have, if its writer has closed its transport. It then stalls on that rank for good.
+    #[inline]
+    fn confirm(&mut self) -> Poll<()> {
+        Ok(())
+    }
+
     /// Announces a message of this round, so that it can be on its way before `receive` asks for
     /// it. The transport may put it at `landing`, which is then its view.
     ///
@@ -167,7 +199,7 @@ pub unsafe trait Transport: Send + Sized + 'static {
     }
 
     /// Lends a view of `message.len` bytes until it is released. Unless it is the landing given to
-    /// [`expect`](Self::expect), it is aligned to [`Envelope::align`].
+    /// [`expect`](Self::expect), or a [loan](Self::lend), it is aligned to [`Envelope::align`].
     fn receive(&mut self, message: Envelope, writer: Rank) -> Poll<NonNull<u8>>;
 
     /// Like [`receive`](Self::receive), but only the view's first `bytes` need have arrived. The
@@ -190,7 +222,8 @@ pub unsafe trait Transport: Send + Sized + 'static {
     }
 
     /// Takes the place of `settle` where more of the collective call follows: the messages need only
-    /// be done with the caller's memory. It may wait until their readers have released them.
+    /// be done with the caller's memory. It may wait until their readers have released them, but not until
+    /// they have settled. It is called only if the transport is `DIRECT`, or has lent something.
     #[inline]
     fn reclaim(&mut self) -> Poll<()> {
         self.settle()
@@ -242,8 +275,8 @@ pub unsafe trait Transport: Send + Sized + 'static {
         None
     }
 
-    /// Leaves, without waiting for anyone. Afterwards no memory of the caller's is touched, while
-    /// settled messages still reach their readers. Only `board`, `bell` and `close` are called
-    /// after it. Dropping a transport closes it.
+    /// Leaves, without waiting for anyone. Afterwards no memory of the caller's is touched, but for
+    /// reads of loans that will not be confirmed. Settled messages still reach their readers. Only
+    /// `board`, `bell` and `close` are called after it. Dropping a transport closes it.
     fn close(&mut self);
 }

@@ -8,7 +8,7 @@ use crate::pool::Pool;
 use crate::transfers::{Fault, Operation, Purpose, Transfers};
 use crate::wire::{CREDIT_TAG, Format};
 use allfold_ofi_sys::{FI_RECV, FI_SEND};
-use allfold_transport::{Envelope, Rank, Tag};
+use allfold_transport::{Envelope, Memory, Rank, Tag};
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -42,6 +42,8 @@ pub(crate) struct Rounds {
     /// The caller's memory, for this round only: its addresses may mean other memory by the next.
     sources: Vec<Region>,
     landings: Vec<Region>,
+    /// Shared buffers, which keep their regions.
+    adopted: Vec<(Region, Arc<dyn Memory>)>,
     slots: Pool,
     views: Pool,
     credits: Pool,
@@ -68,6 +70,7 @@ impl Rounds {
             transfers: Transfers::new(endpoint, names, inject_bytes),
             sources: Vec::new(),
             landings: Vec::new(),
+            adopted: Vec::new(),
             slots: Pool::default(),
             views: Pool::default(),
             credits: Pool::default(),
@@ -130,6 +133,24 @@ impl Rounds {
         }
     }
 
+    /// Registers a shared buffer, where that is needed. If it is refused, as beyond `ulimit -l`, the
+    /// buffer is treated as any other memory.
+    pub(crate) fn adopt(&mut self, memory: &Arc<dyn Memory>) {
+        self.disown();
+        if self.format.family != Family::Other && self.transfers.endpoint.needs_regions() {
+            let (bytes, endpoint) = (memory.bytes(), &mut self.transfers.endpoint);
+            // SAFETY: it is kept beside the region, and dropped after it.
+            let region = unsafe { endpoint.register(bytes.cast(), bytes.len(), FI_SEND | FI_RECV) };
+            self.adopted.extend(region.ok().map(|region| (region, Arc::clone(memory))));
+        }
+    }
+
+    /// Lets go of the shared buffers that their users have dropped. No call is under way.
+    #[inline]
+    pub(crate) fn disown(&mut self) {
+        self.adopted.retain(|(_, memory)| Arc::strong_count(memory) > 1);
+    }
+
     /// The caller's memory as the provider needs it, unless a copy is better or the only way.
     ///
     /// # Safety
@@ -143,6 +164,13 @@ impl Rounds {
         let is_injected = access == FI_SEND && self.transfers.injects(len);
         if is_injected || !self.transfers.endpoint.needs_regions() {
             return Some(Span { start, len, descriptor: null_mut() });
+        }
+        let holds = |bytes: NonNull<[u8]>| {
+            let offset = start.addr().get().checked_sub(bytes.addr().get());
+            offset.is_some_and(|offset| offset + len <= bytes.len())
+        };
+        if let Some((region, _)) = self.adopted.iter().find(|(_, memory)| holds(memory.bytes())) {
+            return Some(Span { start, len, descriptor: region.descriptor() });
         }
         if len < REGISTER_BYTES {
             return None;

@@ -8,7 +8,8 @@ use crate::wire::Format;
 use crate::{Fabric, OfiConnector};
 use allfold_ofi_sys::{FI_ENOMEM, Library};
 use allfold_transport::{
-    Bell, Board, Capabilities, Envelope, Limits, Poll, Presence, Rank, Stall, Tag, Transport,
+    Bell, Board, Capabilities, Envelope, Limits, Memory, Poll, Presence, Rank, Stall, Tag,
+    Transport,
 };
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -105,6 +106,14 @@ unsafe impl Transport for Ofi {
         let data = NonNull::new(data.cast_mut()).unwrap_or(NonNull::dangling());
         // SAFETY: passed on from our caller.
         self.attempt(|rounds| unsafe { rounds.send(message, readers, data) })
+    }
+
+    fn adopt(&mut self, memory: &Arc<dyn Memory>) {
+        self.rounds.iter_mut().for_each(|rounds| rounds.adopt(memory));
+    }
+
+    fn detach(&mut self) {
+        self.rounds.iter_mut().for_each(Rounds::disown);
     }
 
     unsafe fn expect(

@@ -1,5 +1,6 @@
 //! Bringing a group of ranks onto one segment.
 
+use crate::buffers::Buffers;
 use crate::lifeline::Lifeline;
 use crate::mailbox::Mailbox;
 use crate::outbox::Outboxes;
@@ -38,7 +39,8 @@ impl Connector for ShmConnector {
         exchange.require_same(&format!(
             "shared memory with rounds of {round_bytes} bytes in a ring of {ring_bytes}"
         ))?;
-        Segment::share_with(group, geometry.outbox_bytes(), exchange, |segment, name| {
+        let parts = vec![geometry.outbox_bytes(); group.size()];
+        Segment::share_with(group, &parts, exchange, |segment, name| {
             let lifeline = match &self.lifeline {
                 Some(lifeline) => Arc::clone(lifeline),
                 None => Arc::new(Lifeline::new(name, group.job_ranks[group.rank])?),
@@ -47,7 +49,8 @@ impl Connector for ShmConnector {
             Ok(Shm {
                 mailbox: Mailbox::new(outboxes, group.first_tag),
                 connector: Self { geometry: self.geometry, lifeline: Some(Arc::clone(&lifeline)) },
-                job_ranks: group.job_ranks.clone(),
+                group: group.clone(),
+                buffers: Buffers::default(),
                 geometry,
                 lifeline,
             })

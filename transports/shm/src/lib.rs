@@ -3,7 +3,9 @@
 //! A communicator has one segment, and each rank has one *outbox* in it, whatever the number of its
 //! peers. Only the owner writes messages there, and any number of readers fold straight out of it.
 //! A message's tag picks its *cell*, so a reader polls one cache line and searches nothing.
+//! A message that lies in a shared buffer is not copied: its cell says where it is.
 
+mod buffers;
 mod connect;
 mod lifeline;
 mod mailbox;

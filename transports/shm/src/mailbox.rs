@@ -5,9 +5,13 @@
 //!   its one *released* mark past the round's tags.
 //! - A writer reuses a cell or ring space once the marks of the message's readers have passed it.
 //!   It remembers the marks, so most writes read nothing that another core wrote.
+//! - A *loan* has a cell too, but lies in a shared buffer. Its writer's call ends only when it is
+//!   released, or after the writer has said that it has *left*. So a reader that has read a loan, and
+//!   then finds that its writer has not left, has read what was sent.
 //! - A rank that has waited long sets the low bit of its peer's *bell* and sleeps on that word.
 
 use crate::outbox::{CELL_BYTES, CELLS, HEADER_BYTES, Outboxes, fence};
+use allfold_transport::prefetch::{claim, fetch};
 use allfold_transport::{Bell, Envelope, MAX_ALIGN, MAX_FAN, Poll, Rank, Stall, Tag};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -15,6 +19,20 @@ use std::time::Duration;
 
 /// The bit of a bell that says that someone sleeps on it, or is about to.
 const ARMED: u32 = 1;
+
+/// The bit of a cell's offset that makes the rest the position of a loan.
+const LOAN: u64 = 1 << 63;
+
+/// The most bytes whose lines are asked for ahead of their use. A core has only so many misses under
+/// way, and over longer runs its own prefetching takes over.
+const EARLY_BYTES: usize = 2 << 10;
+
+/// Where a message lies.
+pub(crate) enum Found {
+    At(NonNull<u8>),
+    /// At this position in the shared buffers.
+    Lent(u64),
+}
 
 /// A message that may still have readers.
 #[derive(Clone, Copy, Default)]
@@ -24,6 +42,7 @@ struct Lease {
     readers: [u16; MAX_FAN],
     /// The ring space that it takes, with any gap before it.
     ring_bytes: u32,
+    ring_offset: u32,
     tag: Tag,
 }
 
@@ -36,6 +55,12 @@ pub(crate) struct Mailbox {
     queue: [u8; CELLS],
     leased: usize,
     retired: usize,
+    /// How many of the held leases reach up to the latest loan.
+    until_repaid: usize,
+    /// The writers of the loans that have been received and not confirmed.
+    lenders: Vec<Rank>,
+    /// The length of the latest message since the last release.
+    posted_len: usize,
     /// Where the next slot starts in the ring, and how much of the ring is leased.
     ring_head: usize,
     ring_used: usize,
@@ -66,14 +91,15 @@ fn cell_of(tag: Tag) -> usize {
     usize::from(SCATTERED[tag as usize % CELLS]) % CELLS
 }
 
-/// Where a payload lies in its cell, if it fits there.
+/// Where a payload lies in its cell, if it fits there. One that needs further lines keeps out of the
+/// stamp's: the readers poll that, and would take it away between the first store and the last.
 #[inline]
 fn offset_in_cell(message: Envelope) -> Option<usize> {
-    if message.len <= HEADER_BYTES {
-        return Some(HEADER_BYTES);
+    match message.len {
+        len if len <= HEADER_BYTES => Some(HEADER_BYTES),
+        len if len <= MAX_ALIGN - HEADER_BYTES => Some(message.align().max(HEADER_BYTES)),
+        len => (len <= CELL_BYTES - MAX_ALIGN).then_some(MAX_ALIGN),
     }
-    let offset = message.align().max(HEADER_BYTES);
-    (message.len <= CELL_BYTES - offset).then_some(offset)
 }
 
 impl Mailbox {
@@ -89,6 +115,9 @@ impl Mailbox {
             queue: [0; CELLS],
             leased: first_tag as usize,
             retired: first_tag as usize,
+            until_repaid: 0,
+            lenders: Vec::with_capacity(MAX_FAN),
+            posted_len: 0,
             ring_head: 0,
             ring_used: 0,
             unrung: false,
@@ -147,8 +176,7 @@ impl Mailbox {
         }
         (self.ring_head, self.ring_used) = (offset + len, self.ring_used + taken);
         self.lease(message.tag, readers, taken);
-        // Published by the stamp.
-        self.outboxes.own().cell(cell_of(message.tag)).offset.store(offset as u64, Relaxed);
+        self.leases[cell_of(message.tag)].ring_offset = offset as u32;
         self.outboxes.own().in_ring(offset, len).ok_or(Stall::Failed)
     }
 
@@ -170,20 +198,87 @@ impl Mailbox {
         lease.held = false;
         self.ring_used -= lease.ring_bytes as usize;
         self.retired = self.retired.wrapping_add(1);
+        self.until_repaid = self.until_repaid.saturating_sub(1);
         Ok(())
     }
 
     #[inline(always)]
     pub(crate) fn post(&mut self, message: Envelope, readers: &[Rank]) {
+        if offset_in_cell(message).is_some() {
+            self.publish(message, None);
+            self.lease_cell(message.tag, readers);
+        } else {
+            self.publish(message, Some(self.leases[cell_of(message.tag)].ring_offset.into()));
+        }
+        self.posted_len = message.len;
+        self.ring_in_passing();
+    }
+
+    /// Writes the whole header in one go, so that its line is taken from the readers only once.
+    #[inline(always)]
+    fn publish(&self, message: Envelope, offset: Option<u64>) {
         let cell = self.outboxes.own().cell(cell_of(message.tag));
-        // Published by the stamp.
+        // Both are published by the stamp.
+        if let Some(offset) = offset {
+            cell.offset.store(offset, Relaxed);
+        }
         cell.signature.store(message.signature, Relaxed);
         // Pairs with the load in `receive`.
         cell.stamp.store(stamp(message.tag), Release);
+    }
+
+    /// Posts a loan, unless the message is so short that its readers would look for it in its cell.
+    pub(crate) fn lend(&mut self, message: Envelope, readers: &[Rank], at: u64) -> Poll<bool> {
         if offset_in_cell(message).is_some() {
-            self.lease_cell(message.tag, readers);
+            return Ok(false);
         }
+        self.free_cell(cell_of(message.tag))?;
+        self.publish(message, Some(LOAN | at));
+        self.lease(message.tag, readers, 0);
+        self.until_repaid = self.leased.wrapping_sub(self.retired);
         self.ring_in_passing();
+        Ok(true)
+    }
+
+    /// Succeeds once all loans have been released.
+    #[inline]
+    pub(crate) fn reclaim(&mut self) -> Poll<()> {
+        if self.until_repaid == 0 { Ok(()) } else { self.await_loans() }
+    }
+
+    #[inline(never)]
+    fn await_loans(&mut self) -> Poll<()> {
+        while self.until_repaid > 0 {
+            self.retire_oldest()?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn confirm(&mut self) -> Poll<()> {
+        while let Some(&writer) = self.lenders.last() {
+            // Pairs with the fence in `leave`: if we have read anything that was written after it, we
+            // see that the writer has left.
+            fence(Acquire);
+            if self.outboxes.of(writer).left().load(Relaxed) != 0 {
+                return Err(Stall::Waiting(writer));
+            }
+            self.lenders.pop();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_left(&self, peer: Rank) -> bool {
+        // Pairs with the store in `leave`.
+        self.outboxes.of(peer).left().load(Acquire) != 0
+    }
+
+    /// After this, what has been lent may change.
+    pub(crate) fn leave(&mut self) {
+        // Pairs with the load in `has_left`.
+        self.outboxes.own().left().store(1, Release);
+        // Pairs with the fence in `confirm`. A release fence would let streaming stores pass.
+        fence(SeqCst);
+        self.ring();
     }
 
     /// The message is on its way, so time spent here is free. It spares the next `reserve` some
@@ -197,7 +292,7 @@ impl Mailbox {
     }
 
     #[inline]
-    pub(crate) fn receive(&mut self, message: Envelope, writer: Rank) -> Poll<NonNull<u8>> {
+    pub(crate) fn receive(&mut self, message: Envelope, writer: Rank) -> Poll<Found> {
         let (outbox, index) = (self.outboxes.of(writer), cell_of(message.tag));
         let cell = outbox.cell(index);
         // Pairs with the store in `post`, and makes the rest of the message visible.
@@ -207,11 +302,22 @@ impl Mailbox {
         if cell.signature.load(Relaxed) != message.signature {
             return Err(Stall::Mismatch(writer));
         }
-        match offset_in_cell(message) {
-            Some(offset) => Ok(outbox.in_cell(index, offset)),
-            None => (outbox.in_ring(cell.offset.load(Relaxed) as usize, message.len))
-                .ok_or(Stall::Failed),
+        let view = match offset_in_cell(message) {
+            Some(offset) => outbox.in_cell(index, offset),
+            None => match cell.offset.load(Relaxed) {
+                offset if offset & LOAN == 0 => {
+                    outbox.in_ring(offset as usize, message.len).ok_or(Stall::Failed)?
+                }
+                offset => {
+                    self.lenders.push(writer);
+                    return Ok(Found::Lent(offset & !LOAN));
+                }
+            },
+        };
+        if message.len > MAX_ALIGN {
+            fetch(view.as_ptr(), message.len.min(EARLY_BYTES));
         }
+        Ok(Found::At(view))
     }
 
     #[inline]
@@ -219,8 +325,23 @@ impl Mailbox {
         // Pairs with the load in `retire_oldest`.
         self.outboxes.own().released().store(next, Release);
         // The line comes back from its last readers while the next message is being prepared.
-        self.outboxes.own().claim(cell_of(next));
+        claim(self.outboxes.own().in_cell(cell_of(next), 0).as_ptr(), 1);
+        if self.posted_len > MAX_ALIGN - HEADER_BYTES {
+            self.claim_payload(next);
+        }
         self.ring_in_passing();
+    }
+
+    /// Does the same for the next payload, which is likely to be as long as the last. A longer one is
+    /// left alone: it may be streamed, and would have to leave the cache again.
+    #[inline(never)]
+    fn claim_payload(&mut self, next: Tag) {
+        let (outbox, len) = (self.outboxes.own(), std::mem::take(&mut self.posted_len));
+        let slot = match offset_in_cell(Envelope::new(next, 0, len)) {
+            Some(offset) => Some(outbox.in_cell(cell_of(next), offset)),
+            None => outbox.in_ring(self.ring_head, len).filter(|_| len <= EARLY_BYTES),
+        };
+        slot.into_iter().for_each(|slot| claim(slot.as_ptr(), len));
     }
 
     /// Wakes those who have slept for a while. A fence here would stall until the stamp's line had

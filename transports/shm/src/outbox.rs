@@ -17,10 +17,11 @@ use std::time::Duration;
 pub(crate) const CELLS: usize = 64;
 const _: () = assert!(CELLS.is_power_of_two() && CELLS >= 2 * MAX_FAN);
 
-/// Two cache lines, since processors fetch them in pairs.
-pub(crate) const CELL_BYTES: usize = 128;
+/// Room for a header and 1 KiB, in pairs of cache lines, since processors fetch them so. A payload in
+/// its cell is at an address that writer and reader know ahead of time.
+pub(crate) const CELL_BYTES: usize = 9 * 128;
 
-/// The bytes of a cell before its payload.
+/// The bytes of a cell before a payload that shares their line.
 pub(crate) const HEADER_BYTES: usize = 16;
 
 /// A multiple of every page size in use, so that no page has two owners.
@@ -30,6 +31,10 @@ const OUTBOX_ALIGN: usize = 64 << 10;
 /// and let readers start early; long ones keep the slices of a large group worth a message.
 const ROUND_BYTES_PER_RANK: usize = 32 << 10;
 const ROUND_BYTES: std::ops::RangeInclusive<usize> = 64 << 10..=256 << 10;
+
+/// A round of a job that spans nodes. Its pieces are shared out among a node's ranks before they cross
+/// the fabric, so they are about as long as an outbox of 2 MiB allows.
+const TWO_TIER_ROUND_BYTES: usize = 512 << 10;
 
 /// The longest round that leaves an outbox within 2 MiB.
 const MAX_ROUND_BYTES: usize = 640 << 10;
@@ -53,6 +58,11 @@ impl Geometry {
         Self { ring_bytes, ..least }
     }
 
+    /// The tuned sizes for the ranks of one node, in a communicator that spans several.
+    pub fn on_two_tiers() -> Self {
+        Self::with_round_bytes(TWO_TIER_ROUND_BYTES)
+    }
+
     /// The least that carries rounds of `round_bytes`, brought within 64 B to 640 KiB.
     pub fn with_round_bytes(round_bytes: usize) -> Self {
         let round_bytes = round_bytes.clamp(MAX_ALIGN, MAX_ROUND_BYTES);
@@ -73,7 +83,7 @@ impl Geometry {
     }
 }
 
-/// A message's header, followed by the payload if that is short and else by its offset in the ring.
+/// A message's header, followed by the payload if that is short and else by where that lies.
 #[repr(C, align(128))]
 pub(crate) struct Cell {
     pub(crate) stamp: AtomicU64,
@@ -107,7 +117,7 @@ pub(crate) struct Outboxes {
 impl Outboxes {
     /// `segment` has one part of `geometry.outbox_bytes()` for each rank.
     pub(crate) fn new(segment: Arc<Segment>, geometry: Geometry, rank: Rank) -> Self {
-        assert_eq!(segment.part_bytes(), geometry.outbox_bytes());
+        assert_eq!(segment.part_bytes(rank), geometry.outbox_bytes());
         let ring_bytes = geometry.ring_bytes;
         let of = |rank| Outbox { start: segment.part(rank), ring_bytes };
         Self { all: (0..segment.ranks()).map(of).collect(), own: of(rank), _mapped: segment }
@@ -207,22 +217,5 @@ impl Outbox {
     pub(crate) fn wake(&self) {
         // It fails only for a bad address, and a sleeper's limit would end its sleep even then.
         let _ = futex::wake(self.bell(), futex::Flags::empty(), i32::MAX as u32);
-    }
-
-    /// Starts taking a cell's first line back from the caches of its last readers.
-    #[inline]
-    pub(crate) fn claim(&self, index: usize) {
-        let line: *const Cell = self.cell(index);
-        // SAFETY: a prefetch changes no memory and cannot fault.
-        #[cfg(target_arch = "x86_64")]
-        unsafe {
-            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-        }
-        // SAFETY: as above.
-        #[cfg(target_arch = "aarch64")]
-        unsafe {
-            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-        }
-        let _ = line;
     }
 }

@@ -1,11 +1,11 @@
 //! Making, sharing and removing segments, so that none is left behind and no access can fault.
 
 use allfold_transport::{ConnectError, Exchange, Group, Rank};
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl, posix_fallocate};
 use nix::libc;
-use nix::sys::mman::{shm_open, shm_unlink};
+use nix::sys::mman::{ProtFlags, mprotect, shm_open, shm_unlink};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::Mode;
 use std::fs::File;
@@ -19,12 +19,13 @@ const FOLDER: &str = "/dev/shm";
 /// A segment's name is this and 32 random hexadecimal digits.
 const PREFIX: &str = "allfold-";
 
-/// Memory that all ranks of a group have mapped, with an equal part for each. It has no name any
+/// Memory that all ranks of a group have mapped, with a part for each. It has no name any
 /// more, so it goes when the last of them unmaps it.
 #[derive(Debug)]
 pub struct Segment {
     map: MmapRaw,
-    part_bytes: usize,
+    /// Where each part starts, and the last one ends.
+    edges: Vec<usize>,
 }
 
 impl Segment {
@@ -35,83 +36,121 @@ impl Segment {
         part_bytes: usize,
         exchange: &mut dyn Exchange,
     ) -> Result<Self, ConnectError> {
-        Self::share_with(group, part_bytes, exchange, |segment, _| Ok(segment))
+        Self::share_with(group, &vec![part_bytes; group.size()], exchange, |segment, _| Ok(segment))
     }
 
-    /// Like `share`, but each rank runs `ready` while the segment still has its name, and before any
-    /// rank returns.
+    /// Like `share`, but the parts may differ. Each rank runs `ready` while the segment still has its
+    /// name, and before any rank returns.
     pub(crate) fn share_with<T>(
         group: &Group,
-        part_bytes: usize,
+        parts: &[usize],
         exchange: &mut dyn Exchange,
         ready: impl FnOnce(Self, &Name) -> io::Result<T>,
     ) -> Result<T, ConnectError> {
-        let (total, ranks) = (part_bytes as u128 * group.size() as u128, group.size());
+        let (total, ranks) = (parts.iter().map(|&part| part as u128).sum::<u128>(), parts.len());
         let wanted = format!("{total} bytes of shared memory for {ranks} ranks");
         let explain = |error| explain(&error, &wanted);
-        let create = || Name::create(total_bytes(part_bytes, ranks)?);
+        let create = || Name::create(edges(parts)?[ranks]);
         let created = (group.rank == 0).then(|| create().map_err(explain)).transpose();
         let offer = created.as_ref().map(|made| made.as_ref().map_or("", |(name, _)| &name.0));
         let name = Name(agree(exchange, offer.map_err(String::as_str))?);
 
-        let attached = Self::attach(&name, group, part_bytes);
+        let attached = Self::attach(&name, group.rank, parts);
         let readied = attached.and_then(|segment| ready(segment, &name)).map_err(explain);
         agree(exchange, readied.as_ref().map(|_| "").map_err(String::as_str))?;
         readied.map_err(|reason| ConnectError::Refused { rank: group.rank, reason })
     }
 
-    fn attach(name: &Name, group: &Group, part_bytes: usize) -> io::Result<Self> {
-        let (file, total) = (name.open()?, total_bytes(part_bytes, group.size())?);
+    fn attach(name: &Name, rank: Rank, parts: &[usize]) -> io::Result<Self> {
+        let (file, edges) = (name.open()?, edges(parts)?);
+        let total = edges[parts.len()];
         // Or else a peer's part would lie elsewhere, or beyond the end.
         let made = file.metadata()?.len();
         if made != total as u64 {
             return Err(io::Error::other(format!("rank 0 has made a segment of {made} bytes")));
         }
-        let mine = group.rank * part_bytes;
+        let (mine, part_bytes) = (edges[rank], parts[rank]);
         // A full tmpfs refuses here rather than with SIGBUS later, and the pages come from this
-        // rank's own NUMA node. A signal undoes the whole call.
-        while let Err(errno) =
-            posix_fallocate(&file, mine as libc::off_t, part_bytes as libc::off_t)
-        {
-            if errno != Errno::EINTR {
-                return Err(errno.into());
+        // rank's own NUMA node. A signal undoes a whole call, so under a timer they get shorter.
+        let (mut done, mut most) = (0, part_bytes);
+        while done < part_bytes {
+            let len = most.min(part_bytes - done);
+            match posix_fallocate(&file, (mine + done) as libc::off_t, len as libc::off_t) {
+                Ok(()) => done += len,
+                Err(Errno::EINTR) => most = len.div_ceil(2),
+                Err(errno) => return Err(errno.into()),
             }
         }
         let map = MmapOptions::new().len(total).map_raw(&file)?;
         // Spares the first calls their page faults. Kernels before 5.14 refuse, which does no harm.
         let _ = map.advise_range(Advice::PopulateWrite, mine, part_bytes);
-        Ok(Self { map, part_bytes })
+        Ok(Self { map, edges })
+    }
+
+    /// Makes the parts of all other ranks read-only for this one.
+    pub(crate) fn protect_all_but(&self, rank: Rank) -> io::Result<()> {
+        for (first, end) in [(0, rank), (rank + 1, self.ranks())] {
+            if first < end {
+                let len = self.edges[end] - self.edges[first];
+                // SAFETY: they are whole pages of our mapping, and a write to them is a fault anyway.
+                unsafe { mprotect(self.part(first).cast(), len, ProtFlags::PROT_READ) }?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Frees the pages of `rank`'s part, but for the first `kept` bytes. If the kernel refuses, they go
+    /// with the segment.
+    ///
+    /// # Safety
+    ///
+    /// No rank touches them again.
+    pub(crate) unsafe fn discard(&self, rank: Rank, kept: usize) {
+        let (start, len) = (self.edges[rank] + kept, self.part_bytes(rank) - kept);
+        // SAFETY: passed on from our caller.
+        let _ = unsafe { self.map.unchecked_advise_range(UncheckedAdvice::Remove, start, len) };
     }
 
     /// The start of `rank`'s part.
     pub fn part(&self, rank: Rank) -> NonNull<u8> {
         assert!(rank < self.ranks(), "no rank {rank} in this segment");
-        let start = self.map.as_mut_ptr().wrapping_add(rank * self.part_bytes);
+        let start = self.map.as_mut_ptr().wrapping_add(self.edges[rank]);
         NonNull::new(start).expect("a mapping is never at address 0")
     }
 
-    /// The length of each part.
-    pub fn part_bytes(&self) -> usize {
-        self.part_bytes
+    /// The length of `rank`'s part.
+    pub fn part_bytes(&self, rank: Rank) -> usize {
+        self.edges[rank + 1] - self.edges[rank]
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.map.len()
     }
 
     pub(crate) fn ranks(&self) -> usize {
-        self.map.len() / self.part_bytes
+        self.edges.len() - 1
     }
 }
 
-/// The length of a segment, if it can have such parts.
-fn total_bytes(part_bytes: usize, ranks: usize) -> io::Result<usize> {
+pub(crate) fn page_bytes() -> usize {
     // SAFETY: it only returns a number.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    if part_bytes == 0 || !part_bytes.is_multiple_of(page) {
-        let problem = format!("a part of {part_bytes} bytes is not one or more pages of {page}");
-        return Err(io::Error::other(problem));
-    }
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Those of a segment, if it can have such parts.
+fn edges(parts: &[usize]) -> io::Result<Vec<usize>> {
+    let (page, mut edges) = (page_bytes(), vec![0_usize]);
     // Beyond `ulimit -f` the kernel does not refuse, but kills.
     let longest = getrlimit(Resource::RLIMIT_FSIZE)?.0.min(isize::MAX as u64);
-    let total = part_bytes.checked_mul(ranks).filter(|&total| total as u64 <= longest);
-    Ok(total.ok_or(Errno::EFBIG)?)
+    for (rank, &bytes) in parts.iter().enumerate() {
+        if bytes == 0 || !bytes.is_multiple_of(page) {
+            let problem = format!("a part of {bytes} bytes is not one or more pages of {page}");
+            return Err(io::Error::other(problem));
+        }
+        let end = edges[rank].checked_add(bytes).filter(|&end| end as u64 <= longest);
+        edges.push(end.ok_or(Errno::EFBIG)?);
+    }
+    Ok(edges)
 }
 
 /// Tells all ranks how a stage went on this one. Returns rank 0's text, or the first refusal.

@@ -1,27 +1,30 @@
 //! The [`Transport`] that the protocol, the boards and the lifeline make together.
 
+use crate::buffers::{Buffers, ShmAllocator};
 use crate::lifeline::Lifeline;
-use crate::mailbox::Mailbox;
+use crate::mailbox::{Found, Mailbox};
 use crate::{Geometry, ShmConnector};
 use allfold_transport::{
-    Bell, Board, Capabilities, Envelope, Limits, Poll, Presence, Rank, Tag, Transport,
+    Allocator, Bell, Board, Capabilities, Envelope, Group, Limits, Memory, Poll, Presence, Rank,
+    Stall, Tag, Transport,
 };
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::Acquire;
 
 /// One rank's end of a communicator in shared memory.
 pub struct Shm {
     pub(crate) mailbox: Mailbox,
     pub(crate) geometry: Geometry,
-    pub(crate) job_ranks: Vec<Rank>,
+    pub(crate) buffers: Buffers,
+    pub(crate) group: Group,
     pub(crate) lifeline: Arc<Lifeline>,
     pub(crate) connector: ShmConnector,
 }
 
-// SAFETY: slots and views lie in a mapping that lasts as long as `self`, and are checked to lie
-// wholly in it. `Mailbox` reuses one only after its readers have released it. No memory of the
-// caller's is kept.
+// SAFETY: slots and views lie in mappings that `self` keeps while they can be in use, and are checked to lie
+// wholly in it. `Mailbox` reuses one only after its readers have released it. Of the caller's
+// memory only loans are read, and those are settled only once they are released.
 unsafe impl Transport for Shm {
     type Connector = ShmConnector;
 
@@ -54,7 +57,34 @@ unsafe impl Transport for Shm {
 
     #[inline]
     fn receive(&mut self, message: Envelope, writer: Rank) -> Poll<NonNull<u8>> {
-        self.mailbox.receive(message, writer)
+        match self.mailbox.receive(message, writer)? {
+            Found::At(view) => Ok(view),
+            Found::Lent(at) => self.buffers.address(at, message.len).ok_or(Stall::Failed),
+        }
+    }
+
+    fn allocator(&self) -> Option<Box<dyn Allocator>> {
+        Some(Box::new(ShmAllocator(self.group.clone())))
+    }
+
+    fn adopt(&mut self, memory: &Arc<dyn Memory>) {
+        self.buffers.adopt(&**memory);
+    }
+
+    #[inline]
+    unsafe fn lend(&mut self, message: Envelope, readers: &[Rank], data: *const u8) -> Poll<bool> {
+        let position = self.buffers.position(data, message.len);
+        position.map_or(Ok(false), |at| self.mailbox.lend(message, readers, at))
+    }
+
+    #[inline]
+    fn confirm(&mut self) -> Poll<()> {
+        self.mailbox.confirm()
+    }
+
+    #[inline]
+    fn settle(&mut self) -> Poll<()> {
+        self.mailbox.reclaim()
     }
 
     #[inline]
@@ -79,9 +109,8 @@ unsafe impl Transport for Shm {
     fn inspect(&mut self, peer: Rank, first: usize, words: &mut [u64]) -> Presence {
         let outboxes = &self.mailbox.outboxes;
         // In this order, since a rank that leaves says so before its lock goes.
-        let is_alive = self.lifeline.is_alive(self.job_ranks[peer]);
-        // Pairs with the store in `close`.
-        let has_left = outboxes.of(peer).left().load(Acquire) != 0;
+        let is_alive = self.lifeline.is_alive(self.group.job_ranks[peer]);
+        let has_left = self.mailbox.has_left(peer);
         for (copy, word) in words.iter_mut().zip(&outboxes.of(peer).board()[first..]) {
             // Pairs with whatever release store the board's owner chooses.
             *copy = word.load(Acquire);
@@ -99,9 +128,10 @@ unsafe impl Transport for Shm {
 
     fn close(&mut self) {
         if !self.lifeline.is_inherited() {
-            // Pairs with the load in `inspect`.
-            self.mailbox.outboxes.own().left().store(1, Release);
-            self.mailbox.ring();
+            if self.mailbox.reclaim().is_err() {
+                self.buffers.keep_for_late_readers();
+            }
+            self.mailbox.leave();
         }
     }
 }

@@ -43,6 +43,9 @@ mod outbox {
         lines: [UnsafeCell<u64>; OUTBOX_BYTES / LINE],
         released: AtomicU64,
         bell: AtomicU32,
+        left: AtomicU32,
+        /// A shared buffer. It is atomic, since a late reader may race with its owner.
+        pub(crate) buffer: AtomicU64,
         futex: (Mutex<()>, Condvar),
     }
 
@@ -108,6 +111,10 @@ mod outbox {
             &self.bell
         }
 
+        pub(crate) fn left(&self) -> &AtomicU32 {
+            &self.left
+        }
+
         /// As futex(2): the comparison and the falling asleep are one step with respect to `wake`.
         pub(crate) fn sleep(&self, ticket: u32, _limit: Duration) {
             let (lock, sleepers) = &self.futex;
@@ -122,14 +129,13 @@ mod outbox {
             let _guard = lock.lock().unwrap();
             sleepers.notify_all();
         }
-
-        pub(crate) fn claim(&self, _index: usize) {}
     }
 }
 
 use allfold_transport::{Bell, Envelope, Poll, Stall, Tag};
-use mailbox::Mailbox;
+use mailbox::{Found, Mailbox};
 use outbox::Outboxes;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -169,8 +175,15 @@ fn write(mailbox: &mut Mailbox, message: Envelope, readers: &[usize]) {
     mailbox.post(message, readers);
 }
 
+fn view(mailbox: &mut Mailbox, message: Envelope, writer: usize) -> std::ptr::NonNull<u8> {
+    match wait(mailbox, |mailbox| mailbox.receive(message, writer)) {
+        Found::At(view) => view,
+        Found::Lent(_) => panic!("nothing was lent"),
+    }
+}
+
 fn read(mailbox: &mut Mailbox, message: Envelope, writer: usize) {
-    let view = wait(mailbox, |mailbox| mailbox.receive(message, writer));
+    let view = view(mailbox, message, writer);
     for line in mailbox.outboxes.lines(view, message.len) {
         // SAFETY: loom checks that nobody is writing.
         assert_eq!(line.with(|content| unsafe { *content }), message.signature);
@@ -257,6 +270,43 @@ fn two_ranks_that_swap_reuse_their_cells() {
     model(2, 0, 1, |mailbox| swap(mailbox, &[LONG, SHORT, SHORT]));
 }
 
+/// Rank 0 lends a 1, and overwrites it after `end`. Rank 1 must not confirm anything else.
+fn lend(mailbox: &mut Mailbox, end: fn(&mut Mailbox)) {
+    const POSITION: u64 = 4096;
+    let outboxes = mailbox.outboxes.clone();
+    let buffer = &outboxes.of(0).buffer;
+    if outboxes.own().rank == 0 {
+        buffer.store(1, Relaxed);
+        assert!(wait(mailbox, |mailbox| mailbox.lend(message(0, LONG), &[1], POSITION)));
+        end(mailbox);
+        return buffer.store(2, Relaxed);
+    }
+    let found = wait(mailbox, |mailbox| mailbox.receive(message(0, LONG), 0));
+    assert!(matches!(found, Found::Lent(POSITION)));
+    let read = buffer.load(Relaxed);
+    match mailbox.confirm() {
+        Ok(()) => assert_eq!(read, 1, "a changed loan was confirmed"),
+        Err(stall) => assert!(stall == Stall::Waiting(0) && mailbox.has_left(0)),
+    }
+    mailbox.release(1);
+}
+
+#[test]
+fn a_loan_is_whole_until_it_is_reclaimed() {
+    model(2, 0, 2, |mailbox| lend(mailbox, |mailbox| wait(mailbox, Mailbox::reclaim)));
+}
+
+#[test]
+fn a_loan_that_changed_after_its_writer_left_is_not_confirmed() {
+    model(2, 0, 2, |mailbox| lend(mailbox, Mailbox::leave));
+}
+
+#[test]
+#[should_panic(expected = "a changed loan was confirmed")]
+fn the_model_catches_a_loan_that_changes_unannounced() {
+    model(2, 0, 2, |mailbox| lend(mailbox, Mailbox::ring));
+}
+
 #[test]
 #[should_panic(expected = "Causality violation")]
 fn the_model_catches_a_read_after_the_release() {
@@ -264,7 +314,7 @@ fn the_model_catches_a_read_after_the_release() {
         if mailbox.outboxes.own().rank == 0 {
             return stream(mailbox, 0, &[SHORT; 3]);
         }
-        let view = wait(mailbox, |mailbox| mailbox.receive(message(0, SHORT), 0));
+        let view = view(mailbox, message(0, SHORT), 0);
         mailbox.release(1);
         mailbox.outboxes.lines(view, SHORT)[0].with(|_| ());
     });

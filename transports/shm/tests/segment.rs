@@ -14,7 +14,7 @@ fn share(parts: [usize; 2]) -> Vec<Result<usize, ConnectError>> {
             threads.spawn(move || Segment::share(&group, parts[rank], &mut exchange))
         });
         let outcomes = Vec::from_iter(ranks).into_iter().map(|rank| rank.join().unwrap());
-        outcomes.map(|segment| Ok(segment?.part_bytes())).collect()
+        outcomes.map(|segment| Ok(segment?.part_bytes(1))).collect()
     })
 }
 

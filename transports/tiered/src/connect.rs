@@ -1,7 +1,9 @@
 //! Connecting a group over the far transport, and each of its nodes over the near one.
 
 use crate::Tiered;
-use allfold_transport::{Capabilities, ConnectError, Connector, Exchange, Group, Rank, Transport};
+use allfold_transport::{
+    Allocator, Capabilities, ConnectError, Connector, Exchange, Group, Memory, Rank, Transport,
+};
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
@@ -47,6 +49,22 @@ impl<N: Connector, F: Connector> Connector for TieredConnector<N, F> {
         let near = side_by_side(&locals, exchange, |exchange| self.near.connect(&node, exchange))?;
         assert!(!near.capabilities().contains(Capabilities::DIRECT), "the near tier is direct");
         Ok(Tiered::new(near, far, (nodes, locals), (Arc::clone(&self.nodes), self.name)))
+    }
+}
+
+/// The near tier's allocator, on every node at once.
+pub(crate) struct ByNode {
+    pub(crate) near: Box<dyn Allocator>,
+    pub(crate) locals: Vec<Rank>,
+}
+
+impl Allocator for ByNode {
+    fn allocate(
+        &self,
+        bytes: usize,
+        exchange: &mut dyn Exchange,
+    ) -> Result<Arc<dyn Memory>, ConnectError> {
+        side_by_side(&self.locals, exchange, |exchange| self.near.allocate(bytes, exchange))
     }
 }
 

@@ -1,9 +1,10 @@
 //! Routing each message to the tier that reaches its readers.
 
 use crate::TieredConnector;
+use crate::connect::ByNode;
 use allfold_transport::{
-    Bell, Board, Capabilities, Envelope, Limits, MAX_FAN, Poll, Presence, Rank, Stall, Tag,
-    Transport,
+    Allocator, Bell, Board, Capabilities, Envelope, Limits, MAX_FAN, Memory, Poll, Presence, Rank,
+    Stall, Tag, Transport,
 };
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -99,8 +100,8 @@ impl<N: Transport, F: Transport> Tiered<N, F> {
     }
 }
 
-// SAFETY: every slot and view is one that a tier has lent, for as long as that tier promises. Only
-// the far tier is given the caller's memory to keep, on the terms that we were.
+// SAFETY: every slot and view is one that a tier has lent, for as long as that tier promises. The
+// tiers are given the caller's memory on the terms that we were.
 unsafe impl<N: Transport, F: Transport> Transport for Tiered<N, F> {
     type Connector = TieredConnector<N::Connector, F::Connector>;
 
@@ -183,6 +184,29 @@ unsafe impl<N: Transport, F: Transport> Transport for Tiered<N, F> {
         Ok(())
     }
 
+    fn allocator(&self) -> Option<Box<dyn Allocator>> {
+        Some(Box::new(ByNode { near: self.near.allocator()?, locals: self.locals.clone() }))
+    }
+
+    fn adopt(&mut self, memory: &Arc<dyn Memory>) {
+        self.near.adopt(memory);
+        self.far.adopt(memory);
+    }
+
+    #[inline]
+    unsafe fn lend(&mut self, message: Envelope, readers: &[Rank], data: *const u8) -> Poll<bool> {
+        match self.sort(readers).split() {
+            // SAFETY: passed on from our caller.
+            (near, []) => self.nearby(|tier| unsafe { tier.lend(message, near, data) }),
+            _ => Ok(false),
+        }
+    }
+
+    #[inline]
+    fn confirm(&mut self) -> Poll<()> {
+        self.nearby(N::confirm)
+    }
+
     #[inline]
     unsafe fn expect(
         &mut self,
@@ -230,6 +254,7 @@ unsafe impl<N: Transport, F: Transport> Transport for Tiered<N, F> {
 
     #[inline]
     fn reclaim(&mut self) -> Poll<()> {
+        self.nearby(N::reclaim)?;
         self.far.reclaim()
     }
 

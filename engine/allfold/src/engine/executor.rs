@@ -1,8 +1,10 @@
 //! Runs a plan, piece by piece. It sees only bytes and a kernel, and can stop at any instruction.
 
+use super::copying::copy;
+use super::stager::{Stager, Transfer};
 use crate::plan::Plan;
 use crate::plan::program::{
-    Address, BASES, INPUT, Instruction, Message, OUTPUT, Program, SCRATCH, VIEWS,
+    Address, BASES, INPUT, Instruction, Message, OUTPUT, Program, SCRATCH, SLOTS, VIEWS,
 };
 use crate::task::Task;
 use allfold_kernels::{Kernel, Kernels};
@@ -28,6 +30,14 @@ pub(super) struct Executor {
     /// Not really `'static`: see `begin`.
     kernel: Kernel<'static>,
     kernels: Kernels,
+    stager: Stager,
+    /// The bytes from this piece's input to the next one's, if that has the same program.
+    stride: Option<usize>,
+    /// A bit for each of a step's slots that has been copied into for this piece, and one for each that
+    /// is being filled for the next.
+    staged: u32,
+    filled: u32,
+    has_lent: bool,
     scratch: Vec<Line>,
     bases: [*mut u8; BASES],
 }
@@ -46,6 +56,11 @@ impl Executor {
             shift: 0,
             kernel: Kernel::bytes(),
             kernels,
+            stager: Stager::new(kernels),
+            stride: None,
+            staged: 0,
+            filled: 0,
+            has_lent: false,
             scratch: Vec::new(),
             bases: [ptr::null_mut(); BASES],
         }
@@ -88,6 +103,7 @@ impl Executor {
         if plan.runs > 1 {
             plan.turn_to(0);
         }
+        self.stride = plan.stride_after(0);
         (self.run, self.next_instruction, self.shift) = (0, done, 0);
         // SAFETY: the caller keeps the operator alive for as long as we use the kernel.
         self.kernel = unsafe { std::mem::transmute::<Kernel<'_>, Kernel<'static>>(task.kernel) };
@@ -152,7 +168,7 @@ impl Executor {
         self.next_instruction = 0;
         let shift = plan.turn_to(self.run);
         let bytes = shift.wrapping_sub(self.shift).wrapping_mul(self.kernel.element_size());
-        self.shift = shift;
+        (self.shift, self.stride) = (shift, plan.stride_after(self.run));
         for base in [INPUT, OUTPUT].map(usize::from) {
             self.bases[base] = self.bases[base].wrapping_add(bytes);
         }
@@ -200,6 +216,24 @@ impl Executor {
                 unsafe { copy(self.at(*from), slot.as_ptr(), message.len) };
                 transport.post(seal(message), readers);
             }
+            Instruction::Share { message, readers, from, slot, may_lend } => {
+                let (readers, from) = (&all_readers[readers.clone()], self.at(*from));
+                let bit = 1 << (slot - SLOTS);
+                if self.filled & bit == 0 {
+                    // SAFETY: the resolver lends only the caller's memory, and reclaims it before
+                    // any step writes it.
+                    let lend = || unsafe { transport.lend(seal(message), readers, from) };
+                    if *may_lend && retry(spins, lend)? {
+                        (self.staged, self.has_lent) = (self.staged & !bit, true);
+                        return Ok(());
+                    }
+                    let to = retry(spins, || transport.reserve(seal(message), readers))?.as_ptr();
+                    // SAFETY: as for a `Stage`.
+                    unsafe { self.stager.fill(Transfer { from, to, len: message.len }) };
+                }
+                (self.staged, self.filled) = (self.staged | bit, self.filled & !bit);
+                transport.post(seal(message), readers);
+            }
             Instruction::Reserve { message, readers, slot } => {
                 let readers = &all_readers[readers.clone()];
                 let lent = retry(spins, || transport.reserve(seal(message), readers))?;
@@ -243,54 +277,47 @@ impl Executor {
                 // SAFETY: as above.
                 (from, to) => unsafe { copy(from, to, *len) },
             },
+            Instruction::FillAhead { message, readers, from, slot } => {
+                let (readers, bit) = (&all_readers[readers.clone()], 1 << (slot - SLOTS));
+                if let Some(stride) = self.stride.filter(|_| self.staged & bit != 0)
+                    && self.stager.streams()
+                {
+                    let to = retry(spins, || transport.reserve(seal(message), readers))?.as_ptr();
+                    let from = self.at(*from).wrapping_add(stride);
+                    // SAFETY: it is the next piece's `Share`, whose input this piece leaves alone.
+                    // Nothing is streamed for it before the folds, and from there to the `CatchUp`
+                    // nothing stalls.
+                    unsafe { self.stager.fill_ahead(Transfer { from, to, len: message.len }) };
+                    self.filled |= bit;
+                }
+            }
+            Instruction::CatchUp if self.stager.is_filling_ahead() => self.stager.catch_up(),
+            Instruction::CatchUp => {}
             Instruction::Fold(pass) => {
                 let inputs = pass.inputs.map(|input| self.at(input).cast_const());
+                let views = || {
+                    std::array::from_fn(|x| x < pass.arity.into() && pass.inputs[x].base >= VIEWS)
+                };
                 let pass = pass.at(inputs, self.at(pass.output), self.shift);
-                // SAFETY: all are in bounds and aligned for the element. The output is apart from
+                // SAFETY: all are in bounds, and aligned if the kernel needs that. The output is apart from
                 // the inputs or, in place, the same as one that the kernel lets it be.
-                unsafe { self.kernel.run(&pass) };
+                unsafe {
+                    match self.stager.is_filling_ahead() {
+                        true => self.stager.fold(&self.kernel, pass, views()),
+                        false => self.kernel.run(&pass),
+                    }
+                }
             }
+            Instruction::Confirm => transport.confirm()?,
             Instruction::Release { next } => transport.release(first_tag.wrapping_add(*next)),
             Instruction::Reclaim => retry(spins, || transport.reclaim())?,
+            Instruction::ReclaimLoans if self.has_lent => {
+                retry(spins, || transport.reclaim())?;
+                self.has_lent = false;
+            }
+            Instruction::ReclaimLoans => {}
         }
         Ok(())
-    }
-}
-
-/// glibc's `memcpy` turns to `rep movsb` just above this length, which is slow to start on lines that
-/// another core holds. So copies are cut into such parts, until they are long enough to absorb that.
-const VECTOR_COPY_BYTES: usize = 2 << 10;
-const STRING_COPY_BYTES: usize = 16 << 10;
-
-/// `memcpy`, but for the lengths at which that is slow.
-///
-/// # Safety
-///
-/// As for [`ptr::copy_nonoverlapping`].
-#[inline(always)]
-pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: every arm stays within `len` bytes.
-    unsafe {
-        match len {
-            8..=16 => {
-                from.copy_to_nonoverlapping(to, 8);
-                from.add(len - 8).copy_to_nonoverlapping(to.add(len - 8), 8);
-            }
-            ..=VECTOR_COPY_BYTES => from.copy_to_nonoverlapping(to, len),
-            _ => copy_long(from, to, len),
-        }
-    }
-}
-
-/// # Safety
-///
-/// As for [`ptr::copy_nonoverlapping`]; `len` is not 0.
-#[inline(never)]
-unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
-    let part = if len <= STRING_COPY_BYTES { VECTOR_COPY_BYTES } else { len };
-    for done in (0..len).step_by(part) {
-        // SAFETY: the parts make up the `len` bytes.
-        unsafe { from.add(done).copy_to_nonoverlapping(to.add(done), part.min(len - done)) };
     }
 }
 

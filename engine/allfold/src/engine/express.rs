@@ -1,6 +1,7 @@
 //! Runs an [`Express`] program. At this size every store counts, so its arguments come in registers.
 
-use super::executor::{Executor, copy, retry};
+use super::copying::copy;
+use super::executor::{Executor, retry};
 use crate::plan::express::Express;
 use allfold_kernels::{Kernel, Pass};
 use allfold_transport::{Envelope, Rank, Transport};
@@ -15,6 +16,7 @@ pub(super) struct Operands<'a> {
 
 struct Exchange<'a> {
     operands: Operands<'a>,
+    sent: *const u8,
     own: usize,
     pass: &'a mut Pass,
     signature: u64,
@@ -37,8 +39,17 @@ impl Executor {
         signature: u64,
         spins: u32,
     ) -> Result<(), usize> {
-        let Express { len, ref readers, ref writers, own, ref mut pass } = *express;
-        let call = Exchange { operands, own, pass, signature, spins };
+        let Express { len, ref readers, sent_at, own_at, ref writers, own, ref mut pass } =
+            *express;
+        let [sent, input] = [sent_at, own_at].map(|offset| operands.input.wrapping_add(offset));
+        let call = Exchange {
+            operands: Operands { input, ..operands },
+            sent,
+            own,
+            pass,
+            signature,
+            spins,
+        };
         // SAFETY: passed on from our caller.
         unsafe {
             match (len, &**readers, &**writers) {
@@ -58,7 +69,7 @@ impl Executor {
     unsafe fn exchange(
         &mut self,
         transport: &mut impl Transport,
-        Exchange { operands, own, pass, signature, spins }: Exchange<'_>,
+        Exchange { operands, sent, own, pass, signature, spins }: Exchange<'_>,
         len: usize,
         readers: &[Rank],
         writers: &[(Rank, usize)],
@@ -67,8 +78,8 @@ impl Executor {
         let sends = usize::from(!readers.is_empty());
         if sends > 0 {
             let slot = transport.reserve(message, readers).map_err(|_| 0_usize)?;
-            // SAFETY: the message is the start of the input, and the slot is as long.
-            unsafe { copy(operands.input, slot.as_ptr(), len) };
+            // SAFETY: the message lies in the input, and the slot is as long.
+            unsafe { copy(sent, slot.as_ptr(), len) };
             transport.post(message, readers);
         }
 
@@ -86,6 +97,8 @@ impl Executor {
         unsafe {
             match (pass.arity, suits_float_mode) {
                 (0, _) => {}
+                (1, _) if pass.inputs[0] == pass.output => {}
+                (1, _) => copy(pass.inputs[0], pass.output, len),
                 (_, true) => operands.kernel.dispatch(pass),
                 (_, false) => operands.kernel.run(pass),
             }

@@ -2,25 +2,26 @@
 
 mod absence;
 mod board;
+mod connect;
+mod copying;
 mod executor;
 mod express;
 mod inquest;
 mod parting;
 mod patrol;
 mod roll_call;
+mod stager;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::{Pin, Plans, Setting};
+use crate::plan::{Pin, Plans};
 use crate::roster::Roster;
-use crate::signature::mix;
 use crate::task::{Key, Task};
-use crate::{AbortHandle, Algorithm, Config, Fabric};
+use crate::{AbortHandle, Algorithm, Config};
 use allfold_kernels::{Kernel, KernelId, Kernels};
 use allfold_schedule::Refusal;
-use allfold_transport::{
-    Bell, ConnectError, Connector, Exchange, Group, MAX_ALIGN, Rank, Stall, Tag, Transport,
-};
+use allfold_transport::{Memory, Rank, Stall, Transport};
 use board::Journal;
+pub(crate) use connect::{Connected, Spawner, group_of};
 use executor::Executor;
 use express::Operands;
 use parting::Faults;
@@ -28,9 +29,6 @@ use patrol::Watch;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
-
-/// Tags start just below their wrap-around, so that every job and every test goes through it.
-const FIRST_TAG: Tag = Tag::MAX - 1000;
 
 /// What all communicators of one rank have in common.
 #[derive(Debug)]
@@ -87,6 +85,9 @@ pub(crate) trait Engine: Send {
     /// Plans `task` ahead of time. The peers learn nothing of that, unless it fails.
     fn pin(&mut self, task: &Task<'_>) -> Result<Pin>;
 
+    /// See [`Transport::adopt`]. No call is under way, and it has not failed.
+    fn adopt(&mut self, memory: &Arc<dyn Memory>);
+
     /// Takes the call under way further, if there is one.
     fn resume(&mut self, spins: u32) -> Status;
 
@@ -98,110 +99,6 @@ pub(crate) trait Engine: Send {
 
     /// That of the latest call.
     fn algorithm(&self) -> Option<Algorithm>;
-}
-
-/// A connected engine, and what its communicator needs beside it.
-pub(crate) struct Connected {
-    pub(crate) engine: Box<dyn Engine>,
-    pub(crate) bell: Arc<dyn Bell>,
-    pub(crate) abort: AbortHandle,
-    pub(crate) transport: &'static str,
-    pub(crate) fabric: Option<Fabric>,
-    /// For the groups that are split from this one.
-    pub(crate) spawner: Box<dyn Spawner>,
-}
-
-/// A connector, whatever its transport.
-pub(crate) trait Spawner: Send {
-    fn spawn(
-        &self,
-        context: &Context,
-        roster: &Roster,
-        exchange: &mut dyn Exchange,
-    ) -> Result<Connected, ConnectError>;
-}
-
-impl<C: Connector> Spawner for C {
-    fn spawn(
-        &self,
-        context: &Context,
-        roster: &Roster,
-        exchange: &mut dyn Exchange,
-    ) -> Result<Connected, ConnectError> {
-        let transport = self.connect(&group_of(roster), exchange)?;
-        let spawner = Box::new(transport.connector());
-        Connected::new(transport, spawner, context, roster, exchange)
-    }
-}
-
-pub(crate) fn group_of(roster: &Roster) -> Group {
-    let mut group = Group::new(roster.rank, roster.job_ranks());
-    group.first_tag = FIRST_TAG;
-    group
-}
-
-impl Connected {
-    /// Puts an engine on `transport`, which connects the [`group_of`] `roster`.
-    pub(crate) fn new(
-        transport: impl Transport,
-        spawner: Box<dyn Spawner>,
-        context: &Context,
-        roster: &Roster,
-        exchange: &mut dyn Exchange,
-    ) -> Result<Self, ConnectError> {
-        // Plans follow from these, and ranks with different plans could mistake each other's data.
-        let (limits, capabilities) = (transport.limits(), transport.capabilities());
-        let nodes = transport.nodes().map_or(String::new(), |nodes| {
-            let digest = nodes.iter().fold(0, |digest, &node| mix(digest, node as u64));
-            format!(", on nodes with the digest {digest:x}")
-        });
-        exchange.require_same(&format!("{limits:?} and {capabilities:?}{nodes}"))?;
-        check_description(&transport, roster.size()).map_err(|problem| ConnectError::Refused {
-            rank: 0,
-            reason: format!("has a faulty transport, {}: {problem}", transport.name()),
-        })?;
-        let abort = AbortHandle::new();
-        Ok(Self {
-            abort: abort.clone(),
-            bell: transport.bell(),
-            transport: transport.name(),
-            fabric: None,
-            spawner,
-            engine: Box::new(Core {
-                executor: Executor::new(context.kernels, FIRST_TAG),
-                plans: Plans::new(Setting::new(context, roster, &transport)),
-                journal: Journal::default(),
-                watch: Watch::default(),
-                roster: roster.clone(),
-                default_timeout: context.config.timeout.filter(|timeout| !timeout.is_zero()),
-                timeout: None,
-                longest_transit: absence::LOST_IN_TRANSIT.max(context.config.longest_silence()),
-                faults: Arc::clone(&context.faults),
-                abort,
-                to_compact: None,
-                failure: None,
-                held_at: None,
-                spins: context.spins,
-                process: std::process::id(),
-                transport,
-            }),
-        })
-    }
-}
-
-/// What plans rely on, of all that a transport says of itself.
-fn check_description(transport: &impl Transport, size: usize) -> Result<(), &'static str> {
-    let limits = transport.limits();
-    if limits.round_bytes.min(limits.segment_bytes) < MAX_ALIGN {
-        return Err("its rounds or segments are shorter than 64 bytes");
-    }
-    let count = |count: usize, &node: &usize| (node <= count).then(|| count.max(node + 1));
-    match transport.nodes() {
-        Some(nodes) if nodes.len() != size || nodes.iter().try_fold(0, count).is_none() => {
-            Err("it does not give each rank's node, numbered in order from 0")
-        }
-        _ => Ok(()),
-    }
 }
 
 /// Compiled once for each transport.
@@ -287,6 +184,10 @@ impl<T: Transport> Engine for Core<T> {
             self.provide_scratch(task, scratch_bytes)?;
         }
         Ok(pin)
+    }
+
+    fn adopt(&mut self, memory: &Arc<dyn Memory>) {
+        self.transport.adopt(memory);
     }
 
     fn resume(&mut self, spins: u32) -> Status {

@@ -149,6 +149,17 @@ impl Layout {
         }
     }
 
+    /// How many elements further on the piece after `piece` lies, if it differs in nothing else.
+    pub(super) fn stride_after(&self, piece: usize) -> Option<usize> {
+        match self.cut {
+            Cut::Even { count, piece_len: len, .. }
+            | Cut::Equal { block_len: count, chunk: len } => {
+                ((piece + 2) * len <= count).then_some(len)
+            }
+            Cut::Uneven { .. } => None,
+        }
+    }
+
     /// The elements of the selected piece before `block`.
     pub(super) fn packed(&self, block: usize) -> usize {
         match &self.cut {

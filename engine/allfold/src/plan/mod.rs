@@ -70,6 +70,10 @@ impl Plan {
 
         let layout =
             Layout::new(task, schedule.blocks, method.repeats_blocks(collective), piece_bytes);
+        let stream = task.output.len() >= STREAM_BYTES && !task.in_place;
+        // Odd, so that a transport that picks slots by tag gets to use them all.
+        let tags_per_run = (schedule.tags * layout.fragments() as u64) | 1;
+        let is_one_round = matches!(&schedule.steps[..], [only] if only.tags == (0..tags_per_run));
         let traits = Traits {
             element_bytes: kernel.element_size(),
             partial_bytes: kernel.partial_size(),
@@ -77,8 +81,15 @@ impl Plan {
             in_place: task.in_place,
             may_overwrite_left: kernel.may_overwrite_left(),
             direct: setting.direct,
+            neighbours: setting.neighbours.clone(),
+            may_lend: kernel.id().takes_any_bytes(),
             segment_bytes: setting.segment_bytes,
-            stream: task.output.len() >= STREAM_BYTES && !task.in_place,
+            // A pass that streams would fence after every tile.
+            may_fill_ahead: is_one_round
+                && layout.pieces() > 1
+                && !stream
+                && kernel.partial_size() == kernel.element_size(),
+            stream,
             reread: reread(&schedule),
             on_arrival: setting.any_order
                 && kernel.is_commutative()
@@ -99,8 +110,7 @@ impl Plan {
             express: None,
             runs: laps * layout.pieces(),
             lap: 0,
-            // Odd, so that a transport that picks slots by tag gets to use them all.
-            tags_per_run: (schedule.tags * layout.fragments() as u64) | 1,
+            tags_per_run,
             scratch_bytes: 0,
             input_start: start_of(Collective::Allgather),
             output_start: start_of(Collective::ReduceScatter),
@@ -121,9 +131,9 @@ impl Plan {
                 plan.scratch_bytes = plan.scratch_bytes.max(plan.program.scratch_bytes);
             }
         }
-        let is_plain = !collective.has_blocks() && task.cuts.is_none();
+        let is_plain = !task.compacts() && task.cuts.is_none() && plan.input_start == 0;
         if is_plain && (plan.runs, plan.tags_per_run) == (1, 1) {
-            plan.express = Express::of(&plan.program);
+            plan.express = Express::of(&plan.program, plan.output_start);
         }
         plan
     }
@@ -145,10 +155,17 @@ impl Plan {
         self.layout.shift()
     }
 
+    /// The bytes from the input of `run` to that of the next, if that may be filled ahead.
+    #[inline]
+    pub(crate) fn stride_after(&self, run: usize) -> Option<usize> {
+        let stride = self.traits.may_fill_ahead.then(|| self.layout.stride_after(run))?;
+        stride.map(|elements| elements * self.traits.element_bytes)
+    }
+
     fn resolve(&mut self) {
         let lap = self.schedule.laps().nth(self.lap).filter(|_| self.runs > 1);
         let steps = (lap.unwrap_or(&self.schedule.steps), self.schedule.registers);
-        Resolver::run(steps, &self.layout, self.traits, &mut self.program);
+        Resolver::run(steps, &self.layout, &self.traits, &mut self.program);
     }
 
     /// Whether `rank` cannot complete the call before `other` has entered it.

@@ -4,6 +4,10 @@ use allfold_schedule::MAX_FAN;
 use allfold_transport::Rank;
 use std::ops::Range;
 
+/// From this length on a message is *long*: it may be streamed or lent, which both have a fixed cost of
+/// about a trip between cores. The time that an express call saves is small beside its copying.
+pub(crate) const LONG_BYTES: usize = 4 << 10;
+
 /// One of the pointers that the executor keeps, by index.
 pub(crate) type Base = u8;
 
@@ -89,6 +93,22 @@ pub(crate) enum Instruction {
         readers: Readers,
         from: Address,
     },
+    /// The same for a long message that goes through shared memory only, unless the transport lends it.
+    Share {
+        message: Message,
+        readers: Readers,
+        from: Address,
+        slot: Base,
+        may_lend: bool,
+    },
+    /// If that pays, has the folds up to the `CatchUp` fill the slot of the next piece's `Share`.
+    FillAhead {
+        message: Message,
+        readers: Readers,
+        from: Address,
+        slot: Base,
+    },
+    CatchUp,
     Reserve {
         message: Message,
         readers: Readers,
@@ -122,10 +142,13 @@ pub(crate) enum Instruction {
         stream: bool,
     },
     Fold(Pass),
+    Confirm,
     Release {
         next: u64,
     },
     Reclaim,
+    /// The same, if anything has been lent since the last one.
+    ReclaimLoans,
 }
 
 #[derive(Debug, Default)]

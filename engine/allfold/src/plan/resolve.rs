@@ -3,13 +3,15 @@
 use super::arrival::Gathering;
 use super::layout::{Layout, Run};
 use super::program::{
-    Address, Base, INPUT, Instruction, Message, OUTPUT, Program, Readers, SCRATCH, SLOTS, VIEWS,
+    Address, Base, INPUT, Instruction, LONG_BYTES, Message, OUTPUT, Program, Readers, SCRATCH,
+    SLOTS, VIEWS,
 };
+use super::setting::Neighbours;
 use allfold_schedule::{Blocks, Expr, Fold, Form, MAX_FAN, Place, Receive, Send, Step};
 use allfold_transport::MAX_ALIGN;
 
 /// What the resolver needs to know of the kernel, the call and the transport.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(super) struct Traits {
     pub(super) element_bytes: usize,
     pub(super) partial_bytes: usize,
@@ -19,8 +21,13 @@ pub(super) struct Traits {
     pub(super) may_overwrite_left: bool,
     /// Whether the transport reads and writes the caller's memory itself.
     pub(super) direct: bool,
+    pub(super) neighbours: Neighbours,
+    /// Whether long messages to those may be loans. The same on all ranks.
+    pub(super) may_lend: bool,
     /// The length of the parts in which a long message arrives.
     pub(super) segment_bytes: usize,
+    /// Whether a piece's only round may fill the slots of the next piece's.
+    pub(super) may_fill_ahead: bool,
     /// Whether stores to the output bypass the cache.
     pub(super) stream: bool,
     /// The start and end of the blocks for which they do not, since those are read again.
@@ -32,7 +39,7 @@ pub(super) struct Traits {
 /// Scratch holds the registers, then messages that travel in fragments, then the folds' tiles.
 pub(super) struct Resolver<'a> {
     pub(super) layout: &'a Layout,
-    pub(super) traits: Traits,
+    pub(super) traits: &'a Traits,
     pub(super) program: &'a mut Program,
     pub(super) tiles_start: usize,
     /// Where whole messages are put together and taken apart, if they travel in fragments.
@@ -43,6 +50,8 @@ pub(super) struct Resolver<'a> {
     sending: &'a Step,
     /// For each message of `receiving` that is not whole yet, the bytes that have been waited for.
     arrived: [Option<usize>; MAX_FAN],
+    /// Whether this round may have lent what a later one overwrites.
+    must_reclaim: bool,
 }
 
 impl<'a> Resolver<'a> {
@@ -50,7 +59,7 @@ impl<'a> Resolver<'a> {
     pub(super) fn run(
         (steps, registers): (&'a [Step], usize),
         layout: &'a Layout,
-        traits: Traits,
+        traits: &'a Traits,
         program: &'a mut Program,
     ) {
         program.instructions.clear();
@@ -67,6 +76,7 @@ impl<'a> Resolver<'a> {
             receiving: first,
             sending: first,
             arrived: [None; MAX_FAN],
+            must_reclaim: false,
         };
         resolver.lay_out_scratch(steps, registers);
         for (index, step) in steps.iter().enumerate() {
@@ -124,6 +134,13 @@ impl<'a> Resolver<'a> {
             Some(gathering) => self.gather(step, next, gathering),
             None => self.receive_and_fold(step, next),
         }
+        let may_be_lent = |receive: &Receive| {
+            self.traits.neighbours.contains(receive.writer)
+                && self.bytes(&receive.blocks, receive.form) >= LONG_BYTES
+        };
+        if self.traits.may_lend && step.receives.iter().any(may_be_lent) {
+            self.push(Instruction::Confirm);
+        }
         if !step.tags.is_empty() {
             self.end_round(step.tags.end);
         }
@@ -138,11 +155,31 @@ impl<'a> Resolver<'a> {
                 self.await_bytes(index, usize::MAX);
             }
         }
+        let fills_ahead = self.traits.may_fill_ahead && self.fill_ahead(step);
         for (index, fold) in step.folds.iter().enumerate() {
             self.reserve_for(fold, next, &step.folds[..index]);
             self.fold(fold);
         }
+        if fills_ahead {
+            self.push(Instruction::CatchUp);
+        }
         (0..step.receives.len()).for_each(|index| self.await_bytes(index, usize::MAX));
+    }
+
+    /// Returns whether `step`, which is the program's only one, has any message to fill ahead.
+    fn fill_ahead(&mut self, step: &Step) -> bool {
+        let before = self.program.instructions.len();
+        let may_stall = (0..step.receives.len()).any(|index| self.arrived[index].is_some());
+        for index in (0..before).filter(|_| !step.receives.is_empty() && !may_stall) {
+            if let Instruction::Share { message, ref readers, from, slot, .. } =
+                self.program.instructions[index]
+                && from.base == INPUT
+            {
+                let message = Message { tag: message.tag + step.tags.end, ..message };
+                self.push(Instruction::FillAhead { message, readers: readers.clone(), from, slot });
+            }
+        }
+        self.program.instructions.len() > before
     }
 
     /// Whether `place` is a message that has not been waited for in full.
@@ -198,7 +235,21 @@ impl<'a> Resolver<'a> {
                 let is_overwritten = self.traits.in_place
                     && source == Place::Input
                     && step.writes_output(&send.blocks);
-                if self.traits.direct && message.len > 0 && !is_overwritten {
+                let is_near =
+                    send.readers.iter().all(|&reader| self.traits.neighbours.contains(reader));
+                if is_near && message.len >= LONG_BYTES {
+                    let is_callers = matches!(source, Place::Input | Place::Output);
+                    let may_lend = self.traits.may_lend && is_callers && !is_overwritten;
+                    self.must_reclaim |=
+                        may_lend && (self.traits.in_place || source != Place::Input);
+                    Instruction::Share {
+                        message,
+                        readers,
+                        from,
+                        slot: SLOTS + index as Base,
+                        may_lend,
+                    }
+                } else if self.traits.direct && message.len > 0 && !is_overwritten {
                     Instruction::Send { message, readers, from }
                 } else {
                     Instruction::Stage { message, readers, from }
@@ -287,8 +338,10 @@ impl<'a> Resolver<'a> {
 
     fn end_round(&mut self, next: u64) {
         self.push(Instruction::Release { next });
-        if self.traits.direct {
-            self.push(Instruction::Reclaim);
+        match (self.traits.direct, std::mem::take(&mut self.must_reclaim)) {
+            (true, _) => self.push(Instruction::Reclaim),
+            (false, true) => self.push(Instruction::ReclaimLoans),
+            (false, false) => {}
         }
     }
 

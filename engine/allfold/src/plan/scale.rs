@@ -1,6 +1,7 @@
 //! A rank's plan costs what its own steps do, however many ranks there are. No job is as large as
 //! these, so they are planned from inside.
 
+use super::setting::Neighbours;
 use super::{Plans, Setting};
 use crate::op::{Op, Sum};
 use crate::task::{Buffers, Spec, Task};
@@ -31,6 +32,7 @@ fn plan_on(
         link,
         nodes,
         direct: false,
+        neighbours: Neighbours::All,
         segment_bytes: usize::MAX,
         any_order: false,
         forced,

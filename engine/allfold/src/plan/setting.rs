@@ -8,6 +8,24 @@ use allfold_schedule::cost::{Costs, Link};
 use allfold_transport::{Capabilities, Transport};
 use std::collections::BTreeMap;
 
+/// The ranks that read this one's messages out of shared memory.
+#[derive(Clone, Debug)]
+pub(super) enum Neighbours {
+    None,
+    All,
+    OnNode(Placement, usize),
+}
+
+impl Neighbours {
+    pub(super) fn contains(&self, rank: usize) -> bool {
+        match self {
+            Self::None => false,
+            Self::All => true,
+            Self::OnNode(placement, node) => placement.node_of(rank) == *node,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Setting {
     pub(crate) rank: usize,
@@ -17,6 +35,7 @@ pub(crate) struct Setting {
     pub(crate) nodes: Option<(Placement, Costs)>,
     /// Whether the transport reads and writes the caller's memory itself.
     pub(crate) direct: bool,
+    pub(super) neighbours: Neighbours,
     /// The length of the parts in which a long message arrives.
     pub(crate) segment_bytes: usize,
     pub(crate) any_order: bool,
@@ -38,6 +57,14 @@ impl Setting {
             }
             None => (tuned.unwrap_or(Costs::built_in(shared_slots, context.is_crowded)), None),
         };
+        let direct = transport.capabilities().contains(Capabilities::DIRECT);
+        let neighbours = match &nodes {
+            Some((placement, _)) if shared_slots => {
+                Neighbours::OnNode(placement.clone(), placement.node_of(roster.rank))
+            }
+            None if shared_slots && !direct => Neighbours::All,
+            _ => Neighbours::None,
+        };
         Self {
             rank: roster.rank,
             size: roster.size(),
@@ -47,7 +74,8 @@ impl Setting {
                 piece_bytes: config.cap_round_bytes(transport.limits().round_bytes),
             },
             nodes,
-            direct: transport.capabilities().contains(Capabilities::DIRECT),
+            direct,
+            neighbours,
             segment_bytes: transport.limits().segment_bytes,
             any_order: config.order == Order::Any,
             forced: config.algorithms.clone(),

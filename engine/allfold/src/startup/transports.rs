@@ -10,10 +10,6 @@ use allfold_transport::{ConnectError, Connector, Exchange, Group, Transport};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-/// A round of a job that spans nodes. Its pieces are shared out among a node's ranks before they cross
-/// the fabric, so they are as long as an outbox of 2 MiB allows.
-const TIERED_ROUND_BYTES: usize = 512 << 10;
-
 /// What connects nodes.
 pub trait Far: Connector<Transport: Transport<Connector = Self>> + Clone {}
 
@@ -123,7 +119,7 @@ impl<F: Far> Spawner for Tiers<F> {
             let next = self.with(shm, far.connector());
             ((self.fabric)(&far), Connected::new(far, next, context, roster, exchange)?)
         } else {
-            let near = shm.geometry(Some(Geometry::with_round_bytes(TIERED_ROUND_BYTES)));
+            let near = shm.geometry(Some(Geometry::on_two_tiers()));
             let (nodes, name) = (Arc::clone(&self.nodes), self.name);
             let both = TieredConnector { near, far, nodes, name }.connect(&group, exchange)?;
             let TieredConnector { near, far, .. } = both.connector();

@@ -104,7 +104,7 @@ pub(crate) unsafe fn stream_lines<I: Isa>(from: *const u8, to: *mut u8, len: usi
     }
 }
 
-/// Copies bytes, streaming those that fill lines.
+/// Copies bytes, streaming those that fill lines. It does not fence.
 #[inline(always)]
 unsafe fn copy_lines<I: Isa>(from: *const u8, to: *mut u8, len: usize) {
     let head = (to.addr().wrapping_neg() % CACHE_LINE).min(len);
@@ -115,7 +115,6 @@ unsafe fn copy_lines<I: Isa>(from: *const u8, to: *mut u8, len: usize) {
         ptr::copy_nonoverlapping(from, to, head);
         stream_lines::<I>(from.add(head), to.add(head), body);
         ptr::copy_nonoverlapping(from.add(done), to.add(done), len - done);
-        I::fence();
     }
 }
 

@@ -168,6 +168,19 @@ static void buffers(void) {
     CHECK(vector[0] == 0 && vector[LONG - 1] == P);
     OK(allfold_buffer_free(world, buffer));
     FAILS(allfold_buffer_free(world, buffer), ALLFOLD_ERR_ARGUMENT, "not a buffer");
+
+    /* A request keeps the buffers of a communicator that is freed. */
+    allfold_comm *twin;
+    allfold_request *request;
+    OK(allfold_duplicate(world, &twin));
+    OK(allfold_buffer_alloc(twin, 8 * LONG, &buffer));
+    vector = buffer;
+    vector[LONG - 1] = 1;
+    OK(allfold_start(twin, CALL(ALLFOLD_ALLREDUCE, vector, vector, LONG, ALLFOLD_F64, ALLFOLD_SUM), &request));
+    allfold_free(twin);
+    OK(allfold_wait(request));
+    CHECK(vector[LONG - 1] == P);
+    allfold_request_free(request);
 }
 
 int main(void) {

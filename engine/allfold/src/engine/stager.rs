@@ -1,0 +1,203 @@
+//! Filling the slots of long messages in shared memory, with the stores that are faster.
+//!
+//! Ordinary stores are about twice as fast if the readers share a cache with the writer. If not, each
+//! line must be taken from their caches and fetched back from the writer's, and streaming it through
+//! memory is about twice as fast. Topology files do not tell which, as threads move and so do virtual
+//! cores. So the start of a message is now and then written half each way, and timed.
+//!
+//! A rank that streams waits for memory both when it writes and when it reads. So it writes the next
+//! piece's messages *ahead*, a tile at a time, while it folds this piece's.
+
+use super::copying::copy;
+use allfold_kernels::{Kernel, Kernels, Pass};
+use allfold_transport::prefetch::fetch;
+use allfold_transport::{MAX_ALIGN, MAX_FAN};
+use std::sync::atomic::{Ordering::SeqCst, fence};
+use std::time::Instant;
+
+/// What each kind of store gets to write in a trial. More would measure better, and waste more.
+const TRIAL_BYTES: usize = 8 << 10;
+
+/// The bytes from one trial to the next, and the least that a message counts for. Trials then take about
+/// a hundredth of the time, and a thread that has moved finds out within a millisecond.
+const BYTES_PER_TRIAL: usize = 1 << 20;
+const LEAST_COUNTED: usize = 16 << 10;
+
+/// So many trials in a row overturn a settled choice. One that is interrupted then changes nothing.
+const TRIALS_TO_TURN: i8 = 2;
+
+/// What is folded between two bursts of streaming. Its lines can all be on their way at once; a shorter
+/// tile would spend more on kernel calls.
+const TILE_BYTES: usize = 1 << 10;
+
+/// What is left to copy of one message.
+#[derive(Clone, Copy)]
+pub(super) struct Transfer {
+    pub(super) from: *const u8,
+    pub(super) to: *mut u8,
+    pub(super) len: usize,
+}
+
+impl Transfer {
+    /// Cuts off the first `len` bytes.
+    fn take(&mut self, len: usize) -> Self {
+        let first = Self { len: len.min(self.len), ..*self };
+        self.from = self.from.wrapping_add(first.len);
+        self.to = self.to.wrapping_add(first.len);
+        self.len -= first.len;
+        first
+    }
+}
+
+pub(super) struct Stager {
+    kernels: Kernels,
+    /// Positive if streaming has been faster.
+    lead: i8,
+    until_trial: usize,
+    ahead: Vec<Transfer>,
+}
+
+impl Stager {
+    pub(super) fn new(kernels: Kernels) -> Self {
+        Self { kernels, lead: 0, until_trial: 0, ahead: Vec::with_capacity(MAX_FAN) }
+    }
+
+    pub(super) fn streams(&self) -> bool {
+        self.lead > 0
+    }
+
+    /// # Safety
+    ///
+    /// As for [`copy`].
+    #[inline(never)]
+    pub(super) unsafe fn fill(&mut self, transfer: Transfer) {
+        // SAFETY: passed on from our caller.
+        unsafe {
+            let Transfer { from, to, len } = self.after_any_trial(transfer);
+            match self.streams() {
+                true => self.kernels.copy_streaming(from, to, len),
+                false => copy(from, to, len),
+            }
+        }
+    }
+
+    /// Leaves `transfer` to the next folds, and the rest of it to `catch_up`.
+    ///
+    /// # Safety
+    ///
+    /// What [`copy`] needs holds until then, and this thread makes those calls, if any does.
+    pub(super) unsafe fn fill_ahead(&mut self, transfer: Transfer) {
+        // SAFETY: passed on from our caller.
+        let rest = unsafe { self.after_any_trial(transfer) };
+        self.ahead.push(rest);
+    }
+
+    #[inline]
+    pub(super) fn is_filling_ahead(&self) -> bool {
+        !self.ahead.is_empty()
+    }
+
+    /// Runs `pass`, and streams as many bytes meanwhile as it reads of the inputs that are `views`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Kernel::run`], whose partials are as wide as its elements.
+    #[inline(never)]
+    pub(super) unsafe fn fold(&mut self, kernel: &Kernel<'_>, mut pass: Pass, views: [bool; 4]) {
+        let (width, end) = (kernel.element_size(), pass.first + pass.count);
+        let tile_len = (TILE_BYTES / width).max(1);
+        while pass.first < end {
+            pass.count = tile_len.min(end - pass.first);
+            let bytes = pass.count * width;
+            let next_bytes = bytes.min((end - pass.first) * width - bytes);
+            for (input, _) in pass.inputs.iter().zip(views).filter(|&(_, is_view)| is_view) {
+                fetch(input.wrapping_add(bytes), next_bytes);
+                if let Some(transfer) = self.ahead.iter_mut().find(|transfer| transfer.len > 0) {
+                    let Transfer { from, to, len } =
+                        transfer.take(bytes.next_multiple_of(MAX_ALIGN));
+                    // SAFETY: `fill_ahead` was promised this, and the fence in `catch_up`.
+                    unsafe { self.kernels.stream_unfenced(from, to, len) };
+                }
+            }
+            // SAFETY: the tile is a part of the pass.
+            unsafe { kernel.run(&pass) };
+            pass.inputs = pass.inputs.map(|input| input.wrapping_add(bytes));
+            (pass.output, pass.first) = (pass.output.wrapping_add(bytes), pass.first + pass.count);
+        }
+    }
+
+    /// Completes what was left to the folds.
+    #[inline(never)]
+    pub(super) fn catch_up(&mut self) {
+        for Transfer { from, to, len } in self.ahead.drain(..) {
+            // SAFETY: `fill_ahead` was promised this.
+            unsafe { self.kernels.stream_unfenced(from, to, len) };
+        }
+        self.kernels.fence();
+    }
+
+    /// Makes a trial on the start of `transfer` if one is due, and returns the rest.
+    ///
+    /// # Safety
+    ///
+    /// As for [`copy`].
+    unsafe fn after_any_trial(&mut self, mut transfer: Transfer) -> Transfer {
+        self.until_trial = self.until_trial.saturating_sub(transfer.len.max(LEAST_COUNTED));
+        if self.until_trial == 0 {
+            let half = (transfer.len / 2 / MAX_ALIGN * MAX_ALIGN).min(TRIAL_BYTES);
+            let (cached, streamed) = (transfer.take(half), transfer.take(half));
+            // The fence orders nothing; it makes the clock wait for the stores.
+            let now = || (fence(SeqCst), Instant::now()).1;
+            let began = now();
+            // SAFETY: both halves are parts of the transfer.
+            unsafe { copy(cached.from, cached.to, half) };
+            let between = now();
+            // SAFETY: as above.
+            unsafe { self.kernels.copy_streaming(streamed.from, streamed.to, half) };
+            let streaming_won = now() - between < between - began;
+            // In a debug build the two take turns, so that tests go both ways on any machine.
+            self.note(if cfg!(debug_assertions) { !self.streams() } else { streaming_won });
+        }
+        transfer
+    }
+
+    fn note(&mut self, streaming_won: bool) {
+        let lead = self.lead + if streaming_won { 1 } else { -1 };
+        self.lead = lead.clamp(1 - TRIALS_TO_TURN, TRIALS_TO_TURN);
+        self.until_trial = BYTES_PER_TRIAL;
+    }
+}
+
+/// A job cannot choose which stores win, so these test from inside.
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stager() -> Stager {
+        Stager::new(Kernels::new(allfold_kernels::Simd::best()).unwrap())
+    }
+
+    #[test]
+    fn either_kind_of_store_copies_every_byte_with_or_without_a_trial() {
+        let from = Vec::from_iter((0..40_000_u32).map(|at| (at % 251) as u8));
+        for (lead, until_trial) in [(-1, 0), (-1, usize::MAX), (2, 0), (2, usize::MAX)] {
+            for (offset, len) in [(0, 4096), (8, 4097), (63, 16_384), (1, 39_000), (0, 100)] {
+                let mut to = vec![0xff; offset + len + 64];
+                let mut stager = Stager { lead, until_trial, ..stager() };
+                let transfer = Transfer { from: from.as_ptr(), to: to[offset..].as_mut_ptr(), len };
+                // SAFETY: both hold `len` bytes.
+                unsafe { stager.fill(transfer) };
+                assert!(to.drain(offset..offset + len).eq(from[..len].iter().copied()));
+                assert!(to.iter().all(|&guard| guard == 0xff));
+            }
+        }
+    }
+
+    #[test]
+    fn one_odd_trial_changes_nothing_and_two_turn_the_choice() {
+        let mut stager = stager();
+        let trials = [1, 1, 1, 0, 1, 0, 0, 0, 1, 0, 1, 1];
+        let choices = trials.map(|won| (stager.note(won == 1), i32::from(stager.streams())).1);
+        assert_eq!(choices, [1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 0, 1]);
+    }
+}

@@ -1,0 +1,140 @@
+//! Vectors that are allocated from a communicator.
+
+use crate::signature::Purpose;
+use crate::{Communicator, Result};
+use allfold_transport::{Allocator, ConnectError, Exchange, Memory};
+use bytemuck::Zeroable;
+use memmap2::{MmapMut, MmapRaw};
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::{fmt, io};
+
+/// The least page size of any system.
+const PAGE_BYTES: usize = 4096;
+
+/// A vector that its communicator's calls need not copy: ranks on the same node fold straight out of
+/// it, and a fabric registers it once. [`Communicator::shared_buffer`] makes one.
+///
+/// It is a slice like any other. Pass it, or any part of it, as a call's input or output, whatever the
+/// other ranks pass. To other communicators it is ordinary memory.
+///
+/// Peers can only read it, and only during a call that it is given to. So it stays whole and usable
+/// after any error, and may outlive its communicator. Dropping it waits for nobody. A forked child
+/// may share its memory instead of getting a copy.
+pub struct SharedBuffer<T> {
+    items: NonNull<[T]>,
+    _memory: Arc<dyn Memory>,
+}
+
+// SAFETY: it owns its items, as a box does.
+unsafe impl<T: Send> Send for SharedBuffer<T> {}
+// SAFETY: as above.
+unsafe impl<T: Sync> Sync for SharedBuffer<T> {}
+
+impl Communicator {
+    /// Allocates a [`SharedBuffer`] of `len` zeros. All ranks call this together, and may ask for
+    /// different lengths and types. It takes far longer than a short call, so keep the buffer.
+    ///
+    /// If any rank lacks the [resources](crate::ErrorKind::Resources), it fails on all ranks and the
+    /// communicator stays whole.
+    ///
+    /// ```
+    /// use allfold::op::Sum;
+    ///
+    /// let comm = allfold::Communicator::from_env()?;
+    /// let mut gradient = comm.shared_buffer::<f32>(1 << 20)?;
+    /// let mut total = comm.shared_buffer(1 << 20)?;
+    /// gradient.fill(0.5);
+    /// comm.allreduce(&gradient, &mut total, Sum)?;
+    /// assert_eq!(total[0], 0.5 * comm.size() as f32);
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    pub fn shared_buffer<T: Zeroable + Copy>(&self, len: usize) -> Result<SharedBuffer<T>> {
+        const { assert!(align_of::<T>() <= PAGE_BYTES, "elements may be aligned to at most 4096") };
+        let bytes = len.saturating_mul(size_of::<T>()).max(1);
+        let mut exchange = |mine: &[u8]| {
+            let all = self.gather_bytes(Purpose::Allocate, Some(mine));
+            all.map(Option::unwrap_or_default).map_err(io::Error::other)
+        };
+        let allocator = self.allocator.as_deref().filter(|_| self.size() > 1).unwrap_or(&Private);
+        let memory = allocator.allocate(bytes, &mut exchange);
+        let memory = memory.map_err(|error| self.shared.roster.connect_error(error))?;
+        assert!(memory.bytes().len() >= bytes, "the transport has allocated too little");
+        self.adopt(&memory);
+        let items = NonNull::slice_from_raw_parts(memory.bytes().cast(), len);
+        Ok(SharedBuffer { items, _memory: memory })
+    }
+}
+
+/// Where no peer can see into this process.
+struct Private;
+
+struct Pages(MmapRaw);
+
+// SAFETY: it is a new private mapping.
+unsafe impl Memory for Pages {
+    fn bytes(&self) -> NonNull<[u8]> {
+        let start = NonNull::new(self.0.as_mut_ptr()).expect("a mapping is never at address 0");
+        NonNull::slice_from_raw_parts(start, self.0.len())
+    }
+}
+
+impl Allocator for Private {
+    fn allocate(
+        &self,
+        bytes: usize,
+        exchange: &mut dyn Exchange,
+    ) -> Result<Arc<dyn Memory>, ConnectError> {
+        let map = MmapMut::map_anon(bytes);
+        let problem = map.as_ref().err().map(|error| format!("cannot get {bytes} bytes: {error}"));
+        let all = exchange.allgather(problem.unwrap_or_default().as_bytes())?;
+        match all.iter().position(|problem| !problem.is_empty()) {
+            Some(rank) => {
+                let reason = String::from_utf8_lossy(&all[rank]).into_owned();
+                Err(ConnectError::Refused { rank, reason })
+            }
+            None => Ok(Arc::new(Pages(map?.into()))),
+        }
+    }
+}
+
+impl<T> Deref for SharedBuffer<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        // SAFETY: the memory is aligned, long enough and kept by `self`. It began as zeros, which are
+        // a `T`, and only `deref_mut` lets anyone write to it.
+        unsafe { self.items.as_ref() }
+    }
+}
+
+impl<T> DerefMut for SharedBuffer<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `deref`. A peer that reads it too late does so through a mapping of its own,
+        // with no reference, and drops what it has read.
+        unsafe { self.items.as_mut() }
+    }
+}
+
+impl<T> AsRef<[T]> for SharedBuffer<T> {
+    #[inline]
+    fn as_ref(&self) -> &[T] {
+        self
+    }
+}
+
+impl<T> AsMut<[T]> for SharedBuffer<T> {
+    #[inline]
+    fn as_mut(&mut self) -> &mut [T] {
+        self
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for SharedBuffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}

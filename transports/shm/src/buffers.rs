@@ -1,0 +1,147 @@
+//! Shared buffers: memory that its owner writes, and that its peers read where it lies.
+//!
+//! An allocation is one segment, in which a rank can write only its own part: a page with a flag, and
+//! then the buffer. All ranks adopt the same allocations in the same order. Laid end to end, these give
+//! each byte a *position* that is the same on every rank, whatever its address.
+
+use crate::Segment;
+use crate::segment::{agree_on_all, page_bytes};
+use allfold_transport::{Allocator, ConnectError, Exchange, Group, Memory, Rank};
+use memmap2::MmapMut;
+use std::any::Any;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+pub(crate) struct ShmAllocator(pub(crate) Group);
+
+impl Allocator for ShmAllocator {
+    fn allocate(
+        &self,
+        bytes: usize,
+        exchange: &mut dyn Exchange,
+    ) -> Result<Arc<dyn Memory>, ConnectError> {
+        let Self(group) = self;
+        // Every rank maps the whole segment, so a length that none could map is refused first, by its own.
+        let probe = MmapMut::map_anon(bytes).map(|_| bytes.to_string());
+        let probe = probe.map_err(|error| format!("cannot get {bytes} bytes: {error}"));
+        let asked = agree_on_all(exchange, probe.as_deref().map_err(String::as_str))?;
+        let asked = Vec::from_iter(asked.iter().map(|text| text.parse().unwrap_or(usize::MAX)));
+        let page = page_bytes();
+        let part = |bytes: &usize| (bytes.div_ceil(page) + 1).saturating_mul(page) / page * page;
+        let parts = Vec::from_iter(asked.iter().map(part));
+        let segment = Segment::share_with(group, &parts, exchange, |segment, _| {
+            segment.protect_all_but(group.rank).map(|()| segment)
+        })?;
+        let allocation = Arc::new(Allocation { segment, page, may_be_read: false.into() });
+        Ok(Arc::new(Buffer { allocation, rank: group.rank, process: std::process::id() }))
+    }
+}
+
+struct Allocation {
+    segment: Segment,
+    page: usize,
+    /// Whether this rank has closed its transport before all that it had lent was released.
+    may_be_read: AtomicBool,
+}
+
+impl Allocation {
+    fn buffer(&self, rank: Rank) -> NonNull<[u8]> {
+        // SAFETY: a part has at least two pages.
+        let start = unsafe { self.segment.part(rank).add(self.page) };
+        NonNull::slice_from_raw_parts(start, self.segment.part_bytes(rank) - self.page)
+    }
+
+    /// Non-zero once `rank` has dropped its buffer.
+    fn dropped(&self, rank: Rank) -> &AtomicU32 {
+        // SAFETY: it starts a page that is ours to read, and holds nothing else.
+        unsafe { self.segment.part(rank).cast().as_ref() }
+    }
+}
+
+struct Buffer {
+    allocation: Arc<Allocation>,
+    rank: Rank,
+    process: u32,
+}
+
+// SAFETY: it is whole pages of a new segment, which it keeps mapped, and which peers can only read.
+unsafe impl Memory for Buffer {
+    fn bytes(&self) -> NonNull<[u8]> {
+        self.allocation.buffer(self.rank)
+    }
+}
+
+impl Drop for Buffer {
+    /// Gives the pages back at once, since the segment lasts until every rank has dropped its buffer.
+    fn drop(&mut self) {
+        if self.process != std::process::id() {
+            return;
+        }
+        let Self { allocation, rank, .. } = self;
+        // A late reader of a page that is gone would need a new one, and a full tmpfs would kill it.
+        // The flag is ordered by the end of the failed call's borrow of this buffer.
+        if !allocation.may_be_read.load(Relaxed) {
+            // SAFETY: its user is done with it, and no loan of it is out.
+            unsafe { allocation.segment.discard(*rank, allocation.page) };
+            // Pairs with the load in `adopt`.
+            allocation.dropped(*rank).store(1, Release);
+        }
+    }
+}
+
+/// The allocations in which some rank of a communicator still has a buffer.
+#[derive(Default)]
+pub(crate) struct Buffers {
+    /// Each with the position of its first byte, in the order of those.
+    all: Vec<(u64, Arc<Allocation>)>,
+    /// The addresses of this rank's buffers, in their order, each with its position.
+    own: Vec<(std::ops::Range<usize>, u64)>,
+    end: u64,
+}
+
+impl Buffers {
+    pub(crate) fn adopt(&mut self, memory: &dyn Any) {
+        let Some(Buffer { allocation, rank, .. }) = memory.downcast_ref() else { return };
+        // Pairs with the store in `drop`. A rank that has dropped its buffer lends no more of it.
+        let is_held = |one: &Allocation| {
+            (0..one.segment.ranks()).any(|rank| one.dropped(rank).load(Acquire) == 0)
+        };
+        self.all.retain(|(_, one)| is_held(one));
+        self.all.push((self.end, Arc::clone(allocation)));
+        self.end += allocation.segment.len() as u64;
+        let own = self.all.iter().map(|(first, one)| {
+            let start = one.buffer(*rank).addr().get();
+            let position = first + (start - one.segment.part(0).addr().get()) as u64;
+            (start..start + one.buffer(*rank).len(), position)
+        });
+        self.own = own.collect();
+        self.own.sort_by_key(|(addresses, _)| addresses.start);
+    }
+
+    /// That of `len` bytes at `data`, if they lie in one of this rank's buffers.
+    #[inline]
+    pub(crate) fn position(&self, data: *const u8, len: usize) -> Option<u64> {
+        let start = data.addr();
+        let index = self.own.partition_point(|(addresses, _)| addresses.start <= start);
+        let (addresses, first) = &self.own[index.checked_sub(1)?];
+        (start + len <= addresses.end).then(|| first + (start - addresses.start) as u64)
+    }
+
+    /// The address of `len` bytes at `position`, if they lie in one allocation.
+    pub(crate) fn address(&self, position: u64, len: usize) -> Option<NonNull<u8>> {
+        let index = self.all.partition_point(|(first, _)| *first <= position);
+        let (first, allocation) = &self.all[index.checked_sub(1)?];
+        let offset = (position - first) as usize;
+        let fits = offset.checked_add(len)? <= allocation.segment.len();
+        // SAFETY: within the segment, as just checked.
+        fits.then(|| unsafe { allocation.segment.part(0).add(offset) })
+    }
+
+    /// Keeps the pages of this rank's buffers for as long as any peer has them mapped.
+    pub(crate) fn keep_for_late_readers(&self) {
+        // See `Buffer`'s drop.
+        self.all.iter().for_each(|(_, one)| one.may_be_read.store(true, Relaxed));
+    }
+}
