@@ -43,12 +43,14 @@ impl Collective {
     ];
 
     /// Whether a call names a root.
+    #[doc(hidden)]
     #[inline]
     pub const fn has_root(self) -> bool {
         matches!(self, Self::Reduce | Self::Broadcast)
     }
 
     /// Whether the vector consists of one block per rank.
+    #[doc(hidden)]
     #[inline]
     pub const fn has_blocks(self) -> bool {
         matches!(self, Self::ReduceScatter | Self::Allgather)

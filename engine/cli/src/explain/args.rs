@@ -52,6 +52,10 @@ pub(crate) struct Args {
     #[arg(conflicts_with = "ranks_per_node")]
     pub(super) transport: Transport,
 
+    /// How many CPUs the ranks have in shared memory [default: as many as this process may use]
+    #[arg(long, value_name = "N", value_parser = number, conflicts_with = "ranks_per_node")]
+    pub(super) cpus: Option<usize>,
+
     /// Show this rank's brackets, and list only its steps
     #[arg(long)]
     pub(super) rank: Option<usize>,

@@ -71,7 +71,7 @@ impl<'a> Case<'a> {
                 (between, Some((placement, inside)), origin)
             }
             false => {
-                let (costs, origin) = one_tier(shared_slots, ranks, config)?;
+                let (costs, origin) = one_tier(shared_slots, ranks, args.cpus, config)?;
                 (costs, None, origin)
             }
         };
@@ -131,7 +131,12 @@ impl<'a> Case<'a> {
 }
 
 /// The costs that a job would choose by, and where they come from.
-fn one_tier(shared_slots: bool, ranks: usize, config: &Config) -> Result<(Costs, String)> {
+fn one_tier(
+    shared_slots: bool,
+    ranks: usize,
+    cpus: Option<usize>,
+    config: &Config,
+) -> Result<(Costs, String)> {
     Ok(match &config.tuning {
         Some(tuning) => {
             let costs = tuning.costs_for(ranks, if shared_slots { "shm" } else { "ofi" })?;
@@ -139,12 +144,16 @@ fn one_tier(shared_slots: bool, ranks: usize, config: &Config) -> Result<(Costs,
         }
         None if shared_slots => {
             // Like a job, it heeds both the affinity mask and the cgroup's quota.
-            let cpus = available_parallelism().map_err(|e| Error::System("count the CPUs", e))?;
-            let is_crowded = ranks > cpus.get();
+            let here = || available_parallelism().map_err(|e| Error::System("count the CPUs", e));
+            let (source, cpus) = match cpus {
+                Some(cpus) => ("--cpus gives", cpus),
+                None => ("this machine allows", here()?.get()),
+            };
+            let is_crowded = ranks > cpus;
             let origin = format!(
-                "built in, for shared memory with {} (this machine allows {})",
+                "built in, for shared memory with {} ({source} {})",
                 if is_crowded { "more ranks than CPUs" } else { "a CPU for each rank" },
-                counted(cpus.get(), "CPU")
+                counted(cpus, "CPU")
             );
             (Costs::built_in(true, is_crowded), origin)
         }

@@ -13,9 +13,6 @@ pub(crate) const MOST_RANKS: usize = 1 << 16;
 /// How many numbers of a list are repeated back.
 const MOST_LISTED: usize = 8;
 
-/// What a round takes where shared memory and a fabric work together.
-const TWO_TIER_PIECE_BYTES: usize = 256 << 10;
-
 #[derive(Debug, clap::Args)]
 pub(crate) struct NodeArgs {
     /// How many ranks share a node and its adapter: one number, or a list such as 3,2,1, which
@@ -76,7 +73,7 @@ impl NodeArgs {
 /// The most bytes in a piece.
 pub(crate) fn piece_bytes(placement: &Placement) -> usize {
     match placement.has_two_tiers() {
-        true => TWO_TIER_PIECE_BYTES,
+        true => Geometry::on_two_tiers().round_bytes(),
         false => Geometry::tuned(placement.size()).round_bytes(),
     }
 }

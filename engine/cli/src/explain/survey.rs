@@ -76,15 +76,17 @@ impl Survey {
     pub(super) fn traffic(&self, case: &Case<'_>) -> Section {
         let all = Vec::from_iter(self.schedules.keys().filter_map(|&x| self.traffic_of(case, x)));
         let own = self.traffic_of(case, self.focus).expect("the focus is always read");
-        let measure = |name, part: fn(&Traffic) -> u64| {
+        let measure = |name, part: fn(&Traffic) -> u64, words: &dyn Fn(u64) -> String| {
             let (least, most) = (all.iter().map(part).min(), all.iter().map(part).max());
-            row(name, [least, most, Some(part(&own))].map(|x| words::bytes(x.unwrap_or(0))))
+            row(name, [least, most, Some(part(&own))].map(|x| words(x.unwrap_or(0))))
         };
+        let pieces = case.vector.pieces(case.piece_bytes) as u64;
         let mut lines = vec![
             row("", ["least".to_owned(), "most".to_owned(), format!("rank {}", self.focus)]),
-            measure("sent", |traffic| traffic.sent),
-            measure("received", |traffic| traffic.received),
-            measure("joined or copied", |traffic| traffic.joined),
+            measure("sent", |traffic| traffic.sent, &words::bytes),
+            measure("received", |traffic| traffic.received, &words::bytes),
+            measure("joined or copied", |traffic| traffic.joined, &words::bytes),
+            measure("messages awaited", |traffic| traffic.awaited, &|n| (n * pieces).to_string()),
         ];
         if case.link.shared_slots {
             lines.push("a message is written once, however many ranks read it".to_owned());
@@ -100,7 +102,7 @@ impl Survey {
                 "from a sample of {read} of the {size} ranks, as the schedules are long"
             ));
         }
-        Section { title: "bytes per rank, for the whole call".to_owned(), lines }
+        Section { title: "work per rank, for the whole call".to_owned(), lines }
     }
 }
 

@@ -83,6 +83,7 @@ fn a_tuning_file_for_another_job_is_refused_as_a_job_refuses_it() {
 fn built_in_costs_are_named() {
     says("allfold explain scan -n 1", &["a CPU for each rank", "nothing is sent"]);
     says("allfold explain scan -n 4096", &["more ranks than CPUs"]);
+    says("allfold explain scan -n 4096 --cpus 4096", &["a CPU for each rank (--cpus gives"]);
     says("allfold explain scan -n 2 --transport Fabric", &["built in, for a fabric"]);
 }
 
@@ -151,7 +152,7 @@ fn every_algorithm_is_explained_for_all_that_it_serves() {
     for (algorithm, ranks) in Algorithm::ALL.iter().flat_map(|one| [(one, 1), (one, 19)]) {
         for collective in Collective::ALL.iter().filter(|&&of| algorithm.serves(of)) {
             let call = format!("{collective} -n {ranks} -d bf16 --algorithm {algorithm}");
-            says(&format!("allfold explain {call} --plot p.svg"), &["forced", "bytes per rank"]);
+            says(&format!("allfold explain {call} --plot p.svg"), &["forced", "work per rank"]);
         }
     }
 }

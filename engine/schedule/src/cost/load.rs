@@ -145,6 +145,8 @@ impl Load {
 pub struct Traffic {
     /// The messages that it writes for each piece.
     pub messages: u64,
+    /// Those that it waits for and reads. In shared memory it polls one cache line for each.
+    pub awaited: u64,
     /// What it writes.
     pub sent: u64,
     /// What it reads.
@@ -173,6 +175,7 @@ impl Traffic {
         let received_across = bytes(|load| load.far[1].volume);
         Self {
             messages: messages(|load| load.near[0]) + messages_across,
+            awaited: messages(|load| load.near[1]) + messages(|load| load.far[1]),
             sent: bytes(|load| load.near[0].volume).saturating_add(sent_across),
             received: bytes(|load| load.near[1].volume).saturating_add(received_across),
             joined: bytes(|load| load.joined),
