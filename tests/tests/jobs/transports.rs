@@ -31,13 +31,11 @@ fn connect<C: Connector>(
 #[test]
 fn shared_memory_of_different_geometries_is_refused() {
     let rounds = Geometry::with_round_bytes;
-    let tuned = Geometry::tuned(3);
-    // Outboxes of the same size, larger and smaller ones, and the same rounds in another ring.
+    // Outboxes of the same size, and larger and smaller ones.
     for (usual, odd) in [
         (rounds(1024), rounds(2048)),
         (rounds(1024), rounds(200_000)),
         (rounds(200_000), rounds(1024)),
-        (tuned, rounds(tuned.round_bytes())),
     ] {
         let sizes = [odd, usual].map(|geometry| geometry.round_bytes().to_string());
         connect(

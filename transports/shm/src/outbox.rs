@@ -27,10 +27,9 @@ pub(crate) const HEADER_BYTES: usize = 16;
 /// A multiple of every page size in use, so that no page has two owners.
 const OUTBOX_ALIGN: usize = 64 << 10;
 
-/// A round's bytes for each rank of the group, and their bounds. Short rounds keep a piece in L2
-/// and let readers start early; long ones keep the slices of a large group worth a message.
-const ROUND_BYTES_PER_RANK: usize = 32 << 10;
-const ROUND_BYTES: std::ops::RangeInclusive<usize> = 64 << 10..=256 << 10;
+/// Short rounds keep a piece in L2 and let readers start early. Long ones make ranks wait for each other
+/// less often, and keep the slices of a large group worth a message.
+const ROUND_BYTES: usize = 256 << 10;
 
 /// A round of a job that spans nodes. Its pieces are shared out among a node's ranks before they cross
 /// the fabric, so they are about as long as an outbox of 2 MiB allows.
@@ -38,9 +37,6 @@ const TWO_TIER_ROUND_BYTES: usize = 512 << 10;
 
 /// The longest round that leaves an outbox within 2 MiB.
 const MAX_ROUND_BYTES: usize = 640 << 10;
-
-/// The least ring. A deep one absorbs a reader's hiccups; a shallow one stays in cache.
-const RING_BYTES: usize = 512 << 10;
 
 /// The sizes of a group's outboxes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,10 +48,8 @@ pub struct Geometry {
 impl Geometry {
     /// The tuned sizes for `ranks` ranks.
     pub fn tuned(ranks: usize) -> Self {
-        let round_bytes = (ranks * ROUND_BYTES_PER_RANK).min(*ROUND_BYTES.end());
-        let least = Self::with_round_bytes(round_bytes.max(*ROUND_BYTES.start()));
-        let ring_bytes = if ranks == 1 { 0 } else { least.ring_bytes.max(RING_BYTES) };
-        Self { ring_bytes, ..least }
+        let least = Self::with_round_bytes(ROUND_BYTES);
+        if ranks == 1 { Self { ring_bytes: 0, ..least } } else { least }
     }
 
     /// The tuned sizes for the ranks of one node, in a communicator that spans several.

@@ -23,12 +23,19 @@ const TRIAL_BYTES: usize = 8 << 10;
 const BYTES_PER_TRIAL: usize = 1 << 20;
 const LEAST_COUNTED: usize = 16 << 10;
 
+/// How fast streaming must be beside ordinary stores, since its readers pay too. Between cores that share a cache, the two
+/// come out about equal on lines that were streamed the last time.
+const MARGIN_PERCENT: u32 = 150;
+
 /// So many trials in a row overturn a settled choice. One that is interrupted then changes nothing.
 const TRIALS_TO_TURN: i8 = 2;
 
 /// What is folded between two bursts of streaming. Its lines can all be on their way at once; a shorter
 /// tile would spend more on kernel calls.
 const TILE_BYTES: usize = 1 << 10;
+
+/// How far ahead of a fold its views are asked for: about what memory delivers during one miss.
+const FETCH_DISTANCE: usize = 2 << 10;
 
 /// What is left to copy of one message.
 #[derive(Clone, Copy)]
@@ -109,9 +116,9 @@ impl Stager {
         while pass.first < end {
             pass.count = tile_len.min(end - pass.first);
             let bytes = pass.count * width;
-            let next_bytes = bytes.min((end - pass.first) * width - bytes);
+            let next_bytes = bytes.min(((end - pass.first) * width).saturating_sub(FETCH_DISTANCE));
             for (input, _) in pass.inputs.iter().zip(views).filter(|&(_, is_view)| is_view) {
-                fetch(input.wrapping_add(bytes), next_bytes);
+                fetch(input.wrapping_add(FETCH_DISTANCE), next_bytes);
                 if let Some(transfer) = self.ahead.iter_mut().find(|transfer| transfer.len > 0) {
                     let Transfer { from, to, len } =
                         transfer.take(bytes.next_multiple_of(MAX_ALIGN));
@@ -154,7 +161,7 @@ impl Stager {
             let between = now();
             // SAFETY: as above.
             unsafe { self.kernels.copy_streaming(streamed.from, streamed.to, half) };
-            let streaming_won = now() - between < between - began;
+            let streaming_won = (now() - between) * MARGIN_PERCENT < (between - began) * 100;
             // In a debug build the two take turns, so that tests go both ways on any machine.
             self.note(if cfg!(debug_assertions) { !self.streams() } else { streaming_won });
         }
