@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from results import Failure, Heat, Pair
 
@@ -32,15 +33,17 @@ class Peer:
 
     def build(self, program: Path) -> None:
         ours = Path(os.environ.get("CARGO_TARGET_DIR", CHECKOUT / "target"), "release").resolve()
-        command = ["cc", "-O2", str(HERE / "race.c"), "-o", str(program)]
+        command = ["cc", "-O3", "-march=native", str(HERE / "race.c"), "-o", str(program)]
         command += [f"-I{self.prefix}/include", f"-I{CHECKOUT}/engine/capi/include"]
         for folder, library in ((self.prefix / "lib", "mpi"), (ours, "allfold")):
             command += [f"-L{folder}", "-Xlinker", f"-rpath={folder}", f"-l{library}"]
         run(command, {})
 
-    def race(self, program: Path, heat: Heat, cpus: Sequence[int], pairs: int) -> tuple[str, dict[int, list[Pair]]]:
+    def race(
+        self, program: Path, heat: Heat, cpus: Sequence[int], pairs: int, rival: Literal["mpi", "bare"] = "mpi"
+    ) -> tuple[str, dict[int, list[Pair]]]:
         """Returns the library's own name for itself, and the pairs of each size."""
-        arguments = [heat.collective, "shared" if heat.shared else "plain", str(pairs), *map(str, heat.sizes)]
+        arguments = [rival, heat.collective, "shared" if heat.shared else "plain", str(pairs), *map(str, heat.sizes)]
         command = [f"{self.prefix}/bin/mpiexec", *self.flags]
         for rank in range(heat.ranks):
             bound = ["taskset", "-c", str(cpus[rank % len(cpus)]), str(program), *arguments]
@@ -76,6 +79,7 @@ def run(command: Sequence[str], variables: Mapping[str, str]) -> str:
 
 OPEN_MPI = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 YIELDS = {"OMPI_MCA_mpi_yield_when_idle": "1"}
+THROTTLED = {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "1"}
 UCC = {"OMPI_MCA_coll_ucc_enable": "1", "OMPI_MCA_coll_ucc_priority": "100", "UCC_LOG_LEVEL": "info"}
 
 PEERS = {
@@ -84,9 +88,9 @@ PEERS = {
         "intel",
         [],
         {"I_MPI_FABRICS": "shm", "I_MPI_PIN": "0"},
-        {"I_MPI_THREAD_YIELD": "1", "I_MPI_SPIN_COUNT": "1"},
+        {"I_MPI_THREAD_YIELD": "2", "I_MPI_SPIN_COUNT": "1"},
     ),
     "openmpi": Peer("Open MPI", "openmpi", OPEN_MPI, when_crowded=YIELDS),
     "ucc": Peer("Open MPI with UCC", "openmpi", OPEN_MPI, UCC, YIELDS, proof="COLL_SCORE_MAP"),
-    "mpich": Peer("MPICH", "mpich", ["-bind-to", "none"]),
+    "mpich": Peer("MPICH", "mpich", ["-bind-to", "none"], when_crowded=THROTTLED),
 }

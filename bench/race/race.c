@@ -1,8 +1,11 @@
-/* Usage: mpiexec -n RANKS race COLLECTIVE plain|shared PAIRS BYTES...
+/* Usage: mpiexec -n RANKS race mpi|bare COLLECTIVE plain|shared PAIRS BYTES...
  *
  * Races the MPI library that it is linked with against allfold, on a sum of doubles. Both go through
  * one loop: new input, barrier, timed call, barrier, output read and checked. The barrier is neither's.
  * They take turns in blocks of calls, since virtual cores move and only neighbours in time compare.
+ *
+ * With `bare`, on two ranks, the peer is a floor instead: one pass over the ranks' inputs where they lie.
+ * It needs no flag, since the loop's barriers keep those steady.
  *
  * Rank 0 prints `library VERSION`, and for each pair of blocks `pair BYTES PEER_US ALLFOLD_US HOP_US`:
  * the mean over each block of the slowest rank's time, and a cache line's trip from rank to rank.
@@ -30,10 +33,12 @@ static const char *const NAMES[] = {"allreduce", "reduce", "scan", "exscan", "re
 enum side { PEER, ALLFOLD };
 
 static enum collective collective;
-static int rank, ranks, is_crowded;
+static int rank, ranks, is_crowded, is_bare;
 static allfold_comm *comm;
 /* Each side's. Plain ones are the same for both. */
 static double *inputs[2], *outputs[2];
+/* Where the floor finds each rank's input. */
+static double *exposed[2];
 /* Two periods of this rank's input and of its result, so that one can be read from any start. */
 static double mine[2 * PERIOD], right[2 * PERIOD];
 static struct arrival {
@@ -92,6 +97,15 @@ static int operands(void) {
     return collective == SCAN ? rank + 1 : collective == EXSCAN ? rank : ranks;
 }
 
+static void call_bare(const double *in, double *restrict out, int count) {
+    (void)in;
+    int first = collective == REDUCE_SCATTER ? rank * count : 0;
+    const double *a = exposed[0] + first, *b = exposed[1] + first;
+    if (operands() == 1) memcpy(out, a, sizeof(double) * count);
+    if (operands() == 2)
+        for (int i = 0; i < count; i++) out[i] = a[i] + b[i];
+}
+
 /* Returns the seconds that one call on an input of `count` elements took on this rank. */
 static double measure(enum side side, int count) {
     static int start;
@@ -103,7 +117,7 @@ static double measure(enum side side, int count) {
 
     barrier();
     double began = now();
-    (side == PEER ? call_peer : call_allfold)(in, out, results);
+    (side == ALLFOLD ? call_allfold : is_bare ? call_bare : call_peer)(in, out, results);
     double seconds = now() - began;
     /* Or else a rank that is done would take the core, or the cache, of one that is not. */
     barrier();
@@ -164,6 +178,21 @@ static void allocate(double *vectors[2], size_t bytes, int is_shared) {
     memset(vectors[ALLFOLD], 0xff, bytes);
 }
 
+/* Gives the floor an input that the other rank can read. Returns the window that holds it. */
+static MPI_Win expose(size_t bytes) {
+    MPI_Win window;
+    MPI_Aint length = (MPI_Aint)(bytes / PAGE + 2) * PAGE;
+    int unit;
+    char *start;
+    MPI_Win_allocate_shared(length, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &start, &window);
+    for (int owner = 0; owner < 2; owner++) {
+        MPI_Win_shared_query(window, owner, &length, &unit, &start);
+        exposed[owner] = (double *)(start + -(size_t)start % PAGE);
+    }
+    inputs[PEER] = memset(exposed[rank], 0xff, bytes);
+    return window;
+}
+
 static int exchange(const void *part, void *all, size_t bytes, void *context) {
     (void)context;
     return MPI_Allgather(part, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, MPI_COMM_WORLD);
@@ -190,16 +219,19 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    if (argc < 5) fail("usage: race COLLECTIVE plain|shared PAIRS BYTES...");
-    while (collective < COLLECTIVES && strcmp(argv[1], NAMES[collective]) != 0) collective++;
+    if (argc < 6) fail("usage: race mpi|bare COLLECTIVE plain|shared PAIRS BYTES...");
+    is_bare = strcmp(argv[1], "bare") == 0;
+    if (is_bare && ranks != 2) fail("the floor is for two ranks");
+    while (collective < COLLECTIVES && strcmp(argv[2], NAMES[collective]) != 0) collective++;
     if (collective == COLLECTIVES) fail("no such collective");
     is_crowded = getenv("RACE_CROWDED") != NULL;
     MPI_Win window = connect_ranks();
 
     int most = 0;
-    for (int i = 4; i < argc; i++) most = atoi(argv[i]) > most ? atoi(argv[i]) : most;
-    allocate(inputs, most, strcmp(argv[2], "shared") == 0);
-    allocate(outputs, most, strcmp(argv[2], "shared") == 0);
+    for (int i = 5; i < argc; i++) most = atoi(argv[i]) > most ? atoi(argv[i]) : most;
+    allocate(inputs, most, strcmp(argv[3], "shared") == 0);
+    allocate(outputs, most, strcmp(argv[3], "shared") == 0);
+    MPI_Win floor_window = is_bare ? expose(most) : MPI_WIN_NULL;
     /* Whole numbers, whose sum is the same in any order. */
     for (int i = 0; i < 2 * PERIOD; i++) {
         mine[i] = (1 + i % PERIOD) * (rank + 1);
@@ -210,10 +242,11 @@ int main(int argc, char **argv) {
     int length;
     MPI_Get_library_version(version, &length);
     if (rank == 0) printf("library %.*s\n", (int)strcspn(version, ",\n"), version);
-    for (int i = 4; i < argc; i++) race(atoi(argv[i]), atoi(argv[3]));
+    for (int i = 5; i < argc; i++) race(atoi(argv[i]), atoi(argv[4]));
 
     check(allfold_finish(comm));
     allfold_free(comm);
+    if (is_bare) MPI_Win_free(&floor_window);
     MPI_Win_free(&window);
     return MPI_Finalize();
 }

@@ -78,6 +78,9 @@ def race(options: argparse.Namespace) -> Results:
                 print(f"{heat.name}, against {peer.name}", file=sys.stderr)
                 found = peer.race(Path(programs, key), heat, results.cpus, options.pairs)
                 results.libraries[peer.name], heat.pairs[peer.name] = found
+            if heat.ranks == 2:
+                print(f"{heat.name}, against the floor", file=sys.stderr)
+                _, heat.floor = peer.race(Path(programs, key), heat, results.cpus, options.pairs, "bare")
             results.heats.append(heat)
     return results
 

@@ -33,6 +33,8 @@ class Heat:
     shared: bool = False
     pairs: dict[str, dict[int, list[Pair]]] = field(default_factory=dict)
     """By peer and size."""
+    floor: dict[int, list[Pair]] = field(default_factory=dict)
+    """The same against bare code, if there are two ranks."""
 
     def speed_over(self, peer: str, size: int) -> float:
         return median(pair.peer_us / pair.allfold_us for pair in self.pairs[peer][size])
@@ -45,6 +47,10 @@ class Heat:
 
     def mean_speed(self) -> float:
         return geometric_mean(map(self.speed, self.sizes))
+
+    def speed_of_floor(self, size: int) -> float:
+        """What allfold's would be, if it took the bare code's time."""
+        return self.speed(size) * median(pair.allfold_us / pair.peer_us for pair in self.floor[size])
 
 
 @dataclass
@@ -66,13 +72,16 @@ class Results:
                 raise Failure(f"{path} holds {found}, but this reads version {VERSION} of race")
             heats = [Heat(**heat) for heat in stored["heats"]]
             for heat in heats:
-                heat.pairs = {
-                    peer: {int(size): [Pair(*pair) for pair in pairs] for size, pairs in by_size.items()}
-                    for peer, by_size in heat.pairs.items()
-                }
+                heat.pairs = {peer: pairs_by_size(stored_pairs) for peer, stored_pairs in heat.pairs.items()}
+                heat.floor = pairs_by_size(heat.floor)
             return Results(stored["cpu_model"], stored["cpus"], stored["libraries"], heats)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise Failure(f"{path} does not hold the results of a race: {error!r}") from error
+
+
+def pairs_by_size(stored: dict[int, list[Pair]]) -> dict[int, list[Pair]]:
+    """JSON has made text of the sizes, and lists of the pairs."""
+    return {int(size): [Pair(*pair) for pair in pairs] for size, pairs in stored.items()}
 
 
 def size_name(size: int) -> str:
