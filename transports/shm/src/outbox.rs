@@ -17,9 +17,10 @@ use std::time::Duration;
 pub(crate) const CELLS: usize = 64;
 const _: () = assert!(CELLS.is_power_of_two() && CELLS >= 2 * MAX_FAN);
 
-/// Room for a header and 1 KiB, in pairs of cache lines, since processors fetch them so. A payload in
-/// its cell is at an address that writer and reader know ahead of time.
-pub(crate) const CELL_BYTES: usize = 9 * 128;
+/// Room for a header and 2 KiB, in pairs of cache lines, since processors fetch them so. A payload in
+/// its cell is at an address that its reader knows without the header, which saves a trip between cores.
+/// For longer ones, streaming them through the ring is faster.
+pub(crate) const CELL_BYTES: usize = 17 * 128;
 
 /// The bytes of a cell before a payload that shares their line.
 pub(crate) const HEADER_BYTES: usize = 16;
@@ -36,7 +37,7 @@ const ROUND_BYTES: usize = 256 << 10;
 const TWO_TIER_ROUND_BYTES: usize = 512 << 10;
 
 /// The longest round that leaves an outbox within 2 MiB.
-const MAX_ROUND_BYTES: usize = 640 << 10;
+const MAX_ROUND_BYTES: usize = 624 << 10;
 
 /// The sizes of a group's outboxes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +58,7 @@ impl Geometry {
         Self::with_round_bytes(TWO_TIER_ROUND_BYTES)
     }
 
-    /// The least that carries rounds of `round_bytes`, brought within 64 B to 640 KiB.
+    /// The least that carries rounds of `round_bytes`, brought within 64 B to 624 KiB.
     pub fn with_round_bytes(round_bytes: usize) -> Self {
         let round_bytes = round_bytes.clamp(MAX_ALIGN, MAX_ROUND_BYTES);
         // Two rounds must fit, with their padding and the gap that a slot leaves when it skips

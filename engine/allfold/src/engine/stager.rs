@@ -13,7 +13,7 @@ use allfold_kernels::{Kernel, Kernels, Pass};
 use allfold_transport::prefetch::fetch;
 use allfold_transport::{MAX_ALIGN, MAX_FAN};
 use std::sync::atomic::{Ordering::SeqCst, fence};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// What each kind of store gets to write in a trial. More would measure better, and waste more.
 const TRIAL_BYTES: usize = 8 << 10;
@@ -23,9 +23,9 @@ const TRIAL_BYTES: usize = 8 << 10;
 const BYTES_PER_TRIAL: usize = 1 << 20;
 const LEAST_COUNTED: usize = 16 << 10;
 
-/// How fast streaming must be beside ordinary stores, since its readers pay too. Between cores that share a cache, the two
-/// come out about equal on lines that were streamed the last time.
-const MARGIN_PERCENT: u32 = 150;
+/// What streaming must save on each KiB, since its readers pay too. Between cores that share a cache, the
+/// two kinds of store come out about equal on lines that were streamed the last time.
+const MARGIN_PER_KIB: Duration = Duration::from_nanos(40);
 
 /// So many trials in a row overturn a settled choice. One that is interrupted then changes nothing.
 const TRIALS_TO_TURN: i8 = 2;
@@ -161,7 +161,8 @@ impl Stager {
             let between = now();
             // SAFETY: as above.
             unsafe { self.kernels.copy_streaming(streamed.from, streamed.to, half) };
-            let streaming_won = (now() - between) * MARGIN_PERCENT < (between - began) * 100;
+            let margin = MARGIN_PER_KIB * (half >> 10) as u32;
+            let streaming_won = now() - between + margin < between - began;
             // In a debug build the two take turns, so that tests go both ways on any machine.
             self.note(if cfg!(debug_assertions) { !self.streams() } else { streaming_won });
         }
