@@ -22,9 +22,10 @@ use resolve::{Resolver, Traits};
 pub(crate) use setting::Setting;
 use std::sync::Arc;
 
-/// From this many bytes of output on, stores bypass the cache: the output would not stay in it,
-/// and would push the slots out. Below, the caller is better off finding its result cached.
-const STREAM_BYTES: usize = 16 << 20;
+/// From this many bytes of input and output on, stores bypass the cache: the output would not stay in a
+/// rank's share of it, and would push the slots out. Below, the caller is better off finding its result
+/// cached.
+const STREAM_BYTES: usize = 12 << 20;
 
 /// How one rank carries out one kind of call.
 #[derive(Debug)]
@@ -70,7 +71,7 @@ impl Plan {
 
         let layout =
             Layout::new(task, schedule.blocks, method.repeats_blocks(collective), piece_bytes);
-        let stream = task.output.len() >= STREAM_BYTES && !task.in_place;
+        let stream = task.input.len() + task.output.len() >= STREAM_BYTES && !task.in_place;
         // Odd, so that a transport that picks slots by tag gets to use them all.
         let tags_per_run = (schedule.tags * layout.fragments() as u64) | 1;
         let is_one_round = matches!(&schedule.steps[..], [only] if only.tags == (0..tags_per_run));
