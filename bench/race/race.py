@@ -1,6 +1,7 @@
 """Races allfold against MPI libraries on this machine, and writes race.md, race.json, speeds.svg and times.svg."""
 
 import argparse
+import itertools
 import os
 import re
 import subprocess
@@ -12,7 +13,7 @@ from pathlib import Path
 import plots
 import tables
 from peers import CHECKOUT, PEERS
-from results import Failure, Heat, Results
+from results import Failure, Heat, Pair, Results
 
 
 def doubling(first: int, last: int) -> list[int]:
@@ -47,12 +48,13 @@ def arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--heats", type=some_of(HEATS), default=", ".join(HEATS), help="some of: %(default)s")
     add("--peers", type=some_of(PEERS), default=", ".join(PEERS), help="some of: %(default)s")
-    add("--pairs", type=int, default=15, help="the pairs of blocks at each size [%(default)s]")
+    add("--laps", type=int, default=5, help="how often each program is launched [%(default)s]")
+    add("--pairs", type=int, default=3, help="the pairs of blocks at each size, in a lap [%(default)s]")
     add("--into", type=Path, default=CHECKOUT / "target/race", metavar="FOLDER", help="for the files [target/race]")
     add("--from", type=Path, dest="stored", metavar="FILE", help="run nothing, and report on this race.json")
     options = parser.parse_args()
-    if not 1 <= options.pairs <= 1000:
-        parser.error("--pairs must be from 1 to 1000")
+    if not all(1 <= number <= 1000 for number in (options.laps, options.pairs)):
+        parser.error("--laps and --pairs must be from 1 to 1000")
     return options
 
 
@@ -66,22 +68,27 @@ def two_cores() -> list[int]:
     return list(cores.values())[:2]
 
 
+def pool(pairs: dict[int, list[Pair]], more: dict[int, list[Pair]]) -> None:
+    for size, some in more.items():
+        pairs.setdefault(size, []).extend(some)
+
+
 def race(options: argparse.Namespace) -> Results:
     model = re.search(r"^model name\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     results = Results(model[1] if model else os.uname().machine, two_cores())
+    results.heats = [HEATS[name] for name in options.heats]
     with tempfile.TemporaryDirectory() as programs:
         for key in options.peers:
             PEERS[key].build(Path(programs, key))
-        for heat in (HEATS[name] for name in options.heats):
+        # A launch has its luck with pages and cores, so each figure pools several that lie minutes apart.
+        for lap, heat in itertools.product(range(options.laps), results.heats):
+            print(f"lap {lap + 1} of {options.laps}: {heat.name}", file=sys.stderr)
             for key in options.peers:
-                peer = PEERS[key]
-                print(f"{heat.name}, against {peer.name}", file=sys.stderr)
-                found = peer.race(Path(programs, key), heat, results.cpus, options.pairs)
-                results.libraries[peer.name], heat.pairs[peer.name] = found
+                peer, program = PEERS[key], Path(programs, key)
+                results.libraries[peer.name], found = peer.race(program, heat, results.cpus, options.pairs)
+                pool(heat.pairs.setdefault(peer.name, {}), found)
             if heat.ranks == 2:
-                print(f"{heat.name}, against the floor", file=sys.stderr)
-                _, heat.floor = peer.race(Path(programs, key), heat, results.cpus, options.pairs, "bare")
-            results.heats.append(heat)
+                pool(heat.floor, peer.race(program, heat, results.cpus, options.pairs, "bare")[1])
     return results
 
 
