@@ -57,16 +57,16 @@ def speeds(results: Results) -> str:
 
 
 def times(results: Results) -> str:
-    """A panel for each heat, with everyone's median time."""
+    """A panel for each heat. A peer's time is allfold's median times their ratio, since the cores move."""
     columns = min(len(results.heats), 3)
     rows = -(-len(results.heats) // columns)
     figure = Figure(figsize=(4 * columns, 3.2 * rows), layout="constrained")
     for number, heat in enumerate(results.heats):
         axes = figure.add_subplot(rows, columns, 1 + number, title=heat.name, ylabel="µs")
-        ours = [[pair.allfold_us for pairs in heat.pairs.values() for pair in pairs[size]] for size in heat.sizes]
-        curve(axes, 0, "allfold", heat, list(map(median, ours)))
-        for index, (peer, pairs) in enumerate(heat.pairs.items(), 1):
-            curve(axes, index, peer, heat, [median(pair.peer_us for pair in pairs[size]) for size in heat.sizes])
+        ours = {size: median(pair.allfold_us for of in heat.pairs.values() for pair in of[size]) for size in heat.sizes}
+        curve(axes, 0, "allfold", heat, list(ours.values()))
+        for index, peer in enumerate(heat.pairs, 1):
+            curve(axes, index, peer, heat, [time * heat.speed_over(peer, size) for size, time in ours.items()])
         frame(axes, heat.sizes, 5)
     figure.axes[0].legend(frameon=False)
     return svg(figure)

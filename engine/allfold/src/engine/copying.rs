@@ -1,4 +1,4 @@
-//! Copies into slots and out of views, where another core has had the lines last.
+//! Copies into slots, whose lines another core has had last. For long reads plain `memcpy` is faster.
 
 /// glibc's `memcpy` turns to `rep movsb` just above this length, which is slow to start on lines that
 /// another core holds. So copies are cut into such parts, until they are long enough to absorb that.

@@ -275,7 +275,7 @@ impl Executor {
                 // SAFETY: both are in bounds, and two places are the same or apart.
                 (from, to) if *stream => unsafe { self.kernels.copy_streaming(from, to, *len) },
                 // SAFETY: as above.
-                (from, to) => unsafe { copy(from, to, *len) },
+                (from, to) => unsafe { from.copy_to_nonoverlapping(to, *len) },
             },
             Instruction::FillAhead { message, readers, from, slot } => {
                 let (readers, bit) = (&all_readers[readers.clone()], 1 << (slot - SLOTS));
