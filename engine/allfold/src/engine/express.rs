@@ -52,11 +52,9 @@ impl Executor {
         };
         // SAFETY: passed on from our caller.
         unsafe {
-            match (len, &**readers, &**writers) {
-                // A copy of its own for one word each way, with no loops and few branches.
-                (8, &[reader], &[writer]) => {
-                    self.exchange(transport, call, 8, &[reader], &[writer])
-                }
+            match len {
+                // A scalar is the commonest call, and its length settles most of the transport's branches.
+                8 => self.exchange(transport, call, 8, readers, writers),
                 _ => self.exchange(transport, call, len, readers, writers),
             }
         }
