@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# The tests that need only Rust: the README's command, the long ones, and the examples as real jobs.
+# The tests that need no library: the README's command, the long ones, and the examples as real jobs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=ci/suite.sh
 source ci/suite.sh
 
 cargo test
+python3 -B -m unittest discover -s bench/race
 
 for target in sweep loom injection; do
     in_full cargo test --workspace --test "$target"

@@ -48,7 +48,11 @@ class Peer:
         for rank in range(heat.ranks):
             bound = ["taskset", "-c", str(cpus[rank % len(cpus)]), str(program), *arguments]
             command += [":"] * (rank > 0) + ["-n", "1", *bound]
-        variables = {"PATH": f"{self.prefix}/bin:{os.environ['PATH']}", "I_MPI_ROOT": str(self.prefix), **self.variables}
+        variables = {
+            "PATH": f"{self.prefix}/bin:{os.environ['PATH']}",
+            "I_MPI_ROOT": str(self.prefix),
+            **self.variables,
+        }
         if heat.ranks > len(cpus):
             variables |= {"RACE_CROWDED": "1", **self.when_crowded}
         output = run(command, variables)
