@@ -1,4 +1,7 @@
 //! One call on seeded inputs, checked against the reference.
+//!
+//! The generic checks are `inline(never)`, so that the unoptimised test programs link to the
+//! optimised copies that [`types`](crate::types) makes in this crate.
 
 use crate::reference::{self, Model, Site, Value};
 use crate::{Choice, Guarded, random};
@@ -66,17 +69,20 @@ impl Case {
     }
 
     /// Checks a reduction with a built-in operator.
+    #[inline(never)]
     pub fn check<T: reference::BuiltIn>(&self, comm: &Communicator, operator: Operator) {
         self.check_model::<T>(comm, &operator, &reference::Listed(&[operator]));
     }
 
     /// Checks a reduction with a list of operators that repeats `cycle`.
+    #[inline(never)]
     pub fn check_list<T: reference::BuiltIn>(&self, comm: &Communicator, cycle: &[Operator]) {
         let list: Vec<_> = cycle.iter().copied().cycle().take(self.len(comm.size())).collect();
         self.check_model::<T>(comm, &PerElement(list), &reference::Listed(cycle));
     }
 
     /// Checks a reduction with `op`, whose meaning `model` gives.
+    #[inline(never)]
     pub fn check_model<T: Value>(
         &self,
         comm: &Communicator,
@@ -91,6 +97,7 @@ impl Case {
 
     /// Makes this rank's buffers. A reduction that may fail is checked in three stages: `prepare`,
     /// [`call`](Self::call) and [`verify`](Self::verify).
+    #[inline(never)]
     pub fn prepare<T: Value>(&self, comm: &Communicator) -> Buffers<T> {
         let rank = comm.rank();
         let vector = (0..self.len(comm.size())).map(|index| self.operand(rank, index));
@@ -118,6 +125,7 @@ impl Case {
 
     /// Makes the call. Returns the length of this rank's result, if the engine says that it has
     /// one.
+    #[inline(never)]
     pub fn call<T: Value>(
         &self,
         comm: &Communicator,
@@ -132,6 +140,7 @@ impl Case {
 
     /// Checks the buffers after the call. After an error the output may hold anything, but nothing
     /// else may have changed.
+    #[inline(never)]
     pub fn verify<T: Value>(
         &self,
         comm: &Communicator,
@@ -164,6 +173,7 @@ impl Case {
     }
 
     /// Checks a broadcast or an allgather.
+    #[inline(never)]
     pub fn check_copy<T: Value + AnyBitPattern>(&self, comm: &Communicator) {
         let (rank, len) = (comm.rank(), self.len(comm.size()));
         let owner =

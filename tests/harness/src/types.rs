@@ -92,6 +92,7 @@ pub struct Closure {
 }
 
 /// Checks a reduction with a closure on elements of type `T`.
+#[inline(never)]
 pub fn check_closure<T: Value + Pod>(case: &Case, comm: &Communicator, closure: &Closure) {
     let commutative = closure.commutative || case.choice.needs_commutative(case.site(comm));
     let mixer = Mixer { commutative };

@@ -7,7 +7,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::strategy::ValueTree;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
+use proptest::test_runner::{Config, RngAlgorithm, RngSeed, TestRunner};
 use std::fmt::Debug;
 
 /// Change it to try other cases.
@@ -100,6 +100,7 @@ fn runner(cases: u32) -> TestRunner {
     TestRunner::new(Config {
         cases,
         rng_seed: RngSeed::Fixed(SEED),
+        rng_algorithm: RngAlgorithm::XorShift,
         failure_persistence: None,
         max_shrink_time: 10_000,
         ..Config::default()
