@@ -1,7 +1,7 @@
 //! Fuzzes the parsers for the files in /proc and /sys that `allfold run` reads.
 
 use super::processes::parse_stat;
-use super::topology::first_of_list;
+use allfold::transport::support::Domain;
 use nix::unistd::Pid;
 
 include!("target.rs");
@@ -21,8 +21,9 @@ fn process_status(input: &[u8]) -> bool {
 
 fn cpu_lists(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
-    let Some(first) = first_of_list(&text) else { return false };
-    assert_eq!(first_of_list(&format!("{text},99")), Some(first));
+    let Some(first) = Domain::parse(&text).and_then(|list| list.first()) else { return false };
+    let longer = Domain::parse(&format!("{},99", text.trim())).unwrap();
+    assert!(longer.first() == Some(first) && longer.holds(&[99]));
     assert!(text.contains(&first.to_string()));
     true
 }

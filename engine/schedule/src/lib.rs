@@ -15,8 +15,9 @@
 //! - A round has one or more *lanes*, which distinguish the messages of one writer.
 //! - A *span* is a range of ranks, and its *total* is the reduction of their inputs.
 //! - The *reduction order* of a result is the tree in which its operands are combined.
-//! - A [`Placement`] says which ranks share a node. A [`Method`] is an algorithm together with a
-//!   placement and its other parameters.
+//! - A [`Placement`] says which ranks share a node, and which share a *domain*: a socket, a NUMA
+//!   node or an L3 cache. A [`Method`] is an algorithm together with a placement and its other
+//!   parameters.
 //!
 //! ```
 //! use allfold_schedule::{Algorithm, Collective, Shape, brackets, schedule, verify};
@@ -43,6 +44,7 @@ mod placement;
 mod refusal;
 mod shape;
 mod step;
+mod topology;
 mod totals;
 mod verify;
 
@@ -54,4 +56,5 @@ pub use placement::Placement;
 pub use refusal::{Refusal, check};
 pub use shape::{Collective, Reach, Shape};
 pub use step::{Blocks, Expr, Fold, Form, MAX_FAN, Place, Rank, Receive, Schedule, Send, Step};
+pub use topology::{InvalidTopology, Location, Topology};
 pub use verify::{Flaw, verify};

@@ -1,10 +1,11 @@
-//! Which ranks share a node.
+//! Which ranks share a node, a socket, a NUMA node or an L3 cache.
 
 use crate::algorithms::hierarchical::Hierarchies;
 use crate::totals::{Span, middle};
-use crate::{Collective, Rank};
+use crate::{Collective, Location, Rank};
 use rustc_hash::FxHashMap;
 use std::fmt;
+use std::hash::Hash;
 use std::sync::Arc;
 
 /// The node of each rank. Nodes are numbered in the order of their lowest ranks.
@@ -24,12 +25,37 @@ struct Tables {
     /// For each rank, the end of the consecutive ranks that share its node.
     run_ends: Vec<Rank>,
     fullest: usize,
+    /// The ranks by socket, by NUMA node and by cache, or nothing if their locations are not known.
+    /// Each placement subdivides the one before.
+    domains: Vec<Placement>,
     hierarchies: Hierarchies,
 }
 
 impl Placement {
     /// Ranks with equal `labels` share a node. There is at least one rank.
     pub fn new(labels: impl IntoIterator<Item = usize>) -> Self {
+        Self::with_domains(labels, Vec::new())
+    }
+
+    /// Rank `x` is at `locations[x]` on the host `hosts[x]`.
+    pub fn on_hosts(hosts: &[usize], locations: &[Location]) -> Self {
+        Self::with_domains(hosts.iter().copied(), Self::domains_of(hosts, locations))
+    }
+
+    /// The ranks of one host, in which the smallest domains that hold several ranks count as nodes.
+    /// `None` if all ranks share those domains.
+    pub fn within_a_host(locations: &[Location]) -> Option<Self> {
+        let domains = Self::domains_of(&vec![0; locations.len()], locations);
+        let smallest = domains.iter().rfind(|domain| domain.has_two_tiers())?.clone();
+        Some(Self::with_domains(smallest.0.nodes.iter(), domains))
+    }
+
+    fn domains_of(hosts: &[usize], locations: &[Location]) -> Vec<Self> {
+        let labels = |levels| hosts.iter().zip(locations.iter().map(move |at| &at[..levels]));
+        (1..=3).map(|levels| Self::with_domains(labels(levels), Vec::new())).collect()
+    }
+
+    fn with_domains(labels: impl IntoIterator<Item: Hash + Eq>, domains: Vec<Self>) -> Self {
         let mut numbers = FxHashMap::default();
         let nodes = Vec::from_iter(labels.into_iter().map(|label| {
             let next = numbers.len();
@@ -59,6 +85,7 @@ impl Placement {
             starts,
             run_ends,
             fullest,
+            domains,
             hierarchies,
         }))
     }
@@ -120,6 +147,27 @@ impl Placement {
             }
         }
         parts
+    }
+
+    /// Whether two ranks may share an L3 cache.
+    pub fn may_share_a_cache(&self, a: Rank, b: Rank) -> bool {
+        let caches = self.0.domains.last().unwrap_or(self);
+        caches.node_of(a) == caches.node_of(b)
+    }
+
+    /// The ranks by socket, by NUMA node if asked, and by cache. A level is left out if it groups no
+    /// ranks, or groups them as the level before or the nodes do.
+    pub(crate) fn domains(&self, with_numa: bool) -> Vec<&Self> {
+        let levels = self.0.domains.iter().enumerate().filter(|&(at, _)| with_numa || at != 1);
+        let mut domains = Vec::from_iter(levels.map(|(_, domain)| domain));
+        domains.retain(|domain| domain.has_two_tiers() && domain.nodes() != self.nodes());
+        domains.dedup_by_key(|domain| domain.nodes());
+        domains
+    }
+
+    /// The [domains](Self::domains) that subdivide nodes, apart from NUMA nodes.
+    pub(crate) fn domains_in_nodes(&self) -> impl Iterator<Item = &Self> {
+        self.domains(false).into_iter().filter(|domain| domain.nodes() > self.nodes())
     }
 
     pub(crate) fn is_on_one_node(&self, ranks: &Span) -> bool {

@@ -5,7 +5,9 @@ use allfold_kernels::op::{Op, Sum};
 use allfold_schedule::Algorithm::{self, *};
 use allfold_schedule::Collective::{self, *};
 use allfold_schedule::cost::{Cluster, Costs, Link, Model, Simulator, Traffic, Vector};
-use allfold_schedule::{Method, Placement, Schedule, Shape, Variant, brackets, schedule, verify};
+use allfold_schedule::{
+    Method, Placement, Schedule, Shape, Topology, Variant, brackets, schedule, verify,
+};
 
 fn method(placement: &Placement, variant: Variant, any_brackets: bool) -> Method {
     Method { algorithm: Hierarchical, variant, any_brackets, placement: Some(placement.clone()) }
@@ -295,4 +297,59 @@ fn what_is_chosen_on_two_tiers_is_nearly_the_fastest_in_the_simulator() {
             }
         }
     }
+}
+
+/// Machines whose caches hold 6, 12 and 14 cores, which no subtree fits.
+const MACHINES: [&str; 4] = [
+    "socket:2 l3:3 core:6",
+    "numa:2 l3:2 core:12",
+    "socket:2 core:14",
+    "socket:2 numa:2 l3:2 core:4",
+];
+
+#[test]
+fn it_is_right_within_and_across_hosts_that_have_several_caches() {
+    let mut random = generator(7);
+    for machine in MACHINES.map(|text| text.parse::<Topology>().unwrap()) {
+        let cores = machine.cores();
+        // In the order of the cores, and dealt out to the two halves of the machine in turn.
+        for core_of in
+            [&|rank| rank, &|rank| rank / 2 + rank % 2 * cores / 2] as [&dyn Fn(_) -> _; 2]
+        {
+            let at = |ranks| (0..ranks).map(|rank: usize| machine.location(core_of(rank % cores)));
+            let one_host = Placement::within_a_host(&Vec::from_iter(at(cores - random(3))));
+            verify_some(&one_host.unwrap(), 3, &mut random);
+            let hosts = Vec::from_iter((0..2 * cores - random(9)).map(|rank| rank / cores));
+            let two_hosts = Placement::on_hosts(&hosts, &Vec::from_iter(at(hosts.len())));
+            verify_some(&two_hosts, 3, &mut random);
+        }
+    }
+}
+
+#[test]
+fn a_host_has_tiers_only_where_ranks_are_bound_to_shared_domains() {
+    const UNBOUND: u32 = u32::MAX;
+    let nodes = |at: fn(u32) -> _| {
+        Placement::within_a_host(&Vec::from_iter((0..16).map(at))).map(|of| of.nodes())
+    };
+    assert_eq!(nodes(|rank| [rank / 8, rank / 8, rank / 4]), Some(4));
+    assert_eq!(nodes(|rank| [rank % 2, rank % 2, UNBOUND]), Some(2));
+    assert_eq!(nodes(|rank| [rank / 8, 0, rank]), Some(2), "the last cache is private");
+    assert_eq!(nodes(|rank| [0, rank / 4, 0]), Some(4), "NUMA nodes divide one cache");
+    assert_eq!([nodes(|_| [0; 3]), nodes(|_| [UNBOUND; 3])], [None; 2]);
+}
+
+#[test]
+fn across_hosts_a_short_allreduce_enters_and_leaves_each_cache_and_socket_once() {
+    let machine: Topology = "socket:2 l3:4 core:8".parse().unwrap();
+    let (hosts, locations): (Vec<_>, Vec<_>) =
+        (0..128).map(|rank| (rank / 64, machine.location(rank % 64))).unzip();
+    let method = method(&Placement::on_hosts(&hosts, &locations), form(false, 2), false);
+    let all = schedules(&method, Shape::new(Allreduce, 128));
+    let reads = |width: usize| {
+        let writers = |rank: usize| all[rank].steps.iter().flat_map(|step| &step.receives);
+        let crossing = |rank| writers(rank).filter(|x| x.writer / width != rank / width).count();
+        (0..128).map(crossing).sum::<usize>()
+    };
+    assert_eq!([64, 32, 8].map(reads), [2, 2 + 2 * 2, 2 + 2 * 2 + 2 * 12]);
 }

@@ -60,6 +60,12 @@ impl Costs {
         }
     }
 
+    /// The costs between two L3 caches of a host that has these costs inside each cache. A line takes
+    /// about 100 ns longer, and a message takes two such transfers.
+    pub fn between_caches(self) -> Self {
+        Self { latency: self.latency.saturating_add(200_000), ..self }
+    }
+
     /// The costs inside a node and between nodes, for a job with two tiers. `tuned` replaces the
     /// costs between nodes. A rank that waits for a CPU delays remote peers as much as its
     /// neighbours, so crowding adds to both latencies.

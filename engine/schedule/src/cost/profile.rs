@@ -19,6 +19,10 @@ use crate::{Method, Placement, Rank, Shape, Step, schedule};
 /// the sum of the work alike, which changes no choice.
 pub(super) const RANKS_PER_CPU: u64 = 4;
 
+/// A shorter message takes as long as this on an adapter, or on the link of an L3 cache. That keeps the
+/// ranks of a node from each sending their own.
+const LINE_BYTES: usize = 64;
+
 /// Which messages are far.
 #[derive(Clone, Copy)]
 pub(super) enum Tiers<'a> {
@@ -56,6 +60,7 @@ pub(super) struct TierCosts {
 pub(super) struct Profile {
     blocks: usize,
     phases: Vec<Phase>,
+    shares_adapters: bool,
     /// If ranks share CPUs: how many ranks each sampled rank represents.
     weights: Option<Vec<u64>>,
 }
@@ -130,7 +135,13 @@ impl Profile {
             }
         }
         let weights = || sample.iter().map(|one| one.weight.into()).collect();
-        Self { blocks, phases, weights: matches!(tiers, Tiers::Crowded).then(weights) }
+        let shares_adapters = matches!(tiers, Tiers::Both(_));
+        Self {
+            blocks,
+            phases,
+            shares_adapters,
+            weights: matches!(tiers, Tiers::Crowded).then(weights),
+        }
     }
 
     /// Whether whole pieces flow one way.
@@ -139,7 +150,11 @@ impl Profile {
     }
 
     pub(super) fn time(&self, vector: &Vector, pieces: usize, tier_costs: &TierCosts) -> Estimate {
-        let pricing = Pricing { tier_costs, scale: Scale::new(vector, pieces, self.blocks) };
+        let scale = |count| Scale::new(&Vector { count, ..*vector }, pieces, self.blocks);
+        let at_least_a_line = vector.count.max(LINE_BYTES / vector.element_bytes);
+        let adapter_count = if self.shares_adapters { at_least_a_line } else { vector.count };
+        let pricing =
+            Pricing { tier_costs, scale: scale(vector.count), adapter: scale(adapter_count) };
         let phase = |phase: &Phase| {
             let (first, further) = match &self.weights {
                 Some(weights) => phase.crowded_times(pricing, weights),
@@ -235,6 +250,8 @@ impl Phase {
 struct Pricing<'a> {
     tier_costs: &'a TierCosts,
     scale: Scale,
+    /// The scale of what passes through an adapter.
+    adapter: Scale,
 }
 
 impl Pricing<'_> {
@@ -269,7 +286,7 @@ impl Pricing<'_> {
     /// An adapter sends and receives at the same time.
     fn through_adapter(self, volumes: [Volume; 2]) -> Estimate {
         let [out, back] =
-            volumes.map(|volume| self.scale.times(volume, self.tier_costs.far.transfer));
+            volumes.map(|volume| self.adapter.times(volume, self.tier_costs.far.transfer));
         Estimate { transfer: out.max(back), ..Estimate::default() }
     }
 

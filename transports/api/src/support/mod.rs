@@ -3,6 +3,7 @@
 mod affinity;
 mod agree;
 mod cgroup;
+mod domains;
 mod fork;
 mod limits;
 mod shared_board;
@@ -10,6 +11,7 @@ mod shared_board;
 pub use affinity::CpuMask;
 pub use agree::{agree, agree_across_groups};
 pub use cgroup::Cgroup;
+pub use domains::Domain;
 pub use fork::ForkGuard;
 pub use limits::{Ulimit, with_ulimit_cure};
 pub use shared_board::SharedBoard;

@@ -2,13 +2,14 @@
 //!
 //! A *merge* combines the totals of a few subtrees, its *children*, into the total of the subtree
 //! that they form. The merges of one *stage* run in parallel. All merges inside parts come before
-//! any merge between nodes.
+//! any merge between nodes. A subtree that lies in one socket or cache is merged there first, so
+//! only its total leaves that domain.
 
 use super::shares::{Interleaving, Owners};
 use super::tree::ResultTree;
 use super::{long, short};
 use crate::totals::Span;
-use crate::{MAX_FAN, Variant};
+use crate::{MAX_FAN, Placement, Variant};
 use std::sync::OnceLock;
 
 /// The hierarchies of one placement, each built at its first use. The indices are the variant, the
@@ -88,7 +89,11 @@ pub(super) struct Hierarchy {
 
 impl Hierarchy {
     fn new(tree: ResultTree<'_>, variant: Variant) -> Self {
-        let (partitioner, all) = (Partitioner { tree, variant }, 0..tree.placement.size());
+        // A line takes about as long to another NUMA node of its socket as to another cache. A stage
+        // for NUMA nodes therefore helps only long vectors.
+        let mut domains = tree.placement.domains(variant.is_sliced());
+        domains.push(tree.placement);
+        let (partitioner, all) = (Partitioner { tree, variant, domains }, 0..tree.placement.size());
         let top = partitioner.close(partitioner.open(&all));
         let mut parts = vec![Vec::new(); tree.placement.nodes()];
         let (mut covered, mut local_stages) = (0, 0);
@@ -164,6 +169,8 @@ pub(super) fn leaders_in<'a>(leaders: &'a [usize], span: &Span) -> &'a [usize] {
 struct Partitioner<'a> {
     tree: ResultTree<'a>,
     variant: Variant,
+    /// Each way in which the ranks are grouped, the nodes included.
+    domains: Vec<&'a Placement>,
 }
 
 impl Partitioner<'_> {
@@ -176,7 +183,9 @@ impl Partitioner<'_> {
         let close = |children| vec![self.close(children)];
         let sides = self.tree.sides(span).map(|side| {
             let children = self.open(&side);
-            let is_part = !is_local && self.tree.is_on_one_node(&side);
+            let is_part = self.domains.iter().any(|domains| {
+                self.tree.is_within_one(domains, &side) && !self.tree.is_within_one(domains, span)
+            });
             // Each rank of a child has about `span.len() / child.span.len()` peers in the merge.
             let is_tiny = |child: &Subtree| child.span.len() * MAX_FAN < span.len();
             let is_unbalanced = self.variant.is_sliced() && children.iter().any(is_tiny);

@@ -6,7 +6,7 @@
 //! 2. The result goes back down the merges between nodes, but only towards each node's entry part.
 //!    In a reduce it goes down all merges, but only towards the root.
 //! 3. On each node, the ranks that have the result publish their shares, in *subgroups* of up to 16
-//!    ranks.
+//!    ranks that share a cache.
 //!
 //! A broadcast sends only the root's vector up the merges. A scan goes down all merges: each child
 //! receives the totals of the subtrees before it, one after another. A child that is a single rank
@@ -74,14 +74,21 @@ impl Rounds {
     }
 }
 
-/// The ranks of `node`, in the fewest possible subgroups, of nearly equal size.
+/// The ranks of `node`, in subgroups. If the ranks of each cache are neighbours, no subgroup spans
+/// two caches. Beyond that the subgroups are as few as possible, and of nearly equal size.
 fn subgroups(tree: ResultTree<'_>, node: usize) -> Vec<Owners<'_>> {
-    let whole = Owners::on(tree.placement, node);
-    let count = whole.len().div_ceil(MAX_FAN);
-    let edge = |subgroup: usize| whole.positions.start + whole.len() * subgroup / count;
-    (0..count)
-        .map(|subgroup| Owners { positions: edge(subgroup)..edge(subgroup + 1), ..whole.clone() })
-        .collect()
+    let (whole, ranks) = (Owners::on(tree.placement, node), tree.placement.ranks_on(node));
+    let caches = tree.placement.domains_in_nodes().last().unwrap_or(tree.placement);
+    let mut runs = Vec::from_iter(ranks.chunk_by(|&a, &b| caches.node_of(a) == caches.node_of(b)));
+    if runs.iter().any(|&run| run != caches.ranks_on(caches.node_of(run[0]))) {
+        runs = vec![ranks];
+    }
+    let cut = |run: &[Rank]| {
+        let (start, len) = (tree.placement.position_of(run[0]), run.len());
+        let count = len.div_ceil(MAX_FAN);
+        (0..count).map(move |at| start + len * at / count..start + len * (at + 1) / count)
+    };
+    runs.into_iter().flat_map(cut).map(|positions| Owners { positions, ..whole.clone() }).collect()
 }
 
 pub(super) fn build(b: &mut Builder, tree: ResultTree<'_>, hierarchy: &Hierarchy) {

@@ -12,6 +12,9 @@
 //! rank handles a slice, up the tree and back down. In both forms, a result that all ranks need
 //! enters each node once.
 //!
+//! Among the ranks of one host, each L3 cache counts as a node, and the links between the caches as
+//! the fabric. Either way, merges end at the boundaries of caches and sockets.
+//!
 //! The algorithm takes any operator and any placement. Without two tiers, all ranks count as one
 //! node, and the two forms are `flat` and `sliced`.
 //!

@@ -3,7 +3,8 @@
 //!
 //! 1. At each merge, every leader receives the totals of the other children. Each total comes from
 //!    one of the ranks that hold it. In a subtree without a leader, the first rank holds the total.
-//! 2. After the last merge all leaders have the result, and each broadcasts it on its node.
+//! 2. After the last merge all leaders have the result, and each broadcasts it on its node: to one
+//!    rank of each socket, from there to one rank of each cache, and from there to the rest.
 //!
 //! The other collectives differ from the allreduce as follows:
 //!
@@ -13,13 +14,13 @@
 //! - A broadcast goes down a tree of nodes, and then over each node.
 
 use super::hierarchy::{Hierarchy, MergeAt, leaders_in};
-use super::shares::{Owners, Sections};
+use super::shares::Sections;
 use super::tree::{ResultTree, SubtreeTotals, subtrees_before};
 use crate::Collective::*;
 use crate::builder::Builder;
 use crate::groups::{Radix, aligned};
 use crate::totals::Span;
-use crate::{MAX_FAN, Rank, Variant};
+use crate::{MAX_FAN, Placement, Rank, Variant};
 
 /// What all ranks must know in order to open the same rounds.
 #[derive(Default)]
@@ -28,6 +29,8 @@ pub(super) struct Rounds {
     of_stages: Vec<usize>,
     /// The radix of each level of a broadcast between nodes.
     across: Vec<usize>,
+    /// For each level of a broadcast on a node, the most ranks that get the vector from one rank.
+    on_node: Vec<usize>,
     /// The number of ranks in the largest part.
     largest_part: usize,
     /// The most subtrees before any part of several ranks.
@@ -51,8 +54,13 @@ impl Rounds {
             }
         }
         let shared = led_parts.iter().filter(|part| part.len() > 1);
+        let most_heads = |(outer, inner): (&Placement, _)| {
+            let all = (0..outer.nodes()).map(|domain| outer.ranks_on(domain));
+            all.map(|ranks| ranks.iter().filter(|&&x| head(inner, ranks[0], x) == x).count()).max()
+        };
         Self {
             of_stages,
+            on_node: levels_on_node(tree.placement).filter_map(most_heads).collect(),
             across: Radix::Wide.levels_up_to(tree.placement.nodes(), variant.fan()),
             largest_part: led_parts.iter().map(Span::len).max().unwrap_or(1),
             most_before: shared.map(|part| subtrees_before(part.start).count()).max().unwrap_or(0),
@@ -75,7 +83,7 @@ pub(super) fn build(b: &mut Builder, tree: ResultTree<'_>, hierarchy: &Hierarchy
             let mut totals = climb(b, tree, hierarchy, &hierarchy.leaders);
             let leader = tree.rank_at(hierarchy.entry_parts[tree.placement.node_of(b.rank)].start);
             let result = (b.rank == leader).then(|| totals.of(b, &everyone).finish(b));
-            broadcast_on_node(b, tree, leader, result);
+            broadcast_on_node(b, tree, &hierarchy.short, leader, result);
         }
     }
 }
@@ -245,22 +253,49 @@ fn broadcast(b: &mut Builder, tree: ResultTree<'_>, rounds: &Rounds) {
         b.skip(rounds.across.len());
         None
     };
-    broadcast_on_node(b, tree, leader_at(own), vector);
+    broadcast_on_node(b, tree, rounds, leader_at(own), vector);
 }
 
-/// Makes all ranks of this rank's node output `result`, which only `leader` has.
+/// For each level of a broadcast on a node: the domains in which it runs, and the smaller domains
+/// that it reaches. The last level reaches single ranks.
+fn levels_on_node(nodes: &Placement) -> impl Iterator<Item = (&Placement, Option<&Placement>)> {
+    let inner = nodes.domains_in_nodes().map(Some).chain([None]);
+    [nodes].into_iter().chain(nodes.domains_in_nodes()).zip(inner)
+}
+
+/// The rank through which a broadcast from `source` enters the one of `domains` that has `rank`.
+fn head(domains: Option<&Placement>, source: Rank, rank: Rank) -> Rank {
+    match domains {
+        Some(of) if of.node_of(rank) == of.node_of(source) => source,
+        Some(of) => of.ranks_on(of.node_of(rank))[0],
+        None => rank,
+    }
+}
+
+/// Makes all ranks of this rank's node output `result`, which only `source` has.
 fn broadcast_on_node(
     b: &mut Builder,
     tree: ResultTree<'_>,
-    leader: Rank,
-    result: Option<Sections>,
+    rounds: &Rounds,
+    mut source: Rank,
+    mut result: Option<Sections>,
 ) {
-    let node = Owners::on(tree.placement, tree.placement.node_of(leader));
-    let [first, own] = [leader, b.rank].map(|rank| node.index_of(rank).expect("it is on the node"));
-    let len = node.len();
-    let rank_at = &|distance| node.rank_with((first + distance) % len);
-    let ranks = Broadcasters { len, own: (own + len - first) % len, rank_at };
-    ranks.broadcast(b, &Radix::Wide.levels(tree.placement.fullest()), 1, result).output(b);
+    for ((outer, inner), &most) in levels_on_node(tree.placement).zip(&rounds.on_node) {
+        let ranks = outer.ranks_on(outer.node_of(source)).iter().copied();
+        let mut heads = Vec::from_iter(ranks.filter(|&rank| head(inner, source, rank) == rank));
+        let before_source = heads.partition_point(|&head| head < source);
+        heads.rotate_left(before_source);
+        let (radices, rank_at) = (Radix::Wide.levels(most), &|distance: usize| heads[distance]);
+        match heads.iter().position(|&head| head == b.rank) {
+            Some(own) => {
+                let ranks = Broadcasters { len: heads.len(), own, rank_at };
+                result = Some(ranks.broadcast(b, &radices, 1, result));
+            }
+            None => b.skip(radices.len()),
+        }
+        source = head(inner, source, b.rank);
+    }
+    result.expect("the last level reaches every rank").output(b);
 }
 
 /// The ranks of a broadcast, numbered by their distance from its source.

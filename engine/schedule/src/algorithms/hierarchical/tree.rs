@@ -35,9 +35,16 @@ impl ResultTree<'_> {
     }
 
     pub(super) fn is_on_one_node(self, span: &Span) -> bool {
+        self.is_within_one(self.placement, span)
+    }
+
+    /// Whether `span` lies in one of `domains`. In a tree by node only its two ends are compared,
+    /// which is exact for nodes.
+    pub(super) fn is_within_one(self, domains: &Placement, span: &Span) -> bool {
+        let domain_at = |position| domains.node_of(self.rank_at(position));
         match self.by_node {
-            true => self.node_at(span.start) == self.node_at(span.end - 1),
-            false => self.placement.is_on_one_node(span),
+            true => domain_at(span.start) == domain_at(span.end - 1),
+            false => domains.is_on_one_node(span),
         }
     }
 
