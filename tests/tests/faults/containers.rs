@@ -199,3 +199,46 @@ fn a_node_takes_128_ranks_with_the_usual_limit_on_open_files() {
         comm.finish().unwrap();
     });
 }
+
+/// The bytes in use in the folder, once all ranks have come to `meeting`.
+fn used_bytes(me: &Rank, meeting: &str) -> u64 {
+    me.meet(meeting);
+    let folder = statvfs("/dev/shm").unwrap();
+    me.meet(&format!("after {meeting}"));
+    (folder.blocks() - folder.blocks_free()) * folder.fragment_size()
+}
+
+fn in_8_gb(size: usize) -> Job<'static> {
+    Job { transports: &[Transport::Shm], mount: "size=8g", ..Job::new(size) }
+}
+
+#[test]
+fn a_roomy_folder_is_committed_as_it_is_used() {
+    in_8_gb(4).run(|me, comm| {
+        let before = used_bytes(me, "alone");
+        let duplicate = comm.duplicate().unwrap();
+        let kib_a_rank = |meeting| (used_bytes(me, meeting) - before) / 4 / 1024;
+        (0..200).for_each(|_| check_sum(&duplicate, 2 << 10));
+        assert!((100..=192).contains(&kib_a_rank("short")));
+        check_sum(&duplicate, 64 << 10);
+        assert!((193..=320).contains(&kib_a_rank("middle")));
+        check_sum(&duplicate, 8 << 20);
+        assert!((640..=960).contains(&kib_a_rank("long")));
+    });
+}
+
+#[test]
+fn a_roomy_folder_that_fills_up_fails_a_long_call_with_its_cure() {
+    in_8_gb(2).run(|me, comm| {
+        let size = format!("remount,size={}", used_bytes(me, "connected"));
+        if me.rank == 0 {
+            let shrink =
+                std::process::Command::new("mount").args(["-o", &size, "/dev/shm"]).status();
+            assert!(shrink.unwrap().success());
+        }
+        me.meet("full");
+        (0..200).for_each(|_| check_sum(&comm, 2 << 10));
+        let error = comm.allreduce(InPlace, &mut vec![0_u8; 1 << 20], Sum).unwrap_err();
+        assert!(error.to_string().contains("--shm-size"), "{error}");
+    });
+}

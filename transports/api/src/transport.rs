@@ -214,6 +214,13 @@ pub unsafe trait Transport: Send + Sized + 'static {
     /// [`expect`](Self::expect).
     fn receive(&mut self, message: Envelope, writer: Rank) -> Poll<NonNull<u8>>;
 
+    /// A hint that the engine will receive `message` later in this round, and is now waiting for another.
+    #[doc(hidden)]
+    #[inline]
+    fn prefetch(&self, message: Envelope, writer: Rank) {
+        let _ = (message, writer);
+    }
+
     /// Like [`receive`](Self::receive), but only the view's first `bytes` need have arrived. The
     /// engine asks for ever more of a message that is longer than [`Limits::segment_bytes`], and then
     /// receives it. The view is the same each time.

@@ -35,7 +35,7 @@ impl Allocator for ShmAllocator {
         let page = page_bytes();
         let part = |bytes: usize| (bytes.div_ceil(page) + 1).saturating_mul(page) / page * page;
         let parts = Vec::from_iter(asked.map(part));
-        let region = Region::share_with(group, &parts, exchange, |region, _| {
+        let region = Region::share_with(group, (&parts, usize::MAX), exchange, |region, _| {
             region.protect_all_but(group.rank).map(|()| region)
         })?;
         let allocation = Arc::new(Allocation { region, page, may_be_read: false.into() });

@@ -3,7 +3,7 @@
 use crate::buffers::Buffers;
 use crate::lifeline::Lifeline;
 use crate::mailbox::Mailbox;
-use crate::outbox::Outboxes;
+use crate::outbox::{HEAD_BYTES, Outboxes};
 use crate::presence::Membership;
 use crate::region::folder_bytes;
 use crate::{Geometry, Region, Shm};
@@ -49,11 +49,13 @@ impl Connector for ShmConnector {
             "shared memory with rounds of {round_bytes} bytes in a ring of {ring_bytes}"
         ))?;
         let parts = vec![geometry.outbox_bytes(); group.size()];
-        Region::share_with(group, &parts, exchange, |region, name| {
+        Region::share_with(group, (&parts, HEAD_BYTES), exchange, |region, name| {
             let lifeline = match &self.lifeline {
                 Some(lifeline) => Arc::clone(lifeline),
                 None => Arc::new(Lifeline::new(name, group.job_ranks[group.rank])?),
             };
+            #[cfg(debug_assertions)]
+            crate::accesses::set_origin(region.part(0));
             let outboxes = Outboxes::new(Arc::new(region), geometry, group.rank);
             Ok(Shm {
                 mailbox: Mailbox::new(outboxes.clone(), group.first_tag),

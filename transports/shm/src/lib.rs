@@ -5,6 +5,8 @@
 //! it. A message's tag picks its *cell*, so a reader polls one cache line and searches nothing. A message
 //! that lies in a shared buffer is not copied: its cell holds the message's position.
 
+#[cfg(debug_assertions)]
+pub mod accesses;
 mod buffers;
 mod connect;
 mod lifeline;

@@ -4,21 +4,23 @@
 //! - A reader that has seen the stamp reads the slot directly. When the reader's round ends, the reader moves
 //!   its *released* mark past the round's tags.
 //! - A writer reuses a cell or ring space once the marks of the message's readers have passed the message.
-//!   The writer remembers the marks, so most writes read nothing that another core wrote.
+//!   The writer remembers the marks, and a message from a reader shows that the reader has released all
+//!   earlier rounds. Ranks that exchange short messages therefore never read a mark.
 //! - A *loan* has a cell too, but lies in a shared buffer. The writer's call ends only when the loan is
 //!   released, or after the writer has set its *left* flag. A reader that reads a loan and then finds the
 //!   flag clear has therefore read what was sent.
-//! - A rank that has waited long sets the low bit of its peer's *bell* and sleeps on that word.
+//! - A rank that has waited long sets its bit among its peer's *sleepers*, and sleeps on the peer's *bell*.
+//!   A post wakes only the message's readers, and a release only the writers of the released messages.
 
-use crate::outbox::{CELL_BYTES, CELLS, HEADER_BYTES, Outboxes, fence};
-use allfold_transport::prefetch::{claim, fetch};
+use crate::outbox::{CELL_BYTES, CELLS, HEADER_BYTES, Outboxes, ROUND_TAGS, claim, fence, fetch};
 use allfold_transport::{Bell, Envelope, MAX_ALIGN, MAX_FAN, Poll, Rank, Stall, Tag};
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
 
-/// The bit of a bell that says that some rank sleeps on the bell, or is about to.
-const ARMED: u32 = 1;
+/// A cell is taken back from its readers' caches this many tags before its next use, so that the post finds
+/// the line in the writer's cache. A longer lead would make the writer read the marks more often.
+const CLAIM_LEAD: usize = CELLS / 4;
 
 /// The bit of a cell's offset that says that the other bits are the position of a loan.
 const LOAN: u64 = 1 << 63;
@@ -64,10 +66,30 @@ pub(crate) struct Mailbox {
     /// Where the next slot starts in the ring, and how much of the ring is leased.
     ring_head: usize,
     ring_used: usize,
-    /// Each peer's released mark, as last read.
+    /// The bytes at the ring's start that have memory behind them.
+    ring_committed: usize,
+    /// Whether a message has found no space for more of the ring.
+    pub(crate) lacks_space: bool,
+    /// Each peer's released mark, as far as it is known.
     marks: Box<[Tag]>,
-    /// Whether a stamp or the mark has changed since the last `ring`.
-    must_ring: bool,
+    /// The bits of the writers of this round's received messages.
+    writers: u32,
+    /// The bits of the ranks for which a stamp or the mark has changed since the last `ring`.
+    to_wake: u32,
+}
+
+/// A rank's bit in a set of ranks. Ranks that share a bit are woken together.
+#[inline]
+fn bit(rank: Rank) -> u32 {
+    1 << (rank % u32::BITS as usize)
+}
+
+#[inline]
+fn bits(ranks: &[Rank]) -> u32 {
+    match *ranks {
+        [rank] => bit(rank),
+        _ => ranks.iter().fold(0, |bits, &rank| bits | bit(rank)),
+    }
 }
 
 /// A stamp is never 0, which a fresh cell holds. The tag's lowest bit follows from the cell's index.
@@ -109,7 +131,7 @@ impl Mailbox {
         assert!(u16::try_from(outboxes.ranks() - 1).is_ok());
         // Published by the exchange that ends the connecting.
         outboxes.own().released().store(first_tag, Relaxed);
-        outboxes.own().bell().store(first_tag as u32 & !ARMED, Relaxed);
+        outboxes.own().bell().store(first_tag as u32, Relaxed);
         Self {
             marks: vec![first_tag; outboxes.ranks()].into(),
             leases: [Lease::default(); CELLS],
@@ -121,7 +143,10 @@ impl Mailbox {
             posted_len: 0,
             ring_head: 0,
             ring_used: 0,
-            must_ring: false,
+            ring_committed: 0,
+            lacks_space: false,
+            writers: 0,
+            to_wake: 0,
             outboxes,
         }
     }
@@ -175,6 +200,11 @@ impl Mailbox {
         while capacity - self.ring_used < taken {
             self.retire_oldest()?;
         }
+        if offset + len > self.ring_committed {
+            let committed = self.outboxes.commit_ring(self.ring_committed..offset + len);
+            self.lacks_space = committed.is_none();
+            self.ring_committed = committed.ok_or(Stall::Failed)?;
+        }
         (self.ring_head, self.ring_used) = (offset + len, self.ring_used + taken);
         self.lease(message.tag, readers, taken);
         self.leases[cell_of(message.tag)].ring_offset = offset as u32;
@@ -212,7 +242,7 @@ impl Mailbox {
             self.publish(message, Some(self.leases[cell_of(message.tag)].ring_offset.into()));
         }
         self.posted_len = message.len;
-        self.ring_unfenced();
+        self.ring_unfenced(bits(readers));
     }
 
     /// Writes the whole header in one go, so that its line is taken from the readers only once.
@@ -237,7 +267,7 @@ impl Mailbox {
         self.publish(message, Some(LOAN | at));
         self.lease(message.tag, readers, 0);
         self.until_loans_end = self.leased.wrapping_sub(self.retired);
-        self.ring_unfenced();
+        self.ring_unfenced(bits(readers));
         Ok(true)
     }
 
@@ -275,17 +305,25 @@ impl Mailbox {
         self.outboxes.own().left().store(1, Release);
         // Pairs with the fence in `confirm`. A release fence would let streaming stores pass.
         fence(SeqCst);
-        self.ring();
+        self.ring_unfenced(u32::MAX);
     }
 
-    /// Leases the cell, and frees the next one. The message is on its way, so this work delays nobody,
-    /// whereas in the next `reserve` it would.
+    /// Leases the cell, and frees the oldest one if its next use is near. The message is on its way, so
+    /// this work delays nobody, whereas in a later `reserve` it would.
     #[inline(never)]
     fn lease_cell(&mut self, tag: Tag, readers: &[Rank]) {
         self.lease(tag, readers, 0);
-        if self.leases[cell_of(tag.wrapping_add(1))].held {
-            let _ = self.retire_oldest();
+        let oldest = usize::from(self.queue[self.retired % CELLS]) % CELLS;
+        let age = tag.wrapping_sub(self.leases[oldest].tag);
+        if age >= (CELLS - 1 - CLAIM_LEAD) as Tag && self.retire_oldest().is_ok() {
+            claim(self.outboxes.own().in_cell(oldest, 0).as_ptr(), 1);
         }
+    }
+
+    /// Fetches the header of a message that has perhaps not been posted yet.
+    #[inline]
+    pub(crate) fn prefetch(&self, tag: Tag, writer: Rank) {
+        fetch(self.outboxes.of(writer).in_cell(cell_of(tag), 0).as_ptr(), 1);
     }
 
     #[inline(always)]
@@ -299,6 +337,10 @@ impl Mailbox {
         if cell.signature.load(Relaxed) != message.signature {
             return Err(Stall::Mismatch(writer));
         }
+        self.writers |= bit(writer);
+        // The stamp follows the writer's release of all earlier rounds, and stands in for its mark.
+        let (mark, known) = (message.tag.wrapping_sub(ROUND_TAGS - 1), &mut self.marks[writer]);
+        *known = if mark.wrapping_sub(*known).cast_signed() > 0 { mark } else { *known };
         let view = match offset_in_cell(message) {
             Some(offset) => outbox.in_cell(index, offset),
             None => match cell.offset.load(Relaxed) {
@@ -326,7 +368,8 @@ impl Mailbox {
         if self.posted_len > MAX_ALIGN - HEADER_BYTES {
             self.claim_payload(next);
         }
-        self.ring_unfenced();
+        let writers = std::mem::take(&mut self.writers);
+        self.ring_unfenced(writers);
     }
 
     /// Prefetches the next payload's lines for writing, assuming that it is as long as the last. A long
@@ -341,50 +384,54 @@ impl Mailbox {
         slot.into_iter().for_each(|slot| claim(slot.as_ptr(), len));
     }
 
-    /// Wakes the ranks that are already asleep. A fence here would stall until the stamp's line had arrived,
-    /// so a rank that is just falling asleep is left to `ring`.
+    /// Wakes those of `ranks` that are already asleep. A fence here would stall until the stamp's line had
+    /// arrived, so a rank that is just falling asleep is left to `ring`.
     #[inline]
-    fn ring_unfenced(&mut self) {
-        self.must_ring = true;
-        self.wake_if_armed();
+    fn ring_unfenced(&mut self, ranks: u32) {
+        self.to_wake |= ranks;
+        self.wake_sleepers(ranks);
     }
 
     #[inline]
     pub(crate) fn ring(&mut self) {
-        if std::mem::take(&mut self.must_ring) {
+        let ranks = std::mem::take(&mut self.to_wake);
+        if ranks != 0 {
             // Pairs with the fence in `arm`: either we see the bit, or the sleeper sees our stores.
             fence(SeqCst);
-            self.wake_if_armed();
+            self.wake_sleepers(ranks);
         }
     }
 
     #[inline]
-    fn wake_if_armed(&self) {
+    fn wake_sleepers(&self, ranks: u32) {
         // Ordered by the fence in `ring`, where it matters.
-        if self.outboxes.own().bell().load(Relaxed) & ARMED != 0 {
-            self.wake();
+        if self.outboxes.own().sleepers().load(Relaxed) & ranks != 0 {
+            self.wake(ranks);
         }
     }
 
     #[cold]
-    fn wake(&self) {
-        // Only the owner clears the bit, so this addition clears it and invalidates every ticket. Pairs with
-        // the update in `arm`: a rank that arms afterwards sees this rank's stores.
-        self.outboxes.own().bell().fetch_add(ARMED, Release);
-        self.outboxes.own().wake();
+    fn wake(&self, ranks: u32) {
+        let own = self.outboxes.own();
+        // Pairs with the update in `arm`. A rank that arms afterwards sees this rank's stores, and a rank
+        // that has armed before has a ticket from before the addition.
+        own.sleepers().fetch_and(!ranks, AcqRel);
+        own.bell().fetch_add(1, Relaxed);
+        own.wake(ranks);
     }
 }
 
 impl Bell for Outboxes {
     fn arm(&self, peer: Rank) -> u32 {
-        // Pairs with the update in `wake`.
-        let ticket = self.of(peer).bell().fetch_or(ARMED, Acquire) | ARMED;
+        // Ordered by the update below, which pairs with the one in `wake`.
+        let ticket = self.of(peer).bell().load(Relaxed);
+        self.of(peer).sleepers().fetch_or(bit(self.rank()), AcqRel);
         // Pairs with the fence in `ring`.
         fence(SeqCst);
         ticket
     }
 
     fn sleep(&self, peer: Rank, ticket: u32, limit: Duration) {
-        self.of(peer).sleep(ticket, limit);
+        self.of(peer).sleep(ticket, bit(self.rank()), limit);
     }
 }

@@ -3,18 +3,31 @@
 //! `mailbox` sees shared memory only through this module, so the model checker can substitute its own.
 
 use crate::Region;
+#[cfg(debug_assertions)]
+pub(crate) use crate::accesses::{AtomicU64, claim};
+#[cfg(not(debug_assertions))]
+pub(crate) use allfold_transport::prefetch::claim;
+pub(crate) use allfold_transport::prefetch::fetch;
 use allfold_transport::{Board, MAX_ALIGN, MAX_FAN, Rank};
 use rustix::thread::futex;
+use rustix::time::{ClockId, clock_gettime};
 use std::cell::UnsafeCell;
+use std::num::NonZero;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
-pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+#[cfg(not(debug_assertions))]
+pub(crate) use std::sync::atomic::AtomicU64;
+pub(crate) use std::sync::atomic::{AtomicU32, fence};
 use std::time::Duration;
 
 /// The messages that a rank can have outstanding. With more cells a rank checks its readers' progress less
 /// often, but uses more cache and runs further ahead of a fault. Two rounds' tags must fit.
 pub(crate) const CELLS: usize = 64;
 const _: () = assert!(CELLS.is_power_of_two() && CELLS >= 2 * MAX_FAN);
+
+/// The most tags in a round.
+pub(crate) const ROUND_TAGS: u64 = MAX_FAN as u64;
 
 /// Room for a header and 2 KiB, in pairs of cache lines, since processors fetch lines in pairs. A reader
 /// knows the address of a payload in a cell without reading the header, which saves a trip between cores.
@@ -26,6 +39,9 @@ pub(crate) const HEADER_BYTES: usize = 16;
 
 /// A multiple of every page size in use, so that no page has two owners.
 const OUTBOX_ALIGN: usize = 64 << 10;
+
+/// The part of an outbox that every call may touch. The ring behind it is committed as it is used.
+pub(crate) const HEAD_BYTES: usize = size_of::<Head>();
 
 /// Short rounds keep a piece in L2 and let readers start early. Long ones make ranks wait for each other
 /// less often, and keep the slices of a large group worth a message.
@@ -110,7 +126,8 @@ struct Head {
     cells: [Cell; CELLS],
     board: Board,
     released: CachePadded<AtomicU64>,
-    bell: CachePadded<AtomicU32>,
+    /// The bell, and the sleepers.
+    bell: CachePadded<[AtomicU32; 2]>,
     left: CachePadded<AtomicU32>,
     dead: CachePadded<AtomicU32>,
     /// Used in rank 0's outbox only.
@@ -132,7 +149,8 @@ pub(crate) struct Outboxes {
     all: Arc<[Outbox]>,
     /// A copy of this rank's entry in `all`, which saves the indexing.
     own: Outbox,
-    _mapped: Arc<Region>,
+    rank: Rank,
+    region: Arc<Region>,
 }
 
 impl Outboxes {
@@ -141,7 +159,19 @@ impl Outboxes {
         assert_eq!(region.part_bytes(rank), geometry.outbox_bytes());
         let ring_bytes = geometry.ring_bytes;
         let of = |rank| Outbox { start: region.part(rank), ring_bytes };
-        Self { all: (0..region.ranks()).map(of).collect(), own: of(rank), _mapped: region }
+        Self { all: (0..region.ranks()).map(of).collect(), own: of(rank), rank, region }
+    }
+
+    pub(crate) fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    /// Commits memory for these bytes of this rank's ring, and perhaps more. Returns the end of what is
+    /// committed, or `None` if there is no space.
+    #[cold]
+    pub(crate) fn commit_ring(&self, bytes: Range<usize>) -> Option<usize> {
+        let end = (HEAD_BYTES + bytes.end).next_multiple_of(OUTBOX_ALIGN);
+        self.region.commit(self.rank, HEAD_BYTES + bytes.start..end).then_some(end - HEAD_BYTES)
     }
 
     pub(crate) fn ranks(&self) -> usize {
@@ -218,7 +248,13 @@ impl Outbox {
     /// The word on which the ranks that wait for the owner sleep.
     #[inline]
     pub(crate) fn bell(&self) -> &AtomicU32 {
-        &self.head().bell.0
+        &self.head().bell.0[0]
+    }
+
+    /// The bits of the ranks that sleep on the bell, or are about to.
+    #[inline]
+    pub(crate) fn sleepers(&self) -> &AtomicU32 {
+        &self.head().bell.0[1]
     }
 
     /// Non-zero once the owner has closed its transport.
@@ -236,17 +272,20 @@ impl Outbox {
         &self.head().board
     }
 
-    /// Sleeps while the bell is `ticket`, for at most `limit`.
-    pub(crate) fn sleep(&self, ticket: u32, limit: Duration) {
-        let limit = futex::Timespec::try_from(limit).ok();
+    /// Sleeps as the rank with `bit` while the bell is `ticket`, for at most `limit`.
+    pub(crate) fn sleep(&self, ticket: u32, bit: u32, limit: Duration) {
+        let now = clock_gettime(ClockId::Monotonic);
+        let end = futex::Timespec::try_from(limit).ok().and_then(|limit| now.checked_add(limit));
+        let bit = NonZero::new(bit).unwrap_or(NonZero::<u32>::MAX);
         // A changed word, a signal and the limit all just mean that the caller should look again.
-        let _ = futex::wait(self.bell(), futex::Flags::empty(), ticket, limit.as_ref());
+        let _ = futex::wait_bitset(self.bell(), futex::Flags::empty(), ticket, end.as_ref(), bit);
     }
 
-    /// Wakes all ranks that sleep on the bell.
-    pub(crate) fn wake(&self) {
+    /// Wakes the ranks that sleep on the bell with any of `bits`.
+    pub(crate) fn wake(&self, bits: u32) {
+        let bits = NonZero::new(bits).unwrap_or(NonZero::<u32>::MAX);
         // The call fails only for a bad address, and a sleeper's limit would end its sleep even then.
-        let _ = futex::wake(self.bell(), futex::Flags::empty(), i32::MAX as u32);
+        let _ = futex::wake_bitset(self.bell(), futex::Flags::empty(), i32::MAX as u32, bits);
     }
 }
 

@@ -12,6 +12,7 @@ use nix::sys::stat::Mode;
 use nix::sys::statvfs::statvfs;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::ptr::NonNull;
 
@@ -21,6 +22,11 @@ const FOLDER: &str = "/dev/shm";
 /// A region's name is this and 32 random hexadecimal digits.
 const PREFIX: &str = "allfold-";
 
+/// A folder is *roomy* if it has this much free space, and room for so many regions like the new one. In
+/// a folder with less, a region is committed at once, so that a lack of space fails only the connecting.
+const ROOMY_BYTES: usize = 4 << 30;
+const ROOMY_REGIONS: usize = 64;
+
 /// Memory that all ranks of a group have mapped, with a part for each. Its file is unlinked,
 /// so the memory is freed when the last rank unmaps it.
 #[derive(Debug)]
@@ -28,6 +34,8 @@ pub struct Region {
     map: MmapRaw,
     /// Where each part starts, and the last one ends.
     edges: Vec<usize>,
+    /// Whether this rank's whole part has memory behind it.
+    is_committed: bool,
 }
 
 impl Region {
@@ -38,14 +46,16 @@ impl Region {
         part_bytes: usize,
         exchange: &mut dyn Exchange,
     ) -> Result<Self, ConnectError> {
-        Self::share_with(group, &vec![part_bytes; group.size()], exchange, |region, _| Ok(region))
+        let parts = vec![part_bytes; group.size()];
+        Self::share_with(group, (&parts, part_bytes), exchange, |region, _| Ok(region))
     }
 
     /// Like `share`, but the parts may differ. Each rank runs `ready` while the region still has its
-    /// name, and before any rank returns.
+    /// name, and before any rank returns. Beyond the first `needed` bytes of a part, a rank must
+    /// [commit](Self::commit) what it uses.
     pub(crate) fn share_with<T>(
         group: &Group,
-        parts: &[usize],
+        (parts, needed): (&[usize], usize),
         exchange: &mut dyn Exchange,
         ready: impl FnOnce(Self, &Name) -> io::Result<T>,
     ) -> Result<T, ConnectError> {
@@ -60,12 +70,12 @@ impl Region {
         let (_created, names) = agree(exchange, created, offer)?;
         let name = Name(String::from_utf8_lossy(&names[0]).into_owned());
 
-        let attached = Self::attach(&name, group.rank, parts);
+        let attached = Self::attach(&name, group.rank, parts, needed);
         let readied = attached.and_then(|region| ready(region, &name)).map_err(explain);
         Ok(agree(exchange, readied, |_| Vec::new())?.0)
     }
 
-    fn attach(name: &Name, rank: Rank, parts: &[usize]) -> io::Result<Self> {
+    fn attach(name: &Name, rank: Rank, parts: &[usize], needed: usize) -> io::Result<Self> {
         let (file, edges) = (name.open()?, edges(parts)?);
         let total = edges[parts.len()];
         // With another length, a peer's part would lie elsewhere, or beyond the end.
@@ -74,6 +84,13 @@ impl Region {
             return Err(io::Error::other(format!("rank 0 has made a region of {made} bytes")));
         }
         let (mine, part_bytes) = (edges[rank], parts[rank]);
+        let map = MmapOptions::new().len(total).map_raw(&file)?;
+        let region = Self { map, edges, is_committed: false };
+        let is_roomy = || free_bytes() >= ROOMY_BYTES.max(total.saturating_mul(ROOMY_REGIONS));
+        // Kernels before 5.14 cannot commit a part of a mapping.
+        if needed < part_bytes && is_roomy() && region.commit(rank, 0..needed) {
+            return Ok(region);
+        }
         // A full tmpfs refuses here rather than with SIGBUS later, and the pages come from this
         // rank's own NUMA node. A signal undoes a whole call, so each interrupted call is retried
         // with half the length.
@@ -86,10 +103,17 @@ impl Region {
                 Err(errno) => return Err(errno.into()),
             }
         }
-        let map = MmapOptions::new().len(total).map_raw(&file)?;
-        // Spares the first calls their page faults. Kernels before 5.14 refuse, which does no harm.
-        let _ = map.advise_range(Advice::PopulateWrite, mine, part_bytes);
-        Ok(Self { map, edges })
+        // Spares the first calls their page faults. A refusal does no harm.
+        region.commit(rank, 0..part_bytes);
+        Ok(Self { is_committed: true, ..region })
+    }
+
+    /// Puts memory behind these bytes of this rank's own part, and returns whether there was space. A
+    /// store to a page that finds no space would end the process.
+    pub(crate) fn commit(&self, rank: Rank, bytes: Range<usize>) -> bool {
+        let start = self.edges[rank] + bytes.start;
+        self.is_committed
+            || self.map.advise_range(Advice::PopulateWrite, start, bytes.len()).is_ok()
     }
 
     /// Makes the parts of all other ranks read-only for this one.
@@ -141,6 +165,14 @@ impl Region {
 pub(crate) fn folder_bytes() -> Option<usize> {
     let folder = statvfs(FOLDER).ok().filter(|folder| folder.blocks() > 0)?;
     usize::try_from(folder.blocks().checked_mul(folder.fragment_size())?).ok()
+}
+
+/// A folder that has no limit reports no blocks at all.
+fn free_bytes() -> usize {
+    statvfs(FOLDER).map_or(0, |folder| match folder.blocks() {
+        0 => usize::MAX,
+        _ => folder.blocks_available().saturating_mul(folder.fragment_size()) as usize,
+    })
 }
 
 pub(crate) fn page_bytes() -> usize {

@@ -1,14 +1,18 @@
 //! The [`Transport`] implementation, made of the mailbox protocol, the boards and the membership.
 
+#[cfg(debug_assertions)]
+use crate::accesses::{self, Kind};
 use crate::buffers::{Buffers, ShmAllocator};
 use crate::mailbox::{Found, Mailbox};
 use crate::presence::Membership;
+use crate::region::explain;
 use crate::{Geometry, ShmConnector};
 use allfold_transport::support::SharedBoard;
 use allfold_transport::{
     Allocator, Bell, Board, Capabilities, Envelope, Limits, Memory, Poll, Presence, Rank, Stall,
     Tag, Transport,
 };
+use std::io::ErrorKind::StorageFull;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
@@ -47,7 +51,10 @@ unsafe impl Transport for Shm {
 
     #[inline]
     fn reserve(&mut self, message: Envelope, readers: &[Rank]) -> Poll<NonNull<u8>> {
-        self.mailbox.reserve(message, readers)
+        let slot = self.mailbox.reserve(message, readers)?;
+        #[cfg(debug_assertions)]
+        accesses::note(Kind::Write, slot.as_ptr(), message.len, 0);
+        Ok(slot)
     }
 
     #[inline(always)]
@@ -58,9 +65,18 @@ unsafe impl Transport for Shm {
     #[inline(always)]
     fn receive(&mut self, message: Envelope, writer: Rank) -> Poll<NonNull<u8>> {
         match self.mailbox.receive(message, writer)? {
-            Found::At(view) => Ok(view),
+            Found::At(view) => {
+                #[cfg(debug_assertions)]
+                accesses::note(Kind::Read, view.as_ptr(), message.len, 0);
+                Ok(view)
+            }
             Found::Lent(at) => self.buffers.address(at, message.len).ok_or(Stall::Failed),
         }
+    }
+
+    #[inline]
+    fn prefetch(&self, message: Envelope, writer: Rank) {
+        self.mailbox.prefetch(message.tag, writer);
     }
 
     fn allocator(&self) -> Option<Box<dyn Allocator>> {
@@ -125,7 +141,12 @@ unsafe impl Transport for Shm {
     }
 
     fn failure(&self) -> Option<String> {
-        Some("a message lies outside its outbox: something has overwritten shared memory".into())
+        Some(match self.mailbox.lacks_space {
+            true => explain(&StorageFull.into(), "more shared memory for long messages", 0),
+            false => {
+                "a message lies outside its outbox: something has overwritten shared memory".into()
+            }
+        })
     }
 
     fn close(&mut self) {

@@ -11,6 +11,7 @@
 mod mailbox;
 
 mod outbox {
+    pub(crate) use allfold_transport::prefetch::{claim, fetch};
     use loom::cell::UnsafeCell;
     pub(crate) use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
     use loom::sync::{Condvar, Mutex};
@@ -21,6 +22,7 @@ mod outbox {
 
     /// So few that the third message already has to wait for the first.
     pub(crate) const CELLS: usize = 2;
+    pub(crate) const ROUND_TAGS: u64 = 1;
     pub(crate) const CELL_BYTES: usize = 128;
     pub(crate) const HEADER_BYTES: usize = 16;
     const RING_BYTES: usize = 576;
@@ -43,10 +45,12 @@ mod outbox {
         lines: [UnsafeCell<u64>; OUTBOX_BYTES / LINE],
         released: AtomicU64,
         bell: AtomicU32,
+        sleepers: AtomicU32,
         left: AtomicU32,
         /// A shared buffer. It is atomic, since a late reader may race with its owner.
         pub(crate) buffer: AtomicU64,
-        futex: (Mutex<()>, Condvar),
+        /// Each rank sleeps on a condition of its own.
+        futex: (Mutex<()>, [Condvar; 3]),
     }
 
     // SAFETY: loom checks every access to `lines`.
@@ -75,6 +79,14 @@ mod outbox {
             let start = start.addr().get() - BASE;
             let (rank, offset) = (start / OUTBOX_BYTES, start % OUTBOX_BYTES);
             &self.0[rank].lines[offset / LINE..(offset + len).div_ceil(LINE)]
+        }
+
+        pub(crate) fn rank(&self) -> usize {
+            self.1
+        }
+
+        pub(crate) fn commit_ring(&self, bytes: std::ops::Range<usize>) -> Option<usize> {
+            Some(bytes.end)
         }
 
         pub(crate) fn ranks(&self) -> usize {
@@ -111,23 +123,28 @@ mod outbox {
             &self.bell
         }
 
+        pub(crate) fn sleepers(&self) -> &AtomicU32 {
+            &self.sleepers
+        }
+
         pub(crate) fn left(&self) -> &AtomicU32 {
             &self.left
         }
 
         /// As futex(2): the comparison and the falling asleep are one step with respect to `wake`.
-        pub(crate) fn sleep(&self, ticket: u32, _limit: Duration) {
+        pub(crate) fn sleep(&self, ticket: u32, bit: u32, _limit: Duration) {
             let (lock, sleepers) = &self.futex;
             let guard = lock.lock().unwrap();
             if self.bell.load(Relaxed) == ticket {
-                drop(sleepers.wait(guard).unwrap());
+                drop(sleepers[bit.ilog2() as usize].wait(guard).unwrap());
             }
         }
 
-        pub(crate) fn wake(&self) {
+        pub(crate) fn wake(&self, bits: u32) {
             let (lock, sleepers) = &self.futex;
             let _guard = lock.lock().unwrap();
-            sleepers.notify_all();
+            let woken = sleepers.iter().enumerate().filter(|(rank, _)| bits >> rank & 1 == 1);
+            woken.for_each(|(_, sleeper)| sleeper.notify_all());
         }
     }
 }
@@ -168,6 +185,7 @@ fn wait<T>(mailbox: &mut Mailbox, mut attempt: impl FnMut(&mut Mailbox) -> Poll<
 
 fn write(mailbox: &mut Mailbox, message: Envelope, readers: &[usize]) {
     let slot = wait(mailbox, |mailbox| mailbox.reserve(message, readers));
+    assert!(!mailbox.lacks_space);
     for line in mailbox.outboxes.lines(slot, message.len) {
         // SAFETY: loom checks that nobody else has access.
         line.with_mut(|content| unsafe { *content = message.signature });
@@ -176,6 +194,7 @@ fn write(mailbox: &mut Mailbox, message: Envelope, readers: &[usize]) {
 }
 
 fn view(mailbox: &mut Mailbox, message: Envelope, writer: usize) -> std::ptr::NonNull<u8> {
+    mailbox.prefetch(message.tag, writer);
     match wait(mailbox, |mailbox| mailbox.receive(message, writer)) {
         Found::At(view) => view,
         Found::Lent(_) => panic!("nothing was lent"),

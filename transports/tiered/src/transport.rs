@@ -247,6 +247,13 @@ unsafe impl<N: Transport, F: Transport> Transport for Tiered<N, F> {
         }
     }
 
+    #[inline]
+    fn prefetch(&self, message: Envelope, writer: Rank) {
+        if let Some(local) = self.local_ranks[writer] {
+            self.near.prefetch(message, local);
+        }
+    }
+
     fn receive_part(&mut self, message: Envelope, writer: Rank, bytes: usize) -> Poll<NonNull<u8>> {
         if self.local_ranks[writer].is_none() {
             return self.far.receive_part(message, writer, bytes);
