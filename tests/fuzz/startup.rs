@@ -31,9 +31,11 @@ fn startup_frames(input: &[u8]) -> bool {
 fn swap(mut others: impl FnMut(&[u8]) -> Vec<u8>) -> bool {
     let mut exchange =
         |mine: &[u8]| io::Result::Ok(vec![mine.to_vec(), others(mine), others(mine)]);
-    let settings = Ok(Config::default().shared_part());
-    match hello::exchange(&Roster::without_hosts(0, 3), settings, &mut exchange) {
-        Ok((roster, crowded)) => assert!(roster.size() == 3 && crowded.here <= crowded.anywhere),
+    match hello::exchange(&Roster::without_hosts(0, 3), Ok(&Config::default()), &mut exchange) {
+        Ok((roster, hardware)) => {
+            assert_eq!([roster.size(), hardware.locations.len()], [3; 2]);
+            assert!(hardware.is_crowded_here <= hardware.is_crowded_anywhere);
+        }
         Err(error) => {
             assert_eq!(error.rank(), Some(1), "{error}");
             return false;

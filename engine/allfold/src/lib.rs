@@ -40,7 +40,7 @@ mod progress;
 pub use allfold_kernels::{
     Complex, DataType, Element, Operator, Pair, Simd, UnknownName, bf16, f16, op,
 };
-pub use allfold_schedule::{Algorithm, Collective};
+pub use allfold_schedule::{Algorithm, Collective, InvalidTopology, Topology};
 /// The traits that a transport from outside implements; see [`Builder::connect_over`].
 pub use allfold_transport as transport;
 /// The crate whose [`AnyBitPattern`](bytemuck::AnyBitPattern) marks the types that can be broadcast,

@@ -147,6 +147,7 @@ fn settings(config: &Config) -> Vec<Line> {
         line("ALLFOLD_ALGORITHM", if forced.is_empty() { "auto" } else { &forced }),
         line("ALLFOLD_ORDER", format!("{:?}", config.order).to_lowercase()),
         line("ALLFOLD_TUNING", tuning.unwrap_or_else(|| "none".to_owned())),
+        line("ALLFOLD_TOPOLOGY", config.topology.map_or("auto".into(), |of| of.to_string())),
         line("ALLFOLD_SIMD", config.simd.map_or("auto".to_owned(), |simd| simd.to_string())),
         line("ALLFOLD_TIMEOUT", seconds(config.timeout)),
         line("ALLFOLD_SILENCE", seconds(config.silence)),

@@ -106,3 +106,24 @@ fn floats_are_regrouped_by_node_only_if_any_order_is_allowed() {
         });
     }
 }
+
+#[test]
+fn a_described_machine_changes_the_plans_and_not_the_bits() {
+    for (machine, size) in [("socket:2 l3:3 core:6", 35), ("socket:2 numa:2 l3:2 core:4", 32)] {
+        let mut job = Job::new(size, Medium::SharedMemory);
+        job.config.topology = Some(machine.parse().unwrap());
+        job.run(|comm| {
+            for collective in REDUCTIONS {
+                for count in [1, if collective.has_blocks() { 100 } else { 3000 }] {
+                    Case::new(collective, count).check::<f64>(&comm, Operator::Sum);
+                }
+            }
+            comm.allreduce(InPlace, &mut vec![1.0; 30_000], Sum).unwrap();
+            assert_eq!(comm.last_algorithm(), Some(Algorithm::Hierarchical));
+            // These ranks share a cache.
+            let few = comm.split(comm.rank() / 2, 0).unwrap();
+            few.barrier().unwrap();
+            assert_eq!(few.last_algorithm(), Some(Algorithm::Flat));
+        });
+    }
+}

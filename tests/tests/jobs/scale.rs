@@ -164,3 +164,15 @@ fn ranks_that_only_send_overwrite_nothing_unread() {
         }
     });
 }
+
+#[test]
+fn among_many_ranks_a_piece_takes_only_some_of_the_blocks() {
+    Job::new(130, Medium::SharedMemory).pieces_of(4096).run(|comm| {
+        let uneven = Some(Vec::from_iter((0..130).map(|block| block * 7 % 23)));
+        let scatter = Case::new(ReduceScatter, 11);
+        for case in [Case { uneven, in_place: 0x5555, ..scatter.clone() }, scatter] {
+            case.check::<f64>(&comm, Operator::Sum);
+        }
+        Case::new(Allgather, 11).check_copy::<u64>(&comm);
+    });
+}

@@ -121,17 +121,10 @@ impl Communicator {
             Some(engine) => engine,
             None => own_engine.insert(self.fetch_engine()?),
         };
-        // The fields are copied, so that the express path need not build the task in memory.
-        let Task { key, count, kernel, input, output, .. } = task;
-        let (input, output) = (input.cast().as_ptr(), output.cast().as_ptr());
         // SAFETY: no call is under way while the communicator holds the engine. We return only when
         // this call is complete or the engine has failed.
-        unsafe {
-            let is_done =
-                task.cuts.is_none() && engine.try_express(count, key.kind, &kernel, input, output);
-            if !is_done && !engine.start(&{ task }, self.spins) {
-                return self.wait_for_blocking_call(&mut **engine);
-            }
+        if !unsafe { engine.start(&task, self.spins) } {
+            return self.wait_for_blocking_call(&mut **engine);
         }
         progress::advance_after_blocking(&self.shared);
         Ok(())

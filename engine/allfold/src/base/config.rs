@@ -4,7 +4,7 @@ use super::error::{Error, ErrorKind, Result};
 use super::tuning::Tuning;
 use super::variables::Variables;
 use allfold_kernels::{Kernels, Simd};
-use allfold_schedule::{Algorithm, Collective, Shape};
+use allfold_schedule::{Algorithm, Collective, Shape, Topology};
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
@@ -48,8 +48,8 @@ pub enum Order {
     Any,
 }
 
-/// A job's settings. All ranks must agree on `transport`, `algorithms`, `order` and `tuning`, and end
-/// up with the same provider.
+/// A job's settings. All ranks must agree on `transport`, `algorithms`, `order`, `tuning` and
+/// `topology`, and end up with the same provider.
 ///
 /// ```
 /// use allfold::{Algorithm, Collective, Config};
@@ -79,6 +79,9 @@ pub struct Config {
     /// `ALLFOLD_TUNING`, the path of a file: measured costs, which replace the built-in ones. They
     /// serve all communicators of the job.
     pub tuning: Option<Tuning>,
+    /// `ALLFOLD_TOPOLOGY`: the machine to plan for, as if each host's ranks were bound to its cores
+    /// in order. With `None`, each rank reads from sysfs where its CPUs are.
+    pub topology: Option<Topology>,
     /// `ALLFOLD_SIMD`: the kernels' instruction set, or `None` for the best that the CPU has.
     pub simd: Option<Simd>,
     /// `ALLFOLD_TIMEOUT`: how long a call or the start-up may make no progress. `None` or zero
@@ -106,6 +109,7 @@ impl Default for Config {
             algorithms: BTreeMap::new(),
             order: Order::default(),
             tuning: None,
+            topology: None,
             simd: None,
             timeout: Some(DEFAULT_TIMEOUT),
             silence: Some(allfold_ofi::DEFAULT_SILENCE),
@@ -151,6 +155,9 @@ impl Config {
         variables.set(&mut config.tuning, "ALLFOLD_TUNING", |path| {
             Tuning::read(path.as_ref()).map(Some)
         })?;
+        variables.set(&mut config.topology, "ALLFOLD_TOPOLOGY", |text| {
+            (!is_auto(text)).then(|| parse(text)).transpose()
+        })?;
         variables.set(&mut config.simd, "ALLFOLD_SIMD", parse_simd)?;
         variables.set(&mut config.timeout, "ALLFOLD_TIMEOUT", parse_timeout)?;
         variables.set(&mut config.silence, "ALLFOLD_SILENCE", parse_timeout)?;
@@ -170,14 +177,15 @@ impl Config {
 
     /// The settings that ranks must agree on, as text that is equal if they are.
     pub(crate) fn shared_part(&self) -> String {
-        let Self { transport, algorithms, order, tuning, piece_bytes, .. } = self;
+        let Self { transport, algorithms, order, tuning, topology, piece_bytes, .. } = self;
         let forced: Vec<_> =
             algorithms.iter().map(|(of, forced)| format!("{of}={forced}")).collect();
         let forced = if forced.is_empty() { "auto".to_owned() } else { forced.join(",") };
         let cap = piece_bytes.map_or(String::new(), |bytes| format!(", pieces of {bytes} bytes"));
         let tuning = tuning.as_ref().map_or("none".to_owned(), Tuning::summary);
+        let topology = topology.map_or(String::new(), |machine| format!(", topology {machine}"));
         format!(
-            "transport {transport:?}, algorithm {forced}, order {order:?}, tuning {tuning}{cap}"
+            "transport {transport:?}, algorithm {forced}, order {order:?}, tuning {tuning}{topology}{cap}"
         )
         .to_lowercase()
     }
@@ -292,6 +300,11 @@ mod tests {
         assert_eq!(read("ALLFOLD_SILENCE", "3 s").unwrap().longest_silence().as_secs(), 3);
         assert_eq!(read("ALLFOLD_SILENCE", "0").unwrap().longest_silence(), Duration::MAX);
         assert!(read("ALLFOLD_MPI_REPORT", " Yes").unwrap().mpi_report);
+        for text in ["socket:2 l3:8 core:6", " Package = 2,L3Cache: 8,\tCORES 6\r\n"] {
+            let topology = read("ALLFOLD_TOPOLOGY", text).unwrap().topology.unwrap();
+            assert_eq!(topology.to_string(), "socket:2 numa:1 l3:8 core:6");
+        }
+        assert_eq!(read("ALLFOLD_TOPOLOGY", "Auto").unwrap().topology, None);
         for half in ["0.5", ".5 s", "5e-1S"] {
             let timeout = read("ALLFOLD_TIMEOUT", half).unwrap().timeout;
             assert_eq!(timeout, Some(Duration::from_millis(500)));
@@ -331,6 +344,11 @@ mod tests {
             ("ALLFOLD_ALGORITHM", "allreduce=best", "names are flat, sliced"),
             ("ALLFOLD_ALGORITHM", "sum=flat", "names are allreduce, reduce"),
             ("ALLFOLD_ALGORITHM", "barrier=sliced", "flat, recursive-doubling, hierarchical can"),
+            ("ALLFOLD_TOPOLOGY", "2x64", "\"2x64\" is not a level; a topology gives"),
+            ("ALLFOLD_TOPOLOGY", "l3:8 socket:2 core:8", "socket is repeated or out of order"),
+            ("ALLFOLD_TOPOLOGY", "socket:0 core:8", "socket needs a number from 1"),
+            ("ALLFOLD_TOPOLOGY", "socket:2", "the cores are missing"),
+            ("ALLFOLD_TOPOLOGY", "l3:65536 core:65536", "more than 65536 cores"),
             ("ALLFOLD_TIMEOUT", "-1", "seconds"),
             ("ALLFOLD_TIMEOUT", "5ms", "seconds"),
             ("ALLFOLD_TIMEOUT", "nan", "seconds"),

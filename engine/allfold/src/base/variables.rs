@@ -13,6 +13,7 @@ pub(crate) const VARIABLES: &[&str] = &[
     "ALLFOLD_ALGORITHM",
     "ALLFOLD_ORDER",
     "ALLFOLD_TUNING",
+    "ALLFOLD_TOPOLOGY",
     "ALLFOLD_SIMD",
     "ALLFOLD_TIMEOUT",
     "ALLFOLD_SILENCE",

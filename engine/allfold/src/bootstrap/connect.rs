@@ -7,8 +7,8 @@ use crate::fault::ErrorLog;
 use crate::plan::{Neighbours, Setting};
 use crate::progress::Waiting;
 use allfold_kernels::Kernels;
-use allfold_schedule::Placement;
 use allfold_schedule::cost::{Costs, Link};
+use allfold_schedule::{Location, Placement};
 use allfold_transport::{
     Allocator, Bell, Capabilities, ConnectError, Connector, Exchange, Group, MAX_ALIGN, Transport,
 };
@@ -20,6 +20,8 @@ pub(crate) struct Context {
     pub(crate) kernels: Kernels,
     /// Whether the ranks outnumber their CPUs on any host.
     pub(crate) is_crowded: bool,
+    /// By rank in the job.
+    pub(crate) locations: Vec<Location>,
     pub(crate) waiting: Waiting,
     pub(crate) errors: Arc<ErrorLog>,
 }
@@ -90,7 +92,6 @@ impl Connected {
             setting: plan_setting(context, roster, &transport),
             config: &context.config,
             kernels: context.kernels,
-            spins: context.waiting.spins,
             errors: Arc::clone(&context.errors),
             roster: roster.clone(),
             abort: abort.clone(),
@@ -130,19 +131,28 @@ fn plan_setting(context: &Context, roster: &Roster, transport: &impl Transport) 
     let tuned = config.tuning.as_ref().and_then(|tuning| tuning.costs_on(is_one_node));
     let has_sockets = transport.capabilities().contains(Capabilities::SOCKETS);
     let tuned = tuned.or(has_sockets.then_some(Costs::SOCKETS));
+    // Ranks that take turns on their CPUs gain nothing from following the caches.
+    let location = |rank: usize| if context.is_crowded { [0; 3] } else { context.locations[rank] };
+    let locations = Vec::from_iter(roster.job_ranks().into_iter().map(location));
     let (costs, nodes) = match transport.nodes() {
-        Some(nodes) => {
+        Some(hosts) => {
             let [inside, between] = Costs::of_two_tiers(tuned, context.is_crowded);
-            (between, Some((Placement::new(nodes.iter().copied()), inside)))
+            (between, Some((Placement::on_hosts(hosts, &locations), inside)))
         }
-        None => (tuned.unwrap_or(Costs::built_in(shared_slots, context.is_crowded)), None),
+        None => {
+            let costs = tuned.unwrap_or(Costs::built_in(shared_slots, context.is_crowded));
+            match Placement::within_a_host(&locations).filter(|_| shared_slots) {
+                Some(caches) => (costs.between_caches(), Some((caches, costs))),
+                None => (costs, None),
+            }
+        }
     };
     let direct = transport.capabilities().contains(Capabilities::DIRECT);
     let neighbours = match &nodes {
-        Some((placement, _)) if shared_slots => {
+        _ if is_one_node && !direct => Neighbours::All,
+        Some((placement, _)) if shared_slots && !is_one_node => {
             Neighbours::OnNode(placement.clone(), placement.node_of(roster.rank))
         }
-        None if shared_slots && !direct => Neighbours::All,
         _ => Neighbours::None,
     };
     Setting {

@@ -26,7 +26,7 @@ impl Cpus {
 /// The ranks that run on one kernel.
 #[derive(Default)]
 pub(super) struct Machine {
-    ranks: usize,
+    pub(super) ranks: usize,
     /// The runs of all ranks' masks.
     allowed: BTreeSet<(usize, usize)>,
     /// By cgroup: its quota, less one CPU for each rank below it.

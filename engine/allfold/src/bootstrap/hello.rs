@@ -1,7 +1,9 @@
 //! The first allgather of a job: where the ranks run, and whether they can work together.
 
 use super::crowding::{Cpus, Machine};
-use crate::base::{Error, ErrorKind, Result, Roster, mix};
+use super::location;
+use crate::base::{Config, Error, ErrorKind, Result, Roster, mix};
+use allfold_schedule::Location;
 use allfold_transport::Exchange;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -20,49 +22,59 @@ struct Hello {
     machine: u64,
     host: String,
     cpus: Cpus,
+    location: Location,
 }
 
-/// Whether the ranks outnumber their CPUs.
-pub(super) struct Crowded {
-    /// On this rank's machine.
-    pub(super) here: bool,
-    /// On any machine. All ranks get the same value.
-    pub(super) anywhere: bool,
+/// The CPUs that a job's ranks have.
+pub(super) struct Hardware {
+    /// Whether the ranks on this rank's machine outnumber their CPUs.
+    pub(super) is_crowded_here: bool,
+    /// This and the next field are what plans assume. They are the same on all ranks, and follow
+    /// `ALLFOLD_TOPOLOGY` if that is set.
+    pub(super) is_crowded_anywhere: bool,
+    pub(super) locations: Vec<Location>,
 }
 
-/// Exchanges hellos among the ranks of `job`. Returns its roster with host names, and how crowded it is.
+/// Exchanges hellos among the ranks of `job`. Returns its roster with host names, and its hardware.
 pub(super) fn exchange(
     job: &Roster,
-    settings: Result<String, &Error>,
+    config: Result<&Config, &Error>,
     exchange: &mut dyn Exchange,
-) -> Result<(Roster, Crowded)> {
+) -> Result<(Roster, Hardware)> {
     let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
     let kernel =
         std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host.clone().into());
     let machine = kernel.into_iter().map(u64::from).fold(0, mix);
-    let settings = settings.map_err(Error::to_string);
-    let mine = Hello { settings, machine, host, cpus: Cpus::of_this_thread() };
+    let settings = config.map(Config::shared_part).map_err(Error::to_string);
+    let described = config.ok().and_then(|config| config.topology);
+    let (cpus, location) = (Cpus::of_this_thread(), location::of_this_thread());
+    let mine = Hello { settings, machine, host, cpus, location };
     let mine =
         format!("{VERSION}\n{}", serde_json::to_string(&mine).expect("a hello is plain data"));
     let all =
         exchange.allgather(mine.as_bytes()).map_err(|error| job.connect_error(error.into()))?;
 
     // One hello at a time, and only what differs from earlier ones is kept.
-    let mut hosts = Vec::with_capacity(all.len());
+    let (mut hosts, mut locations) = (Vec::with_capacity(all.len()), Vec::with_capacity(all.len()));
     let mut machines = BTreeMap::<u64, Machine>::new();
     let mut first_ranks = BTreeMap::new();
     let mut names = BTreeMap::<String, Arc<str>>::new();
     for (rank, bytes) in all.into_iter().enumerate() {
         let hello = parse(job, rank, &bytes)?;
-        machines.entry(hello.machine).or_default().add(&hello.cpus);
+        let machine = machines.entry(hello.machine).or_default();
+        locations.push(described.map_or(hello.location, |cores| cores.location(machine.ranks)));
+        machine.add(&hello.cpus);
         first_ranks.entry(hello.settings).or_insert(rank);
         let name = names.entry(hello.host).or_insert_with_key(|host| host.as_str().into());
         hosts.push(Some(Arc::clone(name)));
     }
     let roster = Roster::of_job(job.rank, hosts);
     check_settings(&roster, first_ranks.into_iter().map(|(settings, rank)| (rank, settings)))?;
-    let here = machines.get(&machine).is_some_and(Machine::is_crowded);
-    Ok((roster, Crowded { here, anywhere: machines.values().any(Machine::is_crowded) }))
+    let is_crowded_here = machines.get(&machine).is_some_and(Machine::is_crowded);
+    let is_crowded_anywhere = machines.values().any(|machine| {
+        described.map_or_else(|| machine.is_crowded(), |topology| machine.ranks > topology.cores())
+    });
+    Ok((roster, Hardware { is_crowded_here, is_crowded_anywhere, locations }))
 }
 
 /// Whether `hello` is from a rank of this version.

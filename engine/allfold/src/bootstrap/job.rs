@@ -1,7 +1,7 @@
 //! Connects a job's first communicator over a start-up exchange.
 
 use super::connect::{Connected, Context, Spawner};
-use super::hello;
+use super::hello::{self, Hardware};
 use crate::base::{Config, Error, ErrorKind, Result, Roster, check_rank};
 use crate::progress::{Hook, SPINS, Waiting};
 use allfold_transport::Exchange;
@@ -22,17 +22,17 @@ pub(crate) fn connect_job(
         _ => Err(io::Error::other(format!("it did not return {size} ranks' bytes in rank order"))),
     };
     let checked = config.and_then(|config| Ok((config.check()?, config)));
-    let shared_part = checked.as_ref().map(|(_, config)| config.shared_part());
-    let (roster, crowded) =
-        hello::exchange(&Roster::without_hosts(rank, size), shared_part, &mut exchange)?;
+    let config = checked.as_ref().map(|(_, config)| config);
+    let (roster, Hardware { is_crowded_here, is_crowded_anywhere: is_crowded, locations }) =
+        hello::exchange(&Roster::without_hosts(rank, size), config, &mut exchange)?;
     let (kernels, config) = checked?;
     // A rank that spins would keep the peer that it waits for off the core.
-    let spins = if crowded.here { 0 } else { SPINS };
+    let spins = if is_crowded_here { 0 } else { SPINS };
     let waiting = Waiting { spins, hook, backlog: Arc::default() };
-    let is_crowded = crowded.anywhere;
-    let context = Context { config, kernels, is_crowded, waiting, errors: Arc::default() };
+    let context =
+        Context { config, kernels, is_crowded, locations, waiting, errors: Arc::default() };
     let connected = spawner.spawn(&context, &roster, &mut exchange);
     let connected = connected.map_err(|error| roster.connect_error(error))?;
-    tracing::debug!(rank, size, transport = connected.transport, crowded.here, "connected");
+    tracing::debug!(rank, size, transport = connected.transport, is_crowded_here, "connected");
     Ok((context, roster, connected))
 }

@@ -8,6 +8,7 @@ mod hello;
 mod job;
 mod launch;
 mod launchers;
+mod location;
 mod rendezvous;
 mod root;
 mod transports;

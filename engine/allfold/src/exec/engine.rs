@@ -1,11 +1,10 @@
 //! One rank's end of a communicator: it runs one call at a time, and remembers why it broke.
 
 use super::executor::Executor;
-use super::express::Operands;
-use crate::base::{AbortHandle, Config, Error, ErrorKind, Key, Result, Roster, Task};
+use crate::base::{AbortHandle, Config, Error, ErrorKind, Result, Roster, Task};
 use crate::fault::{ErrorLog, Journal, Wait, Watchdog, post_notice};
 use crate::plan::{PlanHandle, Plans, Setting};
-use allfold_kernels::{Kernel, KernelId, Kernels};
+use allfold_kernels::Kernels;
 use allfold_schedule::{Algorithm, Refusal};
 use allfold_transport::support::ForkGuard;
 use allfold_transport::{Memory, Poll, Rank, Stall, Transport};
@@ -22,7 +21,6 @@ pub(crate) struct Setup<'a> {
     pub(crate) setting: Setting,
     pub(crate) config: &'a Config,
     pub(crate) kernels: Kernels,
-    pub(crate) spins: u32,
     pub(crate) errors: Arc<ErrorLog>,
     pub(crate) roster: Roster,
     pub(crate) abort: AbortHandle,
@@ -30,7 +28,7 @@ pub(crate) struct Setup<'a> {
 
 /// Puts an engine on `transport`, whose first round starts at [`FIRST_TAG`](super::FIRST_TAG).
 pub(crate) fn engine(transport: impl Transport, setup: Setup<'_>) -> Box<dyn Engine> {
-    let Setup { setting, config, kernels, spins, errors, roster, abort } = setup;
+    let Setup { setting, config, kernels, errors, roster, abort } = setup;
     Box::new(Core {
         executor: Executor::new(kernels),
         plans: Plans::new(setting),
@@ -43,8 +41,6 @@ pub(crate) fn engine(transport: impl Transport, setup: Setup<'_>) -> Box<dyn Eng
         abort,
         to_compact: None,
         failure: None,
-        stalled_at: None,
-        spins,
         process: ForkGuard::new(()),
         transport,
     })
@@ -74,22 +70,6 @@ pub(crate) trait Engine: Send {
     /// until the call is complete or the engine has failed or been dropped.
     unsafe fn start(&mut self, task: &Task<'_>, spins: u32) -> bool;
 
-    /// Carries out a call that has no cuts, if its plan is a known [express](crate::plan::express) one
-    /// and the peers keep up. If it returns false, `start` must be given the same call next.
-    ///
-    /// # Safety
-    ///
-    /// No call is under way. The arguments come from one task: they are its count, its key, and the starts of its
-    /// buffers.
-    unsafe fn try_express(
-        &mut self,
-        count: usize,
-        kind: u64,
-        kernel: &Kernel<'_>,
-        input: *const u8,
-        output: *mut u8,
-    ) -> bool;
-
     /// Plans `task` ahead of time. The peers are told only if planning fails.
     fn pin(&mut self, task: &Task<'_>) -> Result<PlanHandle>;
 
@@ -118,9 +98,6 @@ struct Core<T: Transport> {
     journal: Journal,
     failure: Option<Error>,
     abort: AbortHandle,
-    /// How many instructions an express call had run when it stalled.
-    stalled_at: Option<usize>,
-    spins: u32,
     /// The buffer of an in-place reduce-scatter under way.
     to_compact: Option<NonNull<u8>>,
     /// The current call's own time-out.
@@ -146,37 +123,6 @@ impl<T: Transport> Engine for Core<T> {
         let is_complete = unsafe { guard.0.enter(task, spins) };
         std::mem::forget(guard);
         is_complete
-    }
-
-    unsafe fn try_express(
-        &mut self,
-        count: usize,
-        kind: u64,
-        kernel: &Kernel<'_>,
-        input: *const u8,
-        output: *mut u8,
-    ) -> bool {
-        let key = Key { kernel: kernel.id(), kind };
-        if self.abort.reason().is_some()
-            || !(self.plans.is_at(key, count) || self.recall_plan(count, key.kernel, kind))
-        {
-            return false;
-        }
-        let guard = FailOnUnwind(self);
-        let Self { transport, executor, plans, journal, spins, .. } = &mut *guard.0;
-        let outcome = plans.current().express().map(|express| {
-            journal.enter(transport.board());
-            let operands = Operands { kernel, input, output };
-            // SAFETY: the plan has the call's key.
-            unsafe { executor.run_express(transport, express, operands, journal.chain(), *spins) }
-        });
-        std::mem::forget(guard);
-        match outcome {
-            Some(Ok(())) => self.leave(),
-            Some(Err(done)) => self.stalled_at = Some(done),
-            None => {}
-        }
-        outcome == Some(Ok(()))
     }
 
     fn pin(&mut self, task: &Task<'_>) -> Result<PlanHandle> {
@@ -233,19 +179,14 @@ impl<T: Transport> Core<T> {
     /// As for `start`.
     #[inline(always)]
     unsafe fn enter(&mut self, task: &Task<'_>, spins: u32) -> bool {
-        let done = self.stalled_at.take();
-        if done.is_none() {
-            if !self.plans.is_ready_for(task) && !self.switch_plan(task) {
-                return false;
-            }
-            self.journal.enter(self.transport.board());
+        if !self.plans.is_ready_for(task) && !self.switch_plan(task) {
+            return false;
         }
+        self.journal.enter(self.transport.board());
         self.timeout = task.options.timeout;
         self.to_compact = task.compacts().then_some(task.output.cast());
         // SAFETY: the plan is the task's, and we stop advancing it when our caller's promise ends.
-        unsafe {
-            self.executor.begin(&mut self.transport, self.plans.current(), task, done.unwrap_or(0))
-        };
+        unsafe { self.executor.begin(&mut self.transport, self.plans.current(), task) };
         match self.advance(spins) {
             Ok(()) => return true,
             // The watchdog reads the clock, and most started calls are complete at the first `resume`.
@@ -253,13 +194,6 @@ impl<T: Transport> Core<T> {
             Err(stall) => drop(self.watch(stall)),
         }
         false
-    }
-
-    /// Makes a plan current that is already sized for the call, and returns whether there is one.
-    #[inline(never)]
-    fn recall_plan(&mut self, count: usize, kernel: KernelId, kind: u64) -> bool {
-        let plan = self.plans.recall(Key { kernel, kind }, count);
-        plan.inspect(|plan| self.journal.record(self.transport.board(), &plan.signature)).is_some()
     }
 
     /// Makes the plan of `task` the current one. Returns false if that has broken the communicator.
@@ -327,12 +261,20 @@ impl<T: Transport> Core<T> {
     #[inline(always)]
     fn advance(&mut self, spins: u32) -> Poll<()> {
         let Self { transport, executor, plans, journal, .. } = self;
+        let (plan, signature) = (plans.current(), journal.chain());
         // SAFETY: `start` began this call with the current plan.
-        let outcome =
-            unsafe { executor.advance(transport, plans.current(), journal.chain(), spins) };
+        let outcome = unsafe {
+            match &mut plan.express {
+                Some(express) => {
+                    let program = (express, &plan.program.readers[..], plan.tags_per_run);
+                    executor.advance_express(transport, program, signature, spins)
+                }
+                None => executor.advance(transport, plan, signature, spins),
+            }
+        };
         if outcome.is_ok() {
             if let Some(buffer) = self.to_compact {
-                let block = plans.current().own_block();
+                let block = plan.own_block();
                 // SAFETY: the block lies in the buffer, which is ours until we return.
                 unsafe { buffer.copy_from(buffer.add(block.start), block.len()) };
             }

@@ -4,7 +4,7 @@ use super::stager::Stager;
 use crate::base::Task;
 use crate::fault::{Phase, Position};
 use crate::plan::Plan;
-use crate::plan::extent::{BASES, INPUT, OUTPUT, SCRATCH, VIEWS};
+use crate::plan::extent::{BASES, INPUT, OUTPUT, SCRATCH};
 use crate::plan::program::Instruction;
 use allfold_kernels::{Kernel, Kernels};
 use allfold_transport::{MAX_FAN, Tag, Transport};
@@ -73,7 +73,7 @@ impl Executor {
             filled: 0,
             has_lent: false,
             scratch: Vec::new(),
-            bases: [ptr::null_mut(); BASES],
+            bases: [ptr::dangling_mut::<CacheLine>().cast(); BASES],
         }
     }
 
@@ -114,14 +114,7 @@ impl Executor {
             if among.len() > 1 + self.taken.count_ones() as usize)
     }
 
-    /// Takes over the views that the express path has received before it stalled.
-    #[cold]
-    pub(super) fn keep_views(&mut self, views: impl Iterator<Item = *const u8>) {
-        (self.bases[usize::from(VIEWS)..].iter_mut().zip(views))
-            .for_each(|(base, view)| *base = view.cast_mut());
-    }
-
-    /// Prepares a call whose first `done` instructions have already run.
+    /// Prepares a call.
     ///
     /// # Safety
     ///
@@ -133,24 +126,25 @@ impl Executor {
         transport: &mut impl Transport,
         plan: &mut Plan,
         task: &Task<'_>,
-        done: usize,
     ) {
-        assert!(self.has_scratch(plan.program.scratch_bytes));
-        (self.run, self.shift) = (0, 0);
-        let end = plan.program.instructions.len();
-        (self.instructions, self.stride) = match plan.runs {
-            1 => (done.min(end)..end, None),
-            _ => (plan.turn_to(0).0, plan.stride_after(0)),
-        };
+        debug_assert!(self.has_scratch(plan.program.scratch_bytes));
         // SAFETY: the caller keeps the operator alive for as long as we use the kernel.
         self.kernel = unsafe { std::mem::transmute::<Kernel<'_>, Kernel<'static>>(task.kernel) };
-        let scratch = NonNull::from(self.scratch.as_mut_slice()).cast::<u8>();
         // A buffer that holds just one block is addressed as if the blocks before it were there.
         self.bases[usize::from(INPUT)] =
             task.input.cast::<u8>().as_ptr().wrapping_sub(plan.input_start);
         self.bases[usize::from(OUTPUT)] =
             task.output.cast::<u8>().as_ptr().wrapping_sub(plan.output_start);
-        self.bases[usize::from(SCRATCH)] = scratch.as_ptr();
+        self.instructions = 0..plan.program.instructions.len();
+        if plan.express.is_some() {
+            return;
+        }
+        (self.run, self.shift, self.stride) = (0, 0, None);
+        if plan.runs != 1 {
+            (self.instructions, self.stride) = (plan.turn_to(0).0, plan.stride_after(0));
+        }
+        let scratch =
+            NonNull::new(self.bases[usize::from(SCRATCH)]).expect("scratch has an address");
         let scratch = NonNull::slice_from_raw_parts(scratch, plan.program.scratch_bytes);
         transport.attach(&[task.input, task.output, scratch]);
     }
@@ -168,6 +162,7 @@ impl Executor {
             scratch.try_reserve_exact(lines)?;
             scratch.resize(lines, CacheLine(MaybeUninit::uninit()));
             self.scratch = scratch;
+            self.bases[usize::from(SCRATCH)] = self.scratch.as_mut_ptr().cast();
         }
         Ok(())
     }

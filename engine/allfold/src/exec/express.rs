@@ -1,113 +1,132 @@
-//! Runs an [`Express`] program. At this size every store counts, so its arguments come in registers.
+//! Runs an [`Express`] program. It stops and resumes as the interpreter does.
 
 use super::copying::copy;
 use super::executor::Executor;
 use super::interpreter::retry;
-use crate::plan::express::Express;
-use allfold_kernels::{Kernel, Pass};
-use allfold_transport::{Envelope, Rank, Transport};
+use crate::plan::express::{At, Express, Message, Op};
+use crate::plan::extent::BASES;
+use allfold_transport::{Envelope, Poll, Rank, Transport};
 
-/// The kernel and buffers of a call.
-#[derive(Clone, Copy)]
-pub(super) struct Operands<'a> {
-    pub(super) kernel: &'a Kernel<'a>,
-    pub(super) input: *const u8,
-    pub(super) output: *mut u8,
-}
-
-struct Exchange<'a> {
-    operands: Operands<'a>,
-    sent: *const u8,
-    own: usize,
-    pass: &'a mut Pass,
-    signature: u64,
-    spins: u32,
+/// Evaluates `$body` with the envelope `$message`. A scalar is the commonest call, so it gets a copy of
+/// `$body` in which the constant length removes most of the transport's branches.
+macro_rules! favouring_scalars {
+    ($message:ident, $body:expr) => {
+        if $message.len == 8 {
+            let $message = Envelope::new($message.tag, $message.signature, 8);
+            $body
+        } else {
+            $body
+        }
+    };
 }
 
 impl Executor {
-    /// Runs a whole call, unless an instruction stalls `spins` times in a row. Then it returns the number of
-    /// instructions that have run, or `usize::MAX` if all have. The executor must begin the call from
-    /// there.
-    ///
-    /// # Safety
-    ///
-    /// `express` belongs to the call's plan, and `operands` belong to the call.
     #[inline(always)]
-    pub(super) unsafe fn run_express(
-        &mut self,
-        transport: &mut impl Transport,
-        express: &mut Express,
-        operands: Operands<'_>,
-        signature: u64,
-        spins: u32,
-    ) -> Result<(), usize> {
-        let Express { len, ref readers, sent_at, own_at, ref writers, own, ref mut pass } =
-            *express;
-        let [sent, input] = [sent_at, own_at].map(|offset| operands.input.wrapping_add(offset));
-        let call = Exchange {
-            operands: Operands { input, ..operands },
-            sent,
-            own,
-            pass,
-            signature,
-            spins,
-        };
-        // SAFETY: passed on from our caller.
-        unsafe {
-            match len {
-                // A scalar is the commonest call, and a constant length removes most of the transport's
-                // branches.
-                8 => self.exchange(transport, call, 8, readers, writers),
-                _ => self.exchange(transport, call, len, readers, writers),
-            }
-        }
+    fn pointer(&self, At { base, offset }: At) -> *mut u8 {
+        self.bases[usize::from(base) % BASES].wrapping_add(offset)
     }
 
+    /// Runs until the call is complete or an op has stalled `spins` times in a row.
+    ///
     /// # Safety
     ///
-    /// As for `run_express`, whose program this is.
+    /// As for [`advance`](Self::advance). The other arguments belong to the call's plan. An op does
+    /// what its instruction does, so the reasons that the interpreter gives hold here too.
     #[inline(always)]
-    unsafe fn exchange(
+    pub(super) unsafe fn advance_express(
         &mut self,
         transport: &mut impl Transport,
-        Exchange { operands, sent, own, pass, signature, spins }: Exchange<'_>,
-        len: usize,
-        readers: &[Rank],
-        writers: &[(Rank, usize)],
-    ) -> Result<(), usize> {
-        let message = Envelope::new(self.tag, signature, len);
-        let sends = usize::from(!readers.is_empty());
-        if sends > 0 {
-            let slot = transport.reserve(message, readers).map_err(|_| 0_usize)?;
-            // SAFETY: the message lies in the input, and the slot is as long.
-            unsafe { copy(sent, slot.as_ptr(), len) };
-            transport.post(message, readers);
-        }
-
-        // This work overlaps with the messages' travel.
-        (pass.inputs[own % 4], pass.output) = (operands.input, operands.output);
-        let suits_float_mode = operands.kernel.suits_float_mode();
-        for (index, &(writer, operand)) in writers.iter().enumerate() {
-            let Ok(view) = retry(spins, || transport.receive(message, writer)) else {
-                self.keep_views(writers[..index].iter().map(|&(_, at)| pass.inputs[at]));
-                return Err(sends + index);
+        (Express(ops), all_readers, tags): (&mut Express, &[Rank], u64),
+        signature: u64,
+        spins: u32,
+    ) -> Poll<()> {
+        let first_tag = self.tag;
+        let envelope =
+            |Message { tag, len }| Envelope::new(first_tag.wrapping_add(tag), signature, len);
+        let suits_float_mode = self.kernel.suits_float_mode();
+        let mut rest = ops[self.instructions.start..].iter_mut();
+        let stall = loop {
+            let Some(op) = rest.next() else {
+                self.instructions.start = self.instructions.end;
+                retry(spins, || transport.settle())?;
+                self.tag = first_tag.wrapping_add(tags);
+                return Ok(());
             };
-            pass.inputs[operand % 4] = view.as_ptr();
-        }
-        // SAFETY: this is the program's pass, so the reasons in `execute` hold.
-        unsafe {
-            match (pass.arity, suits_float_mode) {
-                (0, _) => {}
-                (1, _) if pass.inputs[0] == pass.output => {}
-                (1, _) => copy(pass.inputs[0], pass.output, len),
-                (_, true) => operands.kernel.dispatch(pass),
-                (_, false) => operands.kernel.run(pass),
+            let outcome = match op {
+                Op::Send { message, readers, from } => {
+                    let (message, readers) = (envelope(*message), &all_readers[readers.clone()]);
+                    favouring_scalars!(
+                        message,
+                        retry(spins, || transport.reserve(message, readers)).map(|slot| {
+                            // SAFETY: the source is in bounds, and the slot is as long and apart from it.
+                            unsafe { copy(self.pointer(*from), slot.as_ptr(), message.len) };
+                            transport.post(message, readers);
+                        })
+                    )
+                }
+                Op::Receive { message, writer, view } => {
+                    let message = envelope(*message);
+                    // The step's other messages are fetched meanwhile, so that their misses overlap.
+                    let mut receive = |message| {
+                        transport.receive(message, *writer).inspect_err(|_| {
+                            for op in rest.as_slice() {
+                                let Op::Receive { message, writer, .. } = op else { break };
+                                transport.prefetch(envelope(*message), *writer);
+                            }
+                        })
+                    };
+                    favouring_scalars!(message, retry(spins, || receive(message)))
+                        .map(|start| self.hold(*view, start))
+                }
+                Op::Fold { inputs, output, pass } => {
+                    pass.inputs[0] = self.pointer(inputs[0]);
+                    pass.inputs[1] = self.pointer(inputs[1]);
+                    if pass.arity > 2 {
+                        pass.inputs[2] = self.pointer(inputs[2]);
+                        pass.inputs[3] = self.pointer(inputs[3]);
+                    }
+                    pass.output = self.pointer(*output);
+                    // SAFETY: the operands are those of the instruction's pass.
+                    unsafe {
+                        match (pass.count, suits_float_mode) {
+                            (0, _) => {}
+                            (_, true) => self.kernel.dispatch(pass),
+                            (_, false) => self.kernel.run(pass),
+                        }
+                    }
+                    Ok(())
+                }
+                Op::Release { next } => {
+                    transport.release(first_tag.wrapping_add(*next));
+                    Ok(())
+                }
+                Op::Copy { from, to, len } => {
+                    let (from, to) = (self.pointer(*from), self.pointer(*to));
+                    if from != to && *len > 0 {
+                        // SAFETY: both ranges are in bounds, and two ranges are either equal or disjoint.
+                        unsafe { copy(from, to, *len) };
+                    }
+                    Ok(())
+                }
+                Op::Reserve { message, readers, slot } => {
+                    let (message, readers) = (envelope(*message), &all_readers[readers.clone()]);
+                    retry(spins, || transport.reserve(message, readers))
+                        .map(|start| self.hold(*slot, start))
+                }
+                Op::Post { message, readers } => {
+                    transport.post(envelope(*message), &all_readers[readers.clone()]);
+                    Ok(())
+                }
+                Op::Expect { message, writer } => {
+                    // SAFETY: there is no landing.
+                    retry(spins, || unsafe { transport.expect(envelope(*message), *writer, None) })
+                }
+            };
+            if let Err(stall) = outcome {
+                break stall;
             }
-        }
-        let next = message.tag.wrapping_add(1);
-        transport.release(next);
-        transport.settle().map_err(|_| usize::MAX)?;
-        self.tag = next;
-        Ok(())
+        };
+        self.instructions.start = self.instructions.end - rest.len() - 1;
+        Err(stall)
     }
 }

@@ -5,7 +5,7 @@ use super::executor::Executor;
 use super::stager::Transfer;
 use crate::plan::Plan;
 use crate::plan::extent::{Address, BASES, Base, INPUT, OUTPUT, Sizes, VIEWS};
-use crate::plan::program::{Instruction, LONG_BYTES, Message, Pass};
+use crate::plan::program::{Instruction, LONG_BYTES, Message, Pass, Ways};
 use allfold_kernels::Kernel;
 use allfold_transport::{Envelope, Poll, Rank, Stall, Transport};
 use std::ptr::{self, NonNull};
@@ -85,7 +85,7 @@ impl Executor {
     }
 
     #[inline(always)]
-    fn hold(&mut self, base: Base, start: NonNull<u8>) {
+    pub(super) fn hold(&mut self, base: Base, start: NonNull<u8>) {
         self.bases[usize::from(base) % BASES] = start.as_ptr();
     }
 
@@ -125,7 +125,7 @@ impl Executor {
                     let send = LongSend { message, readers, from, bit: 1 << index };
                     // SAFETY: the source is in bounds. The resolver allows loans only from the caller's
                     // memory, and reclaims that memory before any step writes it.
-                    unsafe { self.share(transport, send, ways.may_lend, spins)? };
+                    unsafe { self.share(transport, send, *ways, spins)? };
                 } else if ways.is_direct && message.len > 0 {
                     // SAFETY: the resolver sends only from attached memory that the step does not write, and
                     // the step ends with a `Reclaim`.
@@ -259,7 +259,7 @@ impl Executor {
         &mut self,
         transport: &mut impl Transport,
         LongSend { message, readers, from, bit }: LongSend<'_>,
-        may_lend: bool,
+        Ways { may_lend, leaves_cache, .. }: Ways,
         spins: u32,
     ) -> Poll<()> {
         if self.filled & bit == 0 {
@@ -270,7 +270,7 @@ impl Executor {
             }
             let to = retry(spins, || transport.reserve(message, readers))?.as_ptr();
             // SAFETY: the source can be read, and the slot is as long and apart from it.
-            unsafe { self.stager.fill(Transfer { from, to, len: message.len }) };
+            unsafe { self.stager.fill(Transfer { from, to, len: message.len }, leaves_cache) };
         }
         (self.staged, self.filled) = (self.staged | bit, self.filled & !bit);
         transport.post(message, readers);

@@ -2,9 +2,9 @@
 //!
 //! Ordinary stores are about twice as fast if the readers share a cache with the writer. Otherwise each line
 //! must be taken from the readers' caches and fetched back from the writer's, and streaming stores are about
-//! twice as fast. Topology files cannot tell which case holds, since threads and virtual cores move. Now and
-//! then a *trial* therefore writes the start of a message half with each kind of store, and times both
-//! halves.
+//! twice as fast. A message for ranks that are bound to another cache is therefore streamed. For other
+//! messages sysfs cannot tell which case holds, since threads and virtual cores move. Now and then a *trial*
+//! writes the start of such a message half with each kind of store, and times both halves.
 //!
 //! A rank that streams waits for memory both when it writes and when it reads. To overlap the two waits, the
 //! rank writes the next piece's messages *ahead*, a tile at a time, while it folds this piece.
@@ -79,11 +79,12 @@ impl Stager {
     ///
     /// As for [`copy`].
     #[inline(never)]
-    pub(super) unsafe fn fill(&mut self, transfer: Transfer) {
+    pub(super) unsafe fn fill(&mut self, transfer: Transfer, leaves_cache: bool) {
         // SAFETY: passed on from our caller.
         unsafe {
-            let Transfer { from, to, len } = self.after_any_trial(transfer);
-            match self.streams() {
+            let Transfer { from, to, len } =
+                if leaves_cache { transfer } else { self.after_any_trial(transfer) };
+            match leaves_cache || self.streams() {
                 true => self.kernels.copy_streaming(from, to, len),
                 false => copy(from, to, len),
             }
@@ -198,7 +199,7 @@ mod tests {
                 let mut stager = Stager { lead, until_trial, ..stager() };
                 let transfer = Transfer { from: from.as_ptr(), to: to[offset..].as_mut_ptr(), len };
                 // SAFETY: both hold `len` bytes.
-                unsafe { stager.fill(transfer) };
+                unsafe { stager.fill(transfer, false) };
                 assert!(to.drain(offset..offset + len).eq(from[..len].iter().copied()));
                 assert!(to.iter().all(|&guard| guard == 0xff));
             }

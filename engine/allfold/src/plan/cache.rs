@@ -40,23 +40,6 @@ impl Plans {
         self.plans.get(self.current).is_some_and(|plan| plan.is_sized_for(task))
     }
 
-    /// Whether the current plan is sized for a call without cuts that has `key` and `count`.
-    #[inline]
-    pub(crate) fn is_at(&self, key: Key, count: usize) -> bool {
-        self.plans.get(self.current).is_some_and(|plan| plan.is_sized_at(key, count))
-    }
-
-    /// Makes a plan current that has last run such a call, if there is one. If only the count differs
-    /// from the latest call's, the counts probably change all the time, and no plan is looked for.
-    #[inline]
-    pub(crate) fn recall(&mut self, key: Key, count: usize) -> Option<&Plan> {
-        self.plans.get(self.current).filter(|plan| plan.key != key)?;
-        let mut indices = self.by_key.get(&key)?.iter().map(|&index| index as usize);
-        let has_run = |plan: &Plan| plan.has_run && plan.signature.count() == count;
-        self.current = indices.find(|&index| has_run(&self.plans[index]))?;
-        Some(&self.plans[self.current])
-    }
-
     /// Makes `task`'s plan the current one, and sizes it for `task`.
     #[inline]
     pub(crate) fn prepare(&mut self, task: &Task<'_>) -> Result<&Plan, Refusal> {
@@ -64,7 +47,6 @@ impl Plans {
             self.current = self.find_or_add(task)?;
         }
         let plan = &mut self.plans[self.current];
-        plan.has_run = true;
         if !plan.is_sized_for(task) {
             plan.resize(task);
         }

@@ -46,8 +46,6 @@ pub(crate) struct Plan {
     shape: Shape,
     element_bytes: usize,
     pub(super) handle: PlanHandle,
-    /// False for a plan that has only been pinned. The executor may lack the scratch for such a plan.
-    pub(super) has_run: bool,
 
     /// This and the fields below describe the call that the plan is sized for.
     pub(crate) signature: Signature,
@@ -58,9 +56,8 @@ pub(crate) struct Plan {
     /// Where in the whole vector the caller's input and output start, in bytes.
     pub(crate) input_start: usize,
     pub(crate) output_start: usize,
-    /// The express form, if there is one. It is worked out only when the call is repeated.
-    pub(super) express: Option<Express>,
-    may_have_express: bool,
+    /// If the calls are short: the form of the program that the executor runs.
+    pub(crate) express: Option<Express>,
 }
 
 impl Plan {
@@ -80,8 +77,11 @@ impl Plan {
             fuses: kernel.max_inputs() == 4,
             in_place: task.in_place,
             may_overwrite_left: kernel.may_overwrite_left(),
-            direct: setting.direct,
+            expects: setting.direct,
+            // A copy of a short message costs less than waiting for the transport to finish with it.
+            direct: setting.direct && !layout.is_short(),
             neighbours: setting.neighbours.clone(),
+            placed: setting.nodes.as_ref().map(|(placement, _)| (setting.rank, placement.clone())),
             may_lend: kernel.id().takes_any_bytes(),
             segment_bytes: setting.segment_bytes,
             may_fill_ahead: is_one_round
@@ -94,11 +94,13 @@ impl Plan {
         };
         let signature = Signature::new(task, method);
         tracing::debug!(call = %signature, %algorithm, ?counts, "planned");
+        let program = resolve(&schedule, &layout, &traits);
         let mut plan = Self {
             key: task.key,
             counts,
             cuts: task.cuts.map_or(0, <[usize]>::len),
-            program: resolve(&schedule, &layout, &traits),
+            express: layout.is_short().then(|| Express::of(&program)).flatten(),
+            program,
             tags_per_run,
             // Phases only help to pipeline pieces, so a single piece runs all steps at once.
             phases: if layout.is_long() { schedule.laps().count() } else { 1 },
@@ -108,14 +110,11 @@ impl Plan {
             shape,
             element_bytes: kernel.element_size(),
             handle: PlanHandle::default(),
-            has_run: false,
             signature,
-            runs: 0,
+            runs: 1,
             streams: false,
             input_start: 0,
             output_start: 0,
-            express: None,
-            may_have_express: false,
         };
         plan.resize(task);
         plan
@@ -133,28 +132,7 @@ impl Plan {
     /// sizing the plan again.
     #[inline]
     pub(super) fn is_sized_for(&self, task: &Task<'_>) -> bool {
-        self.is_sized_at(task.key, task.count) && task.cuts.is_none()
-    }
-
-    /// Whether the plan is sized for a call without cuts that has `key` and `count`.
-    #[inline]
-    pub(super) fn is_sized_at(&self, key: Key, count: usize) -> bool {
-        self.key == key && self.signature.count() == count
-    }
-
-    /// The call that the plan is sized for in express form, if it is short enough to have one.
-    #[inline]
-    pub(crate) fn express(&mut self) -> Option<&mut Express> {
-        if self.may_have_express {
-            self.find_express();
-        }
-        self.express.as_mut()
-    }
-
-    #[cold]
-    fn find_express(&mut self) {
-        self.may_have_express = false;
-        self.express = Express::of(&self.program, self.output_start);
+        self.key == task.key && self.signature.count() == task.count && task.cuts.is_none()
     }
 
     /// Sizes the plan for `task`, which the plan serves. This allocates nothing.
@@ -163,8 +141,6 @@ impl Plan {
         self.layout.resize(task);
         self.compute_edges();
         self.signature.resize(task);
-        self.runs = self.phases * self.layout.pieces();
-        self.streams = task.input.len() + task.output.len() >= STREAM_BYTES && !task.in_place;
         if task.collective.has_blocks() && !task.in_place {
             let start = self.layout.start_of_block(self.rank) * self.element_bytes;
             match task.collective {
@@ -172,10 +148,11 @@ impl Plan {
                 _ => self.output_start = start,
             }
         }
-        self.express = None;
-        self.may_have_express = (self.runs, self.tags_per_run, self.input_start) == (1, 1, 0)
-            && !task.compacts()
-            && task.cuts.is_none();
+        if let Some(express) = &mut self.express {
+            return express.resize(&self.program);
+        }
+        self.runs = self.phases * self.layout.pieces();
+        self.streams = task.input.len() + task.output.len() >= STREAM_BYTES && !task.in_place;
         tracing::trace!(
             pieces = self.layout.pieces(),
             piece_len = self.layout.piece_len(),

@@ -6,7 +6,7 @@ use super::extent::{
 use super::layout::Layout;
 use super::program::{Instruction, Message, Program, Readers};
 use super::setting::Neighbours;
-use allfold_schedule::{Blocks, Fold, Form, MAX_FAN, Place, Receive, Send, Step};
+use allfold_schedule::{Blocks, Fold, Form, MAX_FAN, Place, Placement, Receive, Send, Step};
 use allfold_transport::{MAX_ALIGN, Rank};
 use rustc_hash::FxHashMap;
 
@@ -19,9 +19,13 @@ pub(super) struct Traits {
     pub(super) fuses: bool,
     pub(super) in_place: bool,
     pub(super) may_overwrite_left: bool,
+    /// Whether the transport must be told of a message before it is received.
+    pub(super) expects: bool,
     /// Whether the transport reads and writes the caller's memory itself.
     pub(super) direct: bool,
     pub(super) neighbours: Neighbours,
+    /// This rank, and the placement if it has two tiers.
+    pub(super) placed: Option<(Rank, Placement)>,
     /// Whether long messages to neighbours may be loans. The same on all ranks.
     pub(super) may_lend: bool,
     /// The length of the segments in which a long message arrives.

@@ -1,108 +1,169 @@
-//! The shortest programs, in a form that needs no interpreter.
+//! The program of a short call, with its lengths and offsets worked out for one count.
 //!
-//! A small call among a few ranks takes little longer than one cache-line transfer between cores.
-//! The interpreter's bookkeeping would add a fifth to that time, most of it in stores.
+//! A short call takes little longer than a few cache-line transfers between cores. The interpreter's
+//! arithmetic, and its cases for pieces, tiles and loans, would add a fifth to that time.
 
-use super::extent::{Address, INPUT, OUTPUT};
-use super::program::{self, Instruction, LONG_BYTES, Message, Program};
-use allfold_kernels::Pass;
-use allfold_transport::{MAX_FAN, Rank};
-use smallvec::SmallVec;
+use super::extent::{Address, Base, Sizes};
+use super::program::{self, Instruction, Program, Readers};
+use allfold_transport::Rank;
 use std::ptr;
 
-/// A program of one round with one lane, at one count. It may send a part of the input. It may then
-/// write the output, by copying or folding the messages and a part of the input.
-#[derive(Debug)]
-pub(crate) struct Express {
-    /// The length of every message.
-    pub(crate) len: usize,
-    /// Empty if nothing is sent.
-    pub(crate) readers: SmallVec<[Rank; MAX_FAN]>,
-    /// The offsets in the input of the message that is sent, and of this rank's operand.
-    pub(crate) sent_at: usize,
-    pub(crate) own_at: usize,
-    /// For each incoming message: its writer, and its index among the pass's operands.
-    pub(crate) writers: SmallVec<[(Rank, usize); MAX_FAN]>,
-    /// The index of this rank's operand. If the rank has none, an index that the pass ignores or
-    /// that a message overwrites.
-    pub(crate) own: usize,
-    /// The pass, whose pointers each call sets. Its arity is 0 if there is no output, and 1 for a
-    /// copy of `len` bytes.
-    pub(crate) pass: Pass,
+/// A base, plus `offset` bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct At {
+    pub(crate) base: Base,
+    pub(crate) offset: usize,
 }
 
-// SAFETY: the pass's pointers are followed only during the call that has just set them.
+/// A message of `len` bytes. Its tag is relative to the call's first tag.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Message {
+    pub(crate) tag: u64,
+    pub(crate) len: usize,
+}
+
+/// The [`Instruction`] of the same name. Every message goes through a slot.
+#[derive(Debug)]
+#[repr(u8)]
+pub(crate) enum Op {
+    Expect {
+        writer: Rank,
+        message: Message,
+    },
+    Send {
+        readers: Readers,
+        from: At,
+        message: Message,
+    },
+    Reserve {
+        slot: Base,
+        readers: Readers,
+        message: Message,
+    },
+    Post {
+        readers: Readers,
+        message: Message,
+    },
+    Receive {
+        view: Base,
+        writer: Rank,
+        message: Message,
+    },
+    Copy {
+        from: At,
+        to: At,
+        len: usize,
+    },
+    /// Each call sets the pointers of `pass`.
+    Fold {
+        inputs: [At; 4],
+        output: At,
+        pass: allfold_kernels::Pass,
+    },
+    Release {
+        next: u64,
+    },
+}
+
+/// An op for each instruction of a program, with the same index.
+#[derive(Debug)]
+pub(crate) struct Express(pub(crate) Box<[Op]>);
+
+// SAFETY: the passes' pointers are followed only by the op that has just set them.
 unsafe impl Send for Express {}
 
 impl Express {
-    /// `None` if `program`, with its current edges, has no express form. The caller's output starts
-    /// at byte `output_start` of the vector. This allocates nothing.
-    pub(super) fn of(program: &Program, output_start: usize) -> Option<Self> {
-        let sizes = program.sizes(0);
-        let at = |address: Address| (address.base, sizes.offset(address));
-        let bytes = |message: Message| sizes.bytes(message.len);
-        let rest = match &program.instructions[..] {
-            // A short message is never lent, so there is no loan to confirm or to reclaim.
-            [rest @ .., Instruction::Release { next: 1, .. }]
-            | [rest @ .., Instruction::Release { next: 1, .. }, Instruction::ReclaimLoans] => rest,
-            _ => return None,
+    /// `None` if an instruction has no op. `program` must be that of a short layout. The result
+    /// still has to be [resized](Self::resize).
+    pub(super) fn of(program: &Program) -> Option<Self> {
+        let at = |Address { base, .. }| At { base, offset: 0 };
+        let sent = |program::Message { tag, .. }| Message { tag, len: 0 };
+        let op = |instruction: &Instruction| {
+            Some(match instruction.clone() {
+                Instruction::Expect { message, writer, landing: None } => {
+                    Op::Expect { message: sent(message), writer }
+                }
+                Instruction::Send { message, readers, from, .. } => {
+                    Op::Send { message: sent(message), readers, from: at(from) }
+                }
+                Instruction::Reserve { message, readers, slot } => {
+                    Op::Reserve { message: sent(message), readers, slot }
+                }
+                Instruction::Post { message, readers } => {
+                    Op::Post { message: sent(message), readers }
+                }
+                Instruction::Receive { message, writer, view } => {
+                    Op::Receive { message: sent(message), writer, view }
+                }
+                Instruction::Copy { from, to, .. } => {
+                    Op::Copy { from: at(from), to: at(to), len: 0 }
+                }
+                Instruction::Fold(program::Pass {
+                    inputs,
+                    output,
+                    arity,
+                    partials,
+                    finish,
+                    ..
+                }) => {
+                    let pass = allfold_kernels::Pass {
+                        inputs: [ptr::null(); 4],
+                        output: ptr::null_mut(),
+                        count: 0,
+                        first: 0,
+                        arity,
+                        partials,
+                        stream: false,
+                        finish,
+                    };
+                    Op::Fold { inputs: inputs.map(at), output: at(output), pass }
+                }
+                Instruction::Release { next, confirms: false } => Op::Release { next },
+                _ => return None,
+            })
         };
-        let len = match *rest.first()? {
-            Instruction::Send { message, .. } | Instruction::Receive { message, .. } => {
-                Some(bytes(message)).filter(|&len| len < LONG_BYTES)?
-            }
-            _ => return None,
-        };
-        let (readers, sent_at, rest) = match rest {
-            [Instruction::Send { from, readers, .. }, rest @ ..] if from.base == INPUT => {
-                (&program.readers[readers.clone()], sizes.offset(*from), rest)
-            }
-            _ => (&[][..], 0, rest),
-        };
-        let rest = match rest {
-            [rest @ .., Instruction::Repeat { tile, .. }] if !sizes.has_next(*tile) => rest,
-            _ => rest,
-        };
-        let (pass, rest) = match *rest {
-            [ref rest @ .., Instruction::Fold(pass)] if pass.arity > 1 => (pass, rest),
-            [ref rest @ .., Instruction::Copy { from, to, tile, width, .. }]
-                if sizes.count(tile) * width as usize == len =>
-            {
-                let copy = program::Pass { output: to, tile, arity: 1, ..Default::default() };
-                (program::Pass { inputs: [from; 4], ..copy }, rest)
-            }
-            _ => (Default::default(), rest),
-        };
-        let program::Pass { inputs, output, tile, first, arity, partials, finish, .. } = pass;
-        let (count, first) = (sizes.count(tile), sizes.position(first));
-        let arity = if count == 0 { 0 } else { arity };
+        program.instructions.iter().map(op).collect::<Option<_>>().map(Self)
+    }
 
-        // A barrier has no pass, so its messages may take any index.
-        let operands = &inputs[..arity.into()];
-        let operand = |view| {
-            let found = operands.iter().position(|&operand| at(operand) == (view, 0));
-            found.or(operands.is_empty().then_some(0))
-        };
-        let writer = |instruction: &Instruction| match *instruction {
-            Instruction::Receive { message, writer, view } if bytes(message) == len => {
-                Some((writer, operand(view)?))
+    /// Takes the lengths and offsets from the current edges of `program`, whose ops these are.
+    #[inline]
+    pub(super) fn resize(&mut self, program: &Program) {
+        let sizes = program.sizes(0);
+        for (op, instruction) in self.0.iter_mut().zip(&program.instructions) {
+            op.resize(instruction, sizes);
+        }
+    }
+}
+
+impl Op {
+    #[inline(always)]
+    fn resize(&mut self, instruction: &Instruction, sizes: Sizes<'_>) {
+        use Instruction as I;
+        match (self, instruction) {
+            (Self::Send { message, from, .. }, I::Send { message: of, from: address, .. }) => {
+                (message.len, from.offset) = (sizes.bytes(of.len), sizes.offset(*address));
             }
-            _ => None,
-        };
-        let writers: SmallVec<_> = rest.iter().map(writer).collect::<Option<_>>()?;
-        let own = operands.iter().position(|operand| operand.base == INPUT);
-        let is_whole = operands.len() == writers.len() + usize::from(own.is_some())
-            && at(output) == (OUTPUT, output_start);
-        let (inputs, output, stream) = ([ptr::null(); 4], ptr::null_mut(), false);
-        (is_whole || operands.is_empty()).then(|| Self {
-            len,
-            readers: readers.into(),
-            sent_at,
-            own_at: own.map_or(0, |own| sizes.offset(operands[own])),
-            // If all four operands are messages, the last message overwrites this pointer.
-            own: own.unwrap_or(3),
-            pass: Pass { inputs, output, count, first, arity, partials, stream, finish },
-            writers,
-        })
+            (Self::Expect { message, .. }, I::Expect { message: of, .. })
+            | (Self::Reserve { message, .. }, I::Reserve { message: of, .. })
+            | (Self::Post { message, .. }, I::Post { message: of, .. })
+            | (Self::Receive { message, .. }, I::Receive { message: of, .. }) => {
+                message.len = sizes.bytes(of.len);
+            }
+            (
+                Self::Copy { from, to, len },
+                I::Copy { from: source, to: target, tile, width, .. },
+            ) => {
+                (from.offset, to.offset) = (sizes.offset(*source), sizes.offset(*target));
+                *len = sizes.count(*tile) * *width as usize;
+            }
+            (Self::Fold { inputs, output, pass }, I::Fold(of)) => {
+                for (input, &address) in inputs.iter_mut().zip(&of.inputs).take(of.arity.into()) {
+                    input.offset = sizes.offset(address);
+                }
+                output.offset = sizes.offset(of.output);
+                (pass.count, pass.first) = (sizes.count(of.tile), sizes.position(of.first));
+            }
+            _ => {}
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! How a vector is cut into pieces, and a piece into blocks. All ranks cut in the same way.
 
 use super::extent::EdgeRule;
+use super::program::LONG_BYTES;
 use crate::base::{Purpose, Task};
 use allfold_schedule::{Blocks, MAX_FAN};
 use std::ops::RangeInclusive;
@@ -9,22 +10,31 @@ use std::ops::RangeInclusive;
 /// straddle cache lines.
 const LINE_BYTES: usize = 64;
 
+/// Among many ranks, a piece that had a chunk of every block would have very short chunks, each on
+/// another page. A piece then takes chunks of at least this many bytes from every second, third or
+/// further block. Longer chunks would leave more ranks idle in a piece's last rounds.
+const LEAST_CHUNK_BYTES: usize = 1 << 10;
+
+/// A piece still takes so many blocks, which keeps the ranks of a node busy in the first rounds.
+const LEAST_BLOCKS: usize = 64;
+
 #[derive(Debug)]
 enum Cut {
     /// A piece is a chunk of consecutive elements. Its blocks are multiples of the grain.
     Even,
     /// The vector has an equal block for each rank, and a piece takes the next chunk of each.
     Equal,
-    /// The vector's blocks differ in length, and a piece takes the next chunk of each. The segments
-    /// of a segmented allreduce count as blocks. One more block marks the end.
+    /// The vector's blocks differ in length, or are so many that a piece skips some. The segments of
+    /// a segmented allreduce count as blocks. One more block marks the end.
     Uneven(Box<[UnevenBlock]>),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 struct UnevenBlock {
     start: usize,
-    /// The block's elements in each piece.
+    /// The block's elements in each piece, from `first_piece` on.
     chunk: usize,
+    first_piece: usize,
     /// Where the block starts in the selected piece, when the piece's blocks are packed end to end.
     packed: usize,
 }
@@ -39,6 +49,10 @@ pub(super) struct Layout {
     grain: usize,
     /// Whether the vectors are too long for one round.
     is_long: bool,
+    /// Whether the vectors fit one round, and are all shorter than a long message.
+    is_short: bool,
+    /// A piece takes chunks from every so-manyth block, if the vector has at least so many pieces.
+    stride: usize,
     /// The most elements in a chunk. With an uneven cut: in all chunks of a piece, before rounding.
     chunk: usize,
     fragments: usize,
@@ -71,13 +85,24 @@ impl Layout {
         let row = if repeats { blocks * grain } else { 1 };
         let room = if room >= row { room - room % row } else { room };
 
-        let is_long = task.count > room;
+        let short = room.min((LONG_BYTES - 1) / widest);
+        let (is_short, is_long) = (task.count <= short, task.count > room);
         let (least, most) = counts.clone().into_inner();
-        *counts = if is_long { least.max(room + 1)..=most } else { least..=most.min(room) };
-        let cut = match task.cuts {
-            Some(_) => Cut::Uneven(vec![UnevenBlock::default(); blocks + 1].into()),
-            None if task.collective.has_blocks() => Cut::Equal,
-            None => Cut::Even,
+        *counts = match (is_short, is_long) {
+            (true, _) => least..=most.min(short),
+            (_, true) => least.max(room + 1)..=most,
+            _ => least.max(short + 1)..=most.min(room),
+        };
+        let stride = match is_long && task.collective.has_blocks() {
+            true => {
+                (blocks * LEAST_CHUNK_BYTES).div_ceil(round_bytes).min(blocks / LEAST_BLOCKS).max(1)
+            }
+            false => 1,
+        };
+        let cut = match task.cuts.is_some() || stride > 1 {
+            true => Cut::Uneven(vec![UnevenBlock::default(); blocks + 1].into()),
+            false if task.collective.has_blocks() => Cut::Equal,
+            false => Cut::Even,
         };
         let whole_grains = |len: usize| (len - len % grain).max(1);
         let chunk = match (&cut, is_long) {
@@ -89,7 +114,19 @@ impl Layout {
             (Cut::Uneven(_), true) => room.saturating_sub(blocks * grain).max(room / 2).max(1),
         };
         let (fragments, len, pieces, selected) = (1, 0, 1, 0);
-        let layout = Self { cut, blocks, grain, is_long, chunk, fragments, len, pieces, selected };
+        let layout = Self {
+            cut,
+            blocks,
+            grain,
+            is_long,
+            is_short,
+            stride,
+            chunk,
+            fragments,
+            len,
+            pieces,
+            selected,
+        };
         let longest = if is_long { layout.most(&(0..blocks)) } else { room };
         match longest.next_multiple_of(row) * widest {
             bytes if bytes <= round_bytes => layout,
@@ -120,6 +157,11 @@ impl Layout {
     /// Whether the vectors may take several pieces.
     pub(super) fn is_long(&self) -> bool {
         self.is_long
+    }
+
+    /// Whether the vectors take one piece, and none of their messages is long.
+    pub(super) fn is_short(&self) -> bool {
+        self.is_short
     }
 
     /// Whether a piece's blocks may lie apart in the caller's vector.
@@ -157,30 +199,38 @@ impl Layout {
     /// Gives each block a share of a piece in proportion to the block's length, so that one long
     /// block among short ones still moves in long messages.
     fn resize_uneven(&mut self, task: &Task<'_>) {
-        let (Cut::Uneven(blocks), Some(cuts)) = (&mut self.cut, task.cuts) else {
-            unreachable!("calls with and without cuts have different plans")
-        };
+        let Cut::Uneven(blocks) = &mut self.cut else { unreachable!("the caller has looked") };
         for block in 0..self.blocks {
-            if task.purpose == Purpose::Segmented {
+            let start = blocks[block].start;
+            (blocks[block].start, blocks[block + 1].start) = match task.cuts {
                 // The last block takes all further segments.
-                (blocks[block].start, blocks[block + 1].start) =
-                    (cuts[block], cuts[cuts.len() - 1]);
-            } else {
-                blocks[block + 1].start = blocks[block].start + cuts[block];
+                Some(cuts) if task.purpose == Purpose::Segmented => {
+                    (cuts[block], cuts[cuts.len() - 1])
+                }
+                Some(cuts) => (start, start + cuts[block]),
+                None => (start, start + task.count / self.blocks),
+            };
+        }
+        if !self.is_long {
+            let first = blocks[0].start;
+            return blocks.iter_mut().for_each(|block| block.packed = block.start - first);
+        }
+        let len =
+            |blocks: &[UnevenBlock], block: usize| blocks[block + 1].start - blocks[block].start;
+        let stride = self.stride.min(task.count.div_ceil(self.chunk));
+        self.pieces = 0;
+        for set in (0..stride).map(|first| (first..self.blocks).step_by(stride)) {
+            let total: usize = set.clone().map(|block| len(blocks, block)).sum();
+            let (parts, first_piece) = (total.div_ceil(self.chunk).max(1), self.pieces);
+            for block in set {
+                let count = len(blocks, block);
+                let chunk = count.div_ceil(parts).next_multiple_of(self.grain).min(count);
+                (blocks[block].chunk, blocks[block].first_piece) = (chunk, first_piece);
+                self.pieces = self.pieces.max(first_piece + count.div_ceil(chunk.max(1)));
             }
         }
-        let total = blocks[self.blocks].start - blocks[0].start;
-        let parts = if self.is_long { total.div_ceil(self.chunk) } else { 1 };
-        self.pieces = 1;
-        for block in 0..self.blocks {
-            let count = blocks[block + 1].start - blocks[block].start;
-            let mut chunk = count;
-            if parts > 1 && count > 0 {
-                chunk = count.div_ceil(parts).next_multiple_of(self.grain).min(count);
-                self.pieces = self.pieces.max(count.div_ceil(chunk));
-            }
-            (blocks[block].chunk, blocks[block + 1].packed) = (chunk, blocks[block].packed + chunk);
-        }
+        self.pieces = self.pieces.max(1);
+        pack(blocks, 0);
     }
 
     #[inline]
@@ -211,11 +261,7 @@ impl Layout {
             _ if before == piece => false,
             Cut::Even | Cut::Equal => piece.max(before) == self.pieces - 1,
             Cut::Uneven(blocks) => {
-                for block in 0..self.blocks {
-                    let UnevenBlock { start, chunk, packed } = blocks[block];
-                    let left = (blocks[block + 1].start - start).saturating_sub(piece * chunk);
-                    blocks[block + 1].packed = packed + left.min(chunk);
-                }
+                pack(blocks, piece);
                 true
             }
         }
@@ -244,8 +290,10 @@ impl Layout {
         match (rule, &self.cut) {
             (EdgeRule::Packed(block), _) => self.packed(block),
             (EdgeRule::Position(block), Cut::Uneven(blocks)) => {
-                let UnevenBlock { start, chunk, .. } = blocks[block];
-                blocks[block + 1].start.min(start + self.selected * chunk)
+                let UnevenBlock { start, chunk, first_piece, .. } = blocks[block];
+                blocks[block + 1]
+                    .start
+                    .min(start + self.selected.saturating_sub(first_piece) * chunk)
             }
             (EdgeRule::Position(block), _) => self.start_of_block(block),
             (EdgeRule::Fragment { start, end, width, index }, _) => {
@@ -268,5 +316,15 @@ impl Layout {
             Cut::Equal => block * len(),
             Cut::Uneven(blocks) => blocks[block].packed,
         }
+    }
+}
+
+/// Packs the chunks that `blocks` have in `piece` end to end.
+fn pack(blocks: &mut [UnevenBlock], piece: usize) {
+    for block in 0..blocks.len() - 1 {
+        let UnevenBlock { start, chunk, first_piece, packed } = blocks[block];
+        let left = |done: usize| (blocks[block + 1].start - start).saturating_sub(done * chunk);
+        blocks[block + 1].packed =
+            packed + piece.checked_sub(first_piece).map_or(0, left).min(chunk);
     }
 }

@@ -41,6 +41,8 @@ pub(crate) struct Ways {
     /// All readers share memory with this rank, so the stager copies a long message. `may_lend`
     /// implies this.
     pub(crate) is_near: bool,
+    /// No reader shares an L3 cache with this rank, so the stager streams without a trial.
+    pub(crate) leaves_cache: bool,
     /// The transport reads a message that is not empty from where the message lies.
     pub(crate) is_direct: bool,
 }

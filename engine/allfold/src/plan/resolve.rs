@@ -33,7 +33,7 @@ pub(super) fn resolve(schedule: &Schedule, layout: &Layout, traits: &Traits) -> 
 
 impl<'a> Emitter<'a> {
     fn step(&mut self, step: &'a Step, next: &'a Step) {
-        if self.traits.direct {
+        if self.traits.expects {
             for index in 0..step.receives.len() {
                 let ((message, writer), landing) =
                     (self.incoming(index), self.landing(step, index));
@@ -134,7 +134,10 @@ impl<'a> Emitter<'a> {
                 let may_lend = is_near && self.traits.may_lend && is_callers && !is_overwritten;
                 self.must_reclaim |= may_lend && (self.traits.in_place || source != Place::Input);
                 let is_direct = self.traits.direct && !is_overwritten;
-                let ways = Ways { may_lend, is_near, is_direct };
+                let leaves_cache = self.traits.placed.as_ref().is_some_and(|(rank, placement)| {
+                    !send.readers.iter().any(|&reader| placement.may_share_a_cache(*rank, reader))
+                });
+                let ways = Ways { may_lend, is_near, leaves_cache, is_direct };
                 Instruction::Send { message, readers, from, index: index as u8, ways }
             }
             None => {
@@ -165,7 +168,7 @@ impl<'a> Emitter<'a> {
             fold.expr == Expr::Read(Place::Received(index), receive.form)
                 && (&fold.blocks, fold.finish) == (&receive.blocks, None)
         };
-        let target = step.folds.iter().find(is_copy)?.target;
+        let target = step.folds.iter().find(is_copy).filter(|_| self.traits.direct)?.target;
         let is_free = match target {
             Place::Output => !(self.traits.in_place && step.reads_input(&receive.blocks)),
             Place::Scratch { .. } => true,
@@ -189,8 +192,8 @@ impl<'a> Emitter<'a> {
                 let before = Extent { start: 0, end: len.start, ..len };
                 (Message { tag: first_tag + lane, len }, before)
             };
-            let direct = self.traits.direct;
-            for receive in step.receives.iter().filter(|_| direct) {
+            let expects = self.traits.expects;
+            for receive in step.receives.iter().filter(|_| expects) {
                 let (message, _) = part(self, receive.lane, &receive.blocks, receive.form);
                 self.push(Instruction::Expect { message, writer: receive.writer, landing: None });
             }

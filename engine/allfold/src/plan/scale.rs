@@ -2,11 +2,13 @@
 //! ranks. No test can start jobs this large, so these tests call the planner directly.
 
 use super::cache::Plans;
+use super::extent::EdgeRule;
+use super::layout::Layout;
 use super::select::Selector;
 use super::setting::{Neighbours, Setting};
 use crate::base::{Buffers, Spec, Task};
-use allfold_kernels::Kernels;
 use allfold_kernels::op::{Op, Sum};
+use allfold_kernels::{Kernel, Kernels};
 use allfold_schedule::cost::{Costs, Link, Model, Vector};
 use allfold_schedule::{Algorithm, Collective, Expr, Placement, Shape, schedule};
 
@@ -59,8 +61,17 @@ fn operands(expr: &Expr) -> usize {
 }
 
 #[test]
-fn a_forced_plan_takes_as_much_for_each_of_its_steps_on_65536_ranks_as_on_256() {
-    for &collective in Collective::ALL {
+fn a_forced_reduction_or_scan_takes_as_much_for_each_step_on_65536_ranks_as_on_256() {
+    check_forced_plans(&Collective::ALL[..4]);
+}
+
+#[test]
+fn any_other_forced_plan_takes_as_much_for_each_step_on_65536_ranks_as_on_256() {
+    check_forced_plans(&Collective::ALL[4..]);
+}
+
+fn check_forced_plans(collectives: &[Collective]) {
+    for &collective in collectives {
         for &algorithm in Algorithm::ALL.iter().filter(|one| one.serves(collective)) {
             // In a reduce the root has the most steps, so it is measured too.
             let thirds = if collective == Collective::Reduce { 0..2 } else { 1..2 };
@@ -116,5 +127,30 @@ fn choosing_an_allreduce_takes_little_more_memory_on_512_crowded_ranks_than_on_6
             allocation_counter::measure(|| _ = model.choose(shape, &vector, false, &link)).bytes_max
         });
         assert!(many < 3 * few, "{count} elements: {many} B, up from {few}");
+    }
+}
+
+#[test]
+fn on_4096_ranks_a_piece_has_a_kibibyte_of_each_of_its_blocks() {
+    let (size, mut vector) = (4096, vec![0_u8; 4096 * 3000]);
+    for collective in [Collective::ReduceScatter, Collective::Allgather] {
+        let buffers = Buffers::new(None, &mut vector);
+        let task = Task::new(Spec::of(collective), buffers, Kernel::bytes(), (0, size)).unwrap();
+        let mut layout = Layout::new(&task, (size, false), 512 << 10, &mut (0..=usize::MAX));
+        layout.resize(&task);
+        let mut taken = vec![0; size];
+        for piece in 0..layout.pieces() {
+            layout.select(piece);
+            assert!(layout.piece_len() <= 512 << 10);
+            for (block, taken) in taken.iter_mut().enumerate() {
+                let [start, end] = [block, block + 1].map(|at| layout.edge(EdgeRule::Packed(at)));
+                if start < end {
+                    assert!(end - start >= 1000, "{} B", end - start);
+                    assert_eq!(layout.edge(layout.position_of(block)), block * 3000 + *taken);
+                    *taken += end - start;
+                }
+            }
+        }
+        assert_eq!((layout.pieces(), taken), (24, vec![3000; size]));
     }
 }

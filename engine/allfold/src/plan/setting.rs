@@ -27,7 +27,8 @@ pub(crate) struct Setting {
     pub(crate) rank: usize,
     pub(crate) size: usize,
     pub(crate) link: Link,
-    /// If the transport has two tiers: the ranks' placement, and the costs inside a node.
+    /// If there are two tiers: the ranks' placement, and the costs inside a node. On a single host
+    /// with several L3 caches, each cache counts as a node.
     pub(crate) nodes: Option<(Placement, Costs)>,
     /// Whether the transport reads and writes the caller's memory itself.
     pub(crate) direct: bool,

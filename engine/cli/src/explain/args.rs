@@ -12,7 +12,7 @@ use super::nodes::{NodeArgs, number};
 
 #[derive(Debug, clap::Args)]
 #[command(allow_negative_numbers = true)]
-#[command(after_help = "ALLFOLD_ALGORITHM, ALLFOLD_ORDER and ALLFOLD_TUNING act as in a job.")]
+#[command(after_help = "ALLFOLD_ALGORITHM, _ORDER, _TUNING and _TOPOLOGY act as in a job.")]
 pub(crate) struct Args {
     /// How many ranks make the call
     #[arg(short = 'n', long, value_parser = number, required_unless_present = "ranks_per_node")]

@@ -65,14 +65,25 @@ impl<'a> Case<'a> {
         };
         let shared_slots = args.transport == Transport::Shm && placement.nodes() == 1;
         let piece_bytes = nodes::piece_bytes(&placement);
-        let (costs, nodes, origin) = match placement.has_two_tiers() {
-            true => {
-                let ([inside, between], origin) = two_tiers(ranks, config)?;
-                (between, Some((placement, inside)), origin)
-            }
-            false => {
-                let (costs, origin) = one_tier(shared_slots, ranks, args.cpus, config)?;
-                (costs, None, origin)
+        let location = |placement: &Placement, rank| {
+            let core = placement.ranks_on(placement.node_of(rank)).partition_point(|&x| x < rank);
+            let topology = config.topology.filter(|of| placement.fullest() <= of.cores());
+            topology.map_or([0; 3], |topology| topology.location(core))
+        };
+        let locations = Vec::from_iter((0..ranks).map(|rank| location(&placement, rank)));
+        let mut placement_text = args.on_nodes.describe();
+        let (costs, nodes, origin) = if placement.has_two_tiers() {
+            let ([inside, between], origin) = two_tiers(ranks, config)?;
+            let hosts = Vec::from_iter((0..ranks).map(|rank| placement.node_of(rank)));
+            (between, Some((Placement::on_hosts(&hosts, &locations), inside)), origin)
+        } else {
+            let (costs, origin) = one_tier(shared_slots, ranks, args.cpus, config)?;
+            match Placement::within_a_host(&locations).filter(|_| shared_slots) {
+                Some(caches) => {
+                    placement_text = "each is an L3 cache of ALLFOLD_TOPOLOGY".to_owned();
+                    (costs.between_caches(), Some((caches, costs)), origin)
+                }
+                None => (costs, None, origin),
             }
         };
         let link = Link { costs, shared_slots, piece_bytes };
@@ -86,7 +97,7 @@ impl<'a> Case<'a> {
             vector,
             link,
             nodes,
-            placement_text: args.on_nodes.describe(),
+            placement_text,
             origin,
             any_order,
             piece_bytes: selected.piece_bytes,
@@ -145,9 +156,10 @@ fn one_tier(
         None if shared_slots => {
             // As in a job, the count respects both the affinity mask and the cgroup's quota.
             let here = || available_parallelism().map_err(|e| Error::System("count the CPUs", e));
-            let (source, cpus) = match cpus {
-                Some(cpus) => ("--cpus gives", cpus),
-                None => ("this machine allows", here()?.get()),
+            let (source, cpus) = match (cpus, config.topology) {
+                (Some(cpus), _) => ("--cpus gives", cpus),
+                (None, Some(topology)) => ("ALLFOLD_TOPOLOGY gives", topology.cores()),
+                (None, None) => ("this machine allows", here()?.get()),
             };
             let is_crowded = ranks > cpus;
             let origin = format!(

@@ -3,8 +3,8 @@
 use super::memory::{Location, Lock, Memory, Violation, require};
 use crate::base::Task;
 use crate::plan::call::Plan;
-use crate::plan::express::Express;
-use crate::plan::extent::{Address, BASES, Base, Extent, INPUT, OUTPUT, SLOTS, Sizes, Tile, VIEWS};
+use crate::plan::express::{self, At, Express, Op};
+use crate::plan::extent::{Address, Base, Edge, Extent, OUTPUT, SLOTS, Sizes, Tile, VIEWS};
 use crate::plan::program::{Instruction, LONG_BYTES, Message, Pass, Program, Ways};
 use crate::plan::setting::Setting;
 use allfold_transport::{MAX_ALIGN, MAX_FAN, Rank};
@@ -30,9 +30,9 @@ pub(super) fn check_plan(
     task: &Task<'_>,
     &Setting { rank, size, .. }: &Setting,
 ) -> Result<(), (Violation, String)> {
-    plan.express();
     if let Some(express) = &plan.express {
-        let (program, memory) = (expand(express, plan), &mut Memory::new(task, plan, (rank, size)));
+        let (program, memory) = (expand(express), &mut Memory::new(task, plan, (rank, size)));
+        memory.start_run(plan, 0);
         check_run((&program, 0..program.instructions.len()), task, memory, None)
             .map_err(|(violation, at)| (violation, format!("express program, {at}")))?;
     }
@@ -51,33 +51,61 @@ pub(super) fn check_plan(
 }
 
 /// The instructions that do what the executor does for `express`.
-fn expand(express: &Express, plan: &Plan) -> Program {
-    let Express { len, ref readers, sent_at, own_at, ref writers, own, pass } = *express;
-    let allfold_kernels::Pass { count, first, arity, partials, finish, .. } = pass;
-    let edges = vec![0, len, count, first];
-    let [bytes, tile] = [1, 2].map(|end| Tile { start: 0, end, most: usize::MAX });
-    let message = Message { tag: 0, len: Extent { start: 0, end: 1, width: 1 } };
-    let input = |offset| Address::fixed(INPUT, plan.input_start + offset);
-    let output = Address::fixed(OUTPUT, plan.output_start);
-    let mut instructions = Vec::new();
-    if !readers.is_empty() {
-        let (from, ways) = (input(sent_at), Ways::default());
-        instructions.push(Instruction::Send { message, readers: 0..0, from, index: 0, ways });
-    }
-    // An operand that the call does not set keeps a stale pointer. This base is never held.
-    let mut inputs = [Address::fixed(BASES as Base - 1, 0); 4];
-    inputs[own] = input(own_at);
-    for (&(writer, operand), view) in writers.iter().zip(VIEWS..) {
-        instructions.push(Instruction::Receive { message, writer, view });
-        inputs[operand] = Address::fixed(view, 0);
-    }
-    let (from, may_stream) = (inputs[0], false);
-    let pass = Pass { inputs, output, tile, first: 3, arity, partials, may_stream, finish };
-    instructions.extend(match arity {
-        0 => None,
-        1 => Some(Instruction::Copy { from, to: output, tile: bytes, width: 1, may_stream }),
-        _ => Some(Instruction::Fold(pass)),
-    });
+fn expand(Express(ops): &Express) -> Program {
+    let mut edges = vec![0];
+    let mut edge = |value| {
+        let known = edges.iter().position(|&known| known == value);
+        known.unwrap_or_else(|| (edges.len(), edges.push(value)).0) as Edge
+    };
+    let at = |At { base, offset }| Address::fixed(base, offset);
+    let tile = |end| Tile { start: 0, end, most: usize::MAX };
+    let sent = |express::Message { tag, .. }, end| Message {
+        tag,
+        len: Extent { start: 0, end, width: 1 },
+    };
+    let may_stream = false;
+    let instruction = |op: &Op| match *op {
+        Op::Expect { message, writer } => {
+            Instruction::Expect { message: sent(message, edge(message.len)), writer, landing: None }
+        }
+        Op::Send { message, from, .. } => {
+            let (message, ways) = (sent(message, edge(message.len)), Ways::default());
+            Instruction::Send { message, readers: 0..0, from: at(from), index: 0, ways }
+        }
+        Op::Reserve { message, slot, .. } => {
+            Instruction::Reserve { message: sent(message, edge(message.len)), readers: 0..0, slot }
+        }
+        Op::Post { message, .. } => {
+            Instruction::Post { message: sent(message, edge(message.len)), readers: 0..0 }
+        }
+        Op::Receive { message, writer, view } => {
+            Instruction::Receive { message: sent(message, edge(message.len)), writer, view }
+        }
+        Op::Copy { from, to, len } => Instruction::Copy {
+            from: at(from),
+            to: at(to),
+            tile: tile(edge(len)),
+            width: 1,
+            may_stream,
+        },
+        Op::Fold { inputs, output, pass } => {
+            let allfold_kernels::Pass { count, first, arity, partials, finish, .. } = pass;
+            let (inputs, output, tile, first) =
+                (inputs.map(at), at(output), tile(edge(count)), edge(first));
+            Instruction::Fold(Pass {
+                inputs,
+                output,
+                tile,
+                first,
+                arity,
+                partials,
+                may_stream,
+                finish,
+            })
+        }
+        Op::Release { next } => Instruction::Release { next, confirms: false },
+    };
+    let instructions = ops.iter().map(instruction).collect();
     Program { instructions, edges, ..Program::default() }
 }
 

@@ -3,6 +3,7 @@
 use super::fixture::{fabric, plan, shared_memory, task};
 use crate::base::{Spec, Task};
 use crate::plan::call::Plan;
+use crate::plan::express;
 use crate::plan::extent::{Address, Base, Edge, INPUT, OUTPUT, SCRATCH, Tile, VIEWS};
 use crate::plan::program::Instruction::*;
 use crate::plan::setting::Setting;
@@ -208,14 +209,15 @@ fn passes_and_copies_get_operands_that_they_can_take() {
 
 #[test]
 fn memory_is_left_alone_while_the_transport_uses_it() {
-    two_rounds(network(0, 4)).fails(InUse, insert_copy(start(INPUT), start(SCRATCH), 2));
-    two_rounds(network(0, 4)).fails(InUse, remove!(Reclaim));
+    let direct = call(RecursiveDoubling, Allreduce, ROUND, network(0, 4));
+    direct.fails(InUse, insert_copy(start(INPUT), start(SCRATCH), 2));
+    direct.fails(InUse, remove!(Reclaim));
     let long = |of, rank| call(Flat, of, ROUND, node(rank, 2)).in_place();
     long(Allreduce, 0).fails(InUse, change!(Send { ways, .. } => ways.may_lend = true));
     long(Reduce, 1).fails(InUse, remove!(ReclaimLoans));
 
     // Expect, Receive, Copy, Release, Reclaim. The message may be delivered into the output.
-    let landing = call(Flat, Broadcast, 16, network(1, 2));
+    let landing = call(Flat, Broadcast, ROUND, network(1, 2));
     landing.fails(InUse, insert_copy(start(OUTPUT), start(SCRATCH), 4));
     landing.fails(InUse, insert_copy(start(OUTPUT), start(OUTPUT), 2));
 }
@@ -230,9 +232,38 @@ fn every_tile_of_a_loop_is_checked() {
 
 #[test]
 fn express_programs_are_checked_too() {
+    use express::Op;
+    macro_rules! change_op {
+        ($pattern:pat => $change:expr) => {
+            |plan: &mut Plan| {
+                for op in &mut plan.express.as_mut().unwrap().0 {
+                    let $pattern = op else { continue };
+                    $change;
+                }
+            }
+        };
+    }
     let three = call(Flat, Allreduce, 10, node(1, 3));
-    three.fails(OutOfBounds, |plan| plan.express.as_mut().unwrap().sent_at += 1);
-    three.fails(OutOfBounds, |plan| plan.express.as_mut().unwrap().len -= 8);
-    three.fails(Operands, |plan| plan.express.as_mut().unwrap().own_at += 8);
-    three.fails(NotHeld, |plan| plan.express.as_mut().unwrap().own = 3);
+    three.fails(OutOfBounds, change_op!(Op::Send { from, .. } => from.offset += 1));
+    three.fails(OutOfBounds, change_op!(Op::Receive { message, .. } => message.len -= 8));
+    three.fails(Operands, change_op!(Op::Fold { inputs, .. } => inputs[1].offset += 8));
+    three.fails(NotHeld, change_op!(Op::Fold { inputs, .. } => inputs[1].base = VIEWS + 2));
+    relay().fails(NotHeld, change_op!(Op::Post { message, .. } => message.len -= 8));
+}
+
+#[test]
+fn short_calls_are_express_with_any_operands_rounds_and_transport() {
+    for setting in [node, network] {
+        for &collective in Collective::ALL.iter().filter(|&&of| of != Barrier) {
+            for &algorithm in Algorithm::ALL.iter().filter(|one| one.serves(collective)) {
+                let plan = |count| {
+                    let Call { task, setting, .. } =
+                        call(algorithm, collective, count, setting(5, 73));
+                    plan((&task, 0..=usize::MAX), algorithm, &setting)
+                };
+                let is_express = [7 * 73, 8 * 73].map(|count| plan(count).express.is_some());
+                assert_eq!(is_express, [true, false], "{algorithm} {collective}");
+            }
+        }
+    }
 }
