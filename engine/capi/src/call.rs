@@ -275,29 +275,38 @@ impl allfold_call {
             matches!(routine, Routine::ReduceScatter { .. }),
             matches!(routine, Routine::SegmentedAllreduce { .. }),
         );
-        let members = [
-            ("input", !self.input.is_null(), has_input),
-            ("output", !self.output.is_null(), has_data),
-            ("count", self.count != 0, has_data && !has_counts),
-            ("type", self.r#type != 0, is_reduction),
-            ("op", self.op != 0, is_reduction),
-            ("ops", !self.ops.is_null(), is_reduction),
-            ("function", has_function, is_reduction),
-            ("context", !self.context.is_null(), has_function),
-            ("element_size", self.element_size != 0, has_function),
-            ("commutative", self.commutative != 0, has_function),
-            ("root", self.root != 0, routine.collective().has_root()),
-            ("counts", !self.counts.is_null(), has_counts),
-            ("dimension", self.dimension != 0, matches!(routine, Routine::SubcubeAllreduce { .. })),
-            ("offsets", !self.offsets.is_null(), has_segments),
-            ("segments", self.segments != 0, has_segments),
-        ];
-        match members.into_iter().find(|&(_, is_given, is_used)| is_given && !is_used) {
-            Some((name, ..)) => {
-                Err(format!("this call has no use for its member {name}, which must be zero"))
-            }
-            None => Ok(()),
+        macro_rules! refuse_unused {
+            ($($name:literal: $is_given:expr, $is_used:expr;)+) => {
+                $(if $is_given && !$is_used {
+                    return Err(unused($name));
+                })+
+            };
         }
+        refuse_unused! {
+            "input": !self.input.is_null(), has_input;
+            "output": !self.output.is_null(), has_data;
+            "count": self.count != 0, has_data && !has_counts;
+            "type": self.r#type != 0, is_reduction;
+            "op": self.op != 0, is_reduction;
+            "ops": !self.ops.is_null(), is_reduction;
+            "function": has_function, is_reduction;
+            "context": !self.context.is_null(), has_function;
+            "element_size": self.element_size != 0, has_function;
+            "commutative": self.commutative != 0, has_function;
+            "root": self.root != 0, routine.collective().has_root();
+            "counts": !self.counts.is_null(), has_counts;
+            "dimension": self.dimension != 0, matches!(routine, Routine::SubcubeAllreduce { .. });
+            "offsets": !self.offsets.is_null(), has_segments;
+            "segments": self.segments != 0, has_segments;
+        }
+        Ok(())
+    }
+
+    /// Whether the converted call refers to its [`Description`].
+    pub(crate) fn needs_description(&self) -> bool {
+        let has_list =
+            matches!(self.collective, ALLFOLD_REDUCE_SCATTER | ALLFOLD_SEGMENTED_ALLREDUCE);
+        has_list || !self.ops.is_null() || self.function.is_some()
     }
 
     /// The bytes of an element of the call's function.
@@ -308,6 +317,11 @@ impl allfold_call {
             _ => Err("it has both a type and an element_size".into()),
         }
     }
+}
+
+#[cold]
+fn unused(member: &str) -> String {
+    format!("this call has no use for its member {member}, which must be zero")
 }
 
 /// Runs `call`, and blocks until it is complete.

@@ -18,7 +18,7 @@ pub struct allfold_request {
     pending: Pending,
     /// Not really `'static`: it refers to the description.
     call: Checked<'static>,
-    _description: OwnedDescription,
+    _description: Option<OwnedDescription>,
     _plan: Option<Prepared>,
     _buffers: Buffers,
 }
@@ -53,16 +53,20 @@ impl allfold_request {
         out: *mut *mut Self,
         ready: impl FnOnce(&mut Self, &allfold_comm) -> engine::Result<()>,
     ) -> c_int {
-        // SAFETY: passed on from our caller; and the description lasts as long as the call.
+        // SAFETY: passed on from our caller; and a description that the call refers to lasts as long as the call.
         unsafe {
             let has_out = clear(out);
             allfold_comm::with(comm, |handle| {
                 if !has_out {
                     return Err(handle.reject("a call", null("the out-parameter for the request")));
                 }
-                let mut description =
-                    OwnedDescription(Box::leak(Box::<Description>::default()).into());
-                let call = description.0.as_mut().read(handle, call)?.check(&handle.comm)?;
+                let needs_description = call.as_ref().is_some_and(allfold_call::needs_description);
+                let description = needs_description
+                    .then(|| OwnedDescription(Box::leak(Box::<Description>::default()).into()));
+                let mut unneeded = Description::default();
+                let mut place =
+                    description.as_ref().map_or(NonNull::from(&mut unneeded), |owned| owned.0);
+                let call = place.as_mut().read(handle, call)?.check(&handle.comm)?;
                 let mut request = Box::new(Self {
                     pending: Pending::new(&handle.comm),
                     call,

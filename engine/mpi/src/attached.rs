@@ -21,6 +21,10 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 /// call.
 const CACHED: usize = 4;
 
+/// A communicator that is duplicated so often gets an engine, on which its ranks agree on their duplicates'
+/// engines. A lower number would set up engines for programs that only keep a few duplicates.
+const FREQUENT_DUPLICATES: u32 = 8;
+
 /// Counts the attributes that have been deleted. It pairs with nothing: the program itself must order a
 /// communicator's end against its use.
 static DELETED: AtomicU64 = AtomicU64::new(0);
@@ -83,6 +87,7 @@ pub(crate) struct State {
     pub(crate) route: Route,
     /// For a reduce-scatter's counts, as allfold takes them.
     pub(crate) counts: Vec<usize>,
+    duplicates: u32,
 }
 
 impl Attached {
@@ -168,12 +173,36 @@ impl Attached {
             _ if !mpi_comm.is_in_this_job()? => Route::Forward(Reason::OtherJob),
             _ => Route::Unused,
         };
-        let attached = Self { mpi_comm, state: State { route, counts: Vec::new() }.into() };
-        let attached = Box::into_raw(Box::new(attached));
+        Self::store(mpi, mpi_comm, route, key)
+    }
+
+    fn store(mpi: &Mpi, mpi_comm: MpiComm, route: Route, key: c_int) -> Result<*mut Self, Stop> {
+        let state = State { route, counts: Vec::new(), duplicates: 0 }.into();
+        let attached = Box::into_raw(Box::new(Self { mpi_comm, state }));
         lock(&ALL).insert(attached.expose_provenance());
-        // SAFETY: as above; and `delete` takes the box back.
-        check(unsafe { (mpi.call.Comm_set_attr)(comm, key, attached.cast()) })?;
+        // SAFETY: the communicator is the program's, and `delete` takes the box back.
+        check(unsafe { (mpi.call.Comm_set_attr)(mpi_comm.comm, key, attached.cast()) })?;
         Ok(attached)
+    }
+
+    /// Gives a new duplicate of this communicator an idle engine, if all ranks have the same one. They agree
+    /// on this communicator's engine, which is far quicker than through MPI. All ranks call this together.
+    pub(crate) fn equip_duplicate(&self, comm: Handle) -> Result<(), Stop> {
+        let mut state = self.state.try_borrow_mut().map_err(|_| Reason::Nested)?;
+        let State { route, duplicates, .. } = &mut *state;
+        *duplicates = duplicates.saturating_add(1);
+        if matches!(route, Route::Unused) && *duplicates >= FREQUENT_DUPLICATES {
+            *route = self.set_up()?;
+        }
+        let Route::Engine(parent) = route else { return Ok(()) };
+        let mpi_comm = MpiComm { comm, ..self.mpi_comm };
+        if let Some(engine) =
+            parent.agree_on_idle(mpi_comm).inspect_err(|stop| route.record_failure(stop))?
+        {
+            let key = c_int::try_from(KEY.load(Relaxed)).map_err(|_| Reason::NotRunning)?;
+            Self::store(&MPI, mpi_comm, Route::Engine(engine), key)?;
+        }
+        Ok(())
     }
 
     /// The route that replaces `Unused`. All ranks call this together.

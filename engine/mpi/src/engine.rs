@@ -10,7 +10,8 @@ use crate::network::{MpiComm, Network, advance_teardowns, probe};
 use crate::quota::{ENGINES, Permit, SHM_ENGINES};
 use crate::report::{self, Reason};
 use allfold::foreign::Beside;
-use allfold::{Builder, Communicator, ErrorKind, TransportKind};
+use allfold::op::BitAnd;
+use allfold::{Builder, Communicator, ErrorKind, InPlace, TransportKind};
 use allfold_p2p::P2pConnector;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -76,10 +77,7 @@ impl Engine {
     pub(crate) fn of(mpi_comm: MpiComm) -> Result<Self, Stop> {
         advance_teardowns();
         // The candidates are taken out of other threads' reach until all ranks have chosen.
-        let fits = |idle: &mut Self| {
-            (idle.comm.rank(), idle.comm.size()) == (mpi_comm.rank, mpi_comm.size)
-        };
-        let mut idle = Vec::from_iter(lock(&IDLE).extract_if(.., fits));
+        let mut idle = Vec::from_iter(lock(&IDLE).extract_if(.., |idle| idle.fits(mpi_comm)));
         let (permit, shm_permit) = (ENGINES.take(), SHM_ENGINES.take());
         let mine = Proposal {
             idle: std::array::from_fn(|at| idle.get(at).map_or(0, |idle| idle.id)),
@@ -97,8 +95,7 @@ impl Engine {
         let found = idle.iter().position(|idle| Some(idle.id) == common).map(|at| idle.remove(at));
         idle.into_iter().for_each(Self::recycle);
         if let Some(engine) = found {
-            engine.progress.comm.store(mpi_comm.comm.0, Relaxed);
-            return Ok(engine);
+            return Ok(engine.serving(mpi_comm));
         }
         let permit = permit.filter(|_| proposals.iter().all(|proposal| proposal.id != 0));
         let shm_permit =
@@ -108,6 +105,31 @@ impl Engine {
             proposals[0].id,
             (Arc::new(permit.ok_or(Reason::TooManyCommunicators)?), shm_permit),
         )?)
+    }
+
+    fn fits(&self, mpi_comm: MpiComm) -> bool {
+        (self.comm.rank(), self.comm.size()) == (mpi_comm.rank, mpi_comm.size)
+    }
+
+    fn serving(self, mpi_comm: MpiComm) -> Self {
+        self.progress.comm.store(mpi_comm.comm.0, Relaxed);
+        self
+    }
+
+    /// The newest idle engine that fits `mpi_comm`, if that is the same on all ranks. `mpi_comm` has this
+    /// engine's ranks, which all call this together.
+    pub(crate) fn agree_on_idle(&self, mpi_comm: MpiComm) -> Result<Option<Self>, Stop> {
+        let mut idle = lock(&IDLE);
+        let newest = idle.iter().rposition(|idle| idle.fits(mpi_comm)).map(|at| idle.remove(at));
+        drop(idle);
+        let id = newest.as_ref().map_or(0, |engine| engine.id);
+        let mut common_bits = [id, !id];
+        self.comm.allreduce(InPlace, &mut common_bits, BitAnd)?;
+        if common_bits == [id, !id] {
+            return Ok(newest.map(|engine| engine.serving(mpi_comm)));
+        }
+        newest.into_iter().for_each(Self::recycle);
+        Ok(None)
     }
 
     fn new(

@@ -44,6 +44,7 @@ functions! {
     Comm_call_errhandler(Handle, c_int);
     Comm_create_keyval(CopyCallback, DeleteCallback, &mut c_int, *mut c_void);
     Comm_disconnect(*mut Handle);
+    Comm_dup(Handle, *mut Handle);
     Comm_free(*mut Handle);
     Comm_get_attr(Handle, c_int, &mut *mut c_void, &mut c_int);
     Comm_get_errhandler(Handle, &mut Handle);

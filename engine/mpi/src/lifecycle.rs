@@ -1,7 +1,7 @@
-//! The functions that start MPI or end a communicator. The drop-in observes them, and forwards them all.
+//! The functions that start MPI, or duplicate or end a communicator. The drop-in observes them, and forwards them all.
 
 use crate::abi::{Handle, SUCCESS};
-use crate::attached::{self, create_key};
+use crate::attached::{self, Attached, create_key};
 use crate::library::MPI;
 use crate::network::advance_teardowns;
 use crate::report;
@@ -33,6 +33,7 @@ export!(
     (count: *mut c_int, words: *mut c_void, required: c_int, level: *mut c_int)
         => after_init((MPI.call.Init_thread)(count, words, required, level))
 );
+export!("Comm_dup", (comm: Handle, new: *mut Handle) => duplicate(comm, new));
 export!("Comm_free", (comm: *mut Handle) => end(comm, MPI.call.Comm_free));
 export!("Comm_disconnect", (comm: *mut Handle) => end(comm, MPI.call.Comm_disconnect));
 
@@ -67,6 +68,37 @@ unsafe extern "C" fn at_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_
 
 /// # Safety
 ///
+/// `comm` points to a handle of the library's own width.
+unsafe fn read(comm: *mut Handle) -> Handle {
+    // SAFETY: passed on from our caller.
+    unsafe {
+        match MPI.numbers.handle_mask {
+            usize::MAX => comm.read(),
+            _ => Handle(comm.cast::<u32>().read() as usize),
+        }
+    }
+}
+
+/// # Safety
+///
+/// The arguments are the program's.
+unsafe fn duplicate(comm: Handle, new: *mut Handle) -> c_int {
+    // SAFETY: passed on from our caller, who is in a collective call on `comm`.
+    unsafe {
+        let code = (MPI.call.Comm_dup)(comm, new);
+        // The duplicate stands, whatever happens here. A broken engine shows in the next reduction.
+        if code == SUCCESS {
+            let _ = catch_unwind(|| {
+                let parent = Attached::to(&MPI, MPI.handle(comm)).ok().flatten();
+                parent.map(|parent| parent.equip_duplicate(read(new)))
+            });
+        }
+        code
+    }
+}
+
+/// # Safety
+///
 /// `comm` is the program's argument to `original`.
 unsafe fn end(
     comm: *mut Handle,
@@ -74,11 +106,7 @@ unsafe fn end(
 ) -> c_int {
     // SAFETY: passed on from our caller.
     unsafe {
-        let handle = match comm.is_null() {
-            true => Handle::default(),
-            false if MPI.numbers.handle_mask == usize::MAX => comm.read(),
-            false => Handle(comm.cast::<u32>().read() as usize),
-        };
+        let handle = if comm.is_null() { Handle::default() } else { read(comm) };
         let code = attached::while_freeing(handle, || original(comm));
         advance_teardowns();
         code

@@ -4,7 +4,7 @@ use crate::abi::{Handle, SUCCESS};
 use crate::copy::Element;
 use crate::errors::{self, Stop, check};
 use crate::library::{MPI, Mpi};
-use crate::predefined::Family;
+use crate::predefined::{Family, Type};
 use crate::report::Reason;
 use allfold::foreign::Fold;
 use allfold::{DataType, MAX_ELEMENT_BYTES, Operator};
@@ -24,18 +24,12 @@ impl Combination {
     pub(crate) fn of(mpi: &Mpi, datatype: Handle, op: Handle) -> Result<(Self, Element), Stop> {
         let (named, fold) = (mpi.predefined.types.get(&datatype), ReduceLocal { datatype, op });
         let Some(&operator) = mpi.predefined.operators.get(&op) else {
-            return Self::of_user(mpi, fold, named.map(|named| named.family));
+            return Self::of_user(mpi, fold, named);
         };
         let (named, operator) = (named.zip(operator))
             .filter(|&(named, operator)| named.family.takes(operator))
             .ok_or(Reason::NotStandard)?;
-        let &(element, built_in) = match named.layout.get() {
-            Some(layout) => layout,
-            None => {
-                let element = element_of(mpi, datatype, true)?;
-                named.layout.get_or_init(|| (element, named.family.of_extent(element.extent)))
-            }
-        };
+        let (element, built_in) = layout_of(mpi, datatype, named)?;
         let by_mpi = Self::ByMpi { fold, commutative: true };
         Ok((built_in.map_or(by_mpi, |built_in| Self::BuiltIn(built_in, operator)), element))
     }
@@ -43,16 +37,31 @@ impl Combination {
     fn of_user(
         mpi: &Mpi,
         fold: ReduceLocal,
-        family: Option<Family>,
+        named: Option<&Type>,
     ) -> Result<(Self, Element), Stop> {
-        if family == Some(Family::Null) {
-            return Err(Reason::BadArguments.into());
-        }
-        let (element, mut commutative) = (element_of(mpi, fold.datatype, family.is_some())?, 0);
+        let element = match named {
+            Some(Type { family: Family::Null, .. }) => return Err(Reason::BadArguments.into()),
+            Some(named) => layout_of(mpi, fold.datatype, named)?.0,
+            None => element_of(mpi, fold.datatype, false)?,
+        };
+        let mut commutative = 0;
         // SAFETY: the handle is the program's.
         check(unsafe { (mpi.call.Op_commutative)(fold.op, &mut commutative) })?;
         Ok((Self::ByMpi { fold, commutative: commutative != 0 }, element))
     }
+}
+
+/// The layout of a predefined type, for which MPI is asked only once.
+fn layout_of(
+    mpi: &Mpi,
+    datatype: Handle,
+    named: &Type,
+) -> Result<(Element, Option<DataType>), Stop> {
+    if let Some(&layout) = named.layout.get() {
+        return Ok(layout);
+    }
+    let element = element_of(mpi, datatype, true)?;
+    Ok(*named.layout.get_or_init(|| (element, named.family.of_extent(element.extent))))
 }
 
 /// The layout of a predefined or contiguous type. Calls with other types are forwarded.

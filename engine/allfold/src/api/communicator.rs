@@ -159,8 +159,8 @@ impl Communicator {
     /// # Safety
     ///
     /// As for `Queue::push`.
-    #[inline]
-    pub(crate) unsafe fn enqueue(&self, task: Task<'_>, track: impl FnOnce(Ticket)) -> Result<()> {
+    #[inline(always)]
+    pub(crate) unsafe fn enqueue(&self, task: &Task<'_>, track: impl FnOnce(Ticket)) -> Result<()> {
         let mut own_engine = self.engine.try_borrow_mut().map_err(|_| inside_an_operator())?;
         let mut queue = self.shared.lock()?;
         queue.host(&mut own_engine);

@@ -190,7 +190,7 @@ impl Checked<'_> {
     pub unsafe fn start(&self, comm: &Communicator, pending: &mut Pending) -> Result<()> {
         pending.check_ready(comm)?;
         // SAFETY: `check_ready` has shown that no call is under way. Our caller promises the rest.
-        unsafe { pending.begin(comm, self.admit(comm).map(|()| self.task), drop) }
+        unsafe { pending.begin(comm, self.admit(comm).map(|()| &self.task), drop) }
     }
 
     /// Plans the call on the communicator that checked it, without touching the buffers.

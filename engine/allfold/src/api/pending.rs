@@ -65,7 +65,7 @@ impl Pending {
     pub(crate) unsafe fn begin(
         &mut self,
         comm: &Communicator,
-        task: Result<Task<'_>>,
+        task: Result<&Task<'_>>,
         track: impl FnOnce(Ticket),
     ) -> Result<()> {
         self.is_complete = false;
@@ -97,6 +97,7 @@ impl Pending {
     }
 
     /// Waits for at most `limit`, and says whether the call is complete.
+    #[inline]
     pub fn wait_for(&mut self, limit: Duration) -> Result<bool> {
         // Reading the clock takes a third as long as the shortest call, so it is avoided.
         let deadline = (limit < Duration::MAX).then(|| Instant::now().checked_add(limit)).flatten();

@@ -159,7 +159,7 @@ impl<'a, I, O> Request<'a, I, O> {
         // call.
         unsafe {
             let task = self.task(comm, arguments);
-            self.pending.begin(comm, task, track)
+            self.pending.begin(comm, task.as_ref().map_err(Clone::clone), track)
         }
     }
 

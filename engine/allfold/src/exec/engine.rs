@@ -265,10 +265,7 @@ impl<T: Transport> Core<T> {
         // SAFETY: `start` began this call with the current plan.
         let outcome = unsafe {
             match &mut plan.express {
-                Some(express) => {
-                    let program = (express, &plan.program.readers[..], plan.tags_per_run);
-                    executor.advance_express(transport, program, signature, spins)
-                }
+                Some(express) => executor.advance_express(transport, express, signature, spins),
                 None => executor.advance(transport, plan, signature, spins),
             }
         };

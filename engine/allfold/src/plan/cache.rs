@@ -15,6 +15,16 @@ const CACHED_INSTRUCTIONS: usize = 32 << 10;
 /// A plan counts as at least this many instructions, so at most 512 unpinned plans are cached.
 const LEAST_INSTRUCTIONS: usize = 64;
 
+/// More hints would collide less often among many kinds of call, and take more of the L1 cache.
+const HINTS: usize = 512;
+
+/// The place of `key` among the hints.
+#[inline]
+fn hint_for(Key { kernel, kind }: Key) -> usize {
+    let mixed = (kernel.to_bits() ^ kind.rotate_left(29)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (mixed >> (u64::BITS - HINTS.ilog2())) as usize
+}
+
 #[derive(Debug)]
 pub(crate) struct Plans {
     plans: Vec<Plan>,
@@ -22,6 +32,9 @@ pub(crate) struct Plans {
     current: usize,
     /// The indices of the plans for each kind of call. They serve different ranges of counts.
     by_key: FxHashMap<Key, SmallVec<[u32; 4]>>,
+    /// The index of the plan that a kind of call has used last, unless another kind has overwritten
+    /// it. Trying that plan first saves most look-ups in `by_key`.
+    hints: [u16; HINTS],
     /// The instructions that have been added since the cache was last emptied.
     added: usize,
     selector: Selector,
@@ -31,7 +44,7 @@ pub(crate) struct Plans {
 impl Plans {
     pub(crate) fn new(setting: Setting) -> Self {
         let (plans, by_key, selector) = (Vec::new(), FxHashMap::default(), Selector::new(&setting));
-        Self { plans, current: usize::MAX, by_key, added: 0, selector, setting }
+        Self { plans, current: usize::MAX, by_key, hints: [0; HINTS], added: 0, selector, setting }
     }
 
     /// Whether the current plan is known to be sized for `task`.
@@ -43,9 +56,12 @@ impl Plans {
     /// Makes `task`'s plan the current one, and sizes it for `task`.
     #[inline]
     pub(crate) fn prepare(&mut self, task: &Task<'_>) -> Result<&Plan, Refusal> {
-        if !self.plans.get(self.current).is_some_and(|plan| plan.serves(task)) {
-            self.current = self.find_or_add(task)?;
-        }
+        let hint = hint_for(task.key);
+        self.current = match self.hints[hint].into() {
+            index if self.plans.get(index).is_some_and(|plan: &Plan| plan.serves(task)) => index,
+            _ => self.find_or_add(task)?,
+        };
+        self.hints[hint] = self.current as u16;
         let plan = &mut self.plans[self.current];
         if !plan.is_sized_for(task) {
             plan.resize(task);
@@ -62,7 +78,7 @@ impl Plans {
 
     /// The oldest plan that serves `task` is taken. That is the plan that `pin` has kept for the
     /// task, even if a later plan's range overlaps it.
-    #[inline]
+    #[inline(never)]
     fn find_or_add(&mut self, task: &Task<'_>) -> Result<usize, Refusal> {
         let indices = self.by_key.get(&task.key).map_or(&[][..], |indices| indices);
         let mut indices = indices.iter().map(|&index| index as usize);

@@ -3,6 +3,7 @@
 
 use super::emitter::Traits;
 use super::express::Express;
+use super::extent::EdgeRule;
 use super::layout::Layout;
 use super::program::Program;
 use super::resolve::resolve;
@@ -99,7 +100,7 @@ impl Plan {
             key: task.key,
             counts,
             cuts: task.cuts.map_or(0, <[usize]>::len),
-            express: layout.is_short().then(|| Express::of(&program)).flatten(),
+            express: layout.is_short().then(|| Express::of(&program, tags_per_run)).flatten(),
             program,
             tags_per_run,
             // Phases only help to pipeline pieces, so a single piece runs all steps at once.
@@ -136,7 +137,7 @@ impl Plan {
     }
 
     /// Sizes the plan for `task`, which the plan serves. This allocates nothing.
-    #[inline]
+    #[inline(never)]
     pub(super) fn resize(&mut self, task: &Task<'_>) {
         self.layout.resize(task);
         self.compute_edges();
@@ -165,8 +166,10 @@ impl Plan {
     #[inline]
     fn compute_edges(&mut self) {
         let Program { rules, edges, .. } = &mut self.program;
-        for (edge, &rule) in edges.iter_mut().zip(&*rules).skip(1) {
-            *edge = self.layout.edge(rule);
+        match (&rules[..], &mut edges[..]) {
+            // Most short programs move only whole vectors, and the loop is slow to enter.
+            ([_, EdgeRule::Packed(1)], [_, end]) => *end = self.layout.edge(EdgeRule::Packed(1)),
+            _ => self.layout.compute_edges(rules, edges),
         }
     }
 

@@ -31,17 +31,17 @@ pub(crate) enum Op {
         message: Message,
     },
     Send {
-        readers: Readers,
+        readers: Box<[Rank]>,
         from: At,
         message: Message,
     },
     Reserve {
         slot: Base,
-        readers: Readers,
+        readers: Box<[Rank]>,
         message: Message,
     },
     Post {
-        readers: Readers,
+        readers: Box<[Rank]>,
         message: Message,
     },
     Receive {
@@ -65,9 +65,13 @@ pub(crate) enum Op {
     },
 }
 
-/// An op for each instruction of a program, with the same index.
 #[derive(Debug)]
-pub(crate) struct Express(pub(crate) Box<[Op]>);
+pub(crate) struct Express {
+    /// An op for each instruction of the program, with the same index.
+    pub(crate) ops: Box<[Op]>,
+    /// How much a call adds to the tags.
+    pub(crate) tags: u64,
+}
 
 // SAFETY: the passes' pointers are followed only by the op that has just set them.
 unsafe impl Send for Express {}
@@ -75,22 +79,23 @@ unsafe impl Send for Express {}
 impl Express {
     /// `None` if an instruction has no op. `program` must be that of a short layout. The result
     /// still has to be [resized](Self::resize).
-    pub(super) fn of(program: &Program) -> Option<Self> {
+    pub(super) fn of(program: &Program, tags: u64) -> Option<Self> {
         let at = |Address { base, .. }| At { base, offset: 0 };
         let sent = |program::Message { tag, .. }| Message { tag, len: 0 };
+        let ranks = |readers: Readers| program.readers[readers].into();
         let op = |instruction: &Instruction| {
             Some(match instruction.clone() {
                 Instruction::Expect { message, writer, landing: None } => {
                     Op::Expect { message: sent(message), writer }
                 }
                 Instruction::Send { message, readers, from, .. } => {
-                    Op::Send { message: sent(message), readers, from: at(from) }
+                    Op::Send { message: sent(message), readers: ranks(readers), from: at(from) }
                 }
                 Instruction::Reserve { message, readers, slot } => {
-                    Op::Reserve { message: sent(message), readers, slot }
+                    Op::Reserve { message: sent(message), readers: ranks(readers), slot }
                 }
                 Instruction::Post { message, readers } => {
-                    Op::Post { message: sent(message), readers }
+                    Op::Post { message: sent(message), readers: ranks(readers) }
                 }
                 Instruction::Receive { message, writer, view } => {
                     Op::Receive { message: sent(message), writer, view }
@@ -122,14 +127,14 @@ impl Express {
                 _ => return None,
             })
         };
-        program.instructions.iter().map(op).collect::<Option<_>>().map(Self)
+        program.instructions.iter().map(op).collect::<Option<_>>().map(|ops| Self { ops, tags })
     }
 
     /// Takes the lengths and offsets from the current edges of `program`, whose ops these are.
     #[inline]
     pub(super) fn resize(&mut self, program: &Program) {
         let sizes = program.sizes(0);
-        for (op, instruction) in self.0.iter_mut().zip(&program.instructions) {
+        for (op, instruction) in self.ops.iter_mut().zip(&program.instructions) {
             op.resize(instruction, sizes);
         }
     }

@@ -198,6 +198,7 @@ impl Layout {
 
     /// Gives each block a share of a piece in proportion to the block's length, so that one long
     /// block among short ones still moves in long messages.
+    #[inline(never)]
     fn resize_uneven(&mut self, task: &Task<'_>) {
         let Cut::Uneven(blocks) = &mut self.cut else { unreachable!("the caller has looked") };
         for block in 0..self.blocks {
@@ -284,8 +285,16 @@ impl Layout {
         (is_regular && (piece + 2) * self.chunk <= self.len).then_some(self.chunk)
     }
 
+    /// Sets each of `edges` by its rule. Edge 0 never changes.
+    #[inline(never)]
+    pub(super) fn compute_edges(&self, rules: &[EdgeRule], edges: &mut [usize]) {
+        for index in 1..edges.len().min(rules.len()) {
+            edges[index] = self.edge(rules[index]);
+        }
+    }
+
     /// The value of an edge in the selected piece.
-    #[inline]
+    #[inline(always)]
     pub(super) fn edge(&self, rule: EdgeRule) -> usize {
         match (rule, &self.cut) {
             (EdgeRule::Packed(block), _) => self.packed(block),
@@ -304,7 +313,7 @@ impl Layout {
     }
 
     /// The elements of the selected piece before `block`.
-    #[inline]
+    #[inline(always)]
     fn packed(&self, block: usize) -> usize {
         let len = || self.chunk.min(self.len - self.shift());
         match &self.cut {

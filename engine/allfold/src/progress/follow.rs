@@ -13,8 +13,25 @@ use std::sync::{Arc, Weak};
 thread_local! {
     /// The queues in which this thread has started calls that may not be complete.
     static STARTED: RefCell<Vec<Weak<Shared>>> = const { RefCell::new(Vec::new()) };
-    /// Whether `STARTED` is not empty. This flag has no destructor, so it is cheaper to read.
-    static HAS_STARTED: Cell<bool> = const { Cell::new(false) };
+    /// A summary of `STARTED`. It has no destructor, so it is cheaper to read.
+    static FOLLOWED: Cell<Followed> = const { Cell::new(Followed::None) };
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Followed {
+    None,
+    Only(*const Shared),
+    Several,
+}
+
+impl Followed {
+    fn of(started: &[Weak<Shared>]) -> Self {
+        match started {
+            [] => Self::None,
+            [only] => Self::Only(only.as_ptr()),
+            _ => Self::Several,
+        }
+    }
 }
 
 /// How the calls in other queues are doing.
@@ -42,13 +59,16 @@ pub(crate) fn follow(shared: &Arc<Shared>, queue: &mut Queue) {
     if !std::mem::replace(&mut queue.is_in_backlog, true) {
         shared.waiting.backlog.edit(|queues| queues.push(Arc::downgrade(shared)));
     }
+    if FOLLOWED.get() == Followed::Only(Arc::as_ptr(shared)) {
+        return;
+    }
     // A thread that is ending will not wait again.
     let _ = STARTED.try_with(|started| {
         let mut started = started.borrow_mut();
         if !started.iter().any(|known| known.as_ptr() == Arc::as_ptr(shared)) {
             started.push(Arc::downgrade(shared));
         }
-        HAS_STARTED.set(true);
+        FOLLOWED.set(Followed::of(&started));
     });
 }
 
@@ -56,13 +76,17 @@ pub(crate) fn follow(shared: &Arc<Shared>, queue: &mut Queue) {
 /// since a thread that waits for one started call is likely to start another.
 #[inline]
 pub(crate) fn advance_started(own: &Shared) -> Others {
-    if HAS_STARTED.get() { advance_followed(own, true) } else { Others::default() }
+    match FOLLOWED.get() {
+        Followed::None => Others::default(),
+        Followed::Only(only) if std::ptr::eq(only, own) => Others::default(),
+        _ => advance_followed(own, true),
+    }
 }
 
 /// Like [`advance_started`], but stops following `own`, which is empty after a blocking call.
 #[inline]
 pub(crate) fn advance_after_blocking(own: &Shared) {
-    if HAS_STARTED.get() {
+    if FOLLOWED.get() != Followed::None {
         advance_followed(own, false);
     }
 }
@@ -85,7 +109,7 @@ fn advance_followed(own: &Shared, keeps_own: bool) -> Others {
                 true => keeps_own,
                 false => shared.upgrade().is_some_and(&mut is_pending),
             });
-            HAS_STARTED.set(!started.is_empty());
+            FOLLOWED.set(Followed::of(&started));
         }
     });
     others

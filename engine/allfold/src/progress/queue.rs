@@ -68,6 +68,7 @@ pub(crate) struct Queue {
 // SAFETY: the caller of `push` guarantees that the task may run on any thread.
 unsafe impl Send for Queue {}
 
+#[cold]
 pub(crate) fn inside_an_operator() -> Error {
     Error::local(ErrorKind::InvalidArgument, "an operator must not call into a communicator")
 }
@@ -79,23 +80,21 @@ impl Shared {
 
     /// No thread waits for a peer while it holds the lock. A thread never holds two queues, so two threads
     /// cannot deadlock.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock(&self) -> Result<QueueGuard<'_>> {
-        if HOLDS_A_QUEUE.get() {
-            return Err(inside_an_operator());
-        }
+        let holding = Holding::begin()?;
         // An operator's panic breaks the engine, but leaves the queue in order.
-        Ok(QueueGuard::new(self.queue.lock().unwrap_or_else(PoisonError::into_inner)))
+        Ok(QueueGuard(self.queue.lock().unwrap_or_else(PoisonError::into_inner), holding))
     }
 
     /// Returns `None` if another thread holds the queue.
     pub(crate) fn try_lock(&self) -> Result<Option<QueueGuard<'_>>> {
-        if HOLDS_A_QUEUE.get() {
-            return Err(inside_an_operator());
-        }
+        let holding = Holding::begin()?;
         Ok(match self.queue.try_lock() {
-            Ok(guard) => Some(QueueGuard::new(guard)),
-            Err(TryLockError::Poisoned(poisoned)) => Some(QueueGuard::new(poisoned.into_inner())),
+            Ok(guard) => Some(QueueGuard(guard, holding)),
+            Err(TryLockError::Poisoned(poisoned)) => {
+                Some(QueueGuard(poisoned.into_inner(), holding))
+            }
             Err(TryLockError::WouldBlock) => None,
         })
     }
@@ -118,18 +117,29 @@ impl Shared {
     }
 }
 
-pub(crate) struct QueueGuard<'a>(MutexGuard<'a, Queue>);
+pub(crate) struct QueueGuard<'a>(
+    MutexGuard<'a, Queue>,
+    #[expect(dead_code, reason = "it need only be held")] Holding,
+);
 
-impl<'a> QueueGuard<'a> {
-    fn new(guard: MutexGuard<'a, Queue>) -> Self {
-        HOLDS_A_QUEUE.set(true);
-        Self(guard)
+/// Keeps `HOLDS_A_QUEUE` set. It has the flag's address, which a shared library is slow to find.
+struct Holding(*const Cell<bool>);
+
+impl Holding {
+    #[inline(always)]
+    fn begin() -> Result<Self> {
+        HOLDS_A_QUEUE.with(|flag| match flag.replace(true) {
+            true => Err(inside_an_operator()),
+            false => Ok(Self(flag)),
+        })
     }
 }
 
-impl Drop for QueueGuard<'_> {
+impl Drop for Holding {
+    #[inline(always)]
     fn drop(&mut self) {
-        HOLDS_A_QUEUE.set(false);
+        // SAFETY: `self` cannot leave its thread, and a flag without a destructor lasts as long as that thread.
+        unsafe { (*self.0).set(false) };
     }
 }
 
@@ -171,13 +181,13 @@ impl Queue {
     /// The queue has the engine. All memory that `task` refers to may be used from any thread, and stays
     /// valid and otherwise unused. That holds until `advance` has shown that the call has ended, or `abandon`
     /// has returned true.
-    #[inline]
-    pub(crate) unsafe fn push(&mut self, task: Task<'_>) -> Result<Ticket> {
+    #[inline(always)]
+    pub(crate) unsafe fn push(&mut self, task: &Task<'_>) -> Result<Ticket> {
         if let Some(failure) = self.engine.as_ref().and_then(|engine| engine.failure()) {
             return Err(failure.clone());
         }
         // SAFETY: the task leaves the queue before the caller's promise ends.
-        self.tasks.push_back(unsafe { std::mem::transmute::<Task<'_>, Task<'static>>(task) });
+        self.tasks.push_back(unsafe { std::mem::transmute::<Task<'_>, Task<'static>>(*task) });
         Ok(self.completed + self.tasks.len() as Ticket - 1)
     }
 
@@ -185,21 +195,32 @@ impl Queue {
     /// been pushed go out. The queue keeps any error.
     #[inline]
     pub(crate) fn advance_pushed(&mut self) {
-        if let (Some(engine), Some(task), false) =
-            (&mut self.engine, self.tasks.front(), self.first_has_begun)
+        let has_started = !self.first_has_begun;
+        let is_complete = self.start_first(0);
+        // After a stall, a second attempt would only find the same stall and start the watchdog.
+        if !has_started
+            || !is_complete && self.engine.as_ref().is_some_and(|of| of.failure().is_some())
         {
-            self.first_has_begun = true;
-            // SAFETY: no call has begun, and the caller of `push` guarantees the task's memory.
-            if unsafe { engine.start(task, 0) } {
-                self.complete_first();
-            } else if engine.failure().is_none() {
-                // A second attempt would only find the same stall, and start the watchdog.
-                return;
-            }
+            self.advance_all(0);
         }
-        self.advance_all(0);
     }
 
+    /// Starts the first call, unless it has begun. Returns whether that has completed the call.
+    #[inline(always)]
+    fn start_first(&mut self, spins: u32) -> bool {
+        let (Some(engine), Some(task)) = (&mut self.engine, self.tasks.front()) else {
+            return false;
+        };
+        let is_new = !std::mem::replace(&mut self.first_has_begun, true);
+        // SAFETY: the previous call has ended, and the caller of `push` guarantees the task's memory.
+        let is_complete = is_new && unsafe { engine.start(task, spins) };
+        if is_complete {
+            self.complete_first();
+        }
+        is_complete
+    }
+
+    #[inline]
     fn complete_first(&mut self) {
         self.tasks.pop_front();
         (self.completed, self.first_has_begun) = (self.completed + 1, false);
@@ -242,6 +263,7 @@ impl Queue {
 
     /// Runs calls until one stalls, and returns the status of the call with `ticket`. A ticket of `None`
     /// counts as complete.
+    #[inline]
     pub(crate) fn advance(&mut self, ticket: Option<Ticket>, spins: u32) -> Status {
         let stalled = self.advance_all(spins);
         match &self.failure {
@@ -253,12 +275,12 @@ impl Queue {
 
     /// Runs calls until one stalls.
     pub(crate) fn advance_all(&mut self, spins: u32) -> Option<Stalled> {
-        while let (Some(engine), Some(task)) = (&mut self.engine, self.tasks.front()) {
-            let is_new = !std::mem::replace(&mut self.first_has_begun, true);
-            // SAFETY: the previous call has ended, and the caller of `push` guarantees the task's memory.
-            let is_complete = is_new && unsafe { engine.start(task, spins) };
-            let status = if is_complete { Ok(None) } else { engine.resume(spins) };
-            match status {
+        loop {
+            while self.start_first(spins) {}
+            let Some(engine) = self.engine.as_mut().filter(|_| !self.tasks.is_empty()) else {
+                break;
+            };
+            match engine.resume(spins) {
                 Ok(Some(stalled)) => return Some(stalled),
                 Ok(None) => self.complete_first(),
                 Err(cause) => drop(self.fail(cause)),

@@ -25,6 +25,7 @@ const SHARED_SLEEP: Duration = Duration::from_millis(1);
 /// Calls `attempt` until the call is complete, or returns `false` at `deadline`. Between attempts it advances
 /// the calls that this thread has started in other queues. It advances other threads' calls only once
 /// spinning has not helped, since their data is better left in those threads' caches.
+#[inline(never)]
 pub(crate) fn until_complete(
     own: &Shared,
     deadline: Option<Instant>,
@@ -69,11 +70,17 @@ pub(crate) fn until_complete(
 }
 
 /// Whether the call with `ticket`, if any, completed before `deadline`.
+#[inline]
 pub(crate) fn wait_for(
     shared: &Shared,
     ticket: Option<Ticket>,
     deadline: Option<Instant>,
 ) -> Result<bool> {
     let attempt = || shared.lock()?.advance(ticket, shared.waiting.spins);
+    // Most calls are complete at the first attempt, and the loop is slow to enter.
+    if let Ok(None) = attempt() {
+        follow::advance_started(shared);
+        return Ok(true);
+    }
     until_complete(shared, deadline, attempt)
 }

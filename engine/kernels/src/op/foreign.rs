@@ -62,17 +62,25 @@ impl<'a> Function<'a> {
     }
 }
 
+/// The bytes that are copied and then folded in one go, so that the fold finds them in L1. Fewer would
+/// take more calls of the function.
+const TILE_BYTES: usize = 8 << 10;
+
 unsafe fn fold_bytes(pass: &Pass, kernel: &Kernel<'_>) {
-    if pass.count == 0 {
-        return;
-    }
-    let [left, right, ..] = pass.inputs;
-    // SAFETY: this loop is only entered in a kernel made from a `Function`, and the pass is valid:
-    // the output lies apart from the left input, and either is the right one or lies apart from it.
-    unsafe {
-        if right != pass.output {
-            right.copy_to_nonoverlapping(pass.output, pass.count * kernel.element_size());
+    let ([left, right, ..], width) = (pass.inputs, kernel.element_size());
+    let is_one_tile = right == pass.output || pass.count * width <= TILE_BYTES;
+    let (mut done, tile) = (0, if is_one_tile { pass.count } else { TILE_BYTES.div_ceil(width) });
+    while done < pass.count {
+        let (count, offset) = (tile.min(pass.count - done), done * width);
+        // SAFETY: this loop is only entered in a kernel made from a `Function`, and the pass is valid:
+        // the output lies apart from the left input, and either is the right one or lies apart from it.
+        unsafe {
+            let output = pass.output.add(offset);
+            if right != pass.output {
+                right.add(offset).copy_to_nonoverlapping(output, count * width);
+            }
+            kernel.as_closure::<&dyn Fold>().fold(left.add(offset), output, count);
         }
-        kernel.as_closure::<&dyn Fold>().fold(left, pass.output, pass.count);
+        done += count;
     }
 }

@@ -51,7 +51,7 @@ pub(super) fn check_plan(
 }
 
 /// The instructions that do what the executor does for `express`.
-fn expand(Express(ops): &Express) -> Program {
+fn expand(Express { ops, .. }: &Express) -> Program {
     let mut edges = vec![0];
     let mut edge = |value| {
         let known = edges.iter().position(|&known| known == value);

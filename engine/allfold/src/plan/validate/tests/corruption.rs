@@ -236,7 +236,7 @@ fn express_programs_are_checked_too() {
     macro_rules! change_op {
         ($pattern:pat => $change:expr) => {
             |plan: &mut Plan| {
-                for op in &mut plan.express.as_mut().unwrap().0 {
+                for op in &mut plan.express.as_mut().unwrap().ops {
                     let $pattern = op else { continue };
                     $change;
                 }
