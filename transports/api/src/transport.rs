@@ -221,6 +221,13 @@ pub unsafe trait Transport: Send + Sized + 'static {
         let _ = (message, writer);
     }
 
+    /// A hint that the engine will post a short message with `tag` in a later round of this call.
+    #[doc(hidden)]
+    #[inline]
+    fn prefetch_slot(&self, tag: Tag) {
+        let _ = tag;
+    }
+
     /// Like [`receive`](Self::receive), but only the view's first `bytes` need have arrived. The
     /// engine asks for ever more of a message that is longer than [`Limits::segment_bytes`], and then
     /// receives it. The view is the same each time.

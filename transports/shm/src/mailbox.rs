@@ -18,10 +18,6 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
 
-/// A cell is taken back from its readers' caches this many tags before its next use, so that the post finds
-/// the line in the writer's cache. A longer lead would make the writer read the marks more often.
-const CLAIM_LEAD: usize = CELLS / 4;
-
 /// The bit of a cell's offset that says that the other bits are the position of a loan.
 const LOAN: u64 = 1 << 63;
 
@@ -46,6 +42,29 @@ struct Lease {
     ring_bytes: u32,
     ring_offset: u32,
     tag: Tag,
+}
+
+impl Lease {
+    #[inline(always)]
+    fn is_before(&self, mark: Tag) -> bool {
+        mark.wrapping_sub(self.tag).cast_signed() > 0
+    }
+
+    /// Succeeds once all readers have released the message. `marks` are those that are known.
+    #[inline(never)]
+    fn await_readers(&self, marks: &mut [Tag], outboxes: &Outboxes) -> Poll<()> {
+        for reader in self.readers[..usize::from(self.fan)].iter().map(|&reader| Rank::from(reader))
+        {
+            if !self.is_before(marks[reader]) {
+                // Pairs with the store in `release`: the reader's reads come before our next writes.
+                marks[reader] = outboxes.of(reader).released().load(Acquire);
+                if !self.is_before(marks[reader]) {
+                    return Err(Stall::Waiting(reader));
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 /// One rank's end of the protocol.
@@ -211,20 +230,12 @@ impl Mailbox {
         self.outboxes.own().in_ring(offset, len).ok_or(Stall::Failed)
     }
 
-    #[inline]
+    #[inline(always)]
     fn retire_oldest(&mut self) -> Poll<()> {
         let lease = &mut self.leases[usize::from(self.queue[self.retired % CELLS]) % CELLS];
-        let has_passed = |mark: Tag| mark.wrapping_sub(lease.tag).cast_signed() > 0;
-        for &reader in &lease.readers[..usize::from(lease.fan)] {
-            let reader = Rank::from(reader);
-            let mark = &mut self.marks[reader];
-            if !has_passed(*mark) {
-                // Pairs with the store in `release`: the reader's reads come before our next writes.
-                *mark = self.outboxes.of(reader).released().load(Acquire);
-                if !has_passed(*mark) {
-                    return Err(Stall::Waiting(reader));
-                }
-            }
+        // One reader is the commonest case, and the loop is slow to enter.
+        if lease.fan != 1 || !lease.is_before(self.marks[usize::from(lease.readers[0])]) {
+            lease.await_readers(&mut self.marks, &self.outboxes)?;
         }
         lease.held = false;
         self.ring_used -= lease.ring_bytes as usize;
@@ -308,16 +319,20 @@ impl Mailbox {
         self.ring_unfenced(u32::MAX);
     }
 
-    /// Leases the cell, and frees the oldest one if its next use is near. The message is on its way, so
-    /// this work delays nobody, whereas in a later `reserve` it would.
+    /// Leases the cell, and frees the next one. The message is on its way, so this work delays nobody,
+    /// whereas in the next `reserve` it would.
     #[inline(never)]
     fn lease_cell(&mut self, tag: Tag, readers: &[Rank]) {
         self.lease(tag, readers, 0);
-        let oldest = usize::from(self.queue[self.retired % CELLS]) % CELLS;
-        let age = tag.wrapping_sub(self.leases[oldest].tag);
-        if age >= (CELLS - 1 - CLAIM_LEAD) as Tag && self.retire_oldest().is_ok() {
-            claim(self.outboxes.own().in_cell(oldest, 0).as_ptr(), 1);
+        if self.leases[cell_of(tag.wrapping_add(1))].held {
+            let _ = self.retire_oldest();
         }
+    }
+
+    /// Takes the header of a later message back from its cell's last readers.
+    #[inline]
+    pub(crate) fn claim_cell(&self, tag: Tag) {
+        claim(self.outboxes.own().in_cell(cell_of(tag), 0).as_ptr(), 1);
     }
 
     /// Fetches the header of a message that has perhaps not been posted yet.
@@ -364,7 +379,7 @@ impl Mailbox {
         // Pairs with the load in `retire_oldest`.
         self.outboxes.own().released().store(next, Release);
         // The next cell's line returns from its last readers while the next message is being prepared.
-        claim(self.outboxes.own().in_cell(cell_of(next), 0).as_ptr(), 1);
+        self.claim_cell(next);
         if self.posted_len > MAX_ALIGN - HEADER_BYTES {
             self.claim_payload(next);
         }

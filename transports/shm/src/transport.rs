@@ -79,6 +79,11 @@ unsafe impl Transport for Shm {
         self.mailbox.prefetch(message.tag, writer);
     }
 
+    #[inline]
+    fn prefetch_slot(&self, tag: Tag) {
+        self.mailbox.claim_cell(tag);
+    }
+
     fn allocator(&self) -> Option<Box<dyn Allocator>> {
         Some(Box::new(ShmAllocator(self.membership.group.clone())))
     }

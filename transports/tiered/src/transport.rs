@@ -254,6 +254,11 @@ unsafe impl<N: Transport, F: Transport> Transport for Tiered<N, F> {
         }
     }
 
+    #[inline]
+    fn prefetch_slot(&self, tag: Tag) {
+        self.near.prefetch_slot(tag);
+    }
+
     fn receive_part(&mut self, message: Envelope, writer: Rank, bytes: usize) -> Poll<NonNull<u8>> {
         if self.local_ranks[writer].is_none() {
             return self.far.receive_part(message, writer, bytes);

@@ -167,11 +167,13 @@ impl Buffers {
     }
 
     /// The number of elements in `bytes`. Fails unless a list of operators has one for each
-    /// element. For typed slices the division is by a constant.
+    /// element. Most elements need no division, which takes a twentieth of the shortest call.
     #[inline(always)]
     pub(crate) fn count(&self, bytes: usize, kernel: Kernel<'_>) -> Result<usize, Rejection> {
         let count = match kernel.element_size() {
-            element if element == self.item_bytes => bytes / self.item_bytes,
+            element if element == self.item_bytes && element.is_power_of_two() => {
+                bytes >> element.trailing_zeros()
+            }
             element => {
                 divide(bytes, element).ok_or(Rejection::PartOfAnElement { bytes, element })?
             }
@@ -203,7 +205,7 @@ impl Buffers {
     }
 }
 
-/// Not inlined, or the compiler would also divide on the path for typed slices.
+/// Not inlined, or the compiler would also divide where a shift will do.
 #[inline(never)]
 fn divide(bytes: usize, element: usize) -> Option<usize> {
     bytes.is_multiple_of(element).then(|| bytes / element)

@@ -179,15 +179,24 @@ impl<T: Transport> Core<T> {
     /// As for `start`.
     #[inline(always)]
     unsafe fn enter(&mut self, task: &Task<'_>, spins: u32) -> bool {
-        if !self.plans.is_ready_for(task) && !self.switch_plan(task) {
-            return false;
-        }
-        self.journal.enter(self.transport.board());
+        let plan = match self.plans.ready_for(task) {
+            Some(plan) => plan,
+            None => match self.switch_plan(task) {
+                true => self.plans.current(),
+                false => return false,
+            },
+        };
+        let Self { transport, executor, journal, .. } = self;
+        journal.enter(transport.board());
+        // SAFETY: the plan is the task's, and we stop advancing it when our caller's promise ends.
+        let outcome = unsafe {
+            executor.begin(transport, plan, task);
+            executor.advance(transport, plan, journal.chain(), spins)
+        };
+        // Stores before the first message would delay that message.
         self.timeout = task.options.timeout;
         self.to_compact = task.compacts().then_some(task.output.cast());
-        // SAFETY: the plan is the task's, and we stop advancing it when our caller's promise ends.
-        unsafe { self.executor.begin(&mut self.transport, self.plans.current(), task) };
-        match self.advance(spins) {
+        match self.conclude(outcome) {
             Ok(()) => return true,
             // The watchdog reads the clock, and most started calls are complete at the first `resume`.
             Err(Stall::Waiting(_)) if self.timeout != Some(Duration::ZERO) => {}
@@ -261,31 +270,25 @@ impl<T: Transport> Core<T> {
     #[inline(always)]
     fn advance(&mut self, spins: u32) -> Poll<()> {
         let Self { transport, executor, plans, journal, .. } = self;
-        let (plan, signature) = (plans.current(), journal.chain());
         // SAFETY: `start` began this call with the current plan.
-        let outcome = unsafe {
-            match &mut plan.express {
-                Some(express) => executor.advance_express(transport, express, signature, spins),
-                None => executor.advance(transport, plan, signature, spins),
-            }
-        };
+        let outcome =
+            unsafe { executor.advance(transport, plans.current(), journal.chain(), spins) };
+        self.conclude(outcome)
+    }
+
+    /// Ends the call if `outcome` says that it is complete, and wakes the peers either way.
+    #[inline(always)]
+    fn conclude(&mut self, outcome: Poll<()>) -> Poll<()> {
         if outcome.is_ok() {
             if let Some(buffer) = self.to_compact {
-                let block = plan.own_block();
+                let block = self.plans.current().own_block();
                 // SAFETY: the block lies in the buffer, which is ours until we return.
                 unsafe { buffer.copy_from(buffer.add(block.start), block.len()) };
             }
-            self.leave();
-        } else {
-            self.transport.ring();
+            self.journal.leave(self.transport.board());
         }
-        outcome
-    }
-
-    #[inline(always)]
-    fn leave(&mut self) {
-        self.journal.leave(self.transport.board());
         self.transport.ring();
+        outcome
     }
 
     /// Hands a stall to the watchdog, and breaks the communicator if the watchdog finds a fault.

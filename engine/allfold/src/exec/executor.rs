@@ -120,7 +120,7 @@ impl Executor {
     ///
     /// `plan` is the plan of `task`. All memory that `task` refers to stays valid, and nothing else accesses
     /// it, for as long as `advance` is called for the task.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn begin(
         &mut self,
         transport: &mut impl Transport,

@@ -2,7 +2,7 @@
 
 use super::copying::copy;
 use super::executor::Executor;
-use super::interpreter::retry;
+use super::interpreter::{Call, retry};
 use crate::plan::express::{At, Express, Message, Op};
 use crate::plan::extent::BASES;
 use allfold_transport::{Envelope, Poll, Stall, Transport};
@@ -17,25 +17,33 @@ impl Executor {
     pub(super) unsafe fn advance_express(
         &mut self,
         transport: &mut impl Transport,
-        Express { ops, tags }: &mut Express,
+        Express { ops, later_tags, tags }: &mut Express,
         signature: u64,
         spins: u32,
     ) -> Poll<()> {
-        let suits_float_mode = self.kernel.suits_float_mode();
-        let (mut rest, mut spins_left) = (&mut ops[self.instructions.start..], spins);
-        while let Some(op) = rest.first_mut() {
+        let mut call = Call::new(signature, spins);
+        if self.instructions.start == 0 {
+            // Most programs start with a send, which should not wait for the loop to be set up.
+            if let Some(op @ Op::Send { .. }) = ops.first_mut()
+                // SAFETY: passed on from our caller.
+                && unsafe { self.attempt(transport, op, &mut call) }.is_ok()
+            {
+                self.instructions.start = 1;
+            }
+            // These lines then leave their last readers' caches during the first round.
+            later_tags.iter().for_each(|&tag| transport.prefetch_slot(self.tag.wrapping_add(tag)));
+        }
+        let mut rest = ops[self.instructions.start..].iter_mut();
+        while let Some(op) = rest.next() {
             // SAFETY: passed on from our caller.
-            match unsafe { self.attempt(transport, op, signature, suits_float_mode) } {
-                Ok(()) => (rest, spins_left) = (&mut rest[1..], spins),
-                Err(Stall::Waiting(_)) if spins_left > 0 => {
-                    self.prefetch(transport, &rest[1..]);
-                    spins_left -= 1;
-                    std::hint::spin_loop();
-                }
-                Err(stall) => {
-                    self.instructions.start = self.instructions.end - rest.len();
-                    return Err(stall);
-                }
+            let mut outcome = unsafe { self.attempt(transport, op, &mut call) };
+            if outcome.is_err() {
+                // SAFETY: as above.
+                outcome = unsafe { self.spin(transport, op, rest.as_slice(), outcome, &mut call) };
+            }
+            if outcome.is_err() {
+                self.instructions.start = self.instructions.end - rest.len() - 1;
+                return outcome;
             }
         }
         self.instructions.start = self.instructions.end;
@@ -44,13 +52,32 @@ impl Executor {
         Ok(())
     }
 
-    /// Fetches the messages that the next ops receive, so that their misses overlap with the wait.
+    /// Attempts `op` again after its `outcome`, and meanwhile fetches the messages that the `next` ops receive,
+    /// so that their misses overlap.
+    ///
+    /// # Safety
+    ///
+    /// As for `attempt`.
     #[inline(always)]
-    fn prefetch(&self, transport: &impl Transport, ops: &[Op]) {
-        for op in ops {
-            let Op::Receive { message, writer, .. } = op else { break };
-            transport.prefetch(self.envelope(*message, 0), *writer);
+    unsafe fn spin(
+        &mut self,
+        transport: &mut impl Transport,
+        op: &mut Op,
+        next: &[Op],
+        mut outcome: Poll<()>,
+        call: &mut Call,
+    ) -> Poll<()> {
+        for _ in 0..call.spins {
+            let Err(Stall::Waiting(_)) = outcome else { break };
+            for op in next {
+                let Op::Receive { message, writer, .. } = op else { break };
+                transport.prefetch(self.envelope(*message, 0), *writer);
+            }
+            std::hint::spin_loop();
+            // SAFETY: passed on from our caller.
+            outcome = unsafe { self.attempt(transport, op, call) };
         }
+        outcome
     }
 
     #[inline(always)]
@@ -72,9 +99,9 @@ impl Executor {
         &mut self,
         transport: &mut impl Transport,
         op: &mut Op,
-        signature: u64,
-        suits_float_mode: bool,
+        call: &mut Call,
     ) -> Poll<()> {
+        let signature = call.signature;
         match op {
             Op::Send { message, readers, from } => {
                 let message = self.envelope(*message, signature);
@@ -84,6 +111,7 @@ impl Executor {
                 transport.post(message, readers);
             }
             Op::Receive { message, writer, view } => {
+                call.suits_float_mode(&self.kernel);
                 self.hold(*view, transport.receive(self.envelope(*message, signature), *writer)?);
             }
             Op::Fold { pass, .. } if pass.count == 0 => {}
@@ -97,7 +125,7 @@ impl Executor {
                 pass.output = self.pointer(*output);
                 // SAFETY: the operands are those of the instruction's pass.
                 unsafe {
-                    if suits_float_mode {
+                    if call.suits_float_mode(&self.kernel) {
                         self.kernel.dispatch(pass)
                     } else {
                         self.kernel.run(pass)

@@ -11,9 +11,9 @@ use allfold_transport::{Envelope, Poll, Rank, Stall, Transport};
 use std::ptr::{self, NonNull};
 
 /// What stays the same while a thread advances a call.
-struct Call {
-    signature: u64,
-    spins: u32,
+pub(super) struct Call {
+    pub(super) signature: u64,
+    pub(super) spins: u32,
     /// Reading the thread's floating-point mode takes as long as a short fold. The mode is therefore
     /// read once, while the first message is on its way.
     suits_float_mode: Option<bool>,
@@ -21,7 +21,12 @@ struct Call {
 
 impl Call {
     #[inline(always)]
-    fn suits_float_mode(&mut self, kernel: &Kernel<'_>) -> bool {
+    pub(super) fn new(signature: u64, spins: u32) -> Self {
+        Self { signature, spins, suits_float_mode: None }
+    }
+
+    #[inline(always)]
+    pub(super) fn suits_float_mode(&mut self, kernel: &Kernel<'_>) -> bool {
         *self.suits_float_mode.get_or_insert_with(|| kernel.suits_float_mode())
     }
 }
@@ -32,7 +37,7 @@ impl Executor {
     /// # Safety
     ///
     /// `begin` was called with this `plan`, its promise still holds, and the call is not complete.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) unsafe fn advance(
         &mut self,
         transport: &mut impl Transport,
@@ -40,7 +45,27 @@ impl Executor {
         signature: u64,
         spins: u32,
     ) -> Poll<()> {
-        let mut call = Call { signature, spins, suits_float_mode: None };
+        // SAFETY: passed on from our caller.
+        unsafe {
+            match &mut plan.express {
+                Some(express) => self.advance_express(transport, express, signature, spins),
+                None => self.interpret(transport, plan, signature, spins),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `advance`.
+    #[inline(never)]
+    unsafe fn interpret(
+        &mut self,
+        transport: &mut impl Transport,
+        plan: &mut Plan,
+        signature: u64,
+        spins: u32,
+    ) -> Poll<()> {
+        let mut call = Call::new(signature, spins);
         loop {
             let instructions = &plan.program.instructions[..self.instructions.end];
             let mut next = self.instructions.start;

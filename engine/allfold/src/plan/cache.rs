@@ -47,10 +47,10 @@ impl Plans {
         Self { plans, current: usize::MAX, by_key, hints: [0; HINTS], added: 0, selector, setting }
     }
 
-    /// Whether the current plan is known to be sized for `task`.
+    /// The current plan, if it is known to be sized for `task`.
     #[inline]
-    pub(crate) fn is_ready_for(&self, task: &Task<'_>) -> bool {
-        self.plans.get(self.current).is_some_and(|plan| plan.is_sized_for(task))
+    pub(crate) fn ready_for(&mut self, task: &Task<'_>) -> Option<&mut Plan> {
+        self.plans.get_mut(self.current).filter(|plan| plan.is_sized_for(task))
     }
 
     /// Makes `task`'s plan the current one, and sizes it for `task`.

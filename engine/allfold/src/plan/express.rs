@@ -5,7 +5,7 @@
 
 use super::extent::{Address, Base, Sizes};
 use super::program::{self, Instruction, Program, Readers};
-use allfold_transport::Rank;
+use allfold_transport::{MAX_FAN, Rank};
 use std::ptr;
 
 /// A base, plus `offset` bytes.
@@ -69,6 +69,8 @@ pub(crate) enum Op {
 pub(crate) struct Express {
     /// An op for each instruction of the program, with the same index.
     pub(crate) ops: Box<[Op]>,
+    /// The tags of the first few messages that the rank sends after its first round.
+    pub(crate) later_tags: Box<[u64]>,
     /// How much a call adds to the tags.
     pub(crate) tags: u64,
 }
@@ -127,7 +129,13 @@ impl Express {
                 _ => return None,
             })
         };
-        program.instructions.iter().map(op).collect::<Option<_>>().map(|ops| Self { ops, tags })
+        let ops: Box<_> = program.instructions.iter().map(op).collect::<Option<_>>()?;
+        let later = ops.iter().skip_while(|op| !matches!(op, Op::Release { .. }));
+        let later_tags = later.filter_map(|op| match op {
+            Op::Send { message, .. } | Op::Post { message, .. } => Some(message.tag),
+            _ => None,
+        });
+        Some(Self { later_tags: later_tags.take(MAX_FAN).collect(), ops, tags })
     }
 
     /// Takes the lengths and offsets from the current edges of `program`, whose ops these are.

@@ -8,6 +8,7 @@
 use super::queue::{Queue, Shared};
 use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 thread_local! {
@@ -16,6 +17,10 @@ thread_local! {
     /// A summary of `STARTED`. It has no destructor, so it is cheaper to read.
     static FOLLOWED: Cell<Followed> = const { Cell::new(Followed::None) };
 }
+
+/// Whether any thread has started a call. A shared library reads this faster than a thread-local. A thread
+/// needs to see only its own store, so the flag pairs with nothing.
+static HAS_ANY_STARTED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Followed {
@@ -62,6 +67,9 @@ pub(crate) fn follow(shared: &Arc<Shared>, queue: &mut Queue) {
     if FOLLOWED.get() == Followed::Only(Arc::as_ptr(shared)) {
         return;
     }
+    if !HAS_ANY_STARTED.load(Relaxed) {
+        HAS_ANY_STARTED.store(true, Relaxed);
+    }
     // A thread that is ending will not wait again.
     let _ = STARTED.try_with(|started| {
         let mut started = started.borrow_mut();
@@ -86,7 +94,7 @@ pub(crate) fn advance_started(own: &Shared) -> Others {
 /// Like [`advance_started`], but stops following `own`, which is empty after a blocking call.
 #[inline]
 pub(crate) fn advance_after_blocking(own: &Shared) {
-    if FOLLOWED.get() != Followed::None {
+    if HAS_ANY_STARTED.load(Relaxed) && FOLLOWED.get() != Followed::None {
         advance_followed(own, false);
     }
 }
