@@ -221,7 +221,7 @@ fn a_roomy_folder_is_committed_as_it_is_used() {
         (0..200).for_each(|_| check_sum(&duplicate, 2 << 10));
         assert!((100..=192).contains(&kib_a_rank("short")));
         check_sum(&duplicate, 64 << 10);
-        assert!((193..=320).contains(&kib_a_rank("middle")));
+        assert!((193..=384).contains(&kib_a_rank("middle")));
         check_sum(&duplicate, 8 << 20);
         assert!((640..=960).contains(&kib_a_rank("long")));
     });

@@ -43,6 +43,9 @@ const OUTBOX_ALIGN: usize = 64 << 10;
 /// The part of an outbox that every call may touch. The ring behind it is committed as it is used.
 pub(crate) const HEAD_BYTES: usize = size_of::<Head>();
 
+/// The least factor by which a ring's committed part grows. A smaller one would slow more calls.
+const RING_GROWTH: usize = 4;
+
 /// Short rounds keep a piece in L2 and let readers start early. Long ones make ranks wait for each other
 /// less often, and keep the slices of a large group worth a message.
 const ROUND_BYTES: usize = 256 << 10;
@@ -170,7 +173,8 @@ impl Outboxes {
     /// committed, or `None` if there is no space.
     #[cold]
     pub(crate) fn commit_ring(&self, bytes: Range<usize>) -> Option<usize> {
-        let end = (HEAD_BYTES + bytes.end).next_multiple_of(OUTBOX_ALIGN);
+        let wanted = bytes.end.max(RING_GROWTH * bytes.start).min(self.ring_bytes());
+        let end = (HEAD_BYTES + wanted).next_multiple_of(OUTBOX_ALIGN);
         self.region.commit(self.rank, HEAD_BYTES + bytes.start..end).then_some(end - HEAD_BYTES)
     }
 

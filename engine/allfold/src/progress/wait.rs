@@ -19,6 +19,10 @@ const SPIN_TIME: Duration = Duration::from_micros(30);
 /// after a wait of this length.
 const YIELD_TIME: Duration = Duration::from_millis(1);
 
+/// The same where ranks share CPUs. A rank that yields still takes turns from the ranks that can go on. With
+/// a tenth of this time ranks would sleep in short calls too, and make those up to four times slower.
+const CROWDED_YIELD_TIME: Duration = Duration::from_micros(100);
+
 /// A thread sleeps on one bell. If other communicators have calls under way, the thread wakes this often.
 const SHARED_SLEEP: Duration = Duration::from_millis(1);
 
@@ -32,7 +36,10 @@ pub(crate) fn until_complete(
     mut attempt: impl FnMut() -> Status,
 ) -> Result<bool> {
     let Shared { bell, waiting, .. } = own;
-    let spin_time = if waiting.spins == 0 { Duration::ZERO } else { SPIN_TIME };
+    let (spin_time, yield_time) = match waiting.spins {
+        0 => (Duration::ZERO, CROWDED_YIELD_TIME),
+        _ => (SPIN_TIME, YIELD_TIME),
+    };
     let mut last_move = None;
     let mut armed: Option<(Rank, u32)> = None;
     let mut is_held_up = false;
@@ -56,7 +63,7 @@ pub(crate) fn until_complete(
         match now - *last_move {
             _ if left.is_zero() => return Ok(false),
             waited if waited < spin_time => {}
-            waited if waited < YIELD_TIME || waiting.hook.is_some() => std::thread::yield_now(),
+            waited if waited < yield_time || waiting.hook.is_some() => std::thread::yield_now(),
             // One more attempt follows the arming, to catch a message that came just before it.
             _ => match armed.take() {
                 Some((armed_on, ticket)) if armed_on == peer => {

@@ -106,7 +106,7 @@ pub struct Vector {
 /// whose cost is unknown. Higher factors make the algorithms that divide the operator's work among
 /// the ranks win at shorter vectors.
 const WIDENING_COST_FACTOR: u64 = 4;
-const OPAQUE_COST_FACTOR: u64 = 10;
+const OPAQUE_COST_FACTOR: u64 = 5;
 
 impl Vector {
     /// `count` elements that `kernel` combines.
