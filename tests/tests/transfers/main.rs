@@ -8,7 +8,7 @@ use allfold::op::Sum;
 use allfold::{InPlace, Topology};
 use allfold_harness::{Job, Medium};
 use allfold_shm::accesses::{self, Access, Kind};
-use machine::{Caches, Call, Machine};
+use machine::{ByBoundary, Caches, Call, Machine};
 use std::collections::BTreeSet;
 use std::sync::{Barrier, Mutex};
 
@@ -50,9 +50,17 @@ fn without_waiting(mut accesses: Vec<Access>) -> Vec<Access> {
     accesses.reverse();
     accesses.retain(|access| match access.kind {
         Kind::Load => polled.insert(access.offset),
-        _ => (polled.clear(), true).1,
+        Kind::Store => (polled.clear(), true).1,
+        _ => true,
     });
     accesses.reverse();
+    // A header is two loads. A lone load reads a mark, and does not wait for the value that it happened to see.
+    let same_line = |a: &Access, b: &Access| a.offset / machine::LINE == b.offset / machine::LINE;
+    for run in accesses.chunk_by_mut(same_line) {
+        if let [Access { kind: Kind::Load, value, .. }] = run {
+            *value = 0;
+        }
+    }
     accesses
 }
 
@@ -88,13 +96,17 @@ fn compare(machine: Machine, ranks: usize) -> (Call, Call) {
     (ours, ranks.is_power_of_two().then(doubling).unwrap_or(tree))
 }
 
+/// The transfers on the critical path, and in all.
+fn counts(call: &Call) -> (ByBoundary, ByBoundary) {
+    (call.critical().transfers, call.transfers)
+}
+
 #[test]
 fn on_two_sockets_of_64_cores_a_word_crosses_once_and_takes_half_of_recursive_doubling() {
     let (ours, doubling) = compare(MILAN, 128);
-    assert_eq!(ours.critical().transfers[1..], [1, 1]);
+    assert_eq!(counts(&ours), ([3, 1, 1], [864, 128, 32]));
     assert!(2 * ours.critical().ns <= doubling.critical().ns);
-    // Each cache reads one line from the other socket, and its writer claims that line again.
-    assert_eq!((ours.split_lines, ours.transfers[2]), (0, 2 * 16));
+    assert_eq!(ours.split_lines, 0);
 
     let blind = price("allfold, topology ignored", MILAN, &record("core:128", 128, (CALLS, 1)));
     assert!(blind.transfers[2] > 10 * ours.transfers[2] && blind.split_lines > 0);
@@ -102,9 +114,9 @@ fn on_two_sockets_of_64_cores_a_word_crosses_once_and_takes_half_of_recursive_do
 
 #[test]
 fn within_one_socket_a_word_leaves_its_cache_once() {
-    for (ranks, crossings) in [(8, [0, 0]), (64, [1, 0])] {
+    for (ranks, expected) in [(8, ([1, 0, 0], [64, 0, 0])), (64, ([3, 1, 0], [432, 64, 0]))] {
         let (ours, doubling) = compare(MILAN, ranks);
-        assert_eq!(ours.critical().transfers[1..], crossings);
+        assert_eq!(counts(&ours), expected);
         assert!(2 * ours.critical().ns <= doubling.critical().ns);
     }
 }
@@ -112,7 +124,7 @@ fn within_one_socket_a_word_leaves_its_cache_once() {
 #[test]
 fn on_256_cores_a_word_crosses_between_the_sockets_once() {
     let (ours, doubling) = compare(WIDE, 256);
-    assert_eq!((ours.critical().transfers[2], ours.split_lines), (1, 0));
+    assert_eq!((counts(&ours), ours.split_lines), (([3, 2, 1], [1728, 256, 64]), 0));
     assert!(2 * ours.critical().ns <= doubling.critical().ns);
 }
 

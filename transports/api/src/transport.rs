@@ -221,7 +221,7 @@ pub unsafe trait Transport: Send + Sized + 'static {
         let _ = (message, writer);
     }
 
-    /// A hint that the engine will post a short message with `tag` in a later round of this call.
+    /// A hint that the engine will post a short message with `tag` a few rounds from now.
     #[doc(hidden)]
     #[inline]
     fn prefetch_slot(&self, tag: Tag) {

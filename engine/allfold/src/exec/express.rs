@@ -30,8 +30,7 @@ impl Executor {
             {
                 self.instructions.start = 1;
             }
-            // These lines then leave their last readers' caches during the first round.
-            later_tags.iter().for_each(|&tag| transport.prefetch_slot(self.tag.wrapping_add(tag)));
+            self.prefetch_slots(transport, later_tags);
         }
         let mut rest = ops[self.instructions.start..].iter_mut();
         while let Some(op) = rest.next() {
@@ -49,7 +48,15 @@ impl Executor {
         self.instructions.start = self.instructions.end;
         retry(spins, || transport.settle())?;
         self.tag = self.tag.wrapping_add(*tags);
+        // The next call is often of the same kind.
+        self.prefetch_slots(transport, later_tags);
         Ok(())
+    }
+
+    /// Takes the slots of a call's later rounds from their last readers' caches, well before they are needed.
+    #[inline(always)]
+    fn prefetch_slots(&self, transport: &impl Transport, tags: &[u64]) {
+        tags.iter().for_each(|&tag| transport.prefetch_slot(self.tag.wrapping_add(tag)));
     }
 
     /// Attempts `op` again after its `outcome`, and meanwhile fetches the messages that the `next` ops receive,

@@ -129,7 +129,13 @@ impl Express {
                 _ => return None,
             })
         };
-        let ops: Box<_> = program.instructions.iter().map(op).collect::<Option<_>>()?;
+        let mut ops: Box<_> = program.instructions.iter().map(op).collect::<Option<_>>()?;
+        // The transport then prepares the next call's first slot, and not one that this rank skips.
+        if let Some(Op::Release { next }) =
+            ops.iter_mut().rfind(|op| matches!(op, Op::Release { .. }))
+        {
+            *next = tags;
+        }
         let later = ops.iter().skip_while(|op| !matches!(op, Op::Release { .. }));
         let later_tags = later.filter_map(|op| match op {
             Op::Send { message, .. } | Op::Post { message, .. } => Some(message.tag),
