@@ -223,6 +223,8 @@ static void set_up(struct contestant *c, const char *name, double *plain[2], siz
         if (name[0] == 'p' && own_functions.Allreduce == PMPI_Allreduce)
             fail(name, "needs a preloaded drop-in to differ from mpi");
         MPI_Op_create(add, 1, &c->own_sum);
+        /* Like a program's, the communicator has reduced before it is duplicated. */
+        c->functions.Allreduce(MPI_IN_PLACE, &(double){0}, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
         for (int comm = 1; comm < comms; comm++) MPI_Comm_dup(MPI_COMM_WORLD, &c->mpi[comm]);
     } else if (strcmp(name, "bare") == 0 && ranks == 2 && loop == ISOLATED && pattern == REPEATED) {
         c->call = call_bare;

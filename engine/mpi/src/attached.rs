@@ -7,6 +7,7 @@ use crate::errors::{Stop, check};
 use crate::library::{DeleteCallback, MPI, Mpi};
 use crate::lock;
 use crate::network::MpiComm;
+use crate::quota::{Permit, RESERVED_ENGINES};
 use crate::report::Reason;
 use allfold::MAX_RANKS;
 use std::cell::{Cell, RefCell};
@@ -20,10 +21,6 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 /// How many communicators each thread caches. Asking MPI for an attribute takes about as long as a short
 /// call.
 const CACHED: usize = 4;
-
-/// A communicator that is duplicated so often gets an engine, on which its ranks agree on their duplicates'
-/// engines. A lower number would set up engines for programs that only keep a few duplicates.
-const FREQUENT_DUPLICATES: u32 = 8;
 
 /// Counts the attributes that have been deleted. It pairs with nothing: the program itself must order a
 /// communicator's end against its use.
@@ -57,10 +54,11 @@ struct Freeing {
     outer: *const Freeing,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a box would cost the usual call a load")]
 pub(crate) enum Route {
     /// No call has needed an engine yet.
     Unused,
+    /// An idle engine has been set aside for this duplicate, and no call has needed it yet.
+    Reserved(Engine, Permit),
     Engine(Engine),
     Forward(Reason),
     /// Every call fails with this message.
@@ -87,7 +85,6 @@ pub(crate) struct State {
     pub(crate) route: Route,
     /// For a reduce-scatter's counts, as allfold takes them.
     pub(crate) counts: Vec<usize>,
-    duplicates: u32,
 }
 
 impl Attached {
@@ -101,7 +98,7 @@ impl Attached {
         // call.
         unsafe {
             match Self::cached(comm) {
-                None => Ok(Self::look_up(mpi, comm)?.as_ref()),
+                None => Ok(Self::look_up(mpi, comm, true)?.as_ref()),
                 cached => Ok(cached),
             }
         }
@@ -124,10 +121,10 @@ impl Attached {
         unsafe { attached.as_ref() }
     }
 
-    fn look_up(mpi: &Mpi, comm: Handle) -> Result<*const Self, Stop> {
+    fn look_up(mpi: &Mpi, comm: Handle, may_attach: bool) -> Result<*const Self, Stop> {
         // Other communicators may end at any time, but `comm` can end only after this load.
         let deleted = DELETED.load(Relaxed);
-        let key = c_int::try_from(KEY.load(Relaxed)).map_err(|_| Reason::NotRunning)?;
+        let key = key()?;
         match comm {
             _ if comm == mpi.comm_null || comm.0 == 0 => return Err(Reason::BadArguments.into()),
             _ if comm == mpi.comm_self => return Ok(ptr::null()),
@@ -137,7 +134,11 @@ impl Attached {
         let (mut value, mut is_there) = (ptr::null_mut(), 0);
         // SAFETY: the communicator is the program's.
         check(unsafe { (mpi.call.Comm_get_attr)(comm, key, &mut value, &mut is_there) })?;
-        let attached = if is_there != 0 { value.cast() } else { Self::attach(mpi, comm, key)? };
+        let attached = match (is_there, may_attach) {
+            (0, true) => Self::attach(mpi, comm, key)?,
+            (0, false) => return Ok(ptr::null()),
+            _ => value.cast(),
+        };
         RECENT.with(|recent| {
             let is_current = recent.deleted.replace(deleted) == deleted;
             let mut entries = if is_current { recent.entries.get() } else { NO_ENTRIES };
@@ -177,7 +178,7 @@ impl Attached {
     }
 
     fn store(mpi: &Mpi, mpi_comm: MpiComm, route: Route, key: c_int) -> Result<*mut Self, Stop> {
-        let state = State { route, counts: Vec::new(), duplicates: 0 }.into();
+        let state = State { route, counts: Vec::new() }.into();
         let attached = Box::into_raw(Box::new(Self { mpi_comm, state }));
         lock(&ALL).insert(attached.expose_provenance());
         // SAFETY: the communicator is the program's, and `delete` takes the box back.
@@ -185,29 +186,40 @@ impl Attached {
         Ok(attached)
     }
 
-    /// Gives a new duplicate of this communicator an idle engine, if all ranks have the same one. They agree
-    /// on this communicator's engine, which is far quicker than through MPI. All ranks call this together.
-    pub(crate) fn equip_duplicate(&self, comm: Handle) -> Result<(), Stop> {
-        let mut state = self.state.try_borrow_mut().map_err(|_| Reason::Nested)?;
-        let State { route, duplicates, .. } = &mut *state;
-        *duplicates = duplicates.saturating_add(1);
-        if matches!(route, Route::Unused) && *duplicates >= FREQUENT_DUPLICATES {
-            *route = self.set_up()?;
-        }
-        let Route::Engine(parent) = route else { return Ok(()) };
-        let mpi_comm = MpiComm { comm, ..self.mpi_comm };
-        if let Some(engine) =
-            parent.agree_on_idle(mpi_comm).inspect_err(|stop| route.record_failure(stop))?
+    /// Reserves an idle engine for `duplicate`, if `parent` has an engine and all ranks have the same idle one.
+    /// The ranks agree on the parent's engine, which is far quicker than through MPI.
+    ///
+    /// # Safety
+    ///
+    /// The caller is in `MPI_Comm_dup` on `parent`, which has made `duplicate`.
+    pub(crate) unsafe fn reserve_engine(
+        mpi: &Mpi,
+        parent: Handle,
+        duplicate: Handle,
+    ) -> Result<(), Stop> {
+        // SAFETY: as in `to`.
+        let Some(parent) = (unsafe { Self::look_up(mpi, parent, false)?.as_ref() }) else {
+            return Ok(());
+        };
+        let mut state = parent.state.try_borrow_mut().map_err(|_| Reason::Nested)?;
+        let Route::Engine(engine) = &state.route else { return Ok(()) };
+        let mpi_comm = MpiComm { comm: duplicate, ..parent.mpi_comm };
+        let permit = RESERVED_ENGINES.take();
+        let idle = engine.agree_on_idle(permit.is_some().then_some(mpi_comm));
+        if let Some((engine, permit)) =
+            idle.inspect_err(|stop| state.route.record_failure(stop))?.zip(permit)
         {
-            let key = c_int::try_from(KEY.load(Relaxed)).map_err(|_| Reason::NotRunning)?;
-            Self::store(&MPI, mpi_comm, Route::Engine(engine), key)?;
+            Self::store(mpi, mpi_comm, Route::Reserved(engine, permit), key()?)?;
         }
         Ok(())
     }
 
-    /// The route that replaces `Unused`. All ranks call this together.
+    /// The route that replaces `unused`, which is `Unused` or `Reserved`. All ranks call this together.
     #[cold]
-    pub(crate) fn set_up(&self) -> Result<Route, Stop> {
+    pub(crate) fn set_up(&self, unused: Route) -> Result<Route, Stop> {
+        if let Route::Reserved(engine, _permit) = unused {
+            return Ok(Route::Engine(engine));
+        }
         // MPI may build its own collectives out of those that we have replaced.
         IS_SETTING_UP.set(true);
         let engine = Engine::of(self.mpi_comm);
@@ -219,6 +231,10 @@ impl Attached {
             Err(raised) => Err(raised),
         }
     }
+}
+
+fn key() -> Result<c_int, Reason> {
+    c_int::try_from(KEY.load(Relaxed)).map_err(|_| Reason::NotRunning)
 }
 
 /// Runs `free`, during which the program's attribute callbacks may still reduce on `comm`. Some of its
@@ -270,7 +286,7 @@ unsafe extern "C" fn delete(_: Handle, _: c_int, value: *mut c_void, _: *mut c_v
     lock(&ALL).remove(&value.addr());
     // SAFETY: `value` is the box from `attach`, and no call is under way on its communicator.
     let attached = unsafe { Box::from_raw(value.cast::<Attached>()) };
-    if let Route::Engine(engine) = attached.state.into_inner().route {
+    if let Route::Engine(engine) | Route::Reserved(engine, _) = attached.state.into_inner().route {
         engine.recycle();
     }
     SUCCESS

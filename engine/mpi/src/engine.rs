@@ -116,17 +116,19 @@ impl Engine {
         self
     }
 
-    /// The newest idle engine that fits `mpi_comm`, if that is the same on all ranks. `mpi_comm` has this
-    /// engine's ranks, which all call this together.
-    pub(crate) fn agree_on_idle(&self, mpi_comm: MpiComm) -> Result<Option<Self>, Stop> {
-        let mut idle = lock(&IDLE);
-        let newest = idle.iter().rposition(|idle| idle.fits(mpi_comm)).map(|at| idle.remove(at));
-        drop(idle);
+    /// The newest idle engine that fits `mpi_comm`, if all ranks want one and it is the same. `mpi_comm` has
+    /// this engine's ranks, which all call this together.
+    pub(crate) fn agree_on_idle(&self, mpi_comm: Option<MpiComm>) -> Result<Option<Self>, Stop> {
+        let newest = mpi_comm.and_then(|mpi_comm| {
+            let mut idle = lock(&IDLE);
+            let index = idle.iter().rposition(|idle| idle.fits(mpi_comm))?;
+            Some(idle.remove(index).serving(mpi_comm))
+        });
         let id = newest.as_ref().map_or(0, |engine| engine.id);
         let mut common_bits = [id, !id];
         self.comm.allreduce(InPlace, &mut common_bits, BitAnd)?;
         if common_bits == [id, !id] {
-            return Ok(newest.map(|engine| engine.serving(mpi_comm)));
+            return Ok(newest);
         }
         newest.into_iter().for_each(Self::recycle);
         Ok(None)

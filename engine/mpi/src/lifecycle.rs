@@ -86,12 +86,10 @@ unsafe fn duplicate(comm: Handle, new: *mut Handle) -> c_int {
     // SAFETY: passed on from our caller, who is in a collective call on `comm`.
     unsafe {
         let code = (MPI.call.Comm_dup)(comm, new);
-        // The duplicate stands, whatever happens here. A broken engine shows in the next reduction.
+        // After a failure the other ranks may still be inside MPI, so this rank must not wait for them.
         if code == SUCCESS {
-            let _ = catch_unwind(|| {
-                let parent = Attached::to(&MPI, MPI.handle(comm)).ok().flatten();
-                parent.map(|parent| parent.equip_duplicate(read(new)))
-            });
+            // The duplicate stands, whatever happens here. A broken engine shows in the next reduction.
+            let _ = catch_unwind(|| Attached::reserve_engine(&MPI, MPI.handle(comm), read(new)));
         }
         code
     }

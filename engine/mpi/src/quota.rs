@@ -9,6 +9,9 @@ pub(crate) static ENGINES: Quota = Quota::new(256);
 /// node too, which is slower and gives the same results.
 pub(crate) static SHM_ENGINES: Quota = Quota::new(64);
 
+/// Engines that are set aside for duplicates which have not reduced, and perhaps never will.
+pub(crate) static RESERVED_ENGINES: Quota = Quota::new(4);
+
 pub(crate) struct Quota {
     pub(crate) limit: usize,
     /// It guards no data, so it pairs with nothing.

@@ -118,7 +118,7 @@ pub(crate) unsafe fn reduce_directly<C: Count>(
     unsafe {
         let attached = Attached::cached(mpi.handle(arguments.comm))?;
         let mut state = attached.state.try_borrow_mut().ok()?;
-        let State { route, counts, .. } = &mut *state;
+        let State { route, counts } = &mut *state;
         let Route::Engine(Engine { comm, .. }) = route else { return None };
         let (data_type, operator, element) =
             mpi.predefined.built_in(mpi.handle(arguments.datatype), mpi.handle(arguments.op))?;
@@ -146,7 +146,7 @@ pub(crate) unsafe fn reduce<C: Count>(
             return reduce_alone(mpi, collective, arguments);
         };
         let mut state = attached.state.try_borrow_mut().map_err(|_| Reason::Nested)?;
-        let State { route, counts, .. } = &mut *state;
+        let State { route, counts } = &mut *state;
         // This check comes before the counts are read, since an inter-communicator has other rules for them.
         if let Route::Forward(reason) = *route {
             return Err(reason.into());
@@ -158,7 +158,9 @@ pub(crate) unsafe fn reduce<C: Count>(
         let outcome = loop {
             match route {
                 Route::Engine(engine) => break run(&engine.comm, call, combination, element),
-                Route::Unused => *route = attached.set_up()?,
+                Route::Unused | Route::Reserved(..) => {
+                    *route = attached.set_up(std::mem::replace(route, Route::Unused))?;
+                }
                 Route::Forward(reason) => return Err((*reason).into()),
                 Route::Broken(message) => return Err(Stop::Failed(message.clone())),
             }

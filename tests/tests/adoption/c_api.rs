@@ -79,7 +79,7 @@ fn the_libraries_export_what_they_should_and_no_more() {
     assert_eq!(exports("liballfold.so"), declared);
 
     let replaced = exports("liballfold_mpi.so");
-    assert_eq!(replaced.len(), 2 * (2 * 6 + 4), "{replaced:?}");
+    assert_eq!(replaced.len(), 2 * (2 * 6 + 5), "{replaced:?}");
     assert!(replaced.iter().all(|name| name.trim_start_matches('P').starts_with("MPI_")));
 }
 

@@ -65,6 +65,11 @@ fn freed_communicators_leak_nothing(library: &Library) {
     check(library, "lifetimes 100 12", "ab", &[]);
 }
 
+fn duplicates_share_a_few_engines(library: &Library) {
+    // The parent's, two in use, and four that are reserved for duplicates which never reduce.
+    check(library, "duplicates", "aa", &["set up 7 on shm"]);
+}
+
 fn resources_are_bounded(library: &Library) {
     let past = "  44 on a communicator that was first used while a rank had 256 in use";
     check(library, "lifetimes 1 300", "aa", &["set up 64 on shm", "set up 192 on mpi", past]);
@@ -108,7 +113,7 @@ macro_rules! with {
         with! {
             $library: predefined_types the_same_bits_on_any_nodes what_is_handled_and_what_is_forwarded
             pending_messages_complete freed_communicators_leak_nothing resources_are_bounded
-            threads_reduce_at_once faults_go_to_the_error_handler $($more)*
+            duplicates_share_a_few_engines threads_reduce_at_once faults_go_to_the_error_handler $($more)*
         }
     };
 }
