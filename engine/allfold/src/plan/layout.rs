@@ -11,7 +11,7 @@ use std::ops::RangeInclusive;
 const LINE_BYTES: usize = 64;
 
 /// Among many ranks, a piece that had a chunk of every block would have very short chunks, each on
-/// another page. A piece then takes chunks of at least this many bytes from every second, third or
+/// another page. A piece then takes chunks of about this many bytes from every second, third or
 /// further block. Longer chunks would leave more ranks idle in a piece's last rounds.
 const LEAST_CHUNK_BYTES: usize = 1 << 10;
 
@@ -110,6 +110,13 @@ impl Layout {
             (_, false) => *counts.end(),
             (Cut::Even, true) => whole_grains(room),
             (Cut::Equal, true) => whole_grains(room / blocks),
+            // A round may send each of its ranges of blocks to several ranks. If the piece skips blocks,
+            // each range may hold one chunk more than its part.
+            (Cut::Uneven(_), true) if stride > 1 => {
+                (room.saturating_sub(blocks * grain).max(room / 2) * LEAST_BLOCKS
+                    / (LEAST_BLOCKS + MAX_FAN))
+                    .max(1)
+            }
             // Rounding a block's chunk up adds less than a grain.
             (Cut::Uneven(_), true) => room.saturating_sub(blocks * grain).max(room / 2).max(1),
         };

@@ -131,7 +131,7 @@ fn choosing_an_allreduce_takes_little_more_memory_on_512_crowded_ranks_than_on_6
 }
 
 #[test]
-fn on_4096_ranks_a_piece_has_a_kibibyte_of_each_of_its_blocks() {
+fn on_4096_ranks_a_piece_has_most_of_a_kibibyte_of_each_of_its_blocks() {
     let (size, mut vector) = (4096, vec![0_u8; 4096 * 3000]);
     for collective in [Collective::ReduceScatter, Collective::Allgather] {
         let buffers = Buffers::new(None, &mut vector);
@@ -145,12 +145,12 @@ fn on_4096_ranks_a_piece_has_a_kibibyte_of_each_of_its_blocks() {
             for (block, taken) in taken.iter_mut().enumerate() {
                 let [start, end] = [block, block + 1].map(|at| layout.edge(EdgeRule::Packed(at)));
                 if start < end {
-                    assert!(end - start >= 1000, "{} B", end - start);
+                    assert!(end - start >= 750, "{} B", end - start);
                     assert_eq!(layout.edge(layout.position_of(block)), block * 3000 + *taken);
                     *taken += end - start;
                 }
             }
         }
-        assert_eq!((layout.pieces(), taken), (24, vec![3000; size]));
+        assert_eq!((layout.pieces(), taken), (32, vec![3000; size]));
     }
 }

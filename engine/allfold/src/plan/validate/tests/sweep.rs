@@ -206,3 +206,37 @@ fn the_plans_of_random_calls_are_valid() {
     }
     assert_eq!(seen.len(), 14, "the sweep reaches only {seen:?}");
 }
+
+/// `hierarchical` sends one range of blocks to several ranks in a round, and counts on blocks of one length.
+#[test]
+fn no_round_outgrows_the_transport_when_a_piece_skips_blocks() {
+    const ROUND_BYTES: usize = 16 << 10;
+    for size in [132, 140] {
+        let count = size * (2 * (ROUND_BYTES - size) / size * 2);
+        let placement = Some(Placement::new((0..size).map(|rank| rank / 4 % 2)));
+        let variant = Variant::all().last().unwrap();
+        let method = Method { variant, placement, ..Algorithm::Hierarchical.into() };
+        for rank in 0..size {
+            let setting = fabric(rank, size, ROUND_BYTES);
+            let task =
+                task(Spec::of(Collective::Allgather), Kernel::bytes(), count, true, &setting);
+            let mut plan = plan((&task, count..=count), &method, &setting);
+            check_plan(&mut plan, &task, &setting).unwrap();
+            let sent = |instruction: &Instruction| match instruction {
+                Instruction::Send { message, .. } | Instruction::Post { message, .. } => {
+                    plan.program.sizes(0).bytes(message.len)
+                }
+                _ => 0,
+            };
+            for round in
+                plan.program.instructions.split(|x| matches!(x, Instruction::Release { .. }))
+            {
+                let bytes: usize = round.iter().map(sent).sum();
+                assert!(
+                    bytes <= ROUND_BYTES,
+                    "rank {rank} of {size} sends {bytes} bytes in a round"
+                );
+            }
+        }
+    }
+}
