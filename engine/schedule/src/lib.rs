@@ -56,5 +56,5 @@ pub use placement::Placement;
 pub use refusal::{Refusal, check};
 pub use shape::{Collective, Reach, Shape};
 pub use step::{Blocks, Expr, Fold, Form, MAX_FAN, Place, Rank, Receive, Schedule, Send, Step};
-pub use topology::{InvalidTopology, Location, Topology};
+pub use topology::{InvalidTopology, Location, Topology, locate};
 pub use verify::{Flaw, verify};

@@ -9,7 +9,7 @@ pub type Location = [u32; 3];
 
 /// The names of each level, the one that is printed first.
 const LEVELS: [&[&str]; 4] =
-    [&["socket", "package", "pack"], &["numa", "numanode", "node"], &["l3", "l3cache"], &["core"]];
+    [&["socket", "package", "pack"], &["numa", "numanode"], &["l3", "l3cache"], &["core"]];
 
 /// The most cores in a description.
 const MAX_CORES: u32 = 1 << 16;
@@ -21,7 +21,7 @@ const MAX_CORES: u32 = 1 << 16;
 /// # use allfold_schedule::Topology;
 /// let epyc: Topology = "socket:2 l3:8 core:8".parse()?;
 /// assert_eq!(epyc.cores(), 128);
-/// assert_eq!(epyc.to_string(), "socket:2 numa:1 l3:8 core:8");
+/// assert_eq!(epyc.to_string(), "socket:2 l3:8 core:8");
 /// # Ok::<(), allfold_schedule::InvalidTopology>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,12 +40,11 @@ impl Topology {
     pub fn cores(self) -> usize {
         self.0.iter().map(|&parts| parts as usize).product()
     }
+}
 
-    /// Where `core` is. The cores of a cache have consecutive numbers.
-    #[doc(hidden)]
-    pub fn location(self, core: usize) -> Location {
-        [1, 2, 3].map(|level| core as u32 / self.0[level..].iter().product::<u32>())
-    }
+/// Where `core` is. The cores of a cache have consecutive numbers.
+pub fn locate(Topology(parts): Topology, core: usize) -> Location {
+    [1, 2, 3].map(|level| core as u32 / parts[level..].iter().product::<u32>())
 }
 
 impl FromStr for Topology {
@@ -78,6 +77,8 @@ impl FromStr for Topology {
 impl fmt::Display for Topology {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let level = |level: usize| format!("{}:{}", LEVELS[level][0], self.0[level]);
-        f.pad(&Vec::from_iter((0..LEVELS.len()).map(level)).join(" "))
+        let shown =
+            (0..LEVELS.len()).filter(|&level| self.0[level] > 1 || level == LEVELS.len() - 1);
+        f.pad(&Vec::from_iter(shown.map(level)).join(" "))
     }
 }

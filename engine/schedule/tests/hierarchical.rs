@@ -6,7 +6,7 @@ use allfold_schedule::Algorithm::{self, *};
 use allfold_schedule::Collective::{self, *};
 use allfold_schedule::cost::{Cluster, Costs, Link, Model, Simulator, Traffic, Vector};
 use allfold_schedule::{
-    Method, Placement, Schedule, Shape, Topology, Variant, brackets, schedule, verify,
+    Method, Placement, Schedule, Shape, Topology, Variant, brackets, locate, schedule, verify,
 };
 
 fn method(placement: &Placement, variant: Variant, any_brackets: bool) -> Method {
@@ -316,7 +316,7 @@ fn it_is_right_within_and_across_hosts_that_have_several_caches() {
         for core_of in
             [&|rank| rank, &|rank| rank / 2 + rank % 2 * cores / 2] as [&dyn Fn(_) -> _; 2]
         {
-            let at = |ranks| (0..ranks).map(|rank: usize| machine.location(core_of(rank % cores)));
+            let at = |ranks| (0..ranks).map(|rank: usize| locate(machine, core_of(rank % cores)));
             let one_host = Placement::within_a_host(&Vec::from_iter(at(cores - random(3))));
             verify_some(&one_host.unwrap(), 3, &mut random);
             let hosts = Vec::from_iter((0..2 * cores - random(9)).map(|rank| rank / cores));
@@ -343,7 +343,7 @@ fn a_host_has_tiers_only_where_ranks_are_bound_to_shared_domains() {
 fn across_hosts_a_short_allreduce_enters_and_leaves_each_cache_and_socket_once() {
     let machine: Topology = "socket:2 l3:4 core:8".parse().unwrap();
     let (hosts, locations): (Vec<_>, Vec<_>) =
-        (0..128).map(|rank| (rank / 64, machine.location(rank % 64))).unzip();
+        (0..128).map(|rank| (rank / 64, locate(machine, rank % 64))).unzip();
     let method = method(&Placement::on_hosts(&hosts, &locations), form(false, 2), false);
     let all = schedules(&method, Shape::new(Allreduce, 128));
     let reads = |width: usize| {

@@ -18,7 +18,7 @@ fn bytes_in_use() -> u64 {
 
 #[test]
 fn they_are_private_unguessable_reserved_and_soon_nameless() {
-    Job { transports: Transport::WITH_REGIONS, ..Job::new(4) }.launch(|&me| {
+    Job { transports: Transport::WITH_REGIONS, mount: "size=1g", ..Job::new(4) }.launch(|&me| {
         // Nothing but allfold's own choice keeps them private.
         nix::sys::stat::umask(nix::sys::stat::Mode::empty());
         let seen = Arc::new(Mutex::new(BTreeSet::new()));

@@ -10,6 +10,7 @@
 //! - Each line that a rank reads or writes takes [`HANDLING`]. Bandwidth and queueing are ignored.
 
 use allfold::Topology;
+use allfold_schedule::locate;
 use allfold_shm::accesses::{Access, Kind};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -89,7 +90,7 @@ impl Caches {
     }
 
     fn boundary(&self, a: usize, b: usize) -> usize {
-        let [a, b] = [a, b].map(|core| self.topology.location(core));
+        let [a, b] = [a, b].map(|core| locate(self.topology, core));
         usize::from(a[0] != b[0]) + usize::from(a[2] != b[2])
     }
 
@@ -124,7 +125,7 @@ impl Caches {
             runnable.extend(woken.into_iter().chain([rank]).map(|x| (cores[x].now.ns, x)));
         }
         assert!(cores.iter().all(|core| core.rest.is_empty()), "the replay is stuck");
-        let socket = |&rank: &usize| self.topology.location(rank)[0];
+        let socket = |&rank: &usize| locate(self.topology, rank)[0];
         let is_split =
             |line: &&Line| BTreeSet::from_iter(line.readers.iter().map(socket)).len() > 1;
         let split_lines = self.lines.values().filter(is_split).count();

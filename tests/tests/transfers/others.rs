@@ -2,6 +2,7 @@
 
 use crate::machine::LINE;
 use allfold::Topology;
+use allfold_schedule::locate;
 use allfold_shm::accesses::{Access, Kind};
 
 /// The slots in the queue from one rank to another.
@@ -27,7 +28,7 @@ pub(crate) fn recursive_doubling(_: Topology, ranks: usize, call: usize) -> Vec<
 pub(crate) fn tree(topology: Topology, ranks: usize, call: usize) -> Vec<Vec<Access>> {
     let leader = |level: usize, rank: usize| {
         let domain =
-            |rank| Some([2, 0]).and_then(|at| Some(topology.location(rank)[*at.get(level)?]));
+            |rank| Some([2, 0]).and_then(|at| Some(locate(topology, rank)[*at.get(level)?]));
         (0..=rank).find(|&other| domain(other) == domain(rank)).unwrap()
     };
     let mut accesses = vec![Vec::new(); ranks];

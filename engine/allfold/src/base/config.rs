@@ -302,7 +302,7 @@ mod tests {
         assert!(read("ALLFOLD_MPI_REPORT", " Yes").unwrap().mpi_report);
         for text in ["socket:2 l3:8 core:6", " Package = 2,L3Cache: 8,\tCORES 6\r\n"] {
             let topology = read("ALLFOLD_TOPOLOGY", text).unwrap().topology.unwrap();
-            assert_eq!(topology.to_string(), "socket:2 numa:1 l3:8 core:6");
+            assert_eq!(topology.to_string(), "socket:2 l3:8 core:6");
         }
         assert_eq!(read("ALLFOLD_TOPOLOGY", "Auto").unwrap().topology, None);
         for half in ["0.5", ".5 s", "5e-1S"] {

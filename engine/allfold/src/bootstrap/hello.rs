@@ -3,7 +3,7 @@
 use super::crowding::{Cpus, Machine};
 use super::location;
 use crate::base::{Config, Error, ErrorKind, Result, Roster, mix};
-use allfold_schedule::Location;
+use allfold_schedule::{Location, locate};
 use allfold_transport::Exchange;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -62,7 +62,7 @@ pub(super) fn exchange(
     for (rank, bytes) in all.into_iter().enumerate() {
         let hello = parse(job, rank, &bytes)?;
         let machine = machines.entry(hello.machine).or_default();
-        locations.push(described.map_or(hello.location, |cores| cores.location(machine.ranks)));
+        locations.push(described.map_or(hello.location, |cores| locate(cores, machine.ranks)));
         machine.add(&hello.cpus);
         first_ranks.entry(hello.settings).or_insert(rank);
         let name = names.entry(hello.host).or_insert_with_key(|host| host.as_str().into());

@@ -5,7 +5,7 @@ use std::thread::available_parallelism;
 use allfold::{Algorithm, Collective, Config, Order};
 use allfold_bench::{Error, Result};
 use allfold_schedule::cost::{Costs, Link, Model, Vector};
-use allfold_schedule::{Method, Placement, Rank, Reach, Shape};
+use allfold_schedule::{Method, Placement, Rank, Reach, Shape, locate};
 
 use super::args::{Args, Selection, Transport};
 use super::call::{Call, check_rank, refused};
@@ -68,7 +68,7 @@ impl<'a> Case<'a> {
         let location = |placement: &Placement, rank| {
             let core = placement.ranks_on(placement.node_of(rank)).partition_point(|&x| x < rank);
             let topology = config.topology.filter(|of| placement.fullest() <= of.cores());
-            topology.map_or([0; 3], |topology| topology.location(core))
+            topology.map_or([0; 3], |topology| locate(topology, core))
         };
         let locations = Vec::from_iter((0..ranks).map(|rank| location(&placement, rank)));
         let mut placement_text = args.on_nodes.describe();
