@@ -13,7 +13,7 @@ def doubling(first: int, last: int) -> list[int]:
 SIZES = doubling(16, 32 << 20)
 SHORT_SIZES = doubling(16, 1 << 20)
 CROWDED_SIZES = [256, 4 << 10, 32 << 10, 256 << 10, 1 << 20]
-GOALS = {"allreduce": 1.5, "reduce": 2, "scan": 3, "exscan": 2.5, "reduce-scatter": 2}
+GOALS = {"allreduce": 2, "reduce": 2, "scan": 3, "exscan": 2.5, "reduce-scatter": 2}
 
 
 class Heat(NamedTuple):

@@ -32,7 +32,7 @@ def frame(axes: Any, sizes: Sequence[int], labels: int) -> None:
 
 
 def curve(axes: Any, index: int, label: str, case: Case, values: Sequence[float]) -> None:
-    colour, marker = COLOURS[index % len(COLOURS)], MARKERS[index % len(MARKERS)]
+    colour, marker = COLOURS[index % len(COLOURS)], MARKERS[(index + index // len(COLOURS)) % len(MARKERS)]
     axes.plot(case.sizes, values, label=label, color=colour, marker=marker, markersize=3.5, linewidth=1.5)
 
 
@@ -44,7 +44,7 @@ def svg(figure: Any) -> str:
 
 def speeds(results: Results) -> str:
     """Each case's speed against the fastest peer at each size."""
-    figure = Figure(figsize=(9.5, 4.4), layout="constrained")
+    figure = Figure(figsize=(9.5, max(4.4, 0.3 * len(results.heats))), layout="constrained")
     axes = figure.subplots()
     for index, case in enumerate(results.heats):
         curve(axes, index, f"{case.name}: {case.mean_speed():.2f}", case, [case.speed(size) for size in case.sizes])
