@@ -22,6 +22,11 @@ fn cargo(folder: &Path) -> Command {
     cargo
 }
 
+/// Cargo assumes that downloaded sources never change, and would reuse an earlier run's build of our crates.
+fn remove_our_builds() {
+    succeed(cargo(checkout()).args(["clean", "--workspace", "--profile", "outside"]));
+}
+
 const INSTALL: [&str; 5] = ["install", "--profile", "outside", "--root", "root"];
 
 /// The installed command must measure a job, and start the README's program in a project of its
@@ -45,6 +50,7 @@ fn check_installation(folder: &Path, dependency: &str) {
 
 #[test]
 fn from_a_git_url() {
+    remove_our_builds();
     // A repository of the files as they are now, committed or not.
     let folder = tempfile::tempdir().unwrap();
     let git = |arguments: &str| {
@@ -66,6 +72,7 @@ fn from_a_git_url() {
 
 #[test]
 fn from_the_packages() {
+    remove_our_builds();
     let folder = tempfile::tempdir().unwrap();
     let mut package = Command::new(env!("CARGO"));
     package
