@@ -56,7 +56,7 @@ impl Builder {
     /// runtime needs this if its own messages need progress, since a peer may be waiting for one.
     ///
     /// A call whose peers keep up never runs the hook. A rank with a hook yields its core, but never sleeps.
-    /// The hook must not call into a communicator.
+    /// Where ranks share CPUs, the hook starts after 100 µs of waiting. The hook must not call into a communicator.
     pub fn while_waiting(self, hook: impl Fn() + Send + Sync + 'static) -> Self {
         Self { while_waiting: Some(Hook(Arc::new(hook))), ..self }
     }

@@ -47,12 +47,15 @@ pub(crate) fn until_complete(
         let status = attempt();
         let mut others = follow::advance_started(own);
         let Some(Stalled { peer, moved, recheck }) = status? else { return Ok(true) };
-        if let Some(Hook(hook)) = &waiting.hook {
-            hook();
-        }
         let now = Instant::now();
         let last_move = last_move.get_or_insert(now);
         let left = deadline.map_or(Duration::MAX, |deadline| deadline.duration_since(now));
+        // On shared CPUs an MPI library's progress yields too, which would double a short wait.
+        if let Some(Hook(hook)) = &waiting.hook
+            && (waiting.spins > 0 || now - *last_move >= yield_time || left.is_zero())
+        {
+            hook();
+        }
         is_held_up = !moved && (is_held_up || now - *last_move >= spin_time);
         if is_held_up || left.is_zero() {
             follow::advance_backlog(own, &mut others);
