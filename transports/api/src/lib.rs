@@ -18,6 +18,8 @@
 //!   offer loans.
 //! - A rank's *board* is its status: [`BOARD_WORDS`] words that the rank writes and its peers can copy. From
 //!   boards a waiting rank finds out, out of band, what the other ranks are doing.
+//! - A *channel* carries *packets* from one rank to another, apart from rounds. A transport with [`Channels`]
+//!   can serve sends and receives too.
 //!
 //! # A round, as the engine runs it
 //!
@@ -42,6 +44,7 @@
 //! reads its completion queue in those calls. The engine may call `settle` and `ring` at any time just to
 //! make progress.
 
+mod channels;
 pub mod conformance;
 mod connect;
 mod memory;
@@ -53,6 +56,7 @@ pub mod support;
 mod threads;
 mod transport;
 
+pub use channels::{CHANNEL_BYTES, CHANNEL_PACKETS, Channels, PACKET_BYTES, Packet};
 pub use connect::{ConnectError, Connector, Exchange, Group};
 pub use memory::{Allocator, Memory};
 pub use message::{Envelope, MAX_ALIGN, MAX_FAN, Poll, Rank, Stall, Tag};

@@ -1,7 +1,7 @@
 //! The [`Transport`] trait.
 
 use crate::support::SharedBoard;
-use crate::{Allocator, Connector, Envelope, Memory, Poll, Rank, Tag};
+use crate::{Allocator, Channels, Connector, Envelope, Memory, Poll, Rank, Tag};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -81,6 +81,12 @@ pub trait Bell: Send + Sync {
     /// spuriously. With manual progress a stall can end without a post or release, and the sleep must end
     /// then too.
     fn sleep(&self, peer: Rank, ticket: u32, limit: Duration);
+
+    /// Ends this rank's sleeps on `peer` whose tickets have been given, from another thread of this rank. A
+    /// bell that cannot do that lets the sleep reach its limit.
+    fn interrupt(&self, peer: Rank) {
+        let _ = peer;
+    }
 
     /// How long the transport can now do without calls. The question is asked once before each sleep on
     /// another transport's bell, so the answer may grow while nothing happens.
@@ -270,6 +276,13 @@ pub unsafe trait Transport: Send + Sized + 'static {
     /// Ends [`attach`](Self::attach), after `settle`. The addresses may mean other memory next time.
     #[inline]
     fn detach(&mut self) {}
+
+    /// The channels for sends and receives. Either all ranks have channels or none has. Without channels, a
+    /// send or a receive is an error.
+    #[inline]
+    fn channels(&mut self) -> Option<&mut dyn Channels> {
+        None
+    }
 
     /// Wakes the peers that sleep until this rank posts or releases. Called before this rank yields, sleeps
     /// or returns to its caller.

@@ -10,15 +10,6 @@ pub const POISON: u8 = 0xdb;
 /// Payloads may hold padding, so their bytes are never taken to be initialised.
 pub(crate) type Bytes = Vec<MaybeUninit<u8>>;
 
-/// Makes the bytes at `start` initialised, whatever was copied there, and leaves them as they are.
-pub(crate) fn freeze(start: NonNull<u8>) {
-    // SAFETY: it does nothing. The compiler must assume that it wrote through the pointer, and
-    // giving each uninitialised byte the value that the hardware has for it is one such write.
-    unsafe {
-        std::arch::asm!("/* {} */", in(reg) start.as_ptr(), options(nostack, preserves_flags));
-    }
-}
-
 /// A slot or a view.
 pub(crate) struct Buffer {
     bytes: Bytes,

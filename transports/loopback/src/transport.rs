@@ -4,10 +4,10 @@ use crate::bell::LoopbackBell;
 use crate::buffering::{Write, blocks_settle, blocks_write};
 use crate::contract::{Contract, require};
 use crate::faults::Faults;
-use crate::memory::{Buffer, POISON, Pool, freeze};
+use crate::memory::{Buffer, POISON, Pool};
 use crate::shared::{Message, Payload, RankState, lock};
 use crate::{LoopbackConnector, Step};
-use allfold_transport::support::SharedBoard;
+use allfold_transport::support::{SharedBoard, freeze};
 use allfold_transport::{
     Bell, Board, Capabilities, Envelope, Group, Limits, Poll, Presence, Rank, Stall, Tag, Transport,
 };

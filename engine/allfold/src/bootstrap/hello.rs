@@ -47,8 +47,8 @@ pub(super) fn exchange(
     let machine = kernel.into_iter().map(u64::from).fold(0, mix);
     let settings = config.map(Config::shared_part).map_err(Error::to_string);
     let described = config.ok().and_then(|config| config.topology);
-    let (cpus, location) = (Cpus::of_this_thread(), location::of_this_thread());
-    let mine = Hello { settings, machine, host, cpus, location };
+    let location = described.map_or_else(location::of_this_thread, |_| Location::default());
+    let mine = Hello { settings, machine, host, cpus: Cpus::of_this_thread(), location };
     let mine =
         format!("{VERSION}\n{}", serde_json::to_string(&mine).expect("a hello is plain data"));
     let all =

@@ -127,7 +127,7 @@ impl Executor {
         plan: &mut Plan,
         task: &Task<'_>,
     ) {
-        debug_assert!(self.has_scratch(plan.program.scratch_bytes));
+        assert!(self.has_scratch(plan.program.scratch_bytes));
         // SAFETY: the caller keeps the operator alive for as long as we use the kernel.
         self.kernel = unsafe { std::mem::transmute::<Kernel<'_>, Kernel<'static>>(task.kernel) };
         // A buffer that holds just one block is addressed as if the blocks before it were there.

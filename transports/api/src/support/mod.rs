@@ -6,7 +6,9 @@ mod cgroup;
 mod domains;
 mod fork;
 mod limits;
+mod packets;
 mod shared_board;
+mod thread;
 
 pub use affinity::CpuMask;
 pub use agree::{agree, agree_across_groups};
@@ -14,4 +16,6 @@ pub use cgroup::Cgroup;
 pub use domains::Domain;
 pub use fork::ForkGuard;
 pub use limits::{Ulimit, with_ulimit_cure};
+pub use packets::{OwnedPacket, freeze};
 pub use shared_board::SharedBoard;
+pub use thread::spawn_without_signals;

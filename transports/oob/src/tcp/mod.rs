@@ -9,13 +9,12 @@ mod link;
 
 use crate::explain;
 use crate::protocol::{Members, Protocol};
-use allfold_transport::support::{ForkGuard, SharedBoard, Ulimit, agree};
+use allfold_transport::support::{ForkGuard, SharedBoard, Ulimit, agree, spawn_without_signals};
 use allfold_transport::{ConnectError, Exchange, Group, Rank};
 use directory::Directory;
 use driver::{CONNECT_TIMEOUT, Driver};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::sys::signal::{SigSet, SigmaskHow};
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -133,11 +132,8 @@ impl Channel {
         let waker = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
         let (changed, is_stopping) = Default::default();
         let shared = Arc::new(Shared { driver: driver.into(), changed, waker, is_stopping });
-        // The thread starts with all signals blocked, so that the program's own threads get them.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
         let theirs = Arc::clone(&shared);
-        let thread = std::thread::Builder::new().name("allfold".into()).spawn(move || theirs.run());
-        mask.thread_set_mask()?;
+        let thread = spawn_without_signals("allfold", move || theirs.run());
         Ok(Self(ForkGuard::new(Running { shared, thread: Some(thread?) })))
     }
 
