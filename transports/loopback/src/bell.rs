@@ -66,4 +66,8 @@ impl Bell for LoopbackBell {
         let woken = signal.rung.wait_timeout_while(counts, limit, silent);
         woken.unwrap_or_else(PoisonError::into_inner).0.sleepers -= 1;
     }
+
+    fn interrupt(&self, peer: Rank) {
+        self.ranks[peer].signal.ring();
+    }
 }

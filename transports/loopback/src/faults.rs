@@ -48,9 +48,14 @@ impl Faults {
 
     /// Called at every attempt at a step. An armed fault takes effect here.
     pub(crate) fn attempt(&mut self, step: Step) {
-        if !mem::replace(&mut self.is_in_step, true)
-            && let Some(injector) = self.injector()
-        {
+        if !mem::replace(&mut self.is_in_step, true) {
+            self.begin(step);
+        }
+    }
+
+    /// Counts a step, whether or not another has stalled. An armed fault takes effect here.
+    pub(crate) fn begin(&self, step: Step) {
+        if let Some(injector) = self.injector() {
             injector.begin(step);
         }
     }

@@ -10,9 +10,9 @@ use std::time::Duration;
 /// steps every time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// `post` or `send`.
+    /// `post`, `send` or `post_packet`.
     Write,
-    /// `receive`.
+    /// `receive`, or the first `peek_packet` that finds a packet.
     Receive,
     /// `release`.
     Release,
@@ -29,7 +29,7 @@ pub enum Fault {
     /// The rank's thread stands still like a stopped process, for the given time or until
     /// [`Injector::resume`].
     Stall(Duration),
-    /// The rank's next message has a wrong signature and wrong bytes.
+    /// The rank's next message has a wrong signature and wrong bytes. Packets are never garbled.
     Garble,
 }
 

@@ -7,6 +7,7 @@
 //! - Slots and views have the promised alignment and no more.
 //! - A fresh slot, a posted slot, a released view and a landing that waits for its message all hold
 //!   [`POISON`], so that reading one gives a wrong result.
+//! - A channel holds no more packets and bytes than it must.
 //! - Sleepers wake at [`ring`](allfold_transport::Transport::ring), and not at the post or release.
 //!
 //! [`Options`] make the transport behave like a network or like several nodes, buffer as little as possible,
@@ -33,6 +34,7 @@
 
 mod bell;
 mod buffering;
+mod channels;
 mod connect;
 mod contract;
 mod faults;

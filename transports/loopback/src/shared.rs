@@ -2,8 +2,9 @@
 
 use crate::bell::Signal;
 use crate::memory::Bytes;
-use allfold_transport::support::SharedBoard;
+use allfold_transport::support::{OwnedPacket, SharedBoard};
 use allfold_transport::{Board, Envelope, Presence, Rank};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -18,6 +19,8 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// One rank as its peers see it.
 pub(crate) struct RankState {
     pub(crate) outbox: Mutex<Outbox>,
+    /// The channels to this rank, by writer. A channel is made by its first packet.
+    pub(crate) channels: Mutex<BTreeMap<Rank, Channel>>,
     /// The rank has released all offsets before this one. The store in `release` pairs with the load in
     /// `has_released`.
     released: AtomicU64,
@@ -31,6 +34,14 @@ pub(crate) struct Outbox {
     pub(crate) presence: Presence,
     /// Oldest first. The writer removes the messages that all readers have released.
     pub(crate) messages: Vec<Message>,
+}
+
+#[derive(Default)]
+pub(crate) struct Channel {
+    /// Oldest first.
+    pub(crate) packets: VecDeque<OwnedPacket>,
+    /// The length of all their payloads.
+    pub(crate) bytes: usize,
 }
 
 pub(crate) struct Message {
@@ -71,6 +82,7 @@ impl RankState {
     pub(crate) fn new() -> Self {
         Self {
             outbox: Mutex::new(Outbox { presence: Presence::Present, messages: Vec::new() }),
+            channels: Mutex::default(),
             released: AtomicU64::new(0),
             signal: Signal::default(),
             own_board: [const { AtomicU64::new(0) }; _],

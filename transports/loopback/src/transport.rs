@@ -7,10 +7,12 @@ use crate::faults::Faults;
 use crate::memory::{Buffer, POISON, Pool};
 use crate::shared::{Message, Payload, RankState, lock};
 use crate::{LoopbackConnector, Step};
-use allfold_transport::support::{SharedBoard, freeze};
+use allfold_transport::support::{OwnedPacket, SharedBoard, freeze};
 use allfold_transport::{
-    Bell, Board, Capabilities, Envelope, Group, Limits, Poll, Presence, Rank, Stall, Tag, Transport,
+    Bell, Board, Capabilities, Channels, Envelope, Group, Limits, Poll, Presence, Rank, Stall, Tag,
+    Transport,
 };
+use std::collections::BTreeSet;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -20,12 +22,12 @@ use std::{mem, thread};
 /// A transport between the threads of one process. A [`LoopbackConnector`] makes it.
 pub struct Loopback {
     connector: LoopbackConnector,
-    rank: Rank,
+    pub(crate) rank: Rank,
     nodes: Option<Vec<usize>>,
     faults: Faults,
-    ranks: Arc<[RankState]>,
+    pub(crate) ranks: Arc<[RankState]>,
     bell: Arc<LoopbackBell>,
-    contract: Contract,
+    pub(crate) contract: Contract,
     pool: Pool,
     slots: Vec<(Tag, Buffer)>,
     /// Each reader has its own copy of a message, so that the reader's release can poison the copy at once.
@@ -35,8 +37,12 @@ pub struct Loopback {
     unsettled: Option<Rank>,
     /// Whether `send` has been called since `settle` succeeded.
     borrowing: bool,
-    /// Whether this rank has posted or released since it last rang.
-    must_ring: bool,
+    /// A packet and its reader, from `reserve_packet` to `post_packet`.
+    pub(crate) reserved_packet: Option<(Rank, OwnedPacket)>,
+    /// The writers whose oldest packet `peek_packet` has returned.
+    pub(crate) peeked: BTreeSet<Rank>,
+    /// Whether this rank has posted, released or popped since it last rang.
+    pub(crate) must_ring: bool,
     closed: bool,
 }
 
@@ -73,19 +79,23 @@ impl Loopback {
             expected: Vec::new(),
             unsettled: None,
             borrowing: false,
+            reserved_packet: None,
+            peeked: BTreeSet::new(),
             must_ring: false,
             closed: false,
         }
     }
 
-    fn state(&self) -> &RankState {
+    pub(crate) fn state(&self) -> &RankState {
         &self.ranks[self.rank]
     }
 
-    fn enter(&self, method: &str) -> Poll<()> {
+    pub(crate) fn enter(&self, method: &str) -> Poll<()> {
         // A second panic, from a destructor, would abort the process and hide the first.
         let is_allowed = !self.closed || thread::panicking();
         require!(self.contract, is_allowed, "{method} after close");
+        let is_allowed = self.reserved_packet.is_none() || thread::panicking();
+        require!(self.contract, is_allowed, "{method} between reserve_packet and post_packet");
         match self.faults.is_dead() || self.closed {
             true => Err(Stall::Failed),
             false => Ok(()),
@@ -105,9 +115,17 @@ impl Loopback {
         self.enter(method)
     }
 
+    /// Like `attempt`, for a step of a channel. Such a step never stalls, and may come while a step of a
+    /// round has stalled.
+    pub(crate) fn packet_step(&self, step: Step, method: &str) -> Poll<()> {
+        self.enter(method)?;
+        self.faults.begin(step);
+        self.enter(method)
+    }
+
     /// Stalls on `peer` at random, if the options ask for that. A stall on a departed peer would look final,
     /// so there is none.
-    fn random_stall(&mut self, peer: Option<Rank>) -> Poll<()> {
+    pub(crate) fn random_stall(&mut self, peer: Option<Rank>) -> Poll<()> {
         if let Some(peer) = peer
             && self.faults.delays()
             && self.ranks[peer].presence() == Presence::Present
@@ -316,6 +334,10 @@ unsafe impl Transport for Loopback {
             require!(self.contract, is_allowed, "detach with unsettled sends");
             self.contract.detach();
         }
+    }
+
+    fn channels(&mut self) -> Option<&mut dyn Channels> {
+        Some(self)
     }
 
     fn ring(&mut self) {

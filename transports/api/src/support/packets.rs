@@ -27,6 +27,11 @@ impl OwnedPacket {
         Self { header: [0; 2], payload: Box::new_uninit_slice(len).into_vec() }
     }
 
+    /// The payload's length.
+    pub fn payload_len(&self) -> usize {
+        self.payload.len()
+    }
+
     /// The payload, for the writer to fill.
     pub fn slot(&mut self) -> NonNull<u8> {
         NonNull::new(self.payload.as_mut_ptr().cast()).expect("a vector is not at address 0")
