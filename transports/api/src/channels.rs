@@ -38,6 +38,10 @@ impl Packet {
 /// A post wakes the reader and a pop wakes the writer, at the latest in [`ring`](crate::Transport::ring).
 /// After [`Stall::Failed`](crate::Stall::Failed), [`failure`](crate::Transport::failure) says what went wrong.
 ///
+/// A writer must get only a bounded way ahead of its reader's pops. A reader that has left fails nothing:
+/// its writer's calls succeed or wait, rounds with other ranks go on, and the packets that the departed rank
+/// had flushed still arrive.
+///
 /// # Safety
 ///
 /// Slots and payloads have the promised lengths and lifetimes. Every byte of a payload is initialised, as
@@ -54,12 +58,13 @@ pub unsafe trait Channels {
     fn post_packet(&mut self, reader: Rank, header: [u64; 2], len: usize);
 
     /// Succeeds once the packets posted to `reader` arrive without any further call from this rank, even if
-    /// this rank then leaves.
+    /// this rank then leaves. It may wait for the reader to call its transport. It may wait for the reader to
+    /// pop only where `reserve_packet` may.
     fn flush_packets(&mut self, reader: Rank) -> Poll<()>;
 
     /// The oldest packet from `writer` that has not been popped.
     fn peek_packet(&mut self, writer: Rank) -> Poll<Packet>;
 
-    /// Discards the packet that `peek_packet` has just returned.
+    /// Discards the packet that `peek_packet` has returned. Other calls may come between the two.
     fn pop_packet(&mut self, writer: Rank);
 }

@@ -5,6 +5,9 @@
 //! keep calling their transport, so manual progress is enough. A transport that stalls for good, or blocks
 //! inside a call, fails with a message.
 //!
+//! The checks of channels pass for a transport that has none. If yours has channels, also call
+//! [`Suite::offers_channels`].
+//!
 //! Threads cannot die alone, so [`Presence::Dead`](crate::Presence::Dead) is left to a back end's
 //! own tests.
 
@@ -12,6 +15,7 @@ mod arena;
 mod bell;
 mod boards;
 mod buffering;
+mod channels;
 mod delivery;
 mod job;
 mod lifetime;
@@ -138,6 +142,7 @@ macro_rules! conformance_tests {
             boards board_order inquiries alarm leaving
             group_of_one sub_groups failing_exchange settled_messages_outlive_the_writer
             close_revokes_sources close_revokes_landings loans
+            packets channel_capacity channel_pushes_back flushed_packets_outlive_the_writer
         }
     };
 }

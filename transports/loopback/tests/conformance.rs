@@ -24,3 +24,8 @@ mode!(starve: starve = true);
 mode!(starved_fabric: fabric = true, starve = true);
 mode!(delay: delay = Some(1));
 mode!(delayed_tiny_fabric: fabric = true, delay = Some(2), round_bytes = 64);
+
+#[test]
+fn offers_channels() {
+    allfold_transport::conformance::Suite::new(connector(|_| ())).offers_channels();
+}
