@@ -4,6 +4,7 @@ use crate::buffers::Buffers;
 use crate::lifeline::Lifeline;
 use crate::mailbox::Mailbox;
 use crate::outbox::{HEAD_BYTES, Outboxes};
+use crate::pairs::Pairs;
 use crate::presence::Membership;
 use crate::region::folder_bytes;
 use crate::{Geometry, Region, Shm};
@@ -52,7 +53,7 @@ impl Connector for ShmConnector {
         Region::share_with(group, (&parts, HEAD_BYTES), exchange, |region, name| {
             let lifeline = match &self.lifeline {
                 Some(lifeline) => Arc::clone(lifeline),
-                None => Arc::new(Lifeline::new(name, group.job_ranks[group.rank])?),
+                None => Arc::new(Lifeline::new(&region, name, group)?),
             };
             #[cfg(debug_assertions)]
             crate::accesses::set_origin(region.part(0));
@@ -65,6 +66,7 @@ impl Connector for ShmConnector {
                     outbox_limit,
                 },
                 buffers: Buffers::default(),
+                pairs: Pairs::default(),
                 geometry,
                 membership: Membership::new(group.clone(), lifeline, outboxes),
             })

@@ -4,15 +4,20 @@
 //! of its peers. Only the owner writes messages in an outbox, and any number of readers fold straight out of
 //! it. A message's tag picks its *cell*, so a reader polls one cache line and searches nothing. A message
 //! that lies in a shared buffer is not copied: its cell holds the message's position.
+//!
+//! Sends and receives take a *channel* for each writer and reader, which the writer makes at its first packet.
 
 #[cfg(debug_assertions)]
 pub mod accesses;
 mod buffers;
+mod channel;
+mod channel_memory;
 mod connect;
 mod lifeline;
 mod mailbox;
 mod nodes;
 mod outbox;
+mod pairs;
 mod presence;
 mod region;
 mod transport;

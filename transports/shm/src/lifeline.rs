@@ -3,12 +3,14 @@
 //! Each rank locks one byte of the job's first region. Process ids play no part, so ranks may be in separate
 //! namespaces, or several in one process.
 
-use crate::region::{Name, is_locked, try_lock};
-use allfold_transport::Rank;
+use crate::channel_memory::ChannelFile;
+use crate::region::{Name, Region, is_locked, try_lock};
 use allfold_transport::support::ForkGuard;
+use allfold_transport::{Group, Rank};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 
 /// Shared by all communicators of one rank, which therefore need one descriptor between them.
 #[derive(Debug)]
@@ -16,18 +18,22 @@ pub(crate) struct Lifeline {
     /// The only reference to the open file that holds the lock. A forked child would inherit a
     /// descriptor, and keep a dead rank alive, but a child does not inherit this mapping.
     lock: ForkGuard<MmapRaw>,
-    probe: File,
+    probe: Arc<File>,
+    /// The same file as `probe`, which holds the channels too.
+    pub(crate) channels: ChannelFile,
 }
 
 impl Lifeline {
-    pub(crate) fn new(region: &Name, job_rank: Rank) -> io::Result<Self> {
-        let holder = region.open()?;
+    pub(crate) fn new(region: &Region, name: &Name, group: &Group) -> io::Result<Self> {
+        let (holder, job_rank) = (name.open()?, group.job_ranks[group.rank]);
         if !try_lock(&holder, 1 + job_rank)? {
             return Err(io::Error::other(format!("two processes claim to be rank {job_rank}")));
         }
         let mapping = MmapOptions::new().len(1).map_raw(&holder)?;
         mapping.advise(Advice::DontFork)?;
-        Ok(Self { lock: ForkGuard::new(mapping), probe: region.open()? })
+        let probe = Arc::new(name.open()?);
+        let channels = ChannelFile::new(Arc::clone(&probe), region, group.rank);
+        Ok(Self { lock: ForkGuard::new(mapping), probe, channels })
     }
 
     /// A probe that fails is no proof of death; the time-out still bounds the wait.

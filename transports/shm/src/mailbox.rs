@@ -23,7 +23,7 @@ const LOAN: u64 = 1 << 63;
 
 /// The most bytes that are prefetched. A core has only a few misses under way at a time, and on longer runs
 /// its hardware prefetcher takes over.
-const PREFETCH_BYTES: usize = 2 << 10;
+pub(crate) const PREFETCH_BYTES: usize = 2 << 10;
 
 /// Where a message lies.
 pub(crate) enum Found {
@@ -399,6 +399,12 @@ impl Mailbox {
         slot.into_iter().for_each(|slot| claim(slot.as_ptr(), len));
     }
 
+    /// Wakes `peer` for a post or a pop in a channel, at the latest in `ring`.
+    #[inline]
+    pub(crate) fn notify(&mut self, peer: Rank) {
+        self.ring_unfenced(bit(peer));
+    }
+
     /// Wakes those of `ranks` that are already asleep. A fence here would stall until the stamp's line had
     /// arrived, so a rank that is just falling asleep is left to `ring`.
     #[inline]
@@ -448,5 +454,11 @@ impl Bell for Outboxes {
 
     fn sleep(&self, peer: Rank, ticket: u32, limit: Duration) {
         self.of(peer).sleep(ticket, bit(self.rank()), limit);
+    }
+
+    fn interrupt(&self, peer: Rank) {
+        // Pairs with the fence in `arm`: a thread that gets the new ticket sees why it was interrupted.
+        self.of(peer).bell().fetch_add(1, Release);
+        self.of(peer).wake(bit(self.rank()));
     }
 }

@@ -133,6 +133,7 @@ struct Head {
     bell: CachePadded<[AtomicU32; 2]>,
     left: CachePadded<AtomicU32>,
     dead: CachePadded<AtomicU32>,
+    new_channels: CachePadded<std::sync::atomic::AtomicU64>,
     /// Used in rank 0's outbox only.
     counters: CachePadded<Counters>,
 }
@@ -269,6 +270,12 @@ impl Outbox {
     /// Non-zero once a peer has found that the owner has died.
     pub(crate) fn dead(&self) -> &AtomicU32 {
         &self.head().dead.0
+    }
+
+    /// The list of the channels to the owner that the owner has not opened.
+    #[inline]
+    pub(crate) fn new_channels(&self) -> &std::sync::atomic::AtomicU64 {
+        &self.head().new_channels.0
     }
 
     #[inline]

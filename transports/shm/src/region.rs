@@ -91,18 +91,7 @@ impl Region {
         if needed < part_bytes && is_roomy() && region.commit(rank, 0..needed) {
             return Ok(region);
         }
-        // A full tmpfs refuses here rather than with SIGBUS later, and the pages come from this
-        // rank's own NUMA node. A signal undoes a whole call, so each interrupted call is retried
-        // with half the length.
-        let (mut done, mut most) = (0, part_bytes);
-        while done < part_bytes {
-            let len = most.min(part_bytes - done);
-            match posix_fallocate(&file, (mine + done) as libc::off_t, len as libc::off_t) {
-                Ok(()) => done += len,
-                Err(Errno::EINTR) => most = len.div_ceil(2),
-                Err(errno) => return Err(errno.into()),
-            }
-        }
+        allocate(&file, mine as u64, part_bytes)?;
         // Spares the first calls their page faults. A refusal does no harm.
         region.commit(rank, 0..part_bytes);
         Ok(Self { is_committed: true, ..region })
@@ -161,6 +150,27 @@ impl Region {
     }
 }
 
+/// Puts memory behind `bytes` of a file, which grows if need be. A full tmpfs refuses here rather than with
+/// SIGBUS later, and the pages come from this rank's own NUMA node.
+pub(crate) fn allocate(file: &File, start: u64, bytes: usize) -> io::Result<()> {
+    let (mut done, mut most) = (0, bytes);
+    while done < bytes {
+        let len = most.min(bytes - done);
+        match posix_fallocate(file, (start + done as u64) as libc::off_t, len as libc::off_t) {
+            Ok(()) => done += len,
+            // A signal undoes a whole call, so an interrupted call is retried with half the length.
+            Err(Errno::EINTR) => most = len.div_ceil(2),
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+    Ok(())
+}
+
+/// The most bytes that a file may have. Beyond `ulimit -f` the kernel kills the process with SIGXFSZ.
+pub(crate) fn longest_file() -> io::Result<u64> {
+    Ok(getrlimit(Resource::RLIMIT_FSIZE)?.0.min(isize::MAX as u64))
+}
+
 /// The size of the folder, used or not. `None` if it has no limit, or is missing, which making a region reports.
 pub(crate) fn folder_bytes() -> Option<usize> {
     let folder = statvfs(FOLDER).ok().filter(|folder| folder.blocks() > 0)?;
@@ -183,8 +193,7 @@ pub(crate) fn page_bytes() -> usize {
 /// Where each of `parts` starts, and the last one ends. Fails if a region cannot have such parts.
 fn edges(parts: &[usize]) -> io::Result<Vec<usize>> {
     let (page, mut edges) = (page_bytes(), vec![0_usize]);
-    // Beyond `ulimit -f` the kernel kills the process with SIGXFSZ.
-    let longest = getrlimit(Resource::RLIMIT_FSIZE)?.0.min(isize::MAX as u64);
+    let longest = longest_file()?;
     for (rank, &bytes) in parts.iter().enumerate() {
         if bytes == 0 || !bytes.is_multiple_of(page) {
             let problem = format!("a part of {bytes} bytes is not one or more pages of {page}");

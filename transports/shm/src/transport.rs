@@ -4,13 +4,14 @@
 use crate::accesses::{self, Kind};
 use crate::buffers::{Buffers, ShmAllocator};
 use crate::mailbox::{Found, Mailbox};
+use crate::pairs::Pairs;
 use crate::presence::Membership;
 use crate::region::explain;
 use crate::{Geometry, ShmConnector};
 use allfold_transport::support::SharedBoard;
 use allfold_transport::{
-    Allocator, Bell, Board, Capabilities, Envelope, Limits, Memory, Poll, Presence, Rank, Stall,
-    Tag, Transport,
+    Allocator, Bell, Board, Capabilities, Channels, Envelope, Limits, Memory, Poll, Presence, Rank,
+    Stall, Tag, Transport,
 };
 use std::io::ErrorKind::StorageFull;
 use std::ptr::NonNull;
@@ -22,6 +23,7 @@ pub struct Shm {
     pub(crate) mailbox: Mailbox,
     pub(crate) geometry: Geometry,
     pub(crate) buffers: Buffers,
+    pub(crate) pairs: Pairs,
     pub(crate) membership: Membership,
     pub(crate) connector: ShmConnector,
 }
@@ -114,6 +116,11 @@ unsafe impl Transport for Shm {
     }
 
     #[inline]
+    fn channels(&mut self) -> Option<&mut dyn Channels> {
+        Some(self)
+    }
+
+    #[inline]
     fn ring(&mut self) {
         self.mailbox.ring();
     }
@@ -146,6 +153,9 @@ unsafe impl Transport for Shm {
     }
 
     fn failure(&self) -> Option<String> {
+        if self.pairs.failure.is_some() {
+            return self.pairs.failure.clone();
+        }
         Some(match self.mailbox.lacks_space {
             true => explain(&StorageFull.into(), "more shared memory for long messages", 0),
             false => {
@@ -159,6 +169,7 @@ unsafe impl Transport for Shm {
             if self.mailbox.reclaim().is_err() {
                 self.buffers.keep_for_late_readers();
             }
+            self.close_channels();
             self.mailbox.leave();
             self.membership.announce_departure();
         }

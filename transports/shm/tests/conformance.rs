@@ -12,6 +12,12 @@ mod least_ring {
     )));
 }
 
+#[test]
+fn offers_channels() {
+    allfold_transport::conformance::Suite::new(allfold_shm::ShmConnector::default())
+        .offers_channels();
+}
+
 /// A sleeper is woken if and only if its ticket expires.
 #[test]
 fn a_post_wakes_only_its_readers_and_a_release_only_its_writers() {

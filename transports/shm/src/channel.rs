@@ -1,0 +1,279 @@
+//! The protocol of a channel: all the synchronisation between its one writer and its one reader.
+//!
+//! - The writer makes a channel, and pushes the channel's position on the reader's list of *new channels*.
+//!   The reader takes the whole list when it looks for a writer that it does not know.
+//! - Packets take the channel's cells in turn. The writer fills the cell, and for a long payload some of the
+//!   ring, and then *stamps* the cell. The reader polls the stamp.
+//! - The reader counts its pops in the *popped* mark. The writer reads the mark only when it needs room.
+//! - Each end counts itself in *closed* when it is done. The second end frees the memory.
+//!
+//! Sleepers are woken through the outbox's bell, by the protocol in `mailbox`.
+
+use crate::channel_memory::{
+    AtomicU64, CELLS, ChannelMemory, INLINE_BYTES, RING_BYTES, claim, fetch,
+};
+use crate::mailbox::PREFETCH_BYTES;
+use allfold_transport::{MAX_ALIGN, Packet, Rank, Tag};
+use std::io;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+/// Ends a list of new channels. No channel has this position, since the job's first region lies there.
+pub(crate) const END: u64 = 0;
+
+/// The list of new channels of a reader that has left.
+const REFUSED: u64 = u64::MAX;
+
+/// A cell's first word. It holds all that a reader needs to find the payload.
+#[derive(Clone, Copy)]
+struct Stamp {
+    number: u32,
+    len: usize,
+    /// Where a long payload starts in the ring.
+    offset: usize,
+}
+
+impl Stamp {
+    const FIELD_BITS: u32 = u16::BITS;
+
+    /// A stamp is never 0, which a fresh cell holds. The number's lowest bit follows from the cell's index.
+    #[inline]
+    fn encode(self) -> u64 {
+        let payload = self.len | (self.offset / MAX_ALIGN) << Self::FIELD_BITS;
+        u64::from(self.number | 1) | (payload as u64) << u32::BITS
+    }
+
+    /// `None` unless `word` is the stamp of packet `number`.
+    #[inline]
+    fn decode(word: u64, number: u32) -> Option<Self> {
+        let field = |index| usize::from((word >> (u32::BITS + index * Self::FIELD_BITS)) as u16);
+        let (len, offset) = (field(0), field(1) * MAX_ALIGN);
+        (word as u32 == number | 1).then_some(Self { number, len, offset })
+    }
+}
+
+/// Successive packets get scattered cells, in bit-reversed order. With adjacent cells the reader's hardware
+/// would prefetch the next cell, and take it from the writer at the worst moment.
+#[inline]
+fn cell_of(number: u32) -> usize {
+    usize::from((number as u8).reverse_bits() >> (u8::BITS - CELLS.ilog2()))
+}
+
+/// Marks one end as done with the channel.
+fn close(memory: &ChannelMemory) {
+    // Pairs with the other end's update: that end's accesses come before the memory is freed.
+    if memory.closed().fetch_add(1, AcqRel) == 1 {
+        // SAFETY: neither end touches the channel after it has closed.
+        unsafe { memory.discard() };
+    }
+}
+
+/// The writer's end of a channel.
+pub(crate) struct Writer {
+    pub(crate) memory: ChannelMemory,
+    /// The number of the next packet, and of the oldest one that is not known to have been popped.
+    posted: u32,
+    popped: u32,
+    /// For each cell, the ring space that its packet takes, with any gap before it.
+    taken: [u32; CELLS],
+    /// Where the reserved slot starts in the ring, or else where the last one ends.
+    ring_head: usize,
+    ring_used: usize,
+    /// The bytes at the ring's start that have memory behind them.
+    ring_committed: usize,
+    /// The length of the latest payload in the ring, until `claim_payload`.
+    posted_len: usize,
+}
+
+impl Writer {
+    /// Opens a channel in fresh `memory`, and pushes it on the reader's list of `new_channels`.
+    pub(crate) fn open(
+        memory: ChannelMemory,
+        (writer, first_tag): (Rank, Tag),
+        new_channels: &AtomicU64,
+    ) -> Self {
+        let first = first_tag as u32;
+        // These stores and the link's are published by the push.
+        memory.writer().store(writer as u64, Relaxed);
+        memory.popped().store(first, Relaxed);
+        let push = |next| {
+            memory.next().store(next, Relaxed);
+            (next != REFUSED).then_some(memory.position())
+        };
+        // Pairs with the swaps in `take_new_channels` and `refuse_new_channels`.
+        if new_channels.fetch_update(Release, Relaxed, push).is_err() {
+            // The reader will never see the channel, so the writer closes the reader's end too.
+            close(&memory);
+        }
+        Self {
+            memory,
+            posted: first,
+            popped: first,
+            taken: [0; CELLS],
+            ring_head: 0,
+            ring_used: 0,
+            ring_committed: 0,
+            posted_len: 0,
+        }
+    }
+
+    /// A slot for the next packet, or `None` until the reader has popped more. Fails if the ring cannot grow.
+    #[inline]
+    pub(crate) fn reserve(&mut self, len: usize) -> io::Result<Option<NonNull<u8>>> {
+        if self.is_out_of_cells() {
+            self.retire_popped();
+            if self.is_out_of_cells() {
+                return Ok(None);
+            }
+        }
+        match len <= INLINE_BYTES {
+            true => Ok(Some(self.memory.in_cell(cell_of(self.posted)))),
+            false => self.reserve_in_ring(len.next_multiple_of(MAX_ALIGN)),
+        }
+    }
+
+    #[inline]
+    fn is_out_of_cells(&self) -> bool {
+        self.posted.wrapping_sub(self.popped) as usize == CELLS
+    }
+
+    #[inline(never)]
+    fn reserve_in_ring(&mut self, len: usize) -> io::Result<Option<NonNull<u8>>> {
+        assert!(len <= RING_BYTES / 2, "a payload of {len} bytes is longer than a packet");
+        if self.ring_head + len > self.ring_committed || self.ring_used + len > RING_BYTES {
+            self.retire_popped();
+        }
+        let (offset, taken) = match RING_BYTES - self.ring_head {
+            to_end if to_end < len => (0, to_end + len),
+            _ => (self.ring_head, len),
+        };
+        if self.ring_used + taken > RING_BYTES {
+            return Ok(None);
+        }
+        if offset + len > self.ring_committed {
+            self.ring_committed = self.memory.commit_ring(self.ring_committed..offset + len)?;
+        }
+        (self.ring_head, self.ring_used) = (offset, self.ring_used + taken);
+        self.taken[self.posted as usize % CELLS] = taken as u32;
+        Ok(self.memory.in_ring(offset, len))
+    }
+
+    /// Frees the cells and the ring space of the packets that the reader has popped.
+    #[inline(never)]
+    fn retire_popped(&mut self) {
+        // Pairs with the store in `pop`: the reader's reads come before our next writes.
+        let mark = self.memory.popped().load(Acquire);
+        while self.popped != mark && self.popped != self.posted {
+            self.ring_used -=
+                std::mem::take(&mut self.taken[self.popped as usize % CELLS]) as usize;
+            self.popped = self.popped.wrapping_add(1);
+        }
+        // An empty ring starts again, so that it grows only while the reader lags.
+        if self.ring_used == 0 {
+            self.ring_head = 0;
+        }
+    }
+
+    /// Sends the packet that has just been reserved.
+    #[inline]
+    pub(crate) fn post(&mut self, header: [u64; 2], len: usize) {
+        let cell = self.memory.cell(cell_of(self.posted));
+        // Published by the stamp.
+        cell.header[0].store(header[0], Relaxed);
+        cell.header[1].store(header[1], Relaxed);
+        let stamp = Stamp { number: self.posted, len, offset: self.ring_head };
+        // Pairs with the load in `peek`.
+        cell.stamp.store(stamp.encode(), Release);
+        self.posted = self.posted.wrapping_add(1);
+        if len > INLINE_BYTES {
+            self.ring_head += len.next_multiple_of(MAX_ALIGN);
+            self.posted_len = len;
+        }
+        // The next cell's line returns from the reader while the next packet is being prepared.
+        if !self.is_out_of_cells() {
+            claim(self.memory.in_cell(cell_of(self.posted)).as_ptr(), 1);
+        }
+    }
+
+    /// Prefetches the next payload's lines for writing, assuming that it is as long as the last. This is
+    /// done while the rank waits for an answer, since in `post` it would delay the packet's own lines.
+    #[inline]
+    pub(crate) fn claim_payload(&mut self) {
+        let len = std::mem::take(&mut self.posted_len).min(PREFETCH_BYTES);
+        if len > 0 {
+            let offset =
+                if self.ring_head + len > self.ring_committed { 0 } else { self.ring_head };
+            self.memory.in_ring(offset, len).inspect(|slot| claim(slot.as_ptr(), len));
+        }
+    }
+
+    pub(crate) fn close(self) {
+        close(&self.memory);
+    }
+}
+
+/// Empties a reader's list of new channels. Returns the first channel's position, or [`END`].
+#[inline]
+pub(crate) fn take_new_channels(list: &AtomicU64) -> u64 {
+    // The load keeps a polling reader from taking the line from the writers. The swap pairs with the push in
+    // `Writer::open`.
+    if list.load(Relaxed) == END { END } else { list.swap(END, Acquire) }
+}
+
+/// Like [`take_new_channels`], for a reader that leaves. No channel is pushed afterwards.
+pub(crate) fn refuse_new_channels(list: &AtomicU64) -> u64 {
+    // Pairs with the push in `Writer::open`.
+    match list.swap(REFUSED, Acquire) {
+        REFUSED => END,
+        first => first,
+    }
+}
+
+/// The reader's end of a channel.
+pub(crate) struct Reader {
+    pub(crate) memory: ChannelMemory,
+    /// The number of the oldest packet that has not been popped.
+    popped: u32,
+}
+
+impl Reader {
+    /// Opens a channel from a list that has been taken. Also returns the channel's writer, and the position
+    /// of the list's next channel.
+    pub(crate) fn open(memory: ChannelMemory) -> (Self, Rank, u64) {
+        // Ordered by the swap that took the list.
+        let (writer, next) = (memory.writer().load(Relaxed), memory.next().load(Relaxed));
+        (Self { popped: memory.popped().load(Relaxed), memory }, writer as Rank, next)
+    }
+
+    /// The oldest packet, if there is one. Fails if its payload lies outside the ring.
+    #[inline]
+    pub(crate) fn peek(&self) -> io::Result<Option<Packet>> {
+        let index = cell_of(self.popped);
+        let cell = self.memory.cell(index);
+        // Pairs with the store in `post`, and makes the rest of the packet visible.
+        let Some(Stamp { len, offset, .. }) = Stamp::decode(cell.stamp.load(Acquire), self.popped)
+        else {
+            return Ok(None);
+        };
+        let start = if len <= INLINE_BYTES {
+            self.memory.in_cell(index)
+        } else {
+            let start = self.memory.in_ring(offset, len).ok_or(io::ErrorKind::InvalidData)?;
+            fetch(start.as_ptr(), len.min(PREFETCH_BYTES));
+            start
+        };
+        let header = [cell.header[0].load(Relaxed), cell.header[1].load(Relaxed)];
+        Ok(Some(Packet::new(header, NonNull::slice_from_raw_parts(start, len))))
+    }
+
+    #[inline]
+    pub(crate) fn pop(&mut self) {
+        self.popped = self.popped.wrapping_add(1);
+        // Pairs with the load in `retire_popped`.
+        self.memory.popped().store(self.popped, Release);
+    }
+
+    pub(crate) fn close(self) {
+        close(&self.memory);
+    }
+}
