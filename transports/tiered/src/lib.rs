@@ -4,6 +4,7 @@
 //! other readers. The far transport connects all ranks, so it carries the alarms and the boards. If both
 //! transports can serve one board, ranks on the same node inspect each other through the near one.
 
+mod channels;
 mod connect;
 mod transport;
 

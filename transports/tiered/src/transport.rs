@@ -3,8 +3,8 @@
 use crate::TieredConnector;
 use crate::connect::ByNode;
 use allfold_transport::{
-    Allocator, Bell, Board, Capabilities, Envelope, Limits, MAX_FAN, Memory, Poll, Presence, Rank,
-    Stall, Tag, Transport,
+    Allocator, Bell, Board, Capabilities, Channels, Envelope, Limits, MAX_FAN, Memory, Poll,
+    Presence, Rank, Stall, Tag, Transport,
 };
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -16,13 +16,13 @@ const NEAR_SLEEP: Duration = Duration::from_millis(1);
 
 /// One rank's end of a communicator that spans nodes.
 pub struct Tiered<N, F> {
-    near: N,
-    far: F,
+    pub(crate) near: N,
+    pub(crate) far: F,
     /// Each rank's node.
     nodes: Vec<usize>,
     /// The ranks of this node, and for each of them its rank in the near tier.
     locals: Vec<Rank>,
-    local_ranks: Arc<[Option<Rank>]>,
+    pub(crate) local_ranks: Arc<[Option<Rank>]>,
     /// For messages with readers on both tiers: the slots of each, from `reserve` to `post`.
     slot_pairs: Vec<SlotPair>,
     /// The tag of a `send` that the far tier has had, while the near one stalls.
@@ -99,7 +99,7 @@ impl<N: Transport, F: Transport> Tiered<N, F> {
 
     /// Runs `step` on the near tier. If the step stalls, the far tier gets a call to make progress.
     #[inline]
-    fn on_near<T>(&mut self, step: impl FnOnce(&mut N) -> Poll<T>) -> Poll<T> {
+    pub(crate) fn on_near<T>(&mut self, step: impl FnOnce(&mut N) -> Poll<T>) -> Poll<T> {
         step(&mut self.near).map_err(|stall| {
             self.far.ring();
             match stall {
@@ -298,6 +298,12 @@ unsafe impl<N: Transport, F: Transport> Transport for Tiered<N, F> {
     }
 
     #[inline]
+    fn channels(&mut self) -> Option<&mut dyn Channels> {
+        self.near.channels().and(self.far.channels())?;
+        Some(self)
+    }
+
+    #[inline]
     fn ring(&mut self) {
         self.near.ring();
         self.far.ring();
@@ -375,6 +381,13 @@ impl Bell for Bells {
                 self.near.sleep(local, ticket, limit.min(self.far.next_nap().max(NEAR_SLEEP)))
             }
             None => self.far.sleep(peer, ticket, limit),
+        }
+    }
+
+    fn interrupt(&self, peer: Rank) {
+        match self.local_ranks[peer] {
+            Some(local) => self.near.interrupt(local),
+            None => self.far.interrupt(peer),
         }
     }
 }

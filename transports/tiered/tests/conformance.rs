@@ -16,3 +16,8 @@ fn connector() -> TieredConnector<ShmConnector, LoopbackConnector> {
 }
 
 allfold_transport::conformance_tests!(connector());
+
+#[test]
+fn offers_channels() {
+    allfold_transport::conformance::Suite::new(connector()).offers_channels();
+}
