@@ -7,6 +7,11 @@ fn connector() -> OfiConnector {
     OfiConnector::new(Wish { provider, interface, device: None })
 }
 
+#[test]
+fn offers_channels() {
+    allfold::transport::conformance::Suite::new(connector()).offers_channels();
+}
+
 /// Segments of 40,000 bytes are long enough to be registered and to take the provider's protocols for
 /// long messages, and a full round is beyond the window of tcp.
 mod alone {

@@ -1,8 +1,9 @@
 //! Sleeping on a provider that makes progress only while it is called.
 
 use allfold_transport::{Bell, Rank};
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// The shortest and the longest sleep, in microseconds. A rank can notice a message as late as the
@@ -23,6 +24,11 @@ const LONG_GROWTH: u32 = 256;
 pub(crate) struct Backoff {
     /// The length of the last sleep, in microseconds. It guards no data, so it pairs with nothing.
     last: AtomicU32,
+    /// Whether the rank has slept since `take_nap`. It guards no data either.
+    has_napped: AtomicBool,
+    /// How often a sleep has been interrupted. A ticket is a value of this count.
+    interrupts: Mutex<u32>,
+    interrupted: Condvar,
 }
 
 impl Backoff {
@@ -31,18 +37,36 @@ impl Backoff {
     pub(crate) fn reset(&self) {
         self.last.store(0, Relaxed);
     }
+
+    /// Whether the rank has slept since this was last asked, on this bell or on another transport's.
+    #[inline]
+    pub(crate) fn take_nap(&self) -> bool {
+        self.has_napped.load(Relaxed) && self.has_napped.swap(false, Relaxed)
+    }
+
+    fn interrupts(&self) -> MutexGuard<'_, u32> {
+        self.interrupts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Bell for Backoff {
     fn arm(&self, _: Rank) -> u32 {
-        0
+        *self.interrupts()
     }
 
-    fn sleep(&self, _: Rank, _: u32, limit: Duration) {
-        std::thread::sleep(limit.min(self.next_nap()));
+    fn sleep(&self, _: Rank, ticket: u32, limit: Duration) {
+        let nap = limit.min(self.next_nap());
+        drop(self.interrupted.wait_timeout_while(self.interrupts(), nap, |count| *count == ticket));
+    }
+
+    fn interrupt(&self, _: Rank) {
+        let mut count = self.interrupts();
+        *count = count.wrapping_add(1);
+        self.interrupted.notify_all();
     }
 
     fn next_nap(&self) -> Duration {
+        self.has_napped.store(true, Relaxed);
         let last = self.last.load(Relaxed);
         let growth = if last < LONG_SLEEP { GROWTH } else { LONG_GROWTH };
         let next = (last + last / growth).clamp(SLEEP_RANGE.0, SLEEP_RANGE.1);

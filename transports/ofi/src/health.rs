@@ -7,7 +7,7 @@
 //! |---|---|---|
 //! | out of memory or descriptors, or an unreadable completion queue | stops | at once |
 //! | a send or receive that the call needs has failed | stops | after a grace period, if the peer is present |
-//! | a *stray* error: of a credit, or of no known operation | goes on | in a later wait, if the peers that it may concern are present |
+//! | a *stray* error: of a credit, of a packet, or of no known operation | goes on | in a later wait, if the peers that it may concern are present |
 //!
 //! `FI_EAGAIN` is no error: a provider answers so until a late peer accepts the connection. It answers
 //! the same if the connection is refused or its packets are dropped. Only the engine's fault detector

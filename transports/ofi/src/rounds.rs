@@ -4,6 +4,7 @@ use crate::bell::Backoff;
 use crate::credits::Credits;
 use crate::endpoint::{Domain, Endpoint, Registration, Span};
 use crate::failure::Fault;
+use crate::packets::Packets;
 use crate::pool::Pool;
 use crate::provider_class::ProviderClass;
 use crate::transfers::{Operation, Purpose, Transfers};
@@ -49,6 +50,7 @@ pub(crate) struct Rounds {
     slots: Pool,
     views: Pool,
     credit_buffers: Pool,
+    pub(crate) packets: Packets,
     _domain: Domain,
     reserved: Vec<(Tag, Span)>,
     posted: Vec<Span>,
@@ -73,6 +75,7 @@ impl Rounds {
                 format.window_bytes,
                 format.class == ProviderClass::Verbs,
             ),
+            packets: Packets::new(rank, names.len(), format),
             transfers: Transfers::new(endpoint, names, inject_bytes),
             sources: Vec::new(),
             landings: Vec::new(),
@@ -96,6 +99,8 @@ impl Rounds {
                 this.transfers.start(Operation { purpose: Purpose::Credit, span, tag: CREDIT_TAG })
             }?;
         }
+        // SAFETY: the fields' order drops the transfers first.
+        unsafe { this.packets.listen(&mut this.transfers) }?;
         Ok(this)
     }
 
@@ -315,14 +320,23 @@ impl Rounds {
     #[inline]
     pub(crate) fn assist(&mut self) -> Result<(), Fault> {
         // Beyond a window, even a completed send may still be in the tcp provider's own buffer.
-        if self.is_busy() || self.credits.has_deferred() { self.progress() } else { Ok(()) }
+        let has_sends = self.credits.has_deferred() || self.packets.is_sending();
+        // A packet's writer may wait for a connection or a report, and only a poll shows that. A poll after
+        // each sleep costs nothing in short waits.
+        if self.is_busy() || has_sends || self.backoff.take_nap() {
+            self.progress()?;
+        }
+        Ok(())
     }
 
+    /// Polls the provider once, and returns whether an operation has completed.
     #[inline]
-    fn progress(&mut self) -> Result<(), Fault> {
-        let Self { transfers, arrivals, credits, backoff, .. } = self;
-        let done = |operation: Operation| {
+    pub(crate) fn progress(&mut self) -> Result<bool, Fault> {
+        let Self { transfers, arrivals, credits, packets, backoff, .. } = self;
+        let mut outcome = Ok(false);
+        let done = |operation: Operation, len| {
             backoff.reset();
+            outcome = outcome.and(Ok(true));
             match operation.purpose {
                 Purpose::Send { .. } => {}
                 Purpose::Receive { message, segment, .. } => {
@@ -335,12 +349,20 @@ impl Rounds {
                     credits.note_credit(u64::from_le(reader) as Rank, u64::from_le(received));
                     return Some(operation);
                 }
+                Purpose::SendPacket { reader } => packets.note_sent(reader, operation.span, false),
+                Purpose::ReceivePacket => {
+                    // SAFETY: the buffer is aligned, and has just received that many bytes.
+                    let noted = unsafe { packets.note_arrival(Span { len, ..operation.span }) };
+                    outcome = noted.and(outcome);
+                    return Some(operation);
+                }
             }
             None
         };
-        // SAFETY: only a credit's receive is started again, with the memory that it had.
+        // SAFETY: only the receive of a credit or a packet is started again, with the memory that it had.
         unsafe { transfers.progress(done) }?;
-        self.send_due_credits()
+        packets.follow_up(transfers)?;
+        self.send_due_credits().and(outcome)
     }
 
     #[inline]
@@ -375,7 +397,7 @@ impl Rounds {
         while transfers.unsent().is_some() && since.elapsed() < LINGER {
             // An error concerns one peer, and the others' messages must still arrive.
             // SAFETY: no operation is started.
-            let _ = unsafe { transfers.progress(|_| None) };
+            let _ = unsafe { transfers.progress(|_, _| None) };
             std::thread::yield_now();
         }
         Ok(())

@@ -5,6 +5,7 @@ use crate::failure::{Failure, Fault};
 use crate::wire::CREDIT_TAG;
 use allfold_ofi_sys::{FI_EIO, fi_addr_t, fi_context2};
 use allfold_transport::Rank;
+use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
@@ -26,6 +27,12 @@ pub(crate) enum Purpose {
     },
     /// The receive of a credit from any peer.
     Credit,
+    /// The send of a packet or a report. No round waits for it, and its error is a stray one.
+    SendPacket {
+        reader: Rank,
+    },
+    /// The receive of a packet or a report from any peer.
+    ReceivePacket,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,8 +46,14 @@ impl Operation {
     fn peer(&self) -> Option<Rank> {
         match self.purpose {
             Purpose::Send { reader: peer } | Purpose::Receive { writer: peer, .. } => Some(peer),
-            Purpose::Credit => None,
+            Purpose::SendPacket { reader } => Some(reader),
+            Purpose::Credit | Purpose::ReceivePacket => None,
         }
+    }
+
+    /// The reader, if this is the send of a packet.
+    fn packet_reader(&self) -> Option<Rank> {
+        self.peer().filter(|_| matches!(self.purpose, Purpose::SendPacket { .. }))
     }
 }
 
@@ -63,7 +76,9 @@ pub(crate) struct Transfers {
     vacant: Vec<usize>,
     /// The operations that the provider has not accepted yet.
     backlog: Vec<Operation>,
-    /// The numbers of sends, and of receives of segments, in `posted` and `backlog` together.
+    /// The reader and the memory of each packet whose send has failed, for their owner to take.
+    pub(crate) failed_packets: Vec<(Rank, Span)>,
+    /// The numbers of the rounds' sends, and of receives of segments, in `posted` and `backlog` together.
     sends: usize,
     receives: usize,
     /// The longest message that is injected, if any is.
@@ -81,12 +96,13 @@ impl Transfers {
         inject_bytes: Option<usize>,
     ) -> Self {
         let peers = names.into_iter().map(|name| (name, None)).collect();
-        let (posted, vacant, backlog, stray) = Default::default();
+        let (posted, vacant, backlog, failed_packets, stray) = Default::default();
         Self {
             endpoint,
             posted,
             vacant,
             backlog,
+            failed_packets,
             sends: 0,
             receives: 0,
             inject_bytes,
@@ -101,7 +117,7 @@ impl Transfers {
         Some(len) <= self.inject_bytes
     }
 
-    /// Whether any operation but the receive of a credit is under way.
+    /// Whether any operation of a round is under way.
     #[inline]
     pub(crate) fn is_busy(&self) -> bool {
         self.sends + self.receives > 0
@@ -121,7 +137,7 @@ impl Transfers {
     }
 
     #[inline]
-    fn address(&mut self, peer: Rank) -> Result<fi_addr_t, Failure> {
+    pub(crate) fn address(&mut self, peer: Rank) -> Result<fi_addr_t, Failure> {
         match &mut self.peers[peer] {
             (_, Some(address)) => Ok(*address),
             (name, address) => Ok(*address.insert(self.endpoint.insert(name)?)),
@@ -156,6 +172,31 @@ impl Transfers {
         accepted.or_else(|failure| self.note_stray(failure.with_peer(Some(peer))).map(|()| true))
     }
 
+    /// Injects `data` if it is short enough and the provider accepts it now. Otherwise the caller starts an
+    /// ordinary send, which meets any error again.
+    ///
+    /// # Safety
+    ///
+    /// `data` is valid during the call.
+    #[inline]
+    pub(crate) unsafe fn try_inject(&mut self, data: Span, peer: Rank, tag: u64) -> bool {
+        self.injects(data.len)
+            // SAFETY: the data is short enough, and our caller vouches for it.
+            && self.address(peer).and_then(|to| unsafe { self.endpoint.inject(data, to, tag) })
+                == Ok(true)
+    }
+
+    /// The readers of the packets that the provider has not accepted.
+    pub(crate) fn readers_of_unaccepted_packets(&self) -> BTreeSet<Rank> {
+        self.backlog.iter().filter_map(Operation::packet_reader).collect()
+    }
+
+    /// Fails the packets to `reader` that the provider has not accepted.
+    pub(crate) fn cancel_packets(&mut self, reader: Rank) {
+        let cancelled = self.backlog.extract_if(.., |one| one.packet_reader() == Some(reader));
+        self.failed_packets.extend(cancelled.map(|one| (reader, one.span)));
+    }
+
     /// From now on every send leaves a completion.
     pub(crate) fn stop_injecting(&mut self) {
         self.inject_bytes = None;
@@ -171,8 +212,19 @@ impl Transfers {
         match operation.purpose {
             Purpose::Send { .. } => self.sends = self.sends.wrapping_add_signed(change),
             Purpose::Receive { .. } => self.receives = self.receives.wrapping_add_signed(change),
-            Purpose::Credit => {}
+            Purpose::Credit | Purpose::SendPacket { .. } | Purpose::ReceivePacket => {}
         }
+    }
+
+    /// Returns false if the operation must be tried again.
+    ///
+    /// # Safety
+    ///
+    /// As for [`start`](Self::start).
+    #[inline]
+    unsafe fn try_post(&mut self, operation: Operation) -> Result<bool, Fault> {
+        // SAFETY: passed on from our caller.
+        unsafe { self.offer(operation) }.or_else(|x| self.fail(operation, x).map(|()| true))
     }
 
     /// Returns whether the provider has accepted the operation.
@@ -181,15 +233,14 @@ impl Transfers {
     ///
     /// As for [`start`](Self::start).
     #[inline]
-    unsafe fn try_post(&mut self, operation: Operation) -> Result<bool, Fault> {
+    unsafe fn offer(&mut self, operation: Operation) -> Result<bool, Failure> {
         let Operation { purpose, span, tag } = operation;
-        let blame = |failure: Failure| failure.with_peer(operation.peer());
         // Some providers accept messages only from peers that are in the address vector.
-        let address = operation.peer().map(|peer| self.address(peer)).transpose().map_err(blame)?;
-        let to = address.filter(|_| matches!(purpose, Purpose::Send { .. }));
-        if let Some(to) = to.filter(|_| self.injects(span.len)) {
+        let address = operation.peer().map(|peer| self.address(peer)).transpose()?;
+        let to = address.filter(|_| !matches!(purpose, Purpose::Receive { .. }));
+        if let (Some(to), Purpose::Send { .. }) = (to.filter(|_| self.injects(span.len)), purpose) {
             // SAFETY: passed on from our caller.
-            let is_accepted = unsafe { self.endpoint.inject(span, to, tag) }.map_err(blame)?;
+            let is_accepted = unsafe { self.endpoint.inject(span, to, tag) }?;
             self.count(&operation, -isize::from(is_accepted));
             return Ok(is_accepted);
         }
@@ -202,12 +253,12 @@ impl Transfers {
                 Some(to) => self.endpoint.send(span, to, tag, context),
                 None => self.endpoint.receive(span, tag, context),
             }
-        };
-        if accepted.map_err(blame)? {
+        }?;
+        if accepted {
             self.vacant.pop();
             self.posted[index].1 = Some(operation);
         }
-        accepted.map_err(blame)
+        Ok(accepted)
     }
 
     #[cold]
@@ -230,8 +281,8 @@ impl Transfers {
         Some(operation)
     }
 
-    /// Lets the provider make progress, and passes each completed operation to `done`. If `done`
-    /// returns an operation, that one is started.
+    /// Lets the provider make progress, and passes each completed operation to `done`, with the length that
+    /// a receive has got. If `done` returns an operation, that one is started.
     ///
     /// # Safety
     ///
@@ -239,7 +290,7 @@ impl Transfers {
     #[inline]
     pub(crate) unsafe fn progress(
         &mut self,
-        mut done: impl FnMut(Operation) -> Option<Operation>,
+        mut done: impl FnMut(Operation, usize) -> Option<Operation>,
     ) -> Result<(), Fault> {
         let mut buffer = [MaybeUninit::uninit(); BATCH];
         let completions = match self.endpoint.poll(&mut buffer)? {
@@ -249,12 +300,13 @@ impl Transfers {
         for completion in completions {
             // A success that belongs to no operation has lost nothing.
             let Some(operation) = self.retire(completion.op_context) else { continue };
-            let is_send = matches!(operation.purpose, Purpose::Send { .. });
-            if !is_send && completion.len != operation.span.len {
+            let has_fixed_len =
+                matches!(operation.purpose, Purpose::Receive { .. } | Purpose::Credit);
+            if has_fixed_len && completion.len != operation.span.len {
                 let failure = Failure::new("receiving a whole segment", FI_EIO);
                 return Err(failure.with_peer(operation.peer()));
             }
-            if let Some(next) = done(operation) {
+            if let Some(next) = done(operation, completion.len) {
                 // SAFETY: passed on from our caller.
                 unsafe { self.start(next) }?;
             }
@@ -276,14 +328,24 @@ impl Transfers {
     #[cold]
     fn handle_error(&mut self, context: *mut c_void, failure: Failure) -> Result<(), Fault> {
         match self.retire(context) {
-            Some(operation @ Operation { purpose: Purpose::Credit, .. }) => {
+            Some(
+                operation @ Operation { purpose: Purpose::Credit | Purpose::ReceivePacket, .. },
+            ) => {
                 self.backlog.push(operation);
                 self.note_stray(failure.into())
             }
-            Some(operation) => Err(failure.with_peer(operation.peer())),
+            Some(operation) => self.fail(operation, failure),
             // The error is that of an injected message, or of one of the provider's own operations.
             None => self.note_stray(failure.into()),
         }
+    }
+
+    /// Handles an operation that has failed. A packet's reader may have finished and left.
+    #[cold]
+    fn fail(&mut self, operation: Operation, failure: Failure) -> Result<(), Fault> {
+        let fault = failure.with_peer(operation.peer());
+        self.failed_packets.push((operation.packet_reader().ok_or(fault)?, operation.span));
+        self.note_stray(fault)
     }
 
     /// Keeps an error that may only mean that a peer has finished and left. A shortage cannot.

@@ -10,8 +10,8 @@ use allfold_ofi_sys::Library;
 use allfold_oob::tcp::Membership;
 use allfold_transport::support::{ForkGuard, SharedBoard};
 use allfold_transport::{
-    Bell, Board, Capabilities, Envelope, Limits, Memory, Poll, Presence, Rank, Stall, Tag,
-    Transport,
+    Bell, Board, Capabilities, Channels, Envelope, Limits, Memory, Poll, Presence, Rank, Stall,
+    Tag, Transport,
 };
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -52,7 +52,7 @@ impl Ofi {
     /// As [`attempt`](Self::attempt). If the whole endpoint fails, the error names `awaited`, or else
     /// the peer that the end of the round would wait for.
     #[inline]
-    fn attempt_awaiting<T>(
+    pub(crate) fn attempt_awaiting<T>(
         &mut self,
         awaited: Option<Rank>,
         step: impl FnOnce(&mut Rounds) -> Result<T, Fault>,
@@ -73,7 +73,7 @@ impl Ofi {
 
     /// What to tell the engine when the call must wait for `awaited`.
     #[inline]
-    fn wait_for(&mut self, awaited: Rank) -> Stall {
+    pub(crate) fn wait_for(&mut self, awaited: Rank) -> Stall {
         match self.rounds.as_ref().and_then(|rounds| rounds.transfers.stray) {
             None => Stall::Waiting(awaited),
             Some(stray) => self.wait_with_stray(awaited, stray),
@@ -186,7 +186,12 @@ unsafe impl Transport for Ofi {
         self.attempt(Rounds::reclaim)?.map_or(Ok(()), |peer| Err(self.wait_for(peer)))
     }
 
+    fn channels(&mut self) -> Option<&mut dyn Channels> {
+        Some(self)
+    }
+
     fn ring(&mut self) {
+        self.cancel_undeliverable_packets();
         // A failure is kept for the next call that can report it.
         let _ = self.attempt(Rounds::assist);
     }

@@ -11,8 +11,9 @@ pub(crate) const MIN_TAG_BITS: u32 = 48;
 /// The most segments in a message. One bit for each fits a `u32`.
 pub(crate) const MAX_SEGMENTS: usize = 32;
 
-/// The tag of a credit. A segment's tag is always odd.
+/// The tags of credits and of packets. A segment's tag is always odd.
 pub(crate) const CREDIT_TAG: u64 = 0;
+pub(crate) const PACKET_TAG: u64 = 2;
 
 /// What all ranks of a communicator must have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +82,7 @@ mod tests {
             class: ProviderClass::Verbs,
             tag_mask,
         };
-        let mut tags = BTreeSet::from([CREDIT_TAG]);
+        let mut tags = BTreeSet::from([CREDIT_TAG, PACKET_TAG]);
         for (signature, tag) in (0..64).flat_map(|bit| [(1 << bit, 0), (0, 1 << bit)]) {
             for (writer, len) in [(0, 0), (0, 64), (0, 65), (0, 2048), (1, 2048), (4095, 2048)] {
                 let whole = Span { start: NonNull::dangling(), len, descriptor: null_mut() };
