@@ -1,4 +1,5 @@
-//! Model-checks `src/mailbox.rs` itself, compiled against an outbox made of loom's atomics.
+//! Model-checks `src/mailbox.rs` and `src/channel.rs` themselves, compiled against memory made of loom's
+//! atomics.
 //!
 //! Loom tries the interleavings and the stale reads that the memory model allows. It fails a test
 //! when a payload is accessed without a happens-before edge, and when every thread is asleep: the
@@ -7,10 +8,17 @@
 //! Most of the time goes into the stacks that loom maps for each execution, and every look at a bell
 //! multiplies the executions. So a scenario has no step that only repeats another.
 
+#[path = "../src/channel.rs"]
+mod channel;
+#[path = "loom/channel_memory.rs"]
+mod channel_memory;
+#[path = "loom/channels.rs"]
+mod channels;
 #[path = "../src/mailbox.rs"]
 mod mailbox;
 
 mod outbox {
+    use crate::channel_memory::ChannelMemory;
     pub(crate) use allfold_transport::prefetch::{claim, fetch};
     use loom::cell::UnsafeCell;
     pub(crate) use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
@@ -49,6 +57,9 @@ mod outbox {
         left: AtomicU32,
         /// A shared buffer. It is atomic, since a late reader may race with its owner.
         pub(crate) buffer: AtomicU64,
+        pub(crate) new_channels: AtomicU64,
+        /// The memory for a channel from this rank to rank 0.
+        pub(crate) channel: Option<ChannelMemory>,
         /// Each rank sleeps on a condition of its own.
         futex: (Mutex<()>, [Condvar; 3]),
     }
@@ -66,8 +77,9 @@ mod outbox {
 
     impl Outboxes {
         pub(crate) fn for_each_of(ranks: usize) -> impl Iterator<Item = Self> {
-            let all =
-                Arc::new((0..ranks).map(|rank| Outbox { rank, ..Outbox::default() }).collect());
+            let channel = |rank| (rank > 0).then(|| ChannelMemory::at(rank as u64));
+            let outbox = |rank| Outbox { rank, channel: channel(rank), ..Outbox::default() };
+            let all = Arc::new((0..ranks).map(outbox).collect());
             (0..ranks).map(move |rank| Self(Arc::clone(&all), rank))
         }
 
@@ -216,6 +228,17 @@ fn model(
     preemptions: usize,
     rank: impl Fn(&mut Mailbox) + Copy + Send + Sync + 'static,
 ) {
+    model_and_check(ranks, first_tag, preemptions, rank, |_| ());
+}
+
+/// As `model`, and runs `check` when all ranks have ended.
+fn model_and_check(
+    ranks: usize,
+    first_tag: Tag,
+    preemptions: usize,
+    rank: impl Fn(&mut Mailbox) + Copy + Send + Sync + 'static,
+    check: fn(&Outboxes),
+) {
     // Side by side they take longer, as each unmapped stack interrupts the other threads' cores.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
@@ -230,10 +253,12 @@ fn model(
             mailbox.ring();
         };
         let mine = ends.remove(0);
+        let outboxes = mine.outboxes.clone();
         let threads: Vec<_> =
             ends.into_iter().map(|end| loom::thread::spawn(move || run(end))).collect();
         run(mine);
         threads.into_iter().for_each(|thread| thread.join().unwrap());
+        check(&outboxes);
     });
 }
 

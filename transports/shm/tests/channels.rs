@@ -1,0 +1,85 @@
+//! The memory that channels take. These tests have a process to themselves, since they look at its
+//! descriptors and lower its limits.
+
+use allfold_shm::{Shm, ShmConnector};
+use allfold_transport::{
+    Channels, Connector, Group, PACKET_BYTES, Poll, Stall, Transport, thread_exchanges,
+};
+use nix::sys::resource::{Resource::RLIMIT_FSIZE, getrlimit, setrlimit};
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Mutex, PoisonError};
+
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
+fn connect(connectors: [ShmConnector; 2]) -> [Shm; 2] {
+    let mut ends = thread_exchanges(2).into_iter().enumerate();
+    let threads = connectors.map(|connector| {
+        let (rank, mut exchange) = ends.next().unwrap();
+        std::thread::spawn(move || connector.connect(&Group::new(rank, vec![0, 1]), &mut exchange))
+    });
+    threads.map(|thread| thread.join().unwrap().unwrap())
+}
+
+/// The job's first region, which is the only one that stays open.
+fn file() -> Metadata {
+    let mut open = fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path());
+    let is_region = |target: std::path::PathBuf| target.starts_with("/dev/shm");
+    fs::metadata(open.find(|link| fs::read_link(link).is_ok_and(is_region)).unwrap()).unwrap()
+}
+
+fn write(end: &mut Shm, reader: usize, len: usize) -> Poll<()> {
+    end.reserve_packet(reader, len).map(|_| end.post_packet(reader, [0; 2], len))
+}
+
+#[test]
+fn a_channel_grows_only_while_its_reader_lags_and_is_freed_by_its_last_end() {
+    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let job = connect(Default::default());
+    let before = file();
+    let assert_takes = |kib: u64| {
+        let bytes = (file().blocks() - before.blocks()) * 512;
+        assert_eq!(bytes, (kib << 10).next_multiple_of(before.blksize()));
+    };
+    let [mut writer, mut reader] = connect(job.each_ref().map(Shm::connector));
+    assert_eq!(reader.peek_packet(0).err(), Some(Stall::Waiting(0)));
+    assert_takes(0);
+    for (len, kib) in [(40, 17), (41, 17 + 16), (PACKET_BYTES, 17 + 32)] {
+        for _ in 0..1000 {
+            write(&mut writer, 1, len).unwrap();
+            reader.peek_packet(0).unwrap();
+            reader.pop_packet(0);
+        }
+        assert_takes(kib);
+    }
+    while write(&mut writer, 1, PACKET_BYTES).is_ok() {}
+    drop(writer);
+    assert_takes(17 + 256);
+    // A channel to a rank that has left is freed by its writer alone.
+    write(&mut reader, 0, 0).unwrap();
+    drop(reader);
+    assert_takes(0);
+
+    let [mut writer, reader] = connect(job.each_ref().map(Shm::connector));
+    write(&mut writer, 1, 0).unwrap();
+    drop((writer, reader));
+    assert_takes(0);
+}
+
+#[test]
+fn a_limit_on_file_sizes_fails_a_channel_and_is_named() {
+    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let (soft, hard) = getrlimit(RLIMIT_FSIZE).unwrap();
+    for is_open in [false, true] {
+        let [mut writer, _reader] = connect(Default::default());
+        if is_open {
+            write(&mut writer, 1, 0).unwrap();
+        }
+        setrlimit(RLIMIT_FSIZE, file().len(), hard).unwrap();
+        let outcome = write(&mut writer, 1, PACKET_BYTES);
+        setrlimit(RLIMIT_FSIZE, soft, hard).unwrap();
+        let failure = writer.failure().unwrap();
+        assert_eq!(outcome, Err(Stall::Failed));
+        assert!(failure.contains("with rank 1") && failure.contains("`ulimit -f`"), "{failure}");
+    }
+}

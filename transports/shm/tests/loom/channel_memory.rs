@@ -1,0 +1,107 @@
+//! Stands in for `src/channel_memory.rs`: a tiny channel made of loom's atomics.
+
+pub(crate) use allfold_transport::prefetch::{claim, fetch};
+use loom::cell::UnsafeCell;
+use loom::sync::atomic::AtomicU32;
+pub(crate) use loom::sync::atomic::AtomicU64;
+use std::io;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// So few that the third packet already has to wait for the first.
+pub(crate) const CELLS: usize = 2;
+pub(crate) const INLINE_BYTES: usize = 40;
+pub(crate) const RING_BYTES: usize = 6 * LINE;
+const LINE: usize = 64;
+/// Addresses are only numbers here; `ChannelMemory::lines` gives them content.
+const BASE: usize = 4096;
+
+#[derive(Default)]
+pub(crate) struct Cell {
+    pub(crate) stamp: AtomicU64,
+    pub(crate) header: [AtomicU64; 2],
+}
+
+#[derive(Default)]
+struct Shared {
+    cells: [Cell; CELLS],
+    /// A line for each cell's payload, and then the ring.
+    lines: [UnsafeCell<u64>; CELLS + RING_BYTES / LINE],
+    popped: AtomicU32,
+    closed: AtomicU32,
+    writer: AtomicU64,
+    next: AtomicU64,
+    /// Not loom's atomic, since it is no part of the protocol.
+    discards: AtomicUsize,
+}
+
+// SAFETY: loom checks every access to `lines`.
+unsafe impl Sync for Shared {}
+
+/// The channel, and its position.
+#[derive(Clone)]
+pub(crate) struct ChannelMemory(Arc<Shared>, u64);
+
+fn address(offset: usize) -> NonNull<u8> {
+    NonNull::without_provenance((BASE + offset).try_into().unwrap())
+}
+
+impl ChannelMemory {
+    pub(crate) fn at(position: u64) -> Self {
+        Self(Arc::default(), position)
+    }
+
+    pub(crate) fn lines(&self, start: NonNull<u8>, len: usize) -> &[UnsafeCell<u64>] {
+        &self.0.lines[(start.addr().get() - BASE) / LINE..][..len.div_ceil(LINE)]
+    }
+
+    pub(crate) fn discards(&self) -> usize {
+        self.0.discards.load(Relaxed)
+    }
+
+    pub(crate) fn position(&self) -> u64 {
+        self.1
+    }
+
+    pub(crate) fn cell(&self, index: usize) -> &Cell {
+        &self.0.cells[index]
+    }
+
+    pub(crate) fn in_cell(&self, index: usize) -> NonNull<u8> {
+        address(index * LINE)
+    }
+
+    pub(crate) fn in_ring(&self, offset: usize, len: usize) -> Option<NonNull<u8>> {
+        (offset + len <= RING_BYTES).then(|| address(CELLS * LINE + offset))
+    }
+
+    pub(crate) fn popped(&self) -> &AtomicU32 {
+        &self.0.popped
+    }
+
+    pub(crate) fn closed(&self) -> &AtomicU32 {
+        &self.0.closed
+    }
+
+    pub(crate) fn writer(&self) -> &AtomicU64 {
+        &self.0.writer
+    }
+
+    pub(crate) fn next(&self) -> &AtomicU64 {
+        &self.0.next
+    }
+
+    pub(crate) fn commit_ring(&self, bytes: Range<usize>) -> io::Result<usize> {
+        Ok(bytes.end)
+    }
+
+    /// Overwrites every payload, so that loom sees an access that races with the freeing.
+    pub(crate) unsafe fn discard(&self) {
+        // SAFETY: loom checks that nobody else has access.
+        self.0.lines.iter().for_each(|line| line.with_mut(|content| unsafe { *content = 0 }));
+        self.0.discards.fetch_add(1, Relaxed);
+    }
+}
