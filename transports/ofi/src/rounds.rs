@@ -25,6 +25,10 @@ const CREDIT_RECEIVES: usize = 4;
 /// The longest that a departing rank waits for the device to deliver its injected messages.
 const LINGER: Duration = Duration::from_millis(100);
 
+/// A rank with nothing under way polls the provider after each sleep, and after this many calls to assist.
+/// Fewer calls would serve a packet's writer sooner, and put system calls into short waits within a node.
+const IDLE_ASSISTS: u32 = 256;
+
 /// A reader's rank, and the total weight that it has received; both little-endian.
 type Credit = [u64; 2];
 
@@ -56,6 +60,8 @@ pub(crate) struct Rounds {
     posted: Vec<Span>,
     arrivals: Vec<Arrival>,
     credits: Credits,
+    /// The calls to `assist` since it last polled.
+    idle_assists: u32,
     format: Format,
     rank: Rank,
     pub(crate) backoff: Arc<Backoff>,
@@ -87,6 +93,7 @@ impl Rounds {
             reserved: Vec::new(),
             posted: Vec::new(),
             arrivals: Vec::new(),
+            idle_assists: 0,
             format,
             rank,
             backoff: Arc::default(),
@@ -321,10 +328,12 @@ impl Rounds {
     pub(crate) fn assist(&mut self) -> Result<(), Fault> {
         // Beyond a window, even a completed send may still be in the tcp provider's own buffer.
         let has_sends = self.credits.has_deferred() || self.packets.is_sending();
-        // A packet's writer may wait for a connection or a report, and only a poll shows that. A poll after
-        // each sleep costs nothing in short waits.
-        if self.is_busy() || has_sends || self.backoff.take_nap() {
-            self.progress()?;
+        // A packet's writer may be waiting for this rank's provider, and only a poll shows that.
+        self.idle_assists += 1;
+        let is_overdue = self.idle_assists > IDLE_ASSISTS || self.backoff.take_nap();
+        if self.is_busy() || has_sends || is_overdue {
+            self.idle_assists = 0;
+            while self.progress()? && is_overdue {}
         }
         Ok(())
     }
