@@ -3,7 +3,7 @@
 mod common;
 
 use allfold_loopback::Loopback;
-use allfold_transport::{MAX_FAN, Poll, Transport};
+use allfold_transport::{Channels, MAX_FAN, PACKET_BYTES, Poll, Transport};
 use common::{connect, expect, message, send, write};
 use std::ptr::NonNull;
 
@@ -28,6 +28,20 @@ macro_rules! breaches {
 breaches! {
     fabric = false;
 
+    long_packet, "a packet of 32769 bytes is too long", |ranks| {
+        ranks[0].reserve_packet(1, PACKET_BYTES + 1)?;
+    }
+    call_before_post_packet, "ring between reserve_packet and post_packet", |ranks| {
+        ranks[0].reserve_packet(1, 8)?;
+        ranks[0].ring();
+    }
+    post_of_another_packet, "post_packet without reserve, of 9 bytes to rank 1", |ranks| {
+        ranks[0].reserve_packet(1, 8)?;
+        ranks[0].post_packet(1, [0; 2], 9);
+    }
+    pop_without_peek, "pop_packet without peek, from rank 1", |ranks| {
+        ranks[0].pop_packet(1);
+    }
     too_many_readers, "rank 0 broke the transport contract: tag 0 has 17 readers", |ranks| {
         write(&mut ranks[0], message(0, 1), &Vec::from_iter(1..=MAX_FAN + 1))?;
     }
