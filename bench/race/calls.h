@@ -1,9 +1,11 @@
 /* The calls that race.c times, and how each kind of contestant makes them. */
 
+#pragma once
+
+#include "job.h"
+
 #include <allfold.h>
-#include <mpi.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -76,17 +78,9 @@ struct contestant {
     ALLFOLD_FUNCTIONS(DECLARE)
 };
 
-static int rank, ranks;
 /* The latest uneven reduce-scatter's counts, for MPI and for allfold. */
 static int block_counts[MOST_RANKS];
 static size_t block_sizes[MOST_RANKS];
-/* The two ranks' inputs for `bare`. */
-static double *bare_inputs[2];
-
-static void fail(const char *subject, const char *problem) {
-    fprintf(stderr, "race: rank %d: %s: %s\n", rank, subject, problem);
-    MPI_Abort(MPI_COMM_WORLD, 1);
-}
 
 static void check(struct contestant *c, int code) {
     if (code != 0) fail(c->label, c->last_error());
@@ -208,17 +202,6 @@ static void call_allfold(struct contestant *c, int index, const struct call *cal
         if (call->is_uneven) check(c, c->reduce_scatter(comm, in, out, block_sizes, type, op));
         else check(c, c->reduce_scatter_block(comm, in, out, count, type, op));
     }
-}
-
-/* Needs no flag, because no rank writes its input between the isolated loop's two barriers. */
-static void call_bare(struct contestant *c, int comm, const struct call *call) {
-    (void)comm;
-    const double *a = bare_inputs[0] + call->first, *b = bare_inputs[1] + call->first;
-    double *restrict out = c->output;
-    int count = call->count;
-    if (operands(call) == 1) memcpy(out, a, sizeof(double) * count);
-    if (operands(call) == 2)
-        for (int i = 0; i < count; i++) out[i] = a[i] + b[i];
 }
 
 /* Frees the persistent calls, whose count is fixed. */

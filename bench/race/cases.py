@@ -26,6 +26,12 @@ class Heat(NamedTuple):
     """Whether allfold is called through the drop-in, and not through the C API."""
     most_cores: int | None = None
 
+    def has_floor(self) -> bool:
+        """Whether bare.h has code for this case."""
+        if self.loop == "no-barrier":
+            return self.case.collective in ("scan", "exscan")
+        return self.case.ranks == 2 and self.pattern != "mix"
+
 
 def heats(ranks: int) -> dict[str, Heat]:
     """By the name that --heats takes. The crowded cases have their own numbers of ranks."""

@@ -109,7 +109,7 @@ class Library:
             command[0] = f"{prefix}/bin/mpiexec"
             variables |= {"PATH": f"{prefix}/bin:{os.environ['PATH']}", "I_MPI_ROOT": str(prefix)}
         if ranks > len(cpus):
-            variables |= {"RACE_CROWDED": "1", **self.when_crowded}
+            variables |= {"RACE_CROWDED": str(len(cpus)), **self.when_crowded}
         for rank in range(ranks):
             command += [":"] * (rank > 0) + ["-n", "1", *bound(cpus[rank % len(cpus)], preload), *program]
         return run(command, variables)
@@ -124,7 +124,7 @@ class Library:
                 command += [f"-I{prefix}/include", f"-L{prefix}/lib", "-Xlinker", f"-rpath={prefix}/lib", "-lmpi"]
             else:
                 command[0] = "mpicc.openmpi"
-            run([*command, "-ldl", "-lrt", "-o", str(program)])
+            run([*command, "-ldl", "-lrt", "-pthread", "-o", str(program)])
         return str(program)
 
     def time(

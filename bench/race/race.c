@@ -8,25 +8,20 @@
  *   pmpi             that library itself, beneath a drop-in that is preloaded
  *   allfold=FILE     the C API of that liballfold.so; several builds can take part
  *   persistent=FILE  the same, with persistent calls whatever the pattern
- *   bare             on two ranks, one pass over both inputs in shared memory: a lower bound on the time
+ *   bare             a floor: the least work that the call needs, on vectors in shared memory; see bare.h
  *
  * Rank 0 prints `library VERSION`, and then `round BYTES CALLS BARRIER_US US...` for each round. CALLS is the length
  * of the first contestant's block. BARRIER_US shows how far apart the cores are. Each contestant has one US.
  */
 
 #define _GNU_SOURCE
+#include "bare.h"
 #include "calls.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <sched.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <time.h>
-#include <unistd.h>
 
 enum { MOST_CALLS = 1 << 17, MOST_CONTESTANTS = 8, TIMED_BARRIERS = 200, PAGE = 4096 };
 /* The inputs repeat after this many elements. It is prime, so that a misplaced piece is noticed. */
@@ -51,28 +46,6 @@ static const struct plan {
   WARM_UP = {0.010, 1, 0};
 
 #define LOAD(name) if (!(c->name = dlsym(c->library, "allfold_" #name))) fail(c->label, dlerror());
-
-static int is_crowded;
-static struct {
-    _Alignas(128) atomic_long barriers;
-} *arrivals;
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
-
-static int least(int a, int b) { return a < b ? a : b; }
-
-/* Uses no contestant's code. Each rank's release store pairs with the other ranks' acquire loads. */
-static void barrier(void) {
-    static long barriers;
-    atomic_store_explicit(&arrivals[rank].barriers, ++barriers, memory_order_release);
-    for (int other = 0; other < ranks; other++)
-        while (other != rank && atomic_load_explicit(&arrivals[other].barriers, memory_order_acquire) < barriers)
-            if (is_crowded) sched_yield();
-}
 
 /* Writes two periods of `factor` times the input of rank 0, so that one period can be read from any start. The
  * elements are whole numbers, whose sum is the same in any order. */
@@ -105,6 +78,7 @@ static double time_call(struct contestant *c, int comm, const struct call *call,
     double began = now();
     for (int repeat = 0; repeat < repeats; repeat++) c->call(c, comm, call);
     double seconds = now() - began;
+    if (c->call == call_crowded_scan) sleep_until_all_are_done();
     /* Keeps a rank that has finished from taking the core, or the cache, of a rank that has not. */
     if (loop != SWEEP) barrier();
 
@@ -175,20 +149,6 @@ static void time_size(struct contestant *all, int contestants, int bytes, int ro
     for (int i = 0; i < contestants; i++) free_requests(&all[i]);
 }
 
-/* Returns zeroed memory that all ranks see. MPI has no shared windows when it is told to use the network. */
-static void *share(size_t bytes) {
-    char name[32];
-    snprintf(name, sizeof name, "/allfold-race-%d", getpid());
-    MPI_Bcast(name, sizeof name, MPI_CHAR, 0, MPI_COMM_WORLD);
-    int file = shm_open(name, O_RDWR | O_CREAT, 0600);
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (memory == MAP_FAILED || ftruncate(file, (off_t)bytes) != 0) fail(name, "cannot be made in /dev/shm");
-    close(file);
-    MPI_Barrier(MPI_COMM_WORLD);
-    if (rank == 0) shm_unlink(name);
-    return memory;
-}
-
 /* A shared vector comes from the contestant's own allocator. Every page is touched before any call is timed. */
 static double *allocate(struct contestant *sharer, size_t bytes) {
     void *vector = NULL;
@@ -226,10 +186,11 @@ static void set_up(struct contestant *c, const char *name, double *plain[2], siz
         /* Like a program's, the communicator has reduced before it is duplicated. */
         c->functions.Allreduce(MPI_IN_PLACE, &(double){0}, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
         for (int comm = 1; comm < comms; comm++) MPI_Comm_dup(MPI_COMM_WORLD, &c->mpi[comm]);
-    } else if (strcmp(name, "bare") == 0 && ranks == 2 && loop == ISOLATED && pattern == REPEATED) {
-        c->call = call_bare;
-        bare_inputs[0] = share(2 * bytes);
-        bare_inputs[1] = bare_inputs[0] + bytes / 8;
+    } else if (strcmp(name, "bare") == 0 && ranks == 2 && loop == ISOLATED && pattern != MIX) {
+        set_up_bare(c, bytes);
+    } else if (strcmp(name, "bare") == 0 && crowded_cores > 0 && loop == NO_BARRIER && pattern == REPEATED &&
+               (collective == SCAN || collective == EXSCAN)) {
+        set_up_crowded_scan(c, bytes);
     } else if (strstr(name, "allfold=") == name || strstr(name, "persistent=") == name) {
         c->call = call_allfold;
         /* RTLD_LOCAL keeps the symbols of two builds apart. */
@@ -240,9 +201,8 @@ static void set_up(struct contestant *c, const char *name, double *plain[2], siz
     } else {
         fail(name, "no such contestant for this loop, pattern and number of ranks");
     }
-    c->input = plain[0] ? plain[0] : allocate(c, bytes);
-    c->output = plain[1] ? plain[1] : allocate(c, bytes);
-    if (c->call == call_bare) c->input = memset(bare_inputs[rank], 0xff, bytes);
+    if (!c->input) c->input = plain[0] ? plain[0] : allocate(c, bytes);
+    if (!c->output) c->output = plain[1] ? plain[1] : allocate(c, bytes);
 }
 
 static int index_of(const char *word, const char *const *words) {
@@ -263,7 +223,7 @@ int main(int argc, char **argv) {
     loop = index_of(argv[1], LOOPS);
     pattern = index_of(argv[2], PATTERNS);
     collective = index_of(argv[3], COLLECTIVES);
-    is_crowded = getenv("RACE_CROWDED") != NULL;
+    crowded_cores = getenv("RACE_CROWDED") ? atoi(getenv("RACE_CROWDED")) : 0;
     arrivals = share(ranks * sizeof *arrivals);
 
     /* The sizes rise, so the last is the largest. */

@@ -91,6 +91,8 @@ def race(options: argparse.Namespace) -> Results:
             pairs.setdefault(size, []).extend(Pair._make([*one.us[::order], one.barrier_us]) for one in rounds)
         return timed.version
 
+    # A duplicate's cost is mostly the MPI library's, so that case has a floor under each peer.
+    duplicate_floors: dict[str, dict[int, list[Pair]]] = {}
     # Times depend on the pages and cores that a launch gets, so each figure pools launches that lie far apart.
     for repetition, heat in itertools.product(range(options.laps), options.heats):
         case = heat.case
@@ -98,7 +100,11 @@ def race(options: argparse.Namespace) -> Results:
         for peer in options.peers:
             rival = "pmpi" if heat.is_drop_in else "mpi"
             results.libraries[peer.name] = launch(peer, rival, heat, case.pairs.setdefault(peer.name, {}))
-        if options.peers and case.ranks == 2 and heat.pattern == "repeated":
+        if heat.pattern == "duplicate" and heat.has_floor():
+            for peer in options.peers:
+                launch(peer, "bare", heat, duplicate_floors.setdefault(peer.name, {}))
+            case.floor = {size: duplicate_floors[case.fastest_peer(size)][size] for size in case.sizes}
+        elif options.peers and heat.has_floor():
             launch(launcher, "bare", heat, case.floor)
         if options.baseline and not heat.is_drop_in:
             # The builds take turns at being loaded first, so that neither always gets the same addresses.

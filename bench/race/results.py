@@ -47,7 +47,7 @@ class Case:
     pairs: dict[str, dict[int, list[Pair]]] = field(default_factory=dict)
     """By peer and size."""
     floor: dict[int, list[Pair]] = field(default_factory=dict)
-    """The pairs against bare code, by size. Only a case of two ranks has them."""
+    """The pairs against bare code, by size. Not every case has them."""
 
     def speed_over(self, peer: str, size: int) -> float:
         return median_ratio(self.pairs[peer][size])

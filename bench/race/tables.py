@@ -19,9 +19,11 @@ def against_mpi(results: Results) -> str:
         against = f"{case.speed(least):.2f} at {size_name(least)}"
         floor = f"{geometric_mean(map(case.speed_of_floor, case.sizes)):.2f}" if case.floor else ""
         means = [f"{case.mean_speed():.2f}", f"{case.goal:g}", floor]
-        return [case.name, sizes, *means, against, case.fastest_peer(least)]
+        floor_there = f"{case.speed_of_floor(least):.2f}" if case.floor else ""
+        return [case.name, sizes, *means, against, case.fastest_peer(least), floor_there]
 
-    return table(["", "Sizes", "Geometric mean", "Goal", "Floor", "Least", "Against"], map(row, results.heats))
+    head = ["", "Sizes", "Geometric mean", "Goal", "Floor", "Least", "Against", "Floor there"]
+    return table(head, map(row, results.heats))
 
 
 def against_baseline(results: Results) -> str:
@@ -60,7 +62,8 @@ def page(results: Results) -> str:
     opening = (
         f"# The race\n\n{results.cpu_model}, CPUs {results.cpus}. {libraries}.\n\n"
         "A speed is a peer's time divided by allfold's, as the median over the pairs of blocks. At each size the\n"
-        "fastest MPI library counts. The floor is the speed of bare code that adds the ranks' vectors in shared\n"
-        "memory, with no flag and no check. The barrier's time shows how far apart the cores were.\n"
+        "fastest MPI library counts. The floor is the speed of bare code that reads the ranks' vectors in shared\n"
+        "memory, with no flag and no check; bench/race/bare.h has each. *Floor there* is the floor at the size of the\n"
+        "least speed. The barrier's time shows how far apart the cores were.\n"
     )
     return "\n".join([opening, summary(results), *map(details, results.heats)])

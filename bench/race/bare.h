@@ -1,0 +1,107 @@
+/* The floors: bare code that reads the other ranks' inputs where they lie, in shared memory.
+ *
+ * It needs no flag, because no rank writes its input between the loop's two barriers.
+ */
+
+#pragma once
+
+#include "calls.h"
+
+#include <pthread.h>
+
+/* In elements. A tile is long enough for the prefetcher, and short enough that a few stay in L1. A strip stays in
+ * registers, and divides a tile. */
+enum { TILE = 512, STRIP = 16 };
+/* The bits of a rank. */
+enum { LEVELS = 12 };
+_Static_assert(MOST_RANKS <= 1 << LEVELS, "a rank has more bits than there are levels");
+
+static double *bare_inputs[MOST_RANKS], *bare_outputs[MOST_RANKS];
+static pthread_barrier_t *all_done;
+
+/* Makes a vector for each rank, and returns this rank's, with every page touched. */
+static double *share_vectors(double **vectors, size_t bytes) {
+    if (ranks > MOST_RANKS) fail("the job", "has too many ranks");
+    char *memory = share(ranks * bytes);
+    for (int owner = 0; owner < ranks; owner++) vectors[owner] = (double *)(memory + owner * bytes);
+    return memset(vectors[rank], 0xff, bytes);
+}
+
+/* One pass over the inputs of two ranks. */
+static void call_bare_sum(struct contestant *c, int comm, const struct call *call) {
+    (void)comm;
+    const double *a = bare_inputs[0] + call->first, *b = bare_inputs[1] + call->first;
+    double *restrict out = c->output;
+    int count = call->count;
+    if (operands(call) == 1) memcpy(out, a, sizeof(double) * count);
+    if (operands(call) == 2)
+        for (int i = 0; i < count; i++) out[i] = a[i] + b[i];
+}
+
+/* An allreduce. The operator overwrites an operand, so each tile of this rank's input is first copied to the output. */
+static void call_bare_operator(struct contestant *c, int comm, const struct call *call) {
+    (void)comm;
+    /* A library cannot inline the operator either. */
+    static MPI_User_function *volatile const function = add;
+    for (int at = 0; at < call->count; at += TILE) {
+        int count = least(TILE, call->count - at);
+        memcpy(c->output + at, c->input + at, sizeof(double) * count);
+        function(bare_inputs[1 - rank] + at, c->output + at, &count, &(MPI_Datatype){MPI_DOUBLE});
+    }
+}
+
+/* A drop-in cannot avoid the MPI library's own work on a duplicate. */
+static void call_bare_duplicate(struct contestant *c, int comm, const struct call *call) {
+    MPI_Comm duplicate;
+    own_functions.Comm_dup(c->mpi[comm], &duplicate);
+    call_bare_sum(c, comm, call);
+    own_functions.Comm_free(&duplicate);
+}
+
+static void set_up_bare(struct contestant *c, size_t bytes) {
+    c->call = pattern == OPERATOR ? call_bare_operator : pattern == DUPLICATE ? call_bare_duplicate : call_bare_sum;
+    c->input = share_vectors(bare_inputs, bytes);
+}
+
+/* Writes one strip of the sum over ranks 0 to `last`, in the default reduction order. Each set bit of `last` stands
+ * for a subtree before that rank, and `totals[level]` is the sum of the latest subtree of 2^level ranks. */
+static void scan_strip(int last, const double *in, double *out, double (*totals)[TILE], int at) {
+    double sum[STRIP];
+    for (int i = 0; i < STRIP; i++) sum[i] = in[i];
+    int level = 0;
+    for (; last >> level & 1; level++)
+        for (int i = 0; i < STRIP; i++) sum[i] = totals[level][at + i] + sum[i];
+    for (int i = 0; i < STRIP; i++) totals[level][at + i] = sum[i];
+    for (int bits = last >> level << level; bits != 0; bits &= bits - 1)
+        for (int i = 0; i < STRIP; i++) sum[i] = totals[__builtin_ctz(bits)][at + i] + sum[i];
+    for (int i = 0; i < STRIP; i++) out[i] = sum[i];
+}
+
+/* One rank on each core computes a share of the elements for all ranks. It reads each input once, writes each output
+ * once, and computes each node of the trees once: 12 additions for an element of a scan on 8 ranks, and 80 on 32.
+ * The vectors are whole pages, so the last strip may pass the count. */
+static void call_crowded_scan(struct contestant *c, int comm, const struct call *call) {
+    (void)c, (void)comm;
+    static _Alignas(64) double totals[LEVELS + 1][TILE];
+    if (rank >= crowded_cores) return;
+    int strips = (call->count + STRIP - 1) / STRIP, shift = call->collective == EXSCAN;
+    int end = strips * (rank + 1) / crowded_cores * STRIP;
+    for (int tile = strips * rank / crowded_cores * STRIP; tile < end; tile += TILE)
+        for (int last = 0; last + shift < ranks; last++)
+            for (int at = tile; at < least(tile + TILE, end); at += STRIP)
+                scan_strip(last, bare_inputs[last] + at, bare_outputs[last + shift] + at, totals, at - tile);
+}
+
+/* Idle ranks that only yielded would still take their share of the cores from the ranks that work. */
+static void sleep_until_all_are_done(void) { pthread_barrier_wait(all_done); }
+
+static void set_up_crowded_scan(struct contestant *c, size_t bytes) {
+    c->call = call_crowded_scan;
+    c->input = share_vectors(bare_inputs, bytes);
+    c->output = share_vectors(bare_outputs, bytes);
+    all_done = share(sizeof *all_done);
+    pthread_barrierattr_t attributes;
+    pthread_barrierattr_init(&attributes);
+    pthread_barrierattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    if (rank == 0 && pthread_barrier_init(all_done, &attributes, ranks) != 0) fail(c->label, "cannot make a barrier");
+}
