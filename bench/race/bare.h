@@ -6,6 +6,7 @@
 #pragma once
 
 #include "calls.h"
+#include "moves.h"
 
 #include <pthread.h>
 
@@ -58,8 +59,20 @@ static void call_bare_duplicate(struct contestant *c, int comm, const struct cal
     own_functions.Comm_free(&duplicate);
 }
 
+/* Each block of the output is copied once, from the input that it comes from. A barrier is nothing but flags. */
+static void call_bare_move(struct contestant *c, int comm, const struct call *call) {
+    (void)comm;
+    if (collective == BARRIER) barrier();
+    for (int block = 0; block < output_blocks(); block++) {
+        struct origin origin = origin_of(block, call);
+        const double *from = bare_inputs[origin.source] + origin.first;
+        memcpy(c->output + (size_t)block * call->count, from, sizeof(double) * call->count);
+    }
+}
+
 static void set_up_bare(struct contestant *c, size_t bytes) {
     c->call = pattern == OPERATOR ? call_bare_operator : pattern == DUPLICATE ? call_bare_duplicate : call_bare_sum;
+    if (is_move()) c->call = call_bare_move;
     c->input = share_vectors(bare_inputs, bytes);
 }
 

@@ -25,8 +25,12 @@ static enum { REPEATED, CHANGING, MIX, DUPLICATE, OPERATOR, STARTED, PERSISTENT 
 static const char *const PATTERNS[] = {"repeated", "changing", "mix",        "duplicate",
                                        "operator", "started",  "persistent", NULL};
 
-static enum { ALLREDUCE, REDUCE, SCAN, EXSCAN, REDUCE_SCATTER } collective;
-static const char *const COLLECTIVES[] = {"allreduce", "reduce", "scan", "exscan", "reduce-scatter", NULL};
+/* Those from BARRIER on reduce nothing, and are in moves.h. */
+static enum {
+    ALLREDUCE, REDUCE, SCAN, EXSCAN, REDUCE_SCATTER, BARRIER, BROADCAST, ALLGATHER, GATHER, SCATTER, ALLTOALL, PING_PONG
+} collective;
+static const char *const COLLECTIVES[] = {"allreduce", "reduce", "scan", "exscan", "reduce-scatter", "barrier",
+                                          "broadcast", "allgather", "gather", "scatter", "alltoall", "ping-pong", NULL};
 
 union element {
     double real;
@@ -35,7 +39,8 @@ union element {
 
 struct call {
     int collective, is_integer, is_max;
-    /* The elements in the input and in this rank's result, and where in the vector that result starts. */
+    /* The elements in the input and in this rank's result, and where in the vector that result starts.
+     * In a move, `count` is the elements of one block. */
     int inputs, count, first;
     /* Whether a reduce-scatter has `block_counts`. */
     int is_uneven;
@@ -52,6 +57,7 @@ static struct mpi_functions {
 #define ALLFOLD_FUNCTIONS(X) \
     X(connect) X(finish) X(free) X(last_error) X(buffer_alloc) X(start) X(prepare) X(restart) X(wait) \
     X(request_free) X(allreduce) X(reduce) X(scan) X(exscan) X(reduce_scatter) X(reduce_scatter_block)
+#define ALLFOLD_MOVES(X) X(barrier) X(broadcast) X(allgather) X(gather) X(scatter) X(alltoall) X(send) X(receive)
 #define DECLARE(name) __typeof__(allfold_##name) *name;
 
 struct contestant {
@@ -76,6 +82,7 @@ struct contestant {
     allfold_comm *comms[MOST_COMMUNICATORS];
     allfold_request *requests[MOST_COMMUNICATORS];
     ALLFOLD_FUNCTIONS(DECLARE)
+    ALLFOLD_MOVES(DECLARE)
 };
 
 /* The latest uneven reduce-scatter's counts, for MPI and for allfold. */
@@ -101,7 +108,7 @@ static size_t most_elements(int count) {
     return (size_t)(block + spread(block)) * ranks + spread(count);
 }
 
-static struct call next_call(int count, uint64_t *random) {
+static struct call next_reduction(int count, uint64_t *random) {
     struct call call = {.collective = collective};
     int kind = pattern == MIX ? random_below(200, random) : 0;
     if (pattern == MIX) call = (struct call){.collective = kind % 5, .is_integer = kind / 5 % 2, .is_max = kind / 10 % 2};

@@ -14,6 +14,9 @@ SIZES = doubling(16, 32 << 20)
 SHORT_SIZES = doubling(16, 1 << 20)
 CROWDED_SIZES = [256, 4 << 10, 32 << 10, 256 << 10, 1 << 20]
 GOALS = {"allreduce": 2, "reduce": 2, "scan": 3, "exscan": 2.5, "reduce-scatter": 2}
+# The calls that reduce nothing. moves.h describes them.
+MOVE_GOALS = dict.fromkeys(["barrier", "broadcast", "allgather", "gather", "scatter", "alltoall"], 1.5)
+MOVE_GOALS["ping-pong"] = 1.2
 
 
 class Heat(NamedTuple):
@@ -44,10 +47,14 @@ def heats(ranks: int) -> dict[str, Heat]:
         case = Case(f"{collective}, {ranks} ranks on 2 cores, no barrier", collective, CROWDED_SIZES, 1.2, ranks)
         return Heat(case, loop="no-barrier", most_cores=2)
 
+    def move(name: str) -> Heat:
+        return Heat(Case(name, name, [0] if name == "barrier" else SIZES, MOVE_GOALS[name], ranks))
+
     shared_sizes = doubling(256 << 10, 32 << 20)
     return {
         **{name: Heat(Case(name, name, SIZES, goal, ranks)) for name, goal in GOALS.items()},
         "shared": Heat(Case("allreduce in shared buffers", "allreduce", shared_sizes, 2, ranks, shared=True)),
+        **{name: move(name) for name in MOVE_GOALS},
         "changing": of("changing", "allreduce with changing counts", 1.5),
         "uneven": of("changing", "reduce-scatter with changing counts", 1.5, "reduce-scatter"),
         "mix": of("mix", "200 kinds of call in random order", 1.5),

@@ -8,6 +8,7 @@ from statistics import median
 from typing import Any
 
 import matplotlib  # type: ignore[import-not-found, unused-ignore]
+from cases import MOVE_GOALS
 from matplotlib.figure import Figure  # type: ignore[import-not-found, unused-ignore]
 from results import Case, Results, size_name, write
 
@@ -20,8 +21,13 @@ matplotlib.rcParams.update({"svg.fonttype": "none", "text.parse_math": False, "s
 
 
 def frame(axes: Any, sizes: Sequence[int], labels: int) -> None:
-    axes.set_xscale("log", base=2)
     ticks = sorted(set(sizes))
+    if ticks[0] == 0:
+        # A barrier's size has no logarithm.
+        axes.set_xscale("symlog", base=2, linthresh=16)
+        axes.autoscale(axis="x")
+    else:
+        axes.set_xscale("log", base=2)
     ticks = ticks[:: -(-len(ticks) // labels)]
     axes.set_xticks(ticks, [size_name(size) for size in ticks])
     axes.set_yscale("log")
@@ -42,19 +48,30 @@ def svg(figure: Any) -> str:
     return text.getvalue()
 
 
+def families(results: Results) -> list[list[Case]]:
+    """The moves, and the reductions that have the same ranks and the same longest size."""
+    found: dict[tuple[int, ...], list[Case]] = {}
+    for case in results.heats:
+        found.setdefault(() if case.collective in MOVE_GOALS else (case.ranks, case.sizes[-1]), []).append(case)
+    return list(found.values())
+
+
 def speeds(results: Results) -> str:
-    """Each case's speed against the fastest peer at each size."""
-    figure = Figure(figsize=(9.5, max(4.4, 0.3 * len(results.heats))), layout="constrained")
-    axes = figure.subplots()
-    for index, case in enumerate(results.heats):
-        curve(axes, index, f"{case.name}: {case.mean_speed():.2f}", case, [case.speed(size) for size in case.sizes])
-    frame(axes, [size for case in results.heats for size in case.sizes], 8)
-    axes.axhline(1, color="black", linewidth=1)
-    low, high = axes.get_ylim()
-    axes.set_yticks([tick for tick in (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 32) if low <= tick <= high])
-    axes.set(xlabel="each rank's input", ylabel="fastest peer's time / allfold's")
-    figure.suptitle(f"A sum of f64, against the fastest of {', '.join(results.rivals())}")
-    figure.legend(loc="outside right center", title="Geometric mean", frameon=False, alignment="left")
+    """Each case's speed against the fastest peer at each size. A panel for each family keeps the curves apart."""
+    panels = families(results)
+    heights = [max(3.6, 0.3 * len(cases)) for cases in panels]
+    figure = Figure(figsize=(10.5, 0.8 + sum(heights)), layout="constrained")
+    column = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
+    for axes, cases in zip(column, panels, strict=True):
+        for index, case in enumerate(cases):
+            curve(axes, index, f"{case.name}: {case.mean_speed():.2f}", case, list(map(case.speed, case.sizes)))
+        frame(axes, [size for case in cases for size in case.sizes], 8)
+        axes.axhline(1, color="black", linewidth=1)
+        low, high = axes.get_ylim()
+        axes.set_yticks([tick for tick in (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 32) if low <= tick <= high])
+        axes.set(xlabel="a rank's longest vector", ylabel="fastest peer's time / allfold's")
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), title="Geometric mean", frameon=False, alignment="left")
+    figure.suptitle(f"Vectors of f64, against the fastest of {', '.join(results.rivals())}")
     return svg(figure)
 
 

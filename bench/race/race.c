@@ -1,6 +1,6 @@
 /* Usage: mpiexec -n RANKS race LOOP PATTERN COLLECTIVE plain|shared ROUNDS BYTES,... CONTESTANT...
  *
- * Times reductions on one host. All contestants run in the same processes and through the same loop. In each
+ * Times calls on one host. All contestants run in the same processes and through the same loop. In each
  * round, each contestant makes one block of calls. Only blocks of one round should be compared, because a hypervisor
  * moves virtual cores. A wrong element ends the job. calls.h lists the patterns and the collectives.
  *
@@ -17,6 +17,8 @@
 #define _GNU_SOURCE
 #include "bare.h"
 #include "calls.h"
+#include "moves.h"
+#include "vectors.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -24,8 +26,6 @@
 #include <string.h>
 
 enum { MOST_CALLS = 1 << 17, MOST_CONTESTANTS = 8, TIMED_BARRIERS = 200, PAGE = 4096 };
-/* The inputs repeat after this many elements. It is prime, so that a misplaced piece is noticed. */
-enum { PERIOD = 509 };
 
 /* What a block does. A call's time is the slowest rank's.
  *
@@ -44,49 +44,33 @@ static const struct plan {
     int communicators;
 } PLANS[] = {{0.010, 1, 1}, {0.120, 20, 1}, {0, 5000, MOST_COMMUNICATORS}, {0.040, 4, 1}},
   WARM_UP = {0.010, 1, 0};
+/* The blocks of a move are shorter by this factor, which trades some noise for a shorter race. */
+static const double MOVE_BLOCK_FACTOR = 0.4;
 
 #define LOAD(name) if (!(c->name = dlsym(c->library, "allfold_" #name))) fail(c->label, dlerror());
 
-/* Writes two periods of `factor` times the input of rank 0, so that one period can be read from any start. The
- * elements are whole numbers, whose sum is the same in any order. */
-static void write_periods(union element *periods, int is_integer, long factor) {
-    for (int i = 0; i < 2 * PERIOD; i++) {
-        long value = (1 + i % PERIOD) * factor;
-        periods[i] = is_integer ? (union element){.integer = value} : (union element){.real = (double)value};
-    }
-}
-
-/* Returns the seconds that `call` took on this rank, `repeats` times in a row. */
+/* Returns the seconds that `call` took on this rank, `repeats` times in a row. A ping-pong counts half. */
 static double time_call(struct contestant *c, int comm, const struct call *call, int repeats) {
-    static int start;
-    static union element inputs[2 * PERIOD], results[2 * PERIOD];
-    /* An untimed step that is longer on one rank only makes the others wait at the barrier. */
-    static struct call periods_for = {.collective = -1};
-    long terms = operands(call);
-    if (call->collective != periods_for.collective || call->is_integer != periods_for.is_integer ||
-        call->is_max != periods_for.is_max) {
-        write_periods(inputs, call->is_integer, rank + 1);
-        write_periods(results, call->is_integer, call->is_max ? terms : terms * (terms + 1) / 2);
-        periods_for = *call;
-    }
-    start = (start + 1) % PERIOD;
-    for (int at = 0; at < call->inputs; at += PERIOD)
-        memcpy(c->input + at, inputs + start, sizeof(double) * least(PERIOD, call->inputs - at));
-
+    write_input(c, call);
     if (loop == SWEEP) MPI_Barrier(MPI_COMM_WORLD);
     else barrier();
     double began = now();
     for (int repeat = 0; repeat < repeats; repeat++) c->call(c, comm, call);
-    double seconds = now() - began;
+    double ended = now();
+    if (collective == BARRIER) arrivals[rank].entered = began;
     if (c->call == call_crowded_scan) sleep_until_all_are_done();
     /* Keeps a rank that has finished from taking the core, or the cache, of a rank that has not. */
     if (loop != SWEEP) barrier();
 
-    const union element *expected = results + (start + call->first) % PERIOD;
-    for (int at = 0; at < call->count && terms > 0; at += PERIOD)
-        if (memcmp(c->output + at, expected, sizeof(double) * least(PERIOD, call->count - at)) != 0)
-            fail(c->label, "the result is wrong");
-    return seconds;
+    if (collective == BARRIER) check_barrier(c, ended);
+    else if (is_move()) check_move(c, call);
+    else check_reduction(c, call);
+    /* The bare code copies in both directions at once, so its time is already that of one direction. */
+    return (ended - began) / (collective == PING_PONG && c->call != call_bare_move ? 2 : 1);
+}
+
+static struct call next_call(int count, uint64_t *random) {
+    return is_move() ? next_move(count) : next_reduction(count, random);
 }
 
 static int ascending(const void *left, const void *right) {
@@ -97,6 +81,7 @@ static int ascending(const void *left, const void *right) {
 /* Runs one block, and returns its time per call in seconds. */
 static double time_block(struct contestant *c, int comm, int count, struct plan plan) {
     static double times[MOST_CALLS + 1];
+    if (is_move()) plan.seconds *= MOVE_BLOCK_FACTOR;
     int calls = least(1 + (int)(plan.seconds / c->pace), MOST_CALLS);
     c->calls = calls = calls < plan.least_calls ? plan.least_calls : calls;
     int samples = loop == ISOLATED || loop == SWEEP ? calls : 0;
@@ -176,7 +161,7 @@ static void find_own_functions(void) {
 /* Makes a contestant's communicators, and gives it the `plain` vectors or, if there are none, shared vectors. */
 static void set_up(struct contestant *c, const char *name, double *plain[2], size_t bytes) {
     int comms = PLANS[loop].communicators;
-    *c = (struct contestant){.label = name, .call = call_mpi, .mpi = {MPI_COMM_WORLD}};
+    *c = (struct contestant){.label = name, .call = is_move() ? move_mpi : call_mpi, .mpi = {MPI_COMM_WORLD}};
     c->is_persistent = pattern == PERSISTENT || strstr(name, "persistent=") == name;
     if (strcmp(name, "mpi") == 0 || strcmp(name, "pmpi") == 0) {
         c->functions = name[0] == 'p' ? own_functions : preloaded_functions;
@@ -192,10 +177,15 @@ static void set_up(struct contestant *c, const char *name, double *plain[2], siz
                (collective == SCAN || collective == EXSCAN)) {
         set_up_crowded_scan(c, bytes);
     } else if (strstr(name, "allfold=") == name || strstr(name, "persistent=") == name) {
-        c->call = call_allfold;
+        c->call = is_move() ? move_allfold : call_allfold;
         /* RTLD_LOCAL keeps the symbols of two builds apart. */
         if (!(c->library = dlopen(strchr(name, '=') + 1, RTLD_NOW | RTLD_LOCAL))) fail(name, dlerror());
         ALLFOLD_FUNCTIONS(LOAD)
+        /* An older build has the reductions, but lacks some moves. */
+        if (collective == BARRIER) LOAD(barrier)
+        if (collective == BROADCAST) LOAD(broadcast)
+        if (collective == ALLGATHER) LOAD(allgather)
+        if (collective > ALLGATHER) { ALLFOLD_MOVES(LOAD) }
         allfold_startup startup = {.rank = rank, .size = ranks, .exchange = exchange, .read_environment = 1};
         for (int comm = 0; comm < comms; comm++) check(c, c->connect(&startup, &c->comms[comm]));
     } else {
@@ -223,12 +213,14 @@ int main(int argc, char **argv) {
     loop = index_of(argv[1], LOOPS);
     pattern = index_of(argv[2], PATTERNS);
     collective = index_of(argv[3], COLLECTIVES);
+    if (is_move() && (loop != ISOLATED || pattern != REPEATED)) fail(argv[3], "is only isolated and repeated");
     crowded_cores = getenv("RACE_CROWDED") ? atoi(getenv("RACE_CROWDED")) : 0;
     arrivals = share(ranks * sizeof *arrivals);
 
-    /* The sizes rise, so the last is the largest. */
+    /* The sizes rise, so the last is the largest. A barrier's size is 0, and its vectors get a page. */
     const char *comma = strrchr(argv[6], ',');
-    size_t bytes = (8 * most_elements(atoi(comma ? comma + 1 : argv[6]) / 8) + PAGE - 1) / PAGE * PAGE;
+    size_t elements = most_elements(atoi(comma ? comma + 1 : argv[6]) / 8);
+    size_t bytes = elements == 0 ? PAGE : (8 * elements + PAGE - 1) / PAGE * PAGE;
     double *plain[2] = {NULL, NULL};
     for (int i = 0; i < 2 && strcmp(argv[4], "shared") != 0; i++) plain[i] = allocate(NULL, bytes);
     static struct contestant all[MOST_CONTESTANTS];

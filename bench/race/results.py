@@ -111,5 +111,7 @@ def write(path: Path, text: str) -> None:
 
 
 def size_name(size: int) -> str:
-    unit, name = next((unit, name) for unit, name in ((1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B")) if size % unit == 0)
-    return f"{size // unit} {name}"
+    for unit, name in (1 << 20, "MiB"), (1 << 10, "KiB"):
+        if size >= unit and size % unit == 0:
+            return f"{size // unit} {name}"
+    return f"{size} B"

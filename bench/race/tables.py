@@ -15,7 +15,7 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def against_mpi(results: Results) -> str:
     def row(case: Case) -> list[str]:
         least = min(case.sizes, key=case.speed)
-        sizes = f"{size_name(case.sizes[0])} to {size_name(case.sizes[-1])}"
+        sizes = " to ".join(map(size_name, sorted({case.sizes[0], case.sizes[-1]})))
         against = f"{case.speed(least):.2f} at {size_name(least)}"
         floor = f"{geometric_mean(map(case.speed_of_floor, case.sizes)):.2f}" if case.floor else ""
         means = [f"{case.mean_speed():.2f}", f"{case.goal:g}", floor]
