@@ -23,6 +23,8 @@ static struct {
 static void fail(const char *subject, const char *problem) {
     fprintf(stderr, "race: rank %d: %s: %s\n", rank, subject, problem);
     MPI_Abort(MPI_COMM_WORLD, 1);
+    /* The MPI_Abort of MPICH can return before the job is ended. */
+    _exit(1);
 }
 
 static double now(void) {
