@@ -1,9 +1,22 @@
 """The cases of the race, and how each is run."""
 
+import argparse
+import re
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from libraries import Loop
 from results import Case
+
+UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+
+
+def parse_size(text: str) -> int:
+    found = re.fullmatch(r"([1-9]\d*)([KMG]?)", text.upper())
+    count = int(found[1]) * UNITS[found[2]] if found else 1
+    if count % 8 or count > UNITS["G"]:
+        raise argparse.ArgumentTypeError("expected a multiple of 8 bytes up to 1G, such as 8, 4K or 32M")
+    return count
 
 
 def doubling(first: int, last: int) -> list[int]:
@@ -65,3 +78,24 @@ def heats(ranks: int) -> dict[str, Heat]:
         "crowded": Heat(Case("allreduce, 8 ranks on 2 cores", "allreduce", SHORT_SIZES, 1.5, 8), most_cores=2),
         **{f"{name}-{ranks}": crowded(name, ranks) for ranks in (8, 32) for name in GOALS},
     }
+
+
+def groups() -> dict[str, list[str]]:
+    """The names that --heats takes for several cases at once."""
+    every = heats(2)
+    return {
+        "reductions": [*GOALS, "shared"],
+        "moves": list(MOVE_GOALS),
+        "patterns": [name for name, heat in every.items() if heat.pattern != "repeated"],
+        "oversubscribed": [name for name, heat in every.items() if heat.most_cores],
+    }
+
+
+def choose(names: Iterable[str], ranks: int, sizes: Collection[int] = ()) -> list[Heat]:
+    """The named cases and groups, each case once. Any `sizes` replace those of all cases but the barrier."""
+    every = heats(ranks)
+    chosen = [every[one] for one in dict.fromkeys(one for name in names for one in groups().get(name, [name]))]
+    for heat in chosen:
+        if sizes and heat.case.collective != "barrier":
+            heat.case.sizes = sorted(set(sizes))
+    return chosen

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import re
 import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -14,11 +13,11 @@ from statistics import geometric_mean, median
 from typing import Any
 
 import libraries
+from cases import parse_size
 from libraries import HANG_SECONDS, Library, Timed, bound, find, finish, run, start
 from results import Failure, size_name
 from tables import table
 
-UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 # fi_pingpong's buffers hold little more than this.
 LONGEST_MESSAGE = 4 << 20
 # Where fi_pingpong's server waits for its client.
@@ -35,21 +34,19 @@ Times = list[float]
 """Microseconds, for each size."""
 
 
-def size(text: str) -> int:
-    found = re.fullmatch(r"([1-9]\d*)([KMG]?)", text.upper())
-    count = int(found[1]) * UNITS[found[2]] if found else 1
-    if count % 8 or count > UNITS["G"]:
-        raise argparse.ArgumentTypeError("expected a multiple of 8 bytes up to 1G, such as 8, 4K or 32M")
-    return count
-
-
 def arguments() -> argparse.Namespace:
     epilog = "MPICH is the one in MPICH_PREFIX, which needs the device ch4:ofi, or else conda-forge's."
     parser = argparse.ArgumentParser(prog="compare.sh", description=__doc__, epilog=epilog)
     add = parser.add_argument
     add("allfold", help="the path of a release build of the command")
-    add("-b", "--minbytes", type=size, default="8", help="the first size [%(default)s]")
-    add("-e", "--maxbytes", type=size, default="32M", help="the upper limit on the size [%(default)s; messages: 4M]")
+    add("-b", "--minbytes", type=parse_size, default="8", help="the first size [%(default)s]")
+    add(
+        "-e",
+        "--maxbytes",
+        type=parse_size,
+        default="32M",
+        help="the upper limit on the size [%(default)s; messages: 4M]",
+    )
     add("-f", "--stepfactor", type=int, default=4, help="multiply each size by this [%(default)s]")
     add("-r", "--repetitions", type=int, default=5, help="how often each program runs [%(default)s]")
     add("--only", choices=["latency", "allreduce"], help="make one of the two comparisons")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import libraries
 import tables
-from cases import Heat, heats
+from cases import Heat, choose, groups, heats, parse_size
 from libraries import CACHE, CHECKOUT, HERE, Library, Package, run
 from results import BASELINE, Pair, Results, write
 
@@ -30,6 +30,10 @@ def some_of(names: Collection[str]) -> Callable[[str], list[str]]:
     return parse
 
 
+def sizes(text: str) -> list[int]:
+    return [parse_size(word.strip()) for word in text.split(",")]
+
+
 def library_in(folder: str) -> Path:
     if not Path(folder, "liballfold.so").is_file():
         raise argparse.ArgumentTypeError(f"{folder} has no liballfold.so; give a folder such as target/release")
@@ -40,7 +44,9 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="run.sh", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("-n", "--ranks", type=int, default=2, help="the ranks, each on a core of its own if there is one [%(default)s]")
-    add("--heats", type=some_of(CASES), default=", ".join(CASES), help="the cases to time; some of: %(default)s")
+    cases = f"the cases to time; some of: %(default)s; or of the groups: {', '.join(groups())}"
+    add("--heats", type=some_of([*CASES, *groups()]), default=", ".join(CASES), help=cases)
+    add("--sizes", type=sizes, default=[], help="the sizes to time, such as 16,4K,1M [each case's own]")
     add("--peers", type=some_of([*PEERS, "none"]), default=", ".join(PEERS), help="none, or some of: %(default)s")
     add("--baseline", type=library_in, metavar="FOLDER", help="also time the liballfold.so of another build")
     add("--build", type=library_in, metavar="FOLDER", help="the build to measure [a new release build]")
@@ -55,7 +61,7 @@ def arguments() -> argparse.Namespace:
     if not 2 <= options.ranks <= 4096:
         parser.error("-n must be from 2 to 4096")
     # A process can have only one drop-in, so only an MPI library can be its rival.
-    options.heats = [heats(options.ranks)[name] for name in options.heats]
+    options.heats = choose(options.heats, options.ranks, options.sizes)
     options.heats = [heat for heat in options.heats if options.peers or not heat.is_drop_in]
     if not options.heats:
         parser.error("the drop-in's cases need an MPI library in --peers")
