@@ -47,7 +47,7 @@ class Case:
     pairs: dict[str, dict[int, list[Pair]]] = field(default_factory=dict)
     """By peer and size."""
     floor: dict[int, list[Pair]] = field(default_factory=dict)
-    """The pairs against bare code, by size. Only a case of two ranks has them."""
+    """The pairs against bare code, by size. Not every case has them."""
 
     def speed_over(self, peer: str, size: int) -> float:
         return median_ratio(self.pairs[peer][size])
@@ -111,5 +111,7 @@ def write(path: Path, text: str) -> None:
 
 
 def size_name(size: int) -> str:
-    unit, name = next((unit, name) for unit, name in ((1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B")) if size % unit == 0)
-    return f"{size // unit} {name}"
+    for unit, name in (1 << 20, "MiB"), (1 << 10, "KiB"):
+        if size >= unit and size % unit == 0:
+            return f"{size // unit} {name}"
+    return f"{size} B"
