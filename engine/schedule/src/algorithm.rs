@@ -52,6 +52,8 @@ pub enum Algorithm {
     /// `hierarchical`: each node folds what it can in shared memory, and only those totals cross
     /// the fabric. For several ranks on each of several nodes.
     Hierarchical,
+    /// `bruck`: an alltoall in few rounds, in which ranks pass on each other's blocks. For short blocks.
+    Bruck,
 }
 
 impl Algorithm {
@@ -74,6 +76,7 @@ impl Algorithm {
         Self::Ring,
         Self::Chain,
         Self::Hierarchical,
+        Self::Bruck,
     ];
 
     #[inline]
@@ -100,6 +103,7 @@ impl Algorithm {
             Self::Ring => (12, 0),
             Self::Chain => (13, 0),
             Self::Hierarchical => (14, 0),
+            Self::Bruck => (15, 0),
         }
     }
 

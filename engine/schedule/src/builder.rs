@@ -23,6 +23,11 @@ pub(crate) enum Origin {
     /// The receive of this index in the node's step.
     Received(usize),
     Combine(usize, usize),
+    /// Block `from` of `source`, under another number.
+    Moved {
+        source: usize,
+        from: usize,
+    },
     Finish {
         total: usize,
         operands: usize,
@@ -205,6 +210,20 @@ impl Builder {
     pub(crate) fn combine(&mut self, left: Value, right: Value) -> Value {
         let step = self.graph.nodes[left.node].step.max(self.graph.nodes[right.node].step);
         self.node(Origin::Combine(left.node, right.node), left.operands + right.operands, step)
+    }
+
+    /// Block `from` of a raw value, under another number. The new value has that one block.
+    pub(crate) fn moved(&mut self, (source, from): (Value, usize)) -> Value {
+        self.node(
+            Origin::Moved { source: source.node, from },
+            1,
+            self.graph.nodes[source.node].step,
+        )
+    }
+
+    /// Adds a step with no messages before the first round, in which the input can be rearranged for sending.
+    pub(crate) fn start_with_a_local_step(&mut self) {
+        self.graph.steps.push(Step::default());
     }
 
     /// Turns a total into a result.

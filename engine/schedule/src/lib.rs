@@ -8,8 +8,9 @@
 //!
 //! - A *piece* is the part of the vector that one run of a schedule handles. The executor repeats
 //!   the schedule, piece by piece.
-//! - A piece is cut into numbered *blocks*. In a reduce-scatter or an allgather, block `x` is the
-//!   part that belongs to rank `x`.
+//! - A piece is cut into numbered *blocks*. Where the vector has a block for each rank, block `x` is
+//!   rank `x`'s. In an alltoall, block `x` of the input goes to rank `x`, and block `x` of the output
+//!   comes from rank `x`.
 //! - All ranks go through the same *rounds*, and a message is received in the round in which it is
 //!   sent. A rank's part in a round is a [`Step`]. No barrier separates rounds.
 //! - A round has one or more *lanes*, which distinguish the messages of one writer.

@@ -66,6 +66,10 @@ fn trace_uses(graph: &mut Graph) -> Vec<usize> {
         let sides = match graph.nodes[node].origin {
             Origin::Combine(left, right) => vec![left, right],
             Origin::Finish { total, .. } => vec![total],
+            Origin::Moved { source, from } => {
+                graph.uses[source].push(Use { sink: Sink::Node(node), blocks: from..from + 1 });
+                continue;
+            }
             Origin::Input | Origin::Written | Origin::Received(_) => continue,
         };
         if let [Use { sink: Sink::Node(user), .. }] = graph.uses[node][..]
@@ -174,6 +178,10 @@ impl Lowering {
         let (step, form) = (self.step_of(node), self.graph.nodes[node].form);
         let (expr, finish) = match self.graph.nodes[node].origin {
             Origin::Finish { total, operands } => (self.expr(total, step), Some(operands)),
+            Origin::Moved { source, from } => match self.expr(source, step) {
+                Expr::Read(place, _) => (Expr::Move(place, from), None),
+                expr => unreachable!("{expr:?} is stored before it is moved"),
+            },
             _ => (self.expr(node, step), None),
         };
         Fold { target, blocks, form, expr, finish }

@@ -1,7 +1,7 @@
 //! An algorithm, with the parameters that its name does not fix.
 
 use crate::Collective::{self, *};
-use crate::{Algorithm, Placement};
+use crate::{Algorithm, MAX_FAN, Placement, Shape};
 use std::fmt;
 
 /// An algorithm as a call runs it. Only `hierarchical` uses the fields besides `algorithm`.
@@ -32,7 +32,7 @@ impl Method {
         let regroups = match collective {
             Allreduce | Reduce | ReduceScatter => self.any_brackets,
             Scan | Exscan => false,
-            Barrier | Broadcast | Allgather => true,
+            _ => true,
         };
         self.tiers().filter(|_| regroups)
     }
@@ -44,6 +44,13 @@ impl Method {
             Allreduce | Broadcast => self.variant.is_sliced() && self.tiers().is_some(),
             _ => false,
         }
+    }
+
+    /// How many times a transport's round a piece may hold. A round of a direct gather, scatter or
+    /// alltoall carries only [`MAX_FAN`] blocks, so its messages need not shrink as the ranks grow.
+    pub fn rounds_in_a_piece(&self, Shape { collective, size, .. }: Shape) -> usize {
+        let is_direct = self.algorithm == Algorithm::Pairwise && collective.is_personalised();
+        if is_direct { (size / MAX_FAN).max(1) } else { 1 }
     }
 
     /// What distinguishes this method's schedules from another method's on the same placement.
@@ -83,7 +90,7 @@ impl Variant {
     /// This variant if `collective` supports it, and otherwise the first that it supports. A
     /// barrier has nothing to slice, and an allgather's vector is always sliced.
     pub fn suited_to(self, collective: Collective) -> Self {
-        let suits = |variant: &Self| match collective {
+        let suits = |variant: &Self| match collective.without_counts() {
             Barrier => !variant.is_sliced(),
             Allgather => variant.is_sliced(),
             _ => true,

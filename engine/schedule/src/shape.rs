@@ -27,6 +27,20 @@ pub enum Collective {
     Broadcast,
     /// Every rank gets all inputs, in rank order.
     Allgather,
+    /// The root gets all inputs, in rank order.
+    Gather,
+    /// Rank `x` gets block `x` of the root's vector.
+    Scatter,
+    /// Rank `x` gets block `x` of every input, in rank order.
+    Alltoall,
+    /// An allgather with a count and a displacement for each block.
+    Allgatherv,
+    /// A gather with a count and a displacement for each block.
+    Gatherv,
+    /// A scatter with a count and a displacement for each block.
+    Scatterv,
+    /// An alltoall with a count and a displacement for each block.
+    Alltoallv,
 }
 
 impl Collective {
@@ -40,20 +54,73 @@ impl Collective {
         Self::Barrier,
         Self::Broadcast,
         Self::Allgather,
+        Self::Gather,
+        Self::Scatter,
+        Self::Alltoall,
+        Self::Allgatherv,
+        Self::Gatherv,
+        Self::Scatterv,
+        Self::Alltoallv,
     ];
+
+    /// The collective that moves the same blocks between the same ranks, with no counts. Both have
+    /// the same schedules.
+    #[doc(hidden)]
+    #[inline]
+    pub const fn without_counts(self) -> Self {
+        match self {
+            Self::Allgatherv => Self::Allgather,
+            Self::Gatherv => Self::Gather,
+            Self::Scatterv => Self::Scatter,
+            Self::Alltoallv => Self::Alltoall,
+            _ => self,
+        }
+    }
+
+    /// If some ranks know only some of the counts: the collective by which a call first exchanges them.
+    #[doc(hidden)]
+    #[inline]
+    pub const fn exchange_of_counts(self) -> Option<Self> {
+        match self {
+            Self::Gatherv | Self::Scatterv => Some(Self::Scatter),
+            Self::Alltoallv => Some(Self::Alltoall),
+            _ => None,
+        }
+    }
+
+    /// Whether each block goes from one rank to one other, as in MPI's personalised exchanges.
+    #[doc(hidden)]
+    #[inline]
+    pub const fn is_personalised(self) -> bool {
+        matches!(self.without_counts(), Self::Gather | Self::Scatter | Self::Alltoall)
+    }
+
+    /// Whether a call has an operator.
+    #[doc(hidden)]
+    #[inline]
+    pub const fn is_a_reduction(self) -> bool {
+        matches!(
+            self,
+            Self::Allreduce | Self::Reduce | Self::Scan | Self::Exscan | Self::ReduceScatter
+        )
+    }
 
     /// Whether a call names a root.
     #[doc(hidden)]
     #[inline]
     pub const fn has_root(self) -> bool {
-        matches!(self, Self::Reduce | Self::Broadcast)
+        matches!(
+            self.without_counts(),
+            Self::Reduce | Self::Broadcast | Self::Gather | Self::Scatter
+        )
     }
 
     /// Whether the vector consists of one block per rank.
     #[doc(hidden)]
     #[inline]
     pub const fn has_blocks(self) -> bool {
-        matches!(self, Self::ReduceScatter | Self::Allgather)
+        matches!(self.without_counts(), Self::ReduceScatter | Self::Allgather)
+            || self.is_personalised()
     }
 }
 
@@ -68,6 +135,13 @@ impl fmt::Display for Collective {
             Self::Barrier => "barrier",
             Self::Broadcast => "broadcast",
             Self::Allgather => "allgather",
+            Self::Gather => "gather",
+            Self::Scatter => "scatter",
+            Self::Alltoall => "alltoall",
+            Self::Allgatherv => "allgatherv",
+            Self::Gatherv => "gatherv",
+            Self::Scatterv => "scatterv",
+            Self::Alltoallv => "alltoallv",
         })
     }
 }
@@ -124,20 +198,25 @@ impl Shape {
         Self { collective, size, root: 0, finishes: false, reach: Reach::All }
     }
 
+    /// Whether a block has another number in the output than in the input.
+    pub(crate) fn renumbers_blocks(&self) -> bool {
+        self.collective.without_counts() == Collective::Alltoall
+    }
+
     /// Which of a piece's `blocks` are in `rank`'s input.
     pub fn input_blocks(&self, rank: Rank, blocks: usize) -> Blocks {
-        match self.collective {
-            Collective::Allgather => rank..rank + 1,
-            Collective::Broadcast if rank != self.root => 0..0,
+        match self.collective.without_counts() {
+            Collective::Allgather | Collective::Gather => rank..rank + 1,
+            Collective::Broadcast | Collective::Scatter if rank != self.root => 0..0,
             _ => 0..blocks,
         }
     }
 
     /// Which of a piece's `blocks` are written to `rank`'s output.
     pub fn output_blocks(&self, rank: Rank, blocks: usize) -> Blocks {
-        match self.collective {
-            Collective::ReduceScatter => rank..rank + 1,
-            Collective::Reduce if rank != self.root => 0..0,
+        match self.collective.without_counts() {
+            Collective::ReduceScatter | Collective::Scatter => rank..rank + 1,
+            Collective::Reduce | Collective::Gather if rank != self.root => 0..0,
             Collective::Broadcast if rank == self.root => 0..0,
             Collective::Exscan if rank == 0 => 0..0,
             _ => 0..blocks,
@@ -150,11 +229,13 @@ impl Shape {
             let whole = aligned(rank, 1 << dimension);
             whole.start..whole.end.min(self.size)
         };
-        match (self.collective, self.reach) {
+        match (self.collective.without_counts(), self.reach) {
             (Collective::Scan, _) => 0..rank + 1,
             (Collective::Exscan, _) => 0..rank,
-            (Collective::Broadcast, _) => self.root..self.root + 1,
-            (Collective::Allgather, _) => block..block + 1,
+            (Collective::Broadcast | Collective::Scatter, _) => self.root..self.root + 1,
+            (Collective::Allgather | Collective::Gather | Collective::Alltoall, _) => {
+                block..block + 1
+            }
             (_, Reach::All) => 0..self.size,
             (_, Reach::Subcube(dimension)) => group(dimension),
             (_, Reach::Segments(_)) => group(block + 1),

@@ -32,6 +32,23 @@ pub struct Schedule {
 }
 
 impl Schedule {
+    /// Numbers the output's blocks after the input's, so that an input block and an output block never have
+    /// to be equally long. The schedule must be that of a direct alltoall.
+    pub fn separate_the_output(&mut self) {
+        let inputs = self.blocks;
+        let shift = |blocks: &mut Blocks| *blocks = blocks.start + inputs..blocks.end + inputs;
+        self.blocks += inputs;
+        for step in &mut self.steps {
+            step.receives.iter_mut().for_each(|receive| shift(&mut receive.blocks));
+            for fold in &mut step.folds {
+                if let Expr::Read(Place::Input, _) = fold.expr {
+                    fold.expr = Expr::Move(Place::Input, fold.blocks.start);
+                }
+                shift(&mut fold.blocks);
+            }
+        }
+    }
+
     /// The steps of each phase. There are two phases if [`turn`](Self::turn) is set, and otherwise
     /// one.
     #[doc(alias = "phases")]
@@ -112,7 +129,7 @@ pub struct Receive {
     pub writer: Rank,
     /// Its lane in the round.
     pub lane: u64,
-    /// What it carries.
+    /// What it carries. In an alltoall the reader may number the blocks differently from the writer.
     pub blocks: Blocks,
     /// How it is stored.
     pub form: Form,
@@ -126,13 +143,16 @@ pub enum Expr {
     /// The operator, applied to a left and a right operand.
     #[doc(alias = "combine")]
     Join(Box<Expr>, Box<Expr>),
+    /// The raw elements at a location, from this block on instead of the fold's first. Only an alltoall
+    /// renumbers blocks, and such a copy is always a whole fold.
+    Move(Place, usize),
 }
 
 impl Expr {
     /// Whether `test` holds for any location that the expression reads.
     pub fn reads(&self, test: &impl Fn(Place) -> bool) -> bool {
         match self {
-            Self::Read(place, _) => test(*place),
+            Self::Read(place, _) | Self::Move(place, _) => test(*place),
             Self::Join(left, right) => left.reads(test) || right.reads(test),
         }
     }
@@ -151,6 +171,16 @@ pub struct Fold {
     pub expr: Expr,
     /// If the value is to be finished, its number of operands.
     pub finish: Option<usize>,
+}
+
+impl Fold {
+    /// The blocks that the fold reads.
+    pub fn blocks_read(&self) -> Blocks {
+        match self.expr {
+            Expr::Move(_, first) => first..first + self.blocks.len(),
+            _ => self.blocks.clone(),
+        }
+    }
 }
 
 /// Whether two ranges have a block in common.
@@ -180,7 +210,7 @@ impl Step {
             send.sources.iter().any(|(place, part)| *place == Place::Input && overlap(part, blocks))
         };
         let folded = |fold: &Fold| {
-            overlap(&fold.blocks, blocks) && fold.expr.reads(&|place| place == Place::Input)
+            overlap(&fold.blocks_read(), blocks) && fold.expr.reads(&|place| place == Place::Input)
         };
         self.sends.iter().any(sent) || self.folds.iter().any(folded)
     }

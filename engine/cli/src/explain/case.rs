@@ -4,7 +4,7 @@ use std::thread::available_parallelism;
 
 use allfold::{Algorithm, Collective, Config, Order};
 use allfold_bench::{Error, Result};
-use allfold_schedule::cost::{Costs, Link, Model, Vector};
+use allfold_schedule::cost::{Costs, Link, Model, Vector, tiers_of_one_transport, tiers_on_hosts};
 use allfold_schedule::{Method, Placement, Rank, Reach, Shape, locate};
 
 use super::args::{Args, Selection, Transport};
@@ -71,20 +71,14 @@ impl<'a> Case<'a> {
             topology.map_or([0; 3], |topology| locate(topology, core))
         };
         let locations = Vec::from_iter((0..ranks).map(|rank| location(&placement, rank)));
-        let mut placement_text = args.on_nodes.describe();
-        let (costs, nodes, origin) = if placement.has_two_tiers() {
-            let ([inside, between], origin) = two_tiers(ranks, config)?;
+        let (placement_text, ((costs, nodes), origin)) = if placement.has_two_tiers() {
+            let (costs, origin) = two_tiers(ranks, config)?;
             let hosts = Vec::from_iter((0..ranks).map(|rank| placement.node_of(rank)));
-            (between, Some((Placement::on_hosts(&hosts, &locations), inside)), origin)
+            (args.on_nodes.describe(), (tiers_on_hosts(&hosts, &locations, costs), origin))
         } else {
             let (costs, origin) = one_tier(shared_slots, ranks, args.cpus, config)?;
-            match Placement::within_a_host(&locations).filter(|_| shared_slots) {
-                Some(caches) => {
-                    placement_text = "each is an L3 cache of ALLFOLD_TOPOLOGY".to_owned();
-                    (costs.between_caches(), Some((caches, costs)), origin)
-                }
-                None => (costs, None, origin),
-            }
+            let tiers = tiers_of_one_transport(shared_slots, &locations, costs);
+            ("each is an L3 cache of ALLFOLD_TOPOLOGY".to_owned(), (tiers, origin))
         };
         let link = Link { costs, shared_slots, piece_bytes };
         let any_order = config.order == Order::Any;

@@ -9,18 +9,21 @@
 //! Cost for `n` bytes on `P` ranks: `ceil(log2 P)` rounds, each moving `n`. In a scan of up to 32
 //! ranks, a rank writes `n` once, and reads `n` in half of the rounds on average.
 
-use super::{Entry, flat};
+use super::{Entry, flat, gather_tree};
 use crate::Collective::*;
 use crate::builder::Builder;
 use crate::groups::{Radix, aligned};
 use crate::totals::Totals;
 
-pub(super) const ENTRY: Entry = Entry::new("binomial", &[Reduce, Scan, Exscan, Broadcast], build);
+pub(super) const ENTRY: Entry =
+    Entry::new("binomial", &[Reduce, Scan, Exscan, Broadcast, Gather, Scatter], build);
 
 fn build(b: &mut Builder) {
     match b.shape.collective {
         Broadcast => flat::broadcast(b, Radix::Two, b.input()),
         Reduce => flat::reduce(b, Radix::Two),
+        Gather => gather_tree::gather(b, Radix::Two),
+        Scatter => gather_tree::scatter(b, Radix::Two),
         _ => scan(b),
     }
 }

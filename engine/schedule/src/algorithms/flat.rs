@@ -9,22 +9,38 @@
 //!
 //! With groups of two, the same code gives `binomial` and most of `recursive-doubling`.
 
-use super::Entry;
+use super::{Entry, gather_tree};
 use crate::Collective::{self, *};
 use crate::builder::{Builder, Value};
 use crate::groups::{Group, Radix, aligned};
 use crate::totals::{Span, Totals};
 use crate::{Blocks, Rank};
 
-pub(super) const ENTRY: Entry = Entry::new("flat", Collective::ALL, build);
+pub(super) const ENTRY: Entry = Entry::new("flat", SERVES, build);
+
+const SERVES: &[Collective] = &[
+    Allreduce,
+    Reduce,
+    Scan,
+    Exscan,
+    ReduceScatter,
+    Barrier,
+    Broadcast,
+    Allgather,
+    Gather,
+    Scatter,
+    Allgatherv,
+];
 
 fn build(b: &mut Builder) {
     match b.shape.collective {
-        Allreduce | Barrier | ReduceScatter => allreduce(b),
         Reduce => reduce(b, Radix::Wide),
         Scan | Exscan => scan(b, Radix::Wide),
         Broadcast => broadcast(b, Radix::Wide, b.input()),
         Allgather => allgather(b, Radix::Wide),
+        Gather => gather_tree::gather(b, Radix::Wide),
+        Scatter => gather_tree::scatter(b, Radix::Wide),
+        _ => allreduce(b),
     }
 }
 
@@ -42,10 +58,14 @@ fn allreduce(b: &mut Builder) {
     totals.output(b, b.shape.output_blocks(b.rank, b.all().end));
 }
 
-/// A subtree's total is collected by the root if the root is in it, and else by its first rank.
+/// The rank that acts for `span` in a rooted tree: the root if it is in the span, and else the first rank.
+pub(super) fn leader(span: &Span, root: Rank) -> Rank {
+    if span.contains(&root) { root } else { span.start }
+}
+
 pub(super) fn reduce(b: &mut Builder, radix: Radix) {
     let root = b.shape.root;
-    let collector = |span: &Span| if span.contains(&root) { root } else { span.start };
+    let collector = |span: &Span| leader(span, root);
     let mut totals = Totals::new(b);
     for group in Group::at_each_level(b.size, b.rank, radix) {
         b.round(1);

@@ -1,8 +1,11 @@
 //! The algorithms, and the table of what each can do.
 
 mod binomial;
+mod bruck;
 mod chain;
+mod direct;
 mod flat;
+mod gather_tree;
 mod halving;
 pub(crate) mod hierarchical;
 mod hypercube;
@@ -22,7 +25,7 @@ use crate::builder::Builder;
 use crate::{Algorithm, Brackets, Method, Rank, Reach, Schedule, Shape};
 
 /// In the order of [`Algorithm`]'s variants.
-pub(crate) static TABLE: [Entry; 15] = [
+pub(crate) static TABLE: [Entry; 16] = [
     flat::ENTRY,
     sliced::ENTRY,
     pairwise::ENTRY,
@@ -38,6 +41,7 @@ pub(crate) static TABLE: [Entry; 15] = [
     ring::ENTRY,
     chain::ENTRY,
     hierarchical::ENTRY,
+    bruck::ENTRY,
 ];
 
 const REDUCTIONS: &[Collective] = &[Allreduce, Reduce, Scan, Exscan, ReduceScatter];
@@ -107,6 +111,7 @@ fn build(method: Method, shape: Shape, rank: Rank) -> Schedule {
     crate::check(algorithm, shape, true).unwrap_or_else(|refusal| panic!("{refusal}"));
     assert!(rank < shape.size && shape.root < shape.size, "no rank {rank} in {shape:?}");
     assert!(method.placement.as_ref().is_none_or(|placement| placement.size() == shape.size));
+    let shape = Shape { collective: shape.collective.without_counts(), ..shape };
     let mut builder = Builder::new(method, shape, rank);
     match shape.reach {
         Reach::All => (algorithm.entry().build)(&mut builder),

@@ -8,16 +8,39 @@
 //! Cost for `n` bytes on `P` ranks: in a reduce-scatter, a rank sends `P - 1` messages of `n / P`.
 //! The other collectives send twice as many.
 
-use super::{Entry, REDUCTIONS};
-use crate::Collective::*;
+use super::{Entry, direct};
+use crate::Collective::{self, *};
 use crate::builder::{Builder, Value};
 use crate::totals::Totals;
 use crate::{Blocks, MAX_FAN, Rank};
 
 pub(super) const ENTRY: Entry =
-    Entry { linear_in: REDUCTIONS, ..Entry::new("pairwise", REDUCTIONS, build) };
+    Entry { linear_in: SERVES, ..Entry::new("pairwise", SERVES, build) };
+
+const SERVES: &[Collective] = &[
+    Allreduce,
+    Reduce,
+    Scan,
+    Exscan,
+    ReduceScatter,
+    Gather,
+    Scatter,
+    Alltoall,
+    Gatherv,
+    Scatterv,
+    Alltoallv,
+];
 
 pub(super) fn build(b: &mut Builder) {
+    match b.shape.collective {
+        Gather => direct::gather(b),
+        Scatter => direct::scatter(b),
+        Alltoall => direct::alltoall(b),
+        _ => reduce(b),
+    }
+}
+
+fn reduce(b: &mut Builder) {
     b.cut(b.size);
     let (me, size) = (b.rank, b.size);
     let mut totals = Totals::new(b);

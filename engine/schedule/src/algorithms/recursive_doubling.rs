@@ -13,8 +13,11 @@ use crate::builder::Builder;
 use crate::groups::{Radix, aligned};
 use crate::totals::{Totals, Tree};
 
-pub(super) const ENTRY: Entry =
-    Entry::new("recursive-doubling", &[Allreduce, Scan, Exscan, Barrier, Allgather], build);
+pub(super) const ENTRY: Entry = Entry::new(
+    "recursive-doubling",
+    &[Allreduce, Scan, Exscan, Barrier, Allgather, Allgatherv],
+    build,
+);
 
 fn build(b: &mut Builder) {
     match b.shape.collective {

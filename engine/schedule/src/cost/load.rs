@@ -24,17 +24,17 @@ impl Volume {
         Self { raw: self.raw.saturating_mul(times), partial: self.partial.saturating_mul(times) }
     }
 
-    /// The blocks that `step`'s operator produces. A copy of the input counts as one operation. Any
+    /// The blocks that `step`'s operator produces. A copy of the input, or a move, counts as one operation. Any
     /// other copy counts as part of a transfer.
     pub(super) fn combined_in(step: &Step) -> Self {
         fn operations(expr: &Expr) -> usize {
             match expr {
-                Expr::Read(..) => 0,
+                Expr::Read(..) | Expr::Move(..) => 0,
                 Expr::Join(left, right) => 1 + operations(left) + operations(right),
             }
         }
         let passes = |expr: &Expr| match expr {
-            Expr::Read(Place::Input, _) => 1,
+            Expr::Read(Place::Input, _) | Expr::Move(..) => 1,
             _ => operations(expr),
         };
         step.folds.iter().map(|fold| Self::new(&fold.blocks, Form::Raw, passes(&fold.expr))).sum()

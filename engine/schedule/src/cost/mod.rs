@@ -16,6 +16,7 @@ pub use model::{Estimate, Model};
 pub use select::Selection;
 pub use simulate::{Cluster, Simulator, TooLarge};
 
+use crate::{Location, Placement};
 use allfold_kernels::Kernel;
 
 /// A time in picoseconds. Sums saturate, at about 200 days.
@@ -73,6 +74,27 @@ impl Costs {
         let inside = Self::built_in(true, is_crowded);
         let latency = Self::FABRIC.latency + (inside.latency - Self::SHARED.latency);
         [inside, tuned.unwrap_or(Self { latency, ..Self::FABRIC })]
+    }
+}
+
+/// The costs of a link, and with two tiers also the ranks' placement and the costs inside a node.
+pub type Tiering = (Costs, Option<(Placement, Costs)>);
+
+/// The tiers of ranks at `locations` on several `hosts`, with the costs inside and between the hosts.
+pub fn tiers_on_hosts(
+    hosts: &[usize],
+    locations: &[Location],
+    [inside, between]: [Costs; 2],
+) -> Tiering {
+    (between, Some((Placement::on_hosts(hosts, locations), inside)))
+}
+
+/// The tiers of ranks at `locations` that one transport connects at `costs`. If the ranks share slots and
+/// not all share a cache, the caches count as nodes.
+pub fn tiers_of_one_transport(shared_slots: bool, locations: &[Location], costs: Costs) -> Tiering {
+    match Placement::within_a_host(locations).filter(|_| shared_slots) {
+        Some(caches) => (costs.between_caches(), Some((caches, costs))),
+        None => (costs, None),
     }
 }
 

@@ -119,6 +119,9 @@ impl Model {
         any_order: bool,
         link: &Link,
     ) -> Algorithm {
+        if shape.collective.exchange_of_counts().is_some() {
+            return Algorithm::Pairwise;
+        }
         let hierarchical = Some(Algorithm::Hierarchical)
             .filter(|&one| self.nodes.is_some() && can(one, shape, vector.commutative));
         let candidates =
@@ -163,6 +166,7 @@ impl Model {
         let wide_rounds = peers.div_ceil(MAX_FAN as u64);
         match algorithm {
             Algorithm::Ring => of_rounds(peers).saturating_mul(passes),
+            Algorithm::Pairwise if shape.collective.is_personalised() => of_rounds(1),
             Algorithm::Pairwise => of_rounds(wide_rounds).saturating_mul(passes),
             Algorithm::FullTree => {
                 // The root reads every vector. Reading is half of a transfer through a shared slot.
@@ -225,9 +229,10 @@ impl Model {
         vector: &Vector,
         link: &Link,
     ) -> usize {
+        let method = method.into();
         match vector.bytes() <= LEAST_PIECE_BYTES {
-            true => link.piece_bytes,
-            false => self.best_piece_bytes(&method.into(), shape, vector, link).0,
+            true => longest_piece(&method, shape, link),
+            false => self.best_piece_bytes(&method, shape, vector, link).0,
         }
     }
 
@@ -260,16 +265,20 @@ impl Model {
         };
         let profile = (self.profiles.entry((method.key(), shape, link.shared_slots, is_crowded)))
             .or_insert_with(|| Profile::new(method, shape, tiers));
-        let may_shorten = profile.is_a_pipeline();
+        let may_shorten = profile.is_a_pipeline(shape.collective);
         let shorter = |&bytes: &usize| {
             Some(bytes / 2)
                 .filter(|&half| may_shorten && half >= LEAST_PIECE_BYTES.max(vector.partial_bytes))
         };
-        (std::iter::successors(Some(link.piece_bytes), shorter))
+        (std::iter::successors(Some(longest_piece(method, shape, link)), shorter))
             .map(|bytes| (bytes, profile.time(vector, vector.pieces(bytes), &tier_costs)))
             .min_by_key(|(_, estimate)| estimate.total())
             .expect("there is the link's own length")
     }
+}
+
+fn longest_piece(method: &Method, shape: Shape, link: &Link) -> usize {
+    link.piece_bytes.saturating_mul(method.rounds_in_a_piece(shape))
 }
 
 /// The estimate of `hierarchical` is lowered by one part in this many. That algorithm sends the

@@ -13,7 +13,7 @@
 
 use super::load::{Flow, Load, Scale, Volume};
 use super::{Costs, Estimate, Picos, Vector, sample};
-use crate::{Method, Placement, Rank, Shape, Step, schedule};
+use crate::{Collective, Method, Placement, Rank, Shape, Step, schedule};
 
 /// The ranks on each CPU for which [`Costs::CROWDED`] is measured. More ranks lengthen the turns and
 /// the sum of the work alike, which changes no choice.
@@ -145,8 +145,9 @@ impl Profile {
     }
 
     /// Whether whole pieces flow one way.
-    pub(super) fn is_a_pipeline(&self) -> bool {
-        self.blocks == 1 && !self.phases.iter().any(Phase::has_replies)
+    pub(super) fn is_a_pipeline(&self, collective: Collective) -> bool {
+        (self.blocks == 1 || collective.is_personalised())
+            && !self.phases.iter().any(Phase::has_replies)
     }
 
     pub(super) fn time(&self, vector: &Vector, pieces: usize, tier_costs: &TierCosts) -> Estimate {

@@ -49,7 +49,7 @@ fn problem(shape: Shape, rank: Rank, schedule: &Schedule, index: usize) -> Optio
     let rules = [
         (
             step.tags.end <= next.map_or(schedule.tags, |next| next.tags.start)
-                && next.is_none_or(|next| step.round < next.round),
+                && next.is_none_or(|next| step.round < next.round || lanes == 0),
             "its rounds are out of order",
         ),
         (lanes <= MAX_FAN as u64, "the round has too many lanes"),
@@ -97,8 +97,8 @@ fn overwrites_a_source(step: &Step) -> bool {
 fn uses_a_landing(step: &Step) -> bool {
     step.folds.iter().enumerate().any(|(index, copy)| {
         let is_in_the_way = |earlier: &Fold| {
-            let is_landing = |place| writes(copy, place, &earlier.blocks);
-            is_landing(earlier.target) || earlier.expr.reads(&is_landing)
+            writes(copy, earlier.target, &earlier.blocks)
+                || earlier.expr.reads(&|place| writes(copy, place, &earlier.blocks_read()))
         };
         matches!((&copy.expr, copy.finish), (Expr::Read(Place::Received(_), _), None))
             && step.folds[..index].iter().any(is_in_the_way)

@@ -44,11 +44,23 @@ pub(super) struct Memory {
 }
 
 impl Memory {
-    pub(super) fn new(shape: Shape, rank: Rank, schedule: &Schedule, input: Symbol) -> Self {
+    pub(super) fn new(
+        shape: Shape,
+        (rank, call): (Rank, usize),
+        schedule: &Schedule,
+        symbols: &mut Symbols,
+    ) -> Self {
         let blocks = shape.input_blocks(rank, schedule.blocks);
+        let symbols = match shape.renumbers_blocks() {
+            true => blocks
+                .clone()
+                .map(|block| symbols.input_block(shape, (rank, call), block))
+                .collect(),
+            false => smallvec![symbols.input(rank, call); blocks.len()],
+        };
         Self {
             finishes: shape.finishes,
-            input: Run { symbols: smallvec![input; blocks.len()], blocks, form: Form::Raw },
+            input: Run { symbols, blocks, form: Form::Raw },
             writable: shape.output_blocks(rank, schedule.blocks),
             output: vec![None; schedule.blocks],
             scratch: vec![None; schedule.registers],
@@ -98,8 +110,12 @@ impl Memory {
 
     /// Whether any of `blocks` of the output holds something other than the input.
     fn overwrites_input(&self, blocks: &Blocks) -> bool {
-        let mut written = self.output.get(blocks.clone()).into_iter().flatten().flatten();
-        written.any(|symbol| Some(symbol) != self.input.symbols.first())
+        let input =
+            |block: usize| self.input.symbols.get(block.checked_sub(self.input.blocks.start)?);
+        let written = |block: usize| self.output.get(block)?.as_ref();
+        blocks
+            .clone()
+            .any(|block| written(block).is_some_and(|symbol| Some(symbol) != input(block)))
     }
 
     pub(super) fn fold(
@@ -135,6 +151,12 @@ impl Memory {
                 run if run.form == *form => Ok(run.symbols),
                 run => Err(format!("{place:?} is {:?}, but is read as {form:?}", run.form)),
             },
+            &Expr::Move(place, first) => self.evaluate(
+                &Expr::Read(place, Form::Raw),
+                &(first..first + blocks.len()),
+                received,
+                symbols,
+            ),
             Expr::Join(left, right) => {
                 let left = self.evaluate(left, blocks, received, symbols)?;
                 let right = self.evaluate(right, blocks, received, symbols)?;

@@ -77,7 +77,7 @@ impl<'a> Job<'a> {
     fn new(method: Method, shape: Shape, schedules: &'a [Schedule]) -> Self {
         let mut symbols = Symbols::default();
         let start = |(rank, schedule)| {
-            let memory = Memory::new(shape, rank, schedule, symbols.input(rank, 0));
+            let memory = Memory::new(shape, (rank, 0), schedule, &mut symbols);
             Process { call: 0, step: 0, phase: Phase::Send, memory }
         };
         let processes = schedules.iter().enumerate().map(start).collect();
@@ -174,10 +174,14 @@ impl<'a> Job<'a> {
             {
                 return Err(format!("rank {writer}'s message is for another rank or round"));
             }
-            if (&content.blocks, content.form) != (&receive.blocks, receive.form) {
+            let fits = match self.shape.renumbers_blocks() {
+                true => content.blocks.len() == receive.blocks.len(),
+                false => content.blocks == receive.blocks,
+            };
+            if !fits || content.form != receive.form {
                 return Err(format!("rank {writer} sends other blocks or another form"));
             }
-            received.push(content.clone());
+            received.push(Run { blocks: receive.blocks.clone(), ..content.clone() });
             message.unread_by.retain(|&reader| reader != rank);
             if message.unread_by.is_empty() {
                 self.messages.remove(&key);
@@ -200,8 +204,7 @@ impl<'a> Job<'a> {
                 return Err(format!("block {block} of the output is {actual}, not {expected}"));
             }
         }
-        let input = self.symbols.input(rank, call + 1);
-        let memory = Memory::new(shape, rank, schedule, input);
+        let memory = Memory::new(shape, (rank, call + 1), schedule, &mut self.symbols);
         self.processes[rank] = Process { call: call + 1, step: 0, phase: Phase::Send, memory };
         Ok(())
     }
@@ -209,12 +212,12 @@ impl<'a> Job<'a> {
     fn expected(&mut self, rank: Rank, block: usize, call: usize) -> Symbol {
         let Self { ref method, shape, ref mut symbols, .. } = *self;
         let span = shape.span(rank, block);
+        if span.len() == 1 {
+            return symbols.input_block(shape, (span.start, call), rank);
+        }
         let key =
             (call, span.clone(), if brackets_vary_by_block(method.algorithm) { block } else { 0 });
         *self.expected.entry(key).or_insert_with(|| {
-            if span.len() == 1 {
-                return symbols.input(span.start, call);
-            }
             let total = symbols.brackets(&brackets(method, shape, rank, block), call);
             if shape.finishes { symbols.finish(total, span.len()) } else { total }
         })

@@ -1,6 +1,6 @@
 //! Interned expressions over the ranks' inputs. Equal expressions have equal numbers.
 
-use crate::{Brackets, Rank};
+use crate::{Brackets, Rank, Shape};
 use rustc_hash::FxHashMap;
 
 /// An expression, by its number.
@@ -9,9 +9,20 @@ pub(super) struct Symbol(usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Term {
-    Input { rank: Rank, call: usize },
+    Input {
+        rank: Rank,
+        call: usize,
+    },
+    /// The block of an alltoall's input that is meant for `reader`.
+    Addressed {
+        input: Symbol,
+        reader: Rank,
+    },
     Combine(Symbol, Symbol),
-    Finish { total: Symbol, operands: usize },
+    Finish {
+        total: Symbol,
+        operands: usize,
+    },
 }
 
 #[derive(Default)]
@@ -23,6 +34,21 @@ pub(super) struct Symbols {
 impl Symbols {
     pub(super) fn input(&mut self, rank: Rank, call: usize) -> Symbol {
         self.intern(Term::Input { rank, call })
+    }
+
+    /// `block` of the input. Blocks are told apart only in an alltoall, where they change their numbers.
+    pub(super) fn input_block(
+        &mut self,
+        shape: Shape,
+        (rank, call): (Rank, usize),
+        block: usize,
+    ) -> Symbol {
+        let input = self.input(rank, call);
+        if shape.renumbers_blocks() {
+            self.intern(Term::Addressed { input, reader: block })
+        } else {
+            input
+        }
     }
 
     pub(super) fn combine(&mut self, left: Symbol, right: Symbol) -> Symbol {
@@ -52,6 +78,7 @@ impl Symbols {
     pub(super) fn show(&self, symbol: Symbol) -> String {
         match self.terms[symbol.0] {
             Term::Input { rank, call } => format!("{}{}", Brackets::Input(rank), "'".repeat(call)),
+            Term::Addressed { input, reader } => format!("{}[{reader}]", self.show(input)),
             Term::Combine(left, right) => format!("({}+{})", self.show(left), self.show(right)),
             Term::Finish { total, operands } => format!("finish({}, {operands})", self.show(total)),
         }

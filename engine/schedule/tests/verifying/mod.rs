@@ -19,7 +19,8 @@ pub(crate) fn assert_right(algorithm: Algorithm, shape: Shape) {
 
 /// Verifies every algorithm on every collective that it serves.
 pub(crate) fn verify_all(size: usize, roots: &[usize]) {
-    for &collective in Collective::ALL {
+    // The forms with counts have the same schedules.
+    for &collective in Collective::ALL.iter().filter(|&&one| one == one.without_counts()) {
         let roots = if collective.has_root() { roots } else { &[0] };
         // `hierarchical` has steps of its own only on a placement, and tests of its own for them.
         let all = Algorithm::ALL.iter().filter(|&&one| one != Hierarchical).chain(MORE);

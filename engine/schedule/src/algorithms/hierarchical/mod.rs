@@ -30,12 +30,16 @@ mod short;
 mod tree;
 
 use super::{Entry, flat, sliced};
+use crate::Algorithm;
+use crate::Collective::{self, *};
 use crate::builder::Builder;
-use crate::{Algorithm, Collective};
 pub(crate) use hierarchy::Hierarchies;
 use tree::ResultTree;
 
-pub(super) const ENTRY: Entry = Entry::new("hierarchical", Collective::ALL, build);
+pub(super) const ENTRY: Entry = Entry::new("hierarchical", SERVES, build);
+
+const SERVES: &[Collective] =
+    &[Allreduce, Reduce, Scan, Exscan, ReduceScatter, Barrier, Broadcast, Allgather, Allgatherv];
 
 fn build(b: &mut Builder) {
     let (method, collective) = (b.method.clone(), b.shape.collective);

@@ -1,0 +1,113 @@
+//! A *pair call*: a send, a receive, or one of each.
+
+use super::buffers::{Buffers, Rejection};
+use super::task::Options;
+use std::fmt;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
+
+/// The peers and the tag of a pair call. Not part of the stable API.
+#[derive(Clone, Copy, Debug)]
+pub struct Route {
+    /// The rank that the input goes to.
+    pub to: Option<usize>,
+    /// The rank that the output comes from.
+    pub from: Option<usize>,
+    /// The tag of both messages.
+    pub tag: u32,
+}
+
+impl Route {
+    /// The call's name.
+    pub fn name(self) -> &'static str {
+        match (self.to, self.from) {
+            (Some(_), Some(_)) => "send_receive",
+            (Some(_), None) => "send",
+            _ => "receive",
+        }
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}(", self.name())?;
+        self.to.map_or(Ok(()), |to| write!(f, "to rank {to}, "))?;
+        self.from.map_or(Ok(()), |from| write!(f, "from rank {from}, "))?;
+        write!(f, "tag {})", self.tag)
+    }
+}
+
+/// A pair call with its types erased and its arguments checked.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PairTask {
+    pub(crate) route: Route,
+    pub(crate) input: NonNull<[u8]>,
+    pub(crate) output: NonNull<[u8]>,
+    /// A message must be a whole number of items.
+    pub(crate) item_bytes: usize,
+    pub(crate) timeout: Option<Duration>,
+}
+
+impl PairTask {
+    #[inline]
+    pub(crate) fn new(route: Route, buffers: Buffers, options: Options, size: usize) -> Result<Self, Rejection> {
+        if let Some(peer) = route.to.max(route.from).filter(|&peer| peer >= size) {
+            return Err(Rejection::Peer { peer, last: size - 1 });
+        } else if options.algorithm.is_some() {
+            return Err(Rejection::Algorithm);
+        }
+        buffers.check_apart()?;
+        let Buffers { input, output, item_bytes } = buffers;
+        let input = input.unwrap_or(NonNull::slice_from_raw_parts(NonNull::dangling(), 0));
+        Ok(Self { route, input, output, item_bytes, timeout: options.timeout })
+    }
+}
+
+/// A pair call that has been started, which its request shares with the engine. The atomics are written under
+/// the lock of the communicator's queue, and read under that lock or after it. They pair with nothing else.
+#[derive(Debug)]
+pub(crate) struct PairCall {
+    pub(crate) task: PairTask,
+    is_sending: AtomicBool,
+    is_receiving: AtomicBool,
+    received: AtomicUsize,
+}
+
+// SAFETY: only the engine follows the task's pointers, and the caller that starts the call lets any thread do so.
+unsafe impl Send for PairCall {}
+// SAFETY: as above.
+unsafe impl Sync for PairCall {}
+
+impl PairCall {
+    pub(crate) fn new(task: PairTask) -> Self {
+        let [is_sending, is_receiving] = [task.route.to, task.route.from].map(|peer| peer.is_some().into());
+        Self { task, is_sending, is_receiving, received: AtomicUsize::new(0) }
+    }
+
+    /// The peers of the receive and of the send, as far as those are not complete.
+    pub(crate) fn awaited(&self) -> impl Iterator<Item = usize> + use<> {
+        let Route { to, from, .. } = self.task.route;
+        let from = from.filter(|_| self.is_receiving.load(Relaxed));
+        from.into_iter().chain(to.filter(|_| self.is_sending.load(Relaxed)))
+    }
+
+    pub(crate) fn is_complete(&self) -> bool {
+        !self.is_sending.load(Relaxed) && !self.is_receiving.load(Relaxed)
+    }
+
+    pub(crate) fn complete_send(&self) {
+        self.is_sending.store(false, Relaxed);
+    }
+
+    pub(crate) fn complete_receive(&self, bytes: usize) {
+        self.received.store(bytes, Relaxed);
+        self.is_receiving.store(false, Relaxed);
+    }
+
+    /// The length of the message that a complete call has received, if the call has a receive.
+    pub(crate) fn received_bytes(&self) -> Option<usize> {
+        self.task.route.from.map(|_| self.received.load(Relaxed))
+    }
+}

@@ -1,0 +1,209 @@
+//! A rank's receives from one peer, and that peer's messages that have not been received in full.
+
+use super::packet::{Header, Link, MESSAGE_WEIGHT, WINDOW, needs_grant};
+use crate::base::PairCall;
+use crate::exec::copying::copy;
+use allfold_transport::support::OwnedPacket;
+use allfold_transport::{Poll, Stall};
+use std::collections::VecDeque;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+/// A credit is sent once this much weight has been matched. Less would take more packets, and more would
+/// shrink the part of the window that a sender can count on.
+const CREDIT_WEIGHT: usize = WINDOW / 4;
+
+/// Why the messages from a peer cannot go on.
+pub(in crate::exec) enum Trouble {
+    /// A message of this many bytes does not fit the receive that matches it.
+    Misfit(usize, Arc<PairCall>),
+    /// A packet makes no sense.
+    Garbled,
+    /// The transport has failed.
+    Failed,
+}
+
+impl From<Stall> for Trouble {
+    fn from(_: Stall) -> Self {
+        Self::Failed
+    }
+}
+
+struct Incoming {
+    number: u64,
+    tag: u32,
+    len: usize,
+    weight: usize,
+    arrived: usize,
+    /// Whether the message is empty, needs a grant, and the sender has not answered the grant yet. Its receive
+    /// must last until the grant has gone out.
+    awaits_data: bool,
+    target: Target,
+}
+
+enum Target {
+    /// No receive has matched the message. The buffer has room for what comes without a grant.
+    Buffer(OwnedPacket),
+    Receive(Arc<PairCall>),
+}
+
+#[derive(Default)]
+pub(super) struct Receiver {
+    /// The receives that no message has matched, oldest first.
+    posted: VecDeque<Arc<PairCall>>,
+    /// By number.
+    incoming: VecDeque<Incoming>,
+    /// How many of `incoming` have been matched.
+    matched: usize,
+    messages: u64,
+    /// The grants and the credit that have not been posted yet.
+    grants: VecDeque<u64>,
+    credit: usize,
+}
+
+impl Receiver {
+    pub(super) fn is_idle(&self) -> bool {
+        self.posted.is_empty() && self.matched == 0
+    }
+
+    /// Matches `call` with the oldest message that has its tag, or else keeps it for the next such message.
+    ///
+    /// # Safety
+    ///
+    /// The outputs of `call` and of all incomplete receives can be written.
+    pub(super) unsafe fn push(&mut self, call: Arc<PairCall>, complete: &mut Vec<Arc<PairCall>>) -> Result<(), Trouble> {
+        let fits = |message: &Incoming| message.tag == call.task.route.tag && matches!(message.target, Target::Buffer(_));
+        let Some(index) = self.incoming.iter().position(fits) else {
+            self.posted.push_back(call);
+            return Ok(());
+        };
+        let Incoming { number, len, weight, .. } = self.incoming[index];
+        let (output, target) = (call.task.output, self.accept(call, number, len, weight)?);
+        let message = &mut self.incoming[index];
+        if let Target::Buffer(mut early) = std::mem::replace(&mut message.target, target) {
+            // SAFETY: `accept` has checked that the whole message fits the output.
+            unsafe { output.cast().copy_from_nonoverlapping(early.slot(), message.arrived) };
+        }
+        if message.is_received() {
+            let message = self.incoming.remove(index).expect("it has just been found");
+            self.complete(message, complete);
+        }
+        Ok(())
+    }
+
+    /// Takes back a receive, unless a message has matched it. Returns whether that was possible.
+    pub(super) fn withdraw(&mut self, call: &Arc<PairCall>) -> bool {
+        let index = self.posted.iter().position(|posted| Arc::ptr_eq(posted, call));
+        index.and_then(|index| self.posted.remove(index)).is_some()
+    }
+
+    /// Gives a message to the receive that matches it.
+    #[inline]
+    fn accept(&mut self, call: Arc<PairCall>, number: u64, len: usize, weight: usize) -> Result<Target, Trouble> {
+        let (room, item_bytes) = (call.task.output.len(), call.task.item_bytes);
+        if len != room && (len > room || !len.is_multiple_of(item_bytes)) {
+            return Err(Trouble::Misfit(len, call));
+        }
+        (self.matched, self.credit) = (self.matched + 1, self.credit + weight);
+        if needs_grant(len, weight) {
+            self.grants.push_back(number);
+        }
+        Ok(Target::Receive(call))
+    }
+
+    /// Takes the packet that starts a message.
+    ///
+    /// # Safety
+    ///
+    /// `payload` can be read, and the outputs of all incomplete receives can be written.
+    #[inline]
+    pub(super) unsafe fn start(
+        &mut self,
+        (tag, len, weight): (u32, usize, usize),
+        payload: NonNull<[u8]>,
+        complete: &mut Vec<Arc<PairCall>>,
+    ) -> Result<(), Trouble> {
+        let (number, index) = (self.messages, self.posted.iter().position(|call| call.task.route.tag == tag));
+        let target = match index.and_then(|index| self.posted.remove(index)) {
+            _ if weight > WINDOW => return Err(Trouble::Garbled),
+            Some(call) => self.accept(call, number, len, weight)?,
+            None => Target::Buffer(OwnedPacket::new(weight.saturating_sub(MESSAGE_WEIGHT))),
+        };
+        self.messages += 1;
+        let awaits_data = len == 0 && needs_grant(len, weight);
+        let mut message = Incoming { number, tag, len, weight, arrived: 0, awaits_data, target };
+        // SAFETY: passed on from our caller.
+        unsafe { message.append(payload) }?;
+        if message.is_received() { self.complete(message, complete) } else { self.incoming.push_back(message) }
+        Ok(())
+    }
+
+    /// Takes a further packet of the message with that `number`.
+    ///
+    /// # Safety
+    ///
+    /// As for `start`.
+    pub(super) unsafe fn data(
+        &mut self,
+        number: u64,
+        payload: NonNull<[u8]>,
+        complete: &mut Vec<Arc<PairCall>>,
+    ) -> Result<(), Trouble> {
+        let index = self.incoming.binary_search_by_key(&number, |message| message.number).or(Err(Trouble::Garbled))?;
+        self.incoming[index].awaits_data = false;
+        // SAFETY: passed on from our caller.
+        unsafe { self.incoming[index].append(payload) }?;
+        if self.incoming[index].is_received() {
+            let message = self.incoming.remove(index).expect("it has just been found");
+            self.complete(message, complete);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn complete(&mut self, message: Incoming, complete: &mut Vec<Arc<PairCall>>) {
+        let Target::Receive(call) = message.target else { unreachable!("the message has been received") };
+        self.matched -= 1;
+        call.complete_receive(message.len);
+        complete.extend(call.is_complete().then_some(call));
+    }
+
+    /// Posts the grants and the credit that are due.
+    #[inline]
+    pub(super) fn reply(&mut self, link: &mut Link<'_>) -> Poll<()> {
+        while let Some(&number) = self.grants.front() {
+            link.post_header(Header::Grant(number))?;
+            self.grants.pop_front();
+        }
+        if self.credit >= CREDIT_WEIGHT {
+            link.post_header(Header::Credit(self.credit))?;
+            self.credit = 0;
+        }
+        Ok(())
+    }
+}
+
+impl Incoming {
+    #[inline]
+    fn is_received(&self) -> bool {
+        self.arrived == self.len && !self.awaits_data && matches!(self.target, Target::Receive(_))
+    }
+
+    /// # Safety
+    ///
+    /// `payload` can be read. If the target is a receive, its output can be written.
+    #[inline]
+    unsafe fn append(&mut self, payload: NonNull<[u8]>) -> Result<(), Trouble> {
+        let (to, room) = match &mut self.target {
+            Target::Buffer(buffer) => (buffer.slot(), self.len.min(self.weight.saturating_sub(MESSAGE_WEIGHT))),
+            Target::Receive(call) => (call.task.output.cast(), self.len),
+        };
+        if payload.len() > room - self.arrived {
+            return Err(Trouble::Garbled);
+        }
+        // SAFETY: the bytes fit the buffer, or the message, which `accept` has found to fit the output.
+        unsafe { copy(payload.cast().as_ptr(), to.add(self.arrived).as_ptr(), payload.len()) };
+        self.arrived += payload.len();
+        Ok(())
+    }
+}

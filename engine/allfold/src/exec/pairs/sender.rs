@@ -1,0 +1,121 @@
+//! A rank's sends to one peer.
+
+use super::packet::{Header, Link, MESSAGE_WEIGHT, WINDOW, needs_grant};
+use crate::base::PairCall;
+use crate::plan::program::LONG_BYTES;
+use allfold_transport::{MAX_ALIGN, PACKET_BYTES, Poll};
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// In shared memory a message is cut into at least this many packets, so that the reader copies one while the
+/// writer fills the next. More packets would each cost a transfer of their header's cache line.
+const LEAST_PACKETS: usize = 4;
+
+struct Outgoing {
+    call: Arc<PairCall>,
+    number: u64,
+    /// The bytes that have been posted. `None` before the message's first packet.
+    posted: Option<usize>,
+    /// The bytes that may be posted before a further grant.
+    allowed: usize,
+    needs_grant: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Sender {
+    /// The messages that have something to post, in the order in which they do so.
+    ready: VecDeque<Outgoing>,
+    /// The messages that wait for their grants, by number.
+    offered: VecDeque<Outgoing>,
+    /// The calls whose last packets have not been flushed.
+    unflushed: Vec<Arc<PairCall>>,
+    messages: u64,
+    /// The part of the window that is in use.
+    spent: usize,
+}
+
+impl Sender {
+    pub(super) fn push(&mut self, call: Arc<PairCall>) {
+        self.ready.push_back(Outgoing { call, number: self.messages, posted: None, allowed: 0, needs_grant: true });
+        self.messages += 1;
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.ready.is_empty() && self.offered.is_empty() && self.unflushed.is_empty()
+    }
+
+    /// Whether a grant or a credit would help a send.
+    pub(super) fn wants_replies(&self) -> bool {
+        let exceeds_window = |next: &Outgoing| self.spent + MESSAGE_WEIGHT + next.call.task.input.len() > WINDOW;
+        !self.offered.is_empty() || self.ready.front().is_some_and(exceeds_window)
+    }
+
+    /// Returns false if no message with that number waits for a grant.
+    pub(super) fn grant(&mut self, number: u64) -> bool {
+        let message = match self.offered.binary_search_by_key(&number, |message| message.number) {
+            Ok(index) => {
+                self.ready.extend(self.offered.remove(index));
+                self.ready.back_mut()
+            }
+            Err(_) => self.ready.front_mut().filter(|first| first.number == number && first.posted.is_some()),
+        };
+        let Some(message) = message else { return false };
+        (message.allowed, message.needs_grant) = (message.call.task.input.len(), false);
+        true
+    }
+
+    pub(super) fn credit(&mut self, weight: usize) {
+        self.spent = self.spent.saturating_sub(weight);
+    }
+
+    /// Posts the next packet, and returns whether any message was ready.
+    ///
+    /// # Safety
+    ///
+    /// The inputs of all incomplete sends can be read.
+    #[inline]
+    pub(super) unsafe fn post_next(&mut self, link: &mut Link<'_>) -> Poll<bool> {
+        let Some(message) = self.ready.front_mut() else { return Ok(false) };
+        let (input, tag) = (message.call.task.input, message.call.task.route.tag);
+        let packet_bytes = match link.stager {
+            Some(_) => (input.len() / LEAST_PACKETS).next_multiple_of(MAX_ALIGN).clamp(LONG_BYTES, PACKET_BYTES),
+            None => PACKET_BYTES,
+        };
+        let from = input.cast::<u8>().as_ptr();
+        let posted = match message.posted {
+            Some(posted) => {
+                let len = packet_bytes.min(message.allowed - posted);
+                // SAFETY: the bytes lie in the input.
+                unsafe { link.post(Header::Data(message.number), from.add(posted), len) }?;
+                posted + len
+            }
+            None => {
+                let eager = (WINDOW - self.spent).checked_sub(MESSAGE_WEIGHT).map(|room| room.min(input.len()));
+                // A part that ends on a cache line keeps the rest aligned.
+                let eager = eager.map(|bytes| if bytes < input.len() { bytes - bytes % MAX_ALIGN } else { bytes });
+                let (weight, allowed) = eager.map_or((0, 0), |bytes| (MESSAGE_WEIGHT + bytes, bytes));
+                let len = packet_bytes.min(allowed);
+                // SAFETY: as above.
+                unsafe { link.post(Header::Start { tag, len: input.len(), weight }, from, len) }?;
+                (message.allowed, message.needs_grant) = (allowed, needs_grant(input.len(), weight));
+                self.spent += weight;
+                len
+            }
+        };
+        message.posted = Some(posted);
+        match self.ready.pop_front_if(|message| posted == message.allowed) {
+            Some(message) if message.needs_grant => self.offered.push_back(message),
+            Some(message) => self.unflushed.push(message.call),
+            None => {}
+        }
+        Ok(true)
+    }
+
+    /// Completes the sends whose packets have all been posted, since the link has been flushed.
+    pub(super) fn complete_flushed(&mut self, complete: &mut Vec<Arc<PairCall>>) {
+        while let Some(call) = self.unflushed.pop() {
+            call.complete_send();
+            complete.extend(call.is_complete().then_some(call));
+        }
+    }
+}
