@@ -1,5 +1,5 @@
 //! Fast, reproducible reductions across processes: allreduce, reduce, scan, exscan and
-//! reduce-scatter, with barrier, broadcast and allgather beside them.
+//! reduce-scatter, with the collectives that only move data, and send and receive, beside them.
 //!
 //! A result's bits depend on the inputs and the number of ranks, and on nothing else. A rank that
 //! dies, is late or makes another call becomes an [`Error`] that names it.
@@ -22,9 +22,11 @@
 //! # Where things are
 //!
 //! - [`Communicator`] has a method for each collective. [`op`] has the operators.
-//! - A [`Call`] is a collective as a value. Give it options and [`run`](Communicator::run) it, or
+//! - A [`Call`] is a call as a value. Give it options and [`run`](Communicator::run) it, or
 //!   [`start`](Communicator::start) it and go on working. [`scope`] lets a started call borrow.
 //!   [`prepare`](Communicator::prepare) plans one that is started often.
+//! - A [`Request`] is a future too. [`wait_any`] waits for several, a [`Starter`] starts calls from any
+//!   thread, and [`Progress`] has a thread advance them.
 //! - A [`SharedBuffer`] is a vector that calls need not copy.
 //! - [`loopback`] runs ranks as threads, for unit tests.
 //! - [`Builder`] connects ranks over a runtime's own start-up exchange.
@@ -68,12 +70,12 @@ pub use bytemuck;
 #[doc(hidden)]
 pub use api::foreign;
 pub use api::{
-    Builder, Call, Communicator, InPlace, Input, LocalReducer, Outcome, Persistent, Request, Scope,
-    SharedBuffer, loopback, scope,
+    Builder, Call, Communicator, Counts, InPlace, Input, LocalReducer, Outcome, Persistent,
+    Request, Scope, SharedBuffer, Starter, Waitable, loopback, scope, wait_any,
 };
 pub use base::{
     AbortHandle, Config, Culprit, Error, ErrorKind, MAX_CALLS_IN_FLIGHT, MAX_COMMUNICATORS,
-    MAX_ELEMENT_BYTES, MAX_RANKS, Order, Result, TransportKind, Tuning,
+    MAX_ELEMENT_BYTES, MAX_RANKS, Order, Progress, Result, TransportKind, Tuning,
 };
 pub use bootstrap::Fabric;
 

@@ -15,9 +15,13 @@
 /* Made from the source by `UPDATE_HEADER=1 cargo test --workspace --test header`. */
 
 #include <stddef.h>
+#include <stdint.h>
 
 /** The color of a rank that is to be in no group after allfold_split. */
 #define ALLFOLD_NO_COLOR -1
+
+/** The index that allfold_wait_any gives if no request has ended. */
+#define ALLFOLD_NO_REQUEST -1
 
 /** Success. */
 #define ALLFOLD_OK 0
@@ -58,15 +62,24 @@
 /** A rank's transport stopped working. */
 #define ALLFOLD_ERR_TRANSPORT 12
 
+/** allfold_interrupt has ended a wait. Nothing is broken, and the call is still under way. */
+#define ALLFOLD_ERR_INTERRUPTED 13
+
 /** One rank's end of a group of ranks. */
 typedef struct allfold_comm allfold_comm;
 
 /**
  * A stored call, which can be started once or many times. The call is under way from a start until a test or
  * wait has found it complete or has failed. During that time its buffers belong to allfold. It makes
- * progress only inside allfold's functions. Any thread may test it or wait for it.
+ * progress inside allfold's functions, and on any progress thread. Any thread may test it or wait for it.
  */
 typedef struct allfold_request allfold_request;
+
+/**
+ * Starts calls on a communicator. Any threads may use it at once, also while another uses the communicator.
+ * Collectives match in the order of their starts, so threads that start collectives must keep to one order on all ranks.
+ */
+typedef struct allfold_starter allfold_starter;
 
 /**
  * Gathers every rank's `bytes` at `mine` into `all` on every rank, in rank order, as MPI_Allgather does.
@@ -102,6 +115,18 @@ typedef struct allfold_startup {
   void *reserved[8];
 } allfold_startup;
 
+/** An error. Only allfold makes this struct, and later releases may add members at its end. */
+typedef struct allfold_error {
+  /** The code that was returned. */
+  int code;
+  /** What happened, to which rank, and what to do. */
+  const char *message;
+  /** The ranks that the error is about, as for allfold_last_error_rank. */
+  const int *ranks;
+  /** The number of those ranks. */
+  size_t rank_count;
+} allfold_error;
+
 /** An element type: ALLFOLD_F64 and the like. */
 typedef int allfold_type;
 
@@ -117,17 +142,17 @@ typedef int allfold_collective;
  * It returns 0, or anything else to fail the call. It must not call allfold, throw or jump.
  *
  * In a blocking call the operator runs on the caller's thread. In a started call it may run on any thread
- * that is in an allfold call of the same job, but never on two threads at once.
+ * that is in an allfold call of the same job, or on the progress thread, but never on two threads at once.
  */
 typedef int (*allfold_function)(const void *left, void *right, size_t count, void *context);
 
 /**
- * A collective with its arguments and options. Members that the collective does not use must be zero, as an
+ * A call with its arguments and options. Members that the call does not use must be zero, as an
  * initialiser leaves them. A reduction has one of `op`, `ops` and `function`. A function that takes an
  * allfold_call copies everything except the two buffers and the context.
  */
 typedef struct allfold_call {
-  /** Which collective to run. */
+  /** Which call to make. */
   allfold_collective collective;
   /** The input. */
   const void *input;
@@ -147,18 +172,21 @@ typedef struct allfold_call {
   void *context;
   /**
    * The bytes of an element of `function`, instead of `type`: 1 byte to 1 GiB. Elements may need an
-   * alignment of up to 64.
+   * alignment of up to 64. In a collective with offsets for its blocks: the bytes of the elements that are counted.
    */
   size_t element_size;
   /** Unless this is 0, `function` may get its operands in either order. */
   int commutative;
-  /** The rank that gets a reduce's result, or sends a broadcast. */
+  /** The rank that gets the result of a reduce or a gather, or has the input of a broadcast or a scatter. */
   int root;
-  /** A reduce-scatter's elements for each rank. */
+  /** The elements in each rank's block. */
   const size_t *counts;
   /** The dimension of a sub-cube allreduce. A dimension that is too large means all ranks. */
   int dimension;
-  /** The offsets of a segmented allreduce: one more than `segments`, and never decreasing. */
+  /**
+   * The offsets of a segmented allreduce: one more than `segments`, and never decreasing. Or where each
+   * rank's block starts.
+   */
   const size_t *offsets;
   /** The number of segments. */
   size_t segments;
@@ -166,8 +194,20 @@ typedef struct allfold_call {
   const char *algorithm;
   /** The time-out, in seconds without progress. 0 means ALLFOLD_TIMEOUT, and INFINITY means no limit. */
   double timeout;
+  /** The counts of an alltoallv's output. */
+  const size_t *output_counts;
+  /** The offsets of an alltoallv's output. */
+  const size_t *output_offsets;
+  /** The most bytes that a receive takes. */
+  size_t capacity;
+  /** The rank that a send goes to. */
+  int to;
+  /** The rank that a receive comes from. */
+  int from;
+  /** The tag of a send or a receive. */
+  uint32_t tag;
   /** For later releases. */
-  void *reserved[8];
+  void *reserved[3];
 } allfold_call;
 
 /** int8_t */
@@ -374,6 +414,39 @@ typedef struct allfold_call {
 /** As allfold_allgather of `count` bytes. */
 #define ALLFOLD_ALLGATHER 411
 
+/** As allfold_gather of `count` bytes, with `root`. */
+#define ALLFOLD_GATHER 412
+
+/** As allfold_scatter of `count` bytes, with `root`. */
+#define ALLFOLD_SCATTER 413
+
+/** As allfold_alltoall of `count` bytes. */
+#define ALLFOLD_ALLTOALL 414
+
+/** As allfold_allgatherv, with `count`, `counts`, `offsets` and `element_size`. */
+#define ALLFOLD_ALLGATHERV 415
+
+/** As allfold_gatherv, with the same members and `root`. */
+#define ALLFOLD_GATHERV 416
+
+/** As allfold_scatterv, with the same members and `root`. */
+#define ALLFOLD_SCATTERV 417
+
+/**
+ * As allfold_alltoallv, with `counts` and `offsets` for the input, `output_counts`, `output_offsets` and
+ * `element_size`.
+ */
+#define ALLFOLD_ALLTOALLV 418
+
+/** As allfold_send of `count` bytes at `input`, with `to` and `tag`. */
+#define ALLFOLD_SEND 419
+
+/** As allfold_receive into `capacity` bytes at `output`, with `from` and `tag`. */
+#define ALLFOLD_RECEIVE 420
+
+/** As allfold_send_receive, with the members of both. */
+#define ALLFOLD_SEND_RECEIVE 421
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -396,8 +469,14 @@ int allfold_connect(const struct allfold_startup *startup,
                     struct allfold_comm **comm);
 
 /**
- * Leaves the communicator, without waiting for anyone. Its requests continue, and its shared buffers are
- * freed with the last request. NULL is ignored.
+ * The error that has broken the communicator, or else the latest error that a function has returned for it, or
+ * NULL. Unlike allfold_last_error it does not depend on the thread. It is valid until the next call on `comm`.
+ */
+const struct allfold_error *allfold_comm_error(const struct allfold_comm *comm);
+
+/**
+ * Leaves the communicator, without waiting for anyone. Its requests and starters continue, and its shared
+ * buffers are freed with the last of those. NULL is ignored.
  */
 void allfold_free(struct allfold_comm *comm);
 
@@ -411,7 +490,7 @@ int allfold_size(const struct allfold_comm *comm);
 const char *allfold_transport(const struct allfold_comm *comm);
 
 /**
- * The algorithm of the latest call if that call was blocking, and otherwise "". The string is valid until
+ * The algorithm of the latest call if that was a blocking collective with nothing beside it, and otherwise "". The string is valid until
  * this function is next called for `comm`.
  */
 const char *allfold_last_algorithm(const struct allfold_comm *comm);
@@ -510,20 +589,136 @@ int allfold_barrier(struct allfold_comm *comm);
 int allfold_broadcast(struct allfold_comm *comm, void *buffer, size_t bytes, int root);
 
 /**
- * Gives every rank all inputs of `bytes` each, end to end in rank order. In place, rank x's input is
- * block x of the buffer.
- */
-int allfold_allgather(struct allfold_comm *comm, const void *in, void *out, size_t bytes);
-
-/**
- * Completes the started calls, waits for all ranks, and reports any fault that has gone unnoticed. A fault
+ * Completes the started collectives, waits for all ranks, and reports any fault that has gone unnoticed. A fault
  * can go unnoticed because a rank that only sends in a call returns without hearing from the others. This
- * function is optional, but if one rank calls it, all must. It does not free the communicator.
+ * function is optional, but if one rank calls it, all must. It does not wait for sends and
+ * receives, and does not free the communicator.
  */
 int allfold_finish(struct allfold_comm *comm);
 
-/** Runs `call`, and blocks until it is complete. */
-int allfold_run(struct allfold_comm *comm, const struct allfold_call *call);
+/**
+ * Gives every rank all inputs of `bytes` each, end to end in rank order. Here and below, block x of a buffer is
+ * rank x's. A call is in place if `in == out`, or if one buffer is the rank's own block of the other.
+ */
+int allfold_allgather(struct allfold_comm *comm,
+                      const void *in,
+                      void *out,
+                      size_t bytes);
+
+/** Like allfold_allgather, but only `root` gets the result. Elsewhere `out` is untouched, and may be NULL. */
+int allfold_gather(struct allfold_comm *comm,
+                   const void *in,
+                   void *out,
+                   size_t bytes,
+                   int root);
+
+/**
+ * Gives each rank its block of `bytes` from the input of `root`. Elsewhere `in` is ignored, and may be NULL. If
+ * the root calls in place, its buffer does not change.
+ */
+int allfold_scatter(struct allfold_comm *comm,
+                    const void *in,
+                    void *out,
+                    size_t bytes,
+                    int root);
+
+/** Sends block x of the input to rank x, and receives block x of the output from rank x. A block has `bytes`. */
+int allfold_alltoall(struct allfold_comm *comm,
+                     const void *in,
+                     void *out,
+                     size_t bytes);
+
+/**
+ * Like allfold_allgather, with `count` elements from this rank. Block x has `counts[x]` elements, and starts at
+ * element `offsets[x]`. Here and below, NULL offsets put the blocks end to end, and the blocks of an output must
+ * not overlap. All ranks pass the same counts, and each may pass its own offsets.
+ */
+int allfold_allgatherv(struct allfold_comm *comm,
+                       const void *in,
+                       size_t count,
+                       void *out,
+                       const size_t *counts,
+                       const size_t *offsets,
+                       size_t element_size);
+
+/**
+ * Like allfold_allgatherv, but only `root` gets the result. The other ranks' `out`, `counts` and `offsets` are
+ * ignored.
+ */
+int allfold_gatherv(struct allfold_comm *comm,
+                    const void *in,
+                    size_t count,
+                    void *out,
+                    const size_t *counts,
+                    const size_t *offsets,
+                    size_t element_size,
+                    int root);
+
+/**
+ * The reverse of allfold_gatherv: this rank gets `count` elements. Only the root's `in`, `counts` and `offsets`
+ * are read.
+ */
+int allfold_scatterv(struct allfold_comm *comm,
+                     const void *in,
+                     const size_t *counts,
+                     const size_t *offsets,
+                     void *out,
+                     size_t count,
+                     size_t element_size,
+                     int root);
+
+/**
+ * Like allfold_alltoall, with counts and offsets for the blocks of each buffer. In place, those of the output
+ * serve for both. Counts that do not fit each other are a mismatch that names the two ranks.
+ */
+int allfold_alltoallv(struct allfold_comm *comm,
+                      const void *in,
+                      const size_t *in_counts,
+                      const size_t *in_offsets,
+                      void *out,
+                      const size_t *out_counts,
+                      const size_t *out_offsets,
+                      size_t element_size);
+
+/**
+ * Sends `bytes` to rank `to`, which may be this rank, and returns once `buffer` may be used again. Messages do
+ * not take part in the order of collectives.
+ *
+ * A send may have to wait for its receive. It does not while the peer has at most 48 KiB of this rank's messages
+ * left to receive, this one included, each counted with 256 bytes more. Over a network it may still wait until
+ * the peer is in a call on this communicator.
+ */
+int allfold_send(struct allfold_comm *comm,
+                 const void *buffer,
+                 size_t bytes,
+                 int to,
+                 uint32_t tag);
+
+/**
+ * Receives the oldest message that rank `from` has sent with `tag`, and sets `*received` to its bytes unless
+ * `received` is NULL. A message of more than `capacity` bytes is a mismatch.
+ */
+int allfold_receive(struct allfold_comm *comm,
+                    void *buffer,
+                    size_t capacity,
+                    int from,
+                    uint32_t tag,
+                    size_t *received);
+
+/** A send and a receive at once, so that neither waits for the other. The buffers must not overlap. */
+int allfold_send_receive(struct allfold_comm *comm,
+                         const void *in,
+                         size_t bytes,
+                         int to,
+                         void *out,
+                         size_t capacity,
+                         int from,
+                         uint32_t tag,
+                         size_t *received);
+
+/** Runs `call`, and blocks until it is complete. To learn the length of a message, use allfold_receive or a request. */
+int allfold_run(struct allfold_comm *comm,
+                const struct allfold_call *call);
 
 /** Starts `call`, and returns at once. `*request` must be freed, unless this fails and makes it NULL. */
 int allfold_start(struct allfold_comm *comm,
@@ -532,7 +727,7 @@ int allfold_start(struct allfold_comm *comm,
 
 /**
  * Checks and plans `call` for allfold_restart. A restart then never plans, and only the first restart
- * allocates. This function does not send, wait, or touch the buffers. Other ranks need not call it.
+ * allocates, except in a send or a receive, and in a gatherv, scatterv or alltoallv of long blocks. This function does not send, wait, or touch the buffers. Other ranks need not call it.
  */
 int allfold_prepare(struct allfold_comm *comm,
                     const struct allfold_call *call,
@@ -546,10 +741,11 @@ int allfold_restart(struct allfold_comm *comm,
                     struct allfold_request *request);
 
 /**
- * Advances the call without blocking, and sets `*done` to whether it is complete. A call that was never
+ * Advances the call by a bounded amount of work, and sets `*done` to whether it is complete. A call that was never
  * started counts as complete.
  */
-int allfold_test(struct allfold_request *request, int *done);
+int allfold_test(struct allfold_request *request,
+                 int *done);
 
 /** Waits until the call is complete. The request stays, to be started again or freed. */
 int allfold_wait(struct allfold_request *request);
@@ -563,10 +759,60 @@ int allfold_wait_for(struct allfold_request *request,
                      int *done);
 
 /**
- * Frees a request, without waiting. If the call is not complete, this breaks the communicator, and the
- * buffers belong to the caller again. NULL is ignored.
+ * The bytes of this rank's result, which after a receive are those of the message. It is 0 unless a test or a wait
+ * has found the call complete.
+ */
+size_t allfold_request_bytes(const struct allfold_request *request);
+
+/**
+ * The error of the request's latest test, wait or restart, or NULL. Unlike allfold_last_error it does not depend on
+ * the thread. It is valid until the next call on `request`.
+ */
+const struct allfold_error *allfold_request_error(const struct allfold_request *request);
+
+/**
+ * Frees a request, without waiting. The buffers belong to the caller again. If the call is not complete, this breaks
+ * the communicator, unless the call is a receive that no message has matched. NULL is ignored.
  */
 void allfold_request_free(struct allfold_request *request);
+
+/**
+ * Waits for at most `seconds`, which may be 0 or INFINITY, until any of `count` requests is complete or has failed.
+ * It sets `*index` to that request, and returns its outcome. The requests may belong to different communicators.
+ *
+ * It leaves out NULL, and requests that are not under way. `*index` is ALLFOLD_NO_REQUEST if the time runs out, the
+ * wait is interrupted, or no request is left.
+ */
+int allfold_wait_any(struct allfold_request *const *requests,
+                     size_t count,
+                     double seconds,
+                     int *index);
+
+/**
+ * Sets `*descriptor` to a non-blocking eventfd for an event loop. It becomes readable whenever a call ends that is
+ * started on `comm` from now on, and the progress thread advances those calls. Read 8 bytes to clear it, and then
+ * test the requests. Do not close it: it lasts as long as `comm`, and each call of this function gives the same one.
+ */
+int allfold_descriptor(struct allfold_comm *comm,
+                       int *descriptor);
+
+/**
+ * Ends one wait for a request of `comm` within about 0.1 s, with ALLFOLD_ERR_INTERRUPTED. If no such wait is held up,
+ * it ends the next that is. The call goes on, and can be waited for again. A blocking call is not interrupted: start
+ * it and wait, or use allfold_abort. Any thread may call this, and so may a signal handler.
+ */
+int allfold_interrupt(struct allfold_comm *comm);
+
+/** Makes a starter. The rank leaves the communicator when `comm` and all its starters have been freed. */
+int allfold_starter_new(struct allfold_comm *comm, struct allfold_starter **starter);
+
+/** Like allfold_start. */
+int allfold_starter_start(const struct allfold_starter *starter,
+                          const struct allfold_call *call,
+                          struct allfold_request **request);
+
+/** Frees a starter. Its requests continue. NULL is ignored. */
+void allfold_starter_free(struct allfold_starter *starter);
 
 /**
  * Allocates a shared buffer of `bytes` zeros, aligned to a page. The calls of `comm` need not copy data in

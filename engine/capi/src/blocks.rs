@@ -29,14 +29,24 @@ impl WithCounts {
     /// # Safety
     ///
     /// Those lists are null, or have an entry for each rank.
-    pub(crate) unsafe fn read<'a>(&self, is_in_place: bool, (rank, size): (usize, usize)) -> Result<[BlockList<'a>; 2], String> {
+    pub(crate) unsafe fn read<'a>(
+        &self,
+        is_in_place: bool,
+        (rank, size): (usize, usize),
+    ) -> Result<[BlockList<'a>; 2], String> {
         let is_alltoall = self.collective == Collective::Alltoallv;
-        let reads_first = !(is_alltoall && is_in_place) && (!self.collective.has_root() || self.root == rank as c_int);
+        let reads_first = !(is_alltoall && is_in_place)
+            && (!self.collective.has_root() || self.root == rank as c_int);
         let read = |(counts, offsets): Lists, is_read: bool| {
             let len = if is_read { size } else { 0 };
             // SAFETY: passed on from our caller.
-            let (counts, offsets) = unsafe { (list("counts", counts, len)?, list("offsets", offsets, len).ok()) };
-            Ok::<_, String>(BlockList { counts, displacements: offsets, item_bytes: self.element_size })
+            let (counts, offsets) =
+                unsafe { (list("counts", counts, len)?, list("offsets", offsets, len).ok()) };
+            Ok::<_, String>(BlockList {
+                counts,
+                displacements: offsets,
+                item_bytes: self.element_size,
+            })
         };
         match self.element_size {
             0 => Err("the element size is 0".into()),
@@ -45,7 +55,10 @@ impl WithCounts {
     }
 
     /// The routine with the `lists` that have been read, and the bytes of the rank's own block.
-    pub(crate) fn routine<'a>(&self, [first, second]: &'a [BlockList<'a>; 2]) -> Result<(Routine<'a>, usize), String> {
+    pub(crate) fn routine<'a>(
+        &self,
+        [first, second]: &'a [BlockList<'a>; 2],
+    ) -> Result<(Routine<'a>, usize), String> {
         let routine = match (self.collective, natural("root", self.root)?) {
             (Collective::Allgatherv, _) => Routine::Allgatherv { output: first },
             (Collective::Gatherv, root) => Routine::Gatherv { output: first, root },
@@ -58,12 +71,18 @@ impl WithCounts {
     /// # Safety
     ///
     /// The arguments are what the header says.
-    unsafe fn run(self, comm: *mut allfold_comm, input: *const c_void, output: *mut c_void) -> c_int {
+    unsafe fn run(
+        self,
+        comm: *mut allfold_comm,
+        input: *const c_void,
+        output: *mut c_void,
+    ) -> c_int {
         // SAFETY: passed on from our caller.
         unsafe {
             allfold_comm::with(comm, |handle| {
                 let reject = |problem| handle.reject(self.collective, problem);
-                let lists = self.read(input == output, handle.calls().rank_and_size()).map_err(reject)?;
+                let lists =
+                    self.read(input == output, handle.calls().rank_and_size()).map_err(reject)?;
                 let (routine, bytes) = self.routine(&lists).map_err(reject)?;
                 let vector: Vector = (input, output, bytes);
                 Ok(call_of(routine, vector, None).run(handle.calls())?)
@@ -75,29 +94,69 @@ impl WithCounts {
 /// Gives every rank all inputs of `bytes` each, end to end in rank order. Here and below, block x of a buffer is
 /// rank x's. A call is in place if `in == out`, or if one buffer is the rank's own block of the other.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn allfold_allgather(comm: *mut allfold_comm, r#in: *const c_void, out: *mut c_void, bytes: usize) -> c_int {
+pub unsafe extern "C" fn allfold_allgather(
+    comm: *mut allfold_comm,
+    r#in: *const c_void,
+    out: *mut c_void,
+    bytes: usize,
+) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { run(comm, Collective::Allgather, |_| Ok(Routine::Allgather), (r#in, out, bytes), None) }
+    unsafe {
+        run(comm, Collective::Allgather, |_| Ok(Routine::Allgather), (r#in, out, bytes), None)
+    }
 }
 
 /// Like allfold_allgather, but only `root` gets the result. Elsewhere `out` is untouched, and may be NULL.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn allfold_gather(comm: *mut allfold_comm, r#in: *const c_void, out: *mut c_void, bytes: usize, root: c_int) -> c_int {
+pub unsafe extern "C" fn allfold_gather(
+    comm: *mut allfold_comm,
+    r#in: *const c_void,
+    out: *mut c_void,
+    bytes: usize,
+    root: c_int,
+) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { run(comm, Collective::Gather, |_| Ok(Routine::Gather { root: natural("root", root)? }), (r#in, out, bytes), None) }
+    unsafe {
+        run(
+            comm,
+            Collective::Gather,
+            |_| Ok(Routine::Gather { root: natural("root", root)? }),
+            (r#in, out, bytes),
+            None,
+        )
+    }
 }
 
 /// Gives each rank its block of `bytes` from the input of `root`. Elsewhere `in` is ignored, and may be NULL. If
 /// the root calls in place, its buffer does not change.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn allfold_scatter(comm: *mut allfold_comm, r#in: *const c_void, out: *mut c_void, bytes: usize, root: c_int) -> c_int {
+pub unsafe extern "C" fn allfold_scatter(
+    comm: *mut allfold_comm,
+    r#in: *const c_void,
+    out: *mut c_void,
+    bytes: usize,
+    root: c_int,
+) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { run(comm, Collective::Scatter, |_| Ok(Routine::Scatter { root: natural("root", root)? }), (r#in, out, bytes), None) }
+    unsafe {
+        run(
+            comm,
+            Collective::Scatter,
+            |_| Ok(Routine::Scatter { root: natural("root", root)? }),
+            (r#in, out, bytes),
+            None,
+        )
+    }
 }
 
 /// Sends block x of the input to rank x, and receives block x of the output from rank x. A block has `bytes`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn allfold_alltoall(comm: *mut allfold_comm, r#in: *const c_void, out: *mut c_void, bytes: usize) -> c_int {
+pub unsafe extern "C" fn allfold_alltoall(
+    comm: *mut allfold_comm,
+    r#in: *const c_void,
+    out: *mut c_void,
+    bytes: usize,
+) -> c_int {
     // SAFETY: the caller's promise.
     unsafe { run(comm, Collective::Alltoall, |_| Ok(Routine::Alltoall), (r#in, out, bytes), None) }
 }
@@ -106,36 +165,82 @@ pub unsafe extern "C" fn allfold_alltoall(comm: *mut allfold_comm, r#in: *const 
 /// element `offsets[x]`. Here and below, NULL offsets put the blocks end to end, and the blocks of an output must
 /// not overlap. All ranks pass the same counts, and each may pass its own offsets.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn allfold_allgatherv(comm: *mut allfold_comm, r#in: *const c_void, count: usize, out: *mut c_void, counts: *const usize, offsets: *const usize, element_size: usize) -> c_int {
+pub unsafe extern "C" fn allfold_allgatherv(
+    comm: *mut allfold_comm,
+    r#in: *const c_void,
+    count: usize,
+    out: *mut c_void,
+    counts: *const usize,
+    offsets: *const usize,
+    element_size: usize,
+) -> c_int {
     let lists = [(counts, offsets), NO_LISTS];
     // SAFETY: the caller's promise.
-    unsafe { WithCounts { collective: Collective::Allgatherv, root: 0, count, element_size, lists }.run(comm, r#in, out) }
+    unsafe {
+        WithCounts { collective: Collective::Allgatherv, root: 0, count, element_size, lists }
+            .run(comm, r#in, out)
+    }
 }
 
 /// Like allfold_allgatherv, but only `root` gets the result. The other ranks' `out`, `counts` and `offsets` are
 /// ignored.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn allfold_gatherv(comm: *mut allfold_comm, r#in: *const c_void, count: usize, out: *mut c_void, counts: *const usize, offsets: *const usize, element_size: usize, root: c_int) -> c_int {
+pub unsafe extern "C" fn allfold_gatherv(
+    comm: *mut allfold_comm,
+    r#in: *const c_void,
+    count: usize,
+    out: *mut c_void,
+    counts: *const usize,
+    offsets: *const usize,
+    element_size: usize,
+    root: c_int,
+) -> c_int {
     let lists = [(counts, offsets), NO_LISTS];
     // SAFETY: the caller's promise.
-    unsafe { WithCounts { collective: Collective::Gatherv, root, count, element_size, lists }.run(comm, r#in, out) }
+    unsafe {
+        WithCounts { collective: Collective::Gatherv, root, count, element_size, lists }
+            .run(comm, r#in, out)
+    }
 }
 
 /// The reverse of allfold_gatherv: this rank gets `count` elements. Only the root's `in`, `counts` and `offsets`
 /// are read.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn allfold_scatterv(comm: *mut allfold_comm, r#in: *const c_void, counts: *const usize, offsets: *const usize, out: *mut c_void, count: usize, element_size: usize, root: c_int) -> c_int {
+pub unsafe extern "C" fn allfold_scatterv(
+    comm: *mut allfold_comm,
+    r#in: *const c_void,
+    counts: *const usize,
+    offsets: *const usize,
+    out: *mut c_void,
+    count: usize,
+    element_size: usize,
+    root: c_int,
+) -> c_int {
     let lists = [(counts, offsets), NO_LISTS];
     // SAFETY: the caller's promise.
-    unsafe { WithCounts { collective: Collective::Scatterv, root, count, element_size, lists }.run(comm, r#in, out) }
+    unsafe {
+        WithCounts { collective: Collective::Scatterv, root, count, element_size, lists }
+            .run(comm, r#in, out)
+    }
 }
 
 /// Like allfold_alltoall, with counts and offsets for the blocks of each buffer. In place, those of the output
 /// serve for both. Counts that do not fit each other are a mismatch that names the two ranks.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn allfold_alltoallv(comm: *mut allfold_comm, r#in: *const c_void, in_counts: *const usize, in_offsets: *const usize, out: *mut c_void, out_counts: *const usize, out_offsets: *const usize, element_size: usize) -> c_int {
+pub unsafe extern "C" fn allfold_alltoallv(
+    comm: *mut allfold_comm,
+    r#in: *const c_void,
+    in_counts: *const usize,
+    in_offsets: *const usize,
+    out: *mut c_void,
+    out_counts: *const usize,
+    out_offsets: *const usize,
+    element_size: usize,
+) -> c_int {
     let lists = [(in_counts, in_offsets), (out_counts, out_offsets)];
     // SAFETY: the caller's promise.
-    unsafe { WithCounts { collective: Collective::Alltoallv, root: 0, count: 0, element_size, lists }.run(comm, r#in, out) }
+    unsafe {
+        WithCounts { collective: Collective::Alltoallv, root: 0, count: 0, element_size, lists }
+            .run(comm, r#in, out)
+    }
 }
-

@@ -6,11 +6,11 @@ use crate::errors::Failure;
 use engine::SharedBuffer;
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A communicator's shared buffers, by their addresses. Its requests keep the buffers alive too.
-#[derive(Clone, Default)]
-pub(crate) struct Buffers(Arc<Mutex<BTreeMap<usize, SharedBuffer<u8>>>>);
+#[derive(Default)]
+pub(crate) struct Buffers(Mutex<BTreeMap<usize, SharedBuffer<u8>>>);
 
 impl Buffers {
     fn lock(&self) -> MutexGuard<'_, BTreeMap<usize, SharedBuffer<u8>>> {
@@ -36,7 +36,7 @@ pub unsafe extern "C" fn allfold_buffer_alloc(
         }
         let mut bytes = handle.comm.shared_buffer::<u8>(bytes)?;
         let start = bytes.as_mut_ptr();
-        handle.buffers.lock().insert(start.addr(), bytes);
+        handle.common.buffers.lock().insert(start.addr(), bytes);
         // SAFETY: `buffer` is not null.
         unsafe { buffer.write(start.cast()) };
         Ok(())
@@ -52,7 +52,7 @@ pub unsafe extern "C" fn allfold_buffer_free(
     buffer: *mut c_void,
 ) -> c_int {
     let free = |handle: &allfold_comm| match buffer.is_null()
-        || handle.buffers.lock().remove(&buffer.addr()).is_some()
+        || handle.common.buffers.lock().remove(&buffer.addr()).is_some()
     {
         true => Ok(()),
         false => {

@@ -1,4 +1,4 @@
-//! The blocking collectives that need no `allfold_call`.
+//! The blocking reductions, barrier and broadcast.
 
 use crate::arguments::{list, natural};
 use crate::codes::{allfold_op, allfold_type, data_type, operator};
@@ -29,7 +29,7 @@ pub(crate) fn call_of<'a>(
 ///
 /// The arguments are what the header says.
 #[inline(always)]
-unsafe fn run<'a>(
+pub(crate) unsafe fn run<'a>(
     comm: *mut allfold_comm,
     collective: Collective,
     routine: impl FnOnce(usize) -> Result<Routine<'a>, String>,
@@ -48,7 +48,7 @@ unsafe fn run<'a>(
                 None => None,
             };
             Ok(call_of(routine(handle.comm.size()).map_err(reject)?, vector, operation)
-                .run(&handle.comm)?)
+                .run(handle.calls())?)
         })
     }
 }
@@ -184,24 +184,10 @@ pub unsafe extern "C" fn allfold_broadcast(
     unsafe { run(comm, Collective::Broadcast, routine, (buffer, buffer, bytes), None) }
 }
 
-/// Gives every rank all inputs of `bytes` each, end to end in rank order. In place, rank x's input is
-/// block x of the buffer.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn allfold_allgather(
-    comm: *mut allfold_comm,
-    r#in: *const c_void,
-    out: *mut c_void,
-    bytes: usize,
-) -> c_int {
-    // SAFETY: the caller's promise.
-    unsafe {
-        run(comm, Collective::Allgather, |_| Ok(Routine::Allgather), (r#in, out, bytes), None)
-    }
-}
-
-/// Completes the started calls, waits for all ranks, and reports any fault that has gone unnoticed. A fault
+/// Completes the started collectives, waits for all ranks, and reports any fault that has gone unnoticed. A fault
 /// can go unnoticed because a rank that only sends in a call returns without hearing from the others. This
-/// function is optional, but if one rank calls it, all must. It does not free the communicator.
+/// function is optional, but if one rank calls it, all must. It does not wait for sends and
+/// receives, and does not free the communicator.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_finish(comm: *mut allfold_comm) -> c_int {
     // SAFETY: the caller's promise.

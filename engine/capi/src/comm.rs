@@ -2,25 +2,36 @@
 
 use crate::arguments::{clear, null, string};
 use crate::buffers::Buffers;
-use crate::call::Description;
-use crate::errors::{ALLFOLD_ERR_PANICKED, ALLFOLD_OK, Failure, guard};
-use engine::foreign::panic_message;
+use crate::description::Description;
+use crate::errors::{ALLFOLD_ERR_PANICKED, ALLFOLD_OK, Failure, allfold_error, guard};
+use crate::events::Descriptor;
+use engine::foreign::{Dispatcher, panic_message};
 use engine::{AbortHandle, Communicator};
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::ffi::{CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
 
 /// The color of a rank that is to be in no group after allfold_split.
 pub const ALLFOLD_NO_COLOR: c_int = -1;
+
+/// What a communicator shares with its starters and requests.
+#[derive(Default)]
+pub(crate) struct Common {
+    pub(crate) buffers: Buffers,
+    pub(crate) descriptor: OnceLock<Arc<Descriptor>>,
+}
 
 /// One rank's end of a group of ranks.
 pub struct allfold_comm {
     pub(crate) comm: Communicator,
     /// The description of the latest `allfold_run`. The next call reuses its memory.
     pub(crate) description: Cell<Option<Box<Description>>>,
-    pub(crate) buffers: Buffers,
+    pub(crate) common: Arc<Common>,
+    error: RefCell<Option<Failure>>,
     abort: AbortHandle,
+    pub(crate) interrupt: Box<dyn Fn() + Send + Sync>,
     transport: CString,
     algorithm: RefCell<CString>,
 }
@@ -29,8 +40,23 @@ impl allfold_comm {
     pub(crate) fn boxed(comm: Communicator) -> *mut Self {
         let (abort, transport) =
             (comm.abort_handle(), CString::new(comm.transport()).unwrap_or_default());
-        let (description, buffers, algorithm) = Default::default();
-        Box::into_raw(Box::new(Self { comm, description, buffers, abort, transport, algorithm }))
+        let (description, common, error, algorithm) = Default::default();
+        let interrupt = Box::new(comm.dispatcher().interrupter());
+        Box::into_raw(Box::new(Self {
+            comm,
+            description,
+            common,
+            error,
+            abort,
+            interrupt,
+            transport,
+            algorithm,
+        }))
+    }
+
+    #[inline(always)]
+    pub(crate) fn calls(&self) -> &Dispatcher {
+        self.comm.dispatcher()
     }
 
     /// Runs `body` on `comm`, and turns its outcome or its panic into a code.
@@ -47,29 +73,57 @@ impl allfold_comm {
         let Some(handle) = (unsafe { comm.as_ref() }) else {
             return Failure::argument(&null("the communicator")).record();
         };
-        let outcome = catch_unwind(AssertUnwindSafe(|| body(handle)));
-        outcome
-            .unwrap_or_else(|panic| Err(handle.break_after_panic(&*panic)))
-            .map_or_else(Failure::record, |()| ALLFOLD_OK)
+        break_on_panic(handle.calls(), || body(handle))
+            .map_or_else(|failure| handle.record(failure), |()| ALLFOLD_OK)
     }
 
-    /// Breaks the communicator after a panic. If an operator has failed, the communicator is broken already,
-    /// and the error is the one that the peers get.
+    /// Stores the error as the communicator's latest and as this thread's, and returns its code.
     #[cold]
-    fn break_after_panic(&self, panic: &(dyn Any + Send)) -> Failure {
-        let cause = self.reject("a call", format!("it has panicked: {}", panic_message(panic)));
-        cause.with_code(ALLFOLD_ERR_PANICKED)
+    fn record(&self, failure: Failure) -> c_int {
+        self.error.replace(Some(failure.clone()));
+        failure.record()
     }
 
     /// Breaks the communicator because `call` has bad arguments, so that no peer waits for this rank.
     #[cold]
     pub(crate) fn reject(&self, call: impl std::fmt::Display, problem: String) -> Failure {
-        self.comm.reject(call, problem).into()
+        self.calls().reject(call, problem).into()
     }
 }
 
-/// Leaves the communicator, without waiting for anyone. Its requests continue, and its shared buffers are
-/// freed with the last request. NULL is ignored.
+/// Runs `body`, and breaks the communicator of `calls` if it panics. If an operator has failed, the communicator
+/// is broken already, and the error is the one that the peers get.
+#[inline(always)]
+pub(crate) fn break_on_panic(
+    calls: &Dispatcher,
+    body: impl FnOnce() -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    #[cold]
+    fn failure(calls: &Dispatcher, panic: &(dyn Any + Send)) -> Failure {
+        let cause = calls.reject("a call", format!("it has panicked: {}", panic_message(panic)));
+        Failure::from(cause).with_code(ALLFOLD_ERR_PANICKED)
+    }
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(failure(calls, &*panic)))
+}
+
+/// The error that has broken the communicator, or else the latest error that a function has returned for it, or
+/// NULL. Unlike allfold_last_error it does not depend on the thread. It is valid until the next call on `comm`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_comm_error(comm: *const allfold_comm) -> *const allfold_error {
+    // SAFETY: the caller's promise.
+    let Some(handle) = (unsafe { comm.as_ref() }) else { return std::ptr::null() };
+    let mut latest = handle.error.borrow_mut();
+    let cause = handle.comm.error().map(Failure::from);
+    if let Some(cause) =
+        cause.filter(|cause| !latest.as_ref().is_some_and(|known| known.says_the_same(cause)))
+    {
+        *latest = Some(cause);
+    }
+    Failure::public(latest.as_ref())
+}
+
+/// Leaves the communicator, without waiting for anyone. Its requests and starters continue, and its shared
+/// buffers are freed with the last of those. NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_free(comm: *mut allfold_comm) {
     guard(|| {
@@ -100,7 +154,7 @@ pub unsafe extern "C" fn allfold_transport(comm: *const allfold_comm) -> *const 
     unsafe { comm.as_ref() }.map_or(c"", |handle| &handle.transport).as_ptr()
 }
 
-/// The algorithm of the latest call if that call was blocking, and otherwise "". The string is valid until
+/// The algorithm of the latest call if that was a blocking collective with nothing beside it, and otherwise "". The string is valid until
 /// this function is next called for `comm`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_last_algorithm(comm: *const allfold_comm) -> *const c_char {

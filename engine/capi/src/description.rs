@@ -7,7 +7,9 @@ use crate::codes::{data_type, operator, unknown};
 use crate::collectives::call_of;
 use crate::errors::Failure;
 use crate::pairs::pair_call;
-use engine::foreign::{BlockList, Call, Checked, Dispatcher, Fold, Function, Operation, PairCall, Routine};
+use engine::foreign::{
+    BlockList, Call, Checked, Dispatcher, Fold, Function, Operation, PairCall, Routine,
+};
 use engine::{Algorithm, Collective, DataType, Operator};
 use std::ffi::{CString, c_int, c_void};
 
@@ -52,16 +54,25 @@ impl Description {
     ///
     /// `call` is null, or what the header says.
     #[inline(always)]
-    pub(crate) unsafe fn read(&mut self, calls: &Dispatcher, call: *const allfold_call) -> Result<Checked<'_>, Failure> {
+    pub(crate) unsafe fn read(
+        &mut self,
+        calls: &Dispatcher,
+        call: *const allfold_call,
+    ) -> Result<Checked<'_>, Failure> {
         let reject = |problem: String| calls.reject("a call", problem);
         // SAFETY: passed on from our caller.
         let call = unsafe { call.as_ref() }.ok_or_else(|| reject(null("it")))?;
         check_reserved(&call.reserved).and_then(|()| call.check_unused()).map_err(reject)?;
-        let timeout = (call.timeout != 0.0).then(|| duration(call.timeout)).transpose().map_err(reject)?;
+        let timeout =
+            (call.timeout != 0.0).then(|| duration(call.timeout)).transpose().map_err(reject)?;
         Ok(match call.pair_call().map_err(reject)? {
             Some(pair) => PairCall { timeout, ..pair }.check(calls)?,
             // SAFETY: as above.
-            None => Call { timeout, ..unsafe { self.copy(call, calls.rank_and_size()) }.map_err(reject)? }.check(calls)?,
+            None => Call {
+                timeout,
+                ..unsafe { self.copy(call, calls.rank_and_size()) }.map_err(reject)?
+            }
+            .check(calls)?,
         })
     }
 
@@ -69,7 +80,11 @@ impl Description {
     ///
     /// `call` is a collective, and what the header says.
     #[inline(always)]
-    unsafe fn copy(&mut self, call: &allfold_call, rank_and_size: (usize, usize)) -> Result<Call<'_>, String> {
+    unsafe fn copy(
+        &mut self,
+        call: &allfold_call,
+        rank_and_size: (usize, usize),
+    ) -> Result<Call<'_>, String> {
         let Self { counts_or_offsets, lists, operators, algorithm, callback, function } = self;
         // SAFETY: passed on from our caller.
         let (routine, count) = unsafe {
@@ -123,9 +138,16 @@ impl Description {
 ///
 /// The result is used only while `numbers` does not change.
 #[inline(never)]
-unsafe fn copy_lists(lists: [BlockList<'_>; 2], numbers: &mut Vec<usize>) -> [BlockList<'static>; 2] {
+unsafe fn copy_lists(
+    lists: [BlockList<'_>; 2],
+    numbers: &mut Vec<usize>,
+) -> [BlockList<'static>; 2] {
     numbers.clear();
-    numbers.extend(lists.iter().flat_map(|list| list.counts.iter().chain(list.displacements.unwrap_or_default())));
+    numbers.extend(
+        lists
+            .iter()
+            .flat_map(|list| list.counts.iter().chain(list.displacements.unwrap_or_default())),
+    );
     // SAFETY: passed on from our caller.
     let mut rest = unsafe { &*std::ptr::from_ref(numbers.as_slice()) };
     let mut copy_of = |given: &[usize]| rest.split_off(..given.len()).expect("it has been copied");
@@ -169,7 +191,13 @@ impl allfold_call {
             _ => return None,
         };
         let lists = [(self.counts, self.offsets), (self.output_counts, self.output_offsets)];
-        Some(WithCounts { collective, root: self.root, count: self.count, element_size: self.element_size, lists })
+        Some(WithCounts {
+            collective,
+            root: self.root,
+            count: self.count,
+            element_size: self.element_size,
+            lists,
+        })
     }
 
     /// # Safety
@@ -239,13 +267,23 @@ impl allfold_call {
     #[inline(always)]
     fn check_unused(&self) -> Result<(), String> {
         let is = |codes: &[allfold_collective]| codes.contains(&self.collective);
-        let (is_reduction, has_function, (sends, receives)) = (self.is_a_reduction(), self.function.is_some(), self.halves());
+        let (is_reduction, has_function, (sends, receives)) =
+            (self.is_a_reduction(), self.function.is_some(), self.halves());
         if !(ALLFOLD_ALLREDUCE..=ALLFOLD_SEND_RECEIVE).contains(&self.collective) {
             return Err(unknown_call(self.collective));
         }
-        let (has_lists, has_segments) = (self.with_counts().is_some(), is(&[ALLFOLD_SEGMENTED_ALLREDUCE]));
-        let has_input = !is(&[ALLFOLD_BARRIER, ALLFOLD_RECEIVE]) && (self.input == self.output || !is(&[ALLFOLD_BROADCAST]));
-        let rooted = [ALLFOLD_REDUCE, ALLFOLD_BROADCAST, ALLFOLD_GATHER, ALLFOLD_SCATTER, ALLFOLD_GATHERV, ALLFOLD_SCATTERV];
+        let (has_lists, has_segments) =
+            (self.with_counts().is_some(), is(&[ALLFOLD_SEGMENTED_ALLREDUCE]));
+        let has_input = !is(&[ALLFOLD_BARRIER, ALLFOLD_RECEIVE])
+            && (self.input == self.output || !is(&[ALLFOLD_BROADCAST]));
+        let rooted = [
+            ALLFOLD_REDUCE,
+            ALLFOLD_BROADCAST,
+            ALLFOLD_GATHER,
+            ALLFOLD_SCATTER,
+            ALLFOLD_GATHERV,
+            ALLFOLD_SCATTERV,
+        ];
         macro_rules! refuse_unused {
             ($($name:literal: $is_given:expr, $is_used:expr;)+) => {
                 $(if $is_given && !$is_used {
@@ -306,4 +344,3 @@ fn unknown_call(code: allfold_collective) -> String {
 fn unused(member: &str) -> String {
     format!("this call has no use for its member {member}, which must be zero")
 }
-

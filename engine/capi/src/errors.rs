@@ -5,6 +5,8 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
+use std::sync::Arc;
 
 /// Success.
 pub const ALLFOLD_OK: c_int = 0;
@@ -32,26 +34,65 @@ pub const ALLFOLD_ERR_STARTUP: c_int = 10;
 pub const ALLFOLD_ERR_RESOURCES: c_int = 11;
 /// A rank's transport stopped working.
 pub const ALLFOLD_ERR_TRANSPORT: c_int = 12;
+/// allfold_interrupt has ended a wait. Nothing is broken, and the call is still under way.
+pub const ALLFOLD_ERR_INTERRUPTED: c_int = 13;
 
-/// An error as C sees it. Boxed, so that a result fits a register.
-pub(crate) struct Failure(Box<Details>);
-
-#[derive(Default)]
-struct Details {
-    code: c_int,
-    message: CString,
-    ranks: Vec<usize>,
+/// An error. Only allfold makes this struct, and later releases may add members at its end.
+#[repr(C)]
+pub struct allfold_error {
+    /// The code that was returned.
+    pub code: c_int,
+    /// What happened, to which rank, and what to do.
+    pub message: *const c_char,
+    /// The ranks that the error is about, as for allfold_last_error_rank.
+    pub ranks: *const c_int,
+    /// The number of those ranks.
+    pub rank_count: usize,
 }
 
+/// An error as C sees it. Behind a pointer, so that a result fits a register.
+#[derive(Clone)]
+pub(crate) struct Failure(Arc<Details>);
+
+struct Details {
+    /// It points into the other fields.
+    public: allfold_error,
+    message: CString,
+    ranks: Vec<c_int>,
+}
+
+// SAFETY: the details never change, and own what they point to.
+unsafe impl Send for Details {}
+// SAFETY: as above.
+unsafe impl Sync for Details {}
+
 thread_local! {
-    static LATEST: RefCell<Details> = RefCell::default();
+    static LATEST: RefCell<Option<Failure>> = const { RefCell::new(None) };
 }
 
 impl Failure {
     #[cold]
-    pub(crate) fn new(code: c_int, message: &str, ranks: Vec<usize>) -> Self {
+    pub(crate) fn new(code: c_int, message: &str, ranks: Vec<c_int>) -> Self {
         let message = CString::new(message.replace('\0', " ")).unwrap_or_default();
-        Self(Box::new(Details { code, message, ranks }))
+        let public = allfold_error {
+            code,
+            message: ptr::null(),
+            ranks: ptr::null(),
+            rank_count: ranks.len(),
+        };
+        let mut details = Arc::new(Details { public, message, ranks });
+        let Details { public, message, ranks } = Arc::get_mut(&mut details).expect("it is new");
+        (public.message, public.ranks) = (message.as_ptr(), ranks.as_ptr());
+        Self(details)
+    }
+
+    /// What C may read of `failure`, for as long as any clone of it lasts. Null for `None`.
+    pub(crate) fn public(failure: Option<&Self>) -> *const allfold_error {
+        failure.map_or(ptr::null(), |failure| &raw const failure.0.public)
+    }
+
+    pub(crate) fn says_the_same(&self, other: &Self) -> bool {
+        self.0.message == other.0.message
     }
 
     /// A bad argument, in a call that has no communicator to break.
@@ -60,17 +101,16 @@ impl Failure {
         Self::new(ALLFOLD_ERR_ARGUMENT, message, Vec::new())
     }
 
-    pub(crate) fn with_code(mut self, code: c_int) -> Self {
-        self.0.code = code;
-        self
+    pub(crate) fn with_code(self, code: c_int) -> Self {
+        Self::new(code, &self.0.message.to_string_lossy(), self.0.ranks.clone())
     }
 
     /// Stores the error as this thread's latest, and returns its code.
     #[cold]
     pub(crate) fn record(self) -> c_int {
-        let code = self.0.code;
+        let code = self.0.public.code;
         // A thread that is ending gets the code alone.
-        let _ = LATEST.try_with(|latest| latest.replace(*self.0));
+        let _ = LATEST.try_with(|latest| latest.replace(Some(self)));
         code
     }
 }
@@ -92,7 +132,7 @@ impl From<engine::Error> for Failure {
             ErrorKind::Transport => ALLFOLD_ERR_TRANSPORT,
             _ => ALLFOLD_ERR_PANICKED,
         };
-        let ranks = error.culprits().iter().map(|culprit| culprit.rank).collect();
+        let ranks = error.culprits().iter().map(|culprit| culprit.rank as c_int).collect();
         Self::new(code, &error.to_string(), ranks)
     }
 }
@@ -115,7 +155,8 @@ pub(crate) fn guard(body: impl FnOnce() -> Result<(), Failure>) -> c_int {
 /// the first error, and stays valid until the thread's next error.
 #[unsafe(no_mangle)]
 pub extern "C" fn allfold_last_error() -> *const c_char {
-    LATEST.try_with(|latest| latest.borrow().message.as_ptr()).unwrap_or(c"".as_ptr())
+    let message = LATEST.try_with(|latest| Some(latest.borrow().as_ref()?.0.public.message));
+    message.ok().flatten().unwrap_or(c"".as_ptr())
 }
 
 /// The rank at `index` among the ranks that this thread's latest error is about, or -1 past the last. They
@@ -123,6 +164,6 @@ pub extern "C" fn allfold_last_error() -> *const c_char {
 /// were waited for.
 #[unsafe(no_mangle)]
 pub extern "C" fn allfold_last_error_rank(index: usize) -> c_int {
-    let rank = LATEST.try_with(|latest| latest.borrow().ranks.get(index).copied());
-    rank.ok().flatten().map_or(-1, |rank| rank as c_int)
+    let rank = LATEST.try_with(|latest| latest.borrow().as_ref()?.0.ranks.get(index).copied());
+    rank.ok().flatten().unwrap_or(-1)
 }

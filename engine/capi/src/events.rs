@@ -40,18 +40,25 @@ pub unsafe extern "C" fn allfold_wait_any(
     guard(|| {
         let refuse = |problem: String| Failure::argument(&problem);
         // SAFETY: the caller's promise.
-        let index = unsafe { index.as_mut() }.ok_or_else(|| refuse(null("the out-parameter index")))?;
+        let index =
+            unsafe { index.as_mut() }.ok_or_else(|| refuse(null("the out-parameter index")))?;
         *index = ALLFOLD_NO_REQUEST;
         // SAFETY: as above.
         let requests = unsafe { list("requests", requests, count) }.map_err(refuse)?;
         let limit = duration(if seconds < 0.0 { 0.0 } else { seconds }).map_err(refuse)?;
         // SAFETY: as above.
-        let pending = |(position, request): (usize, &*mut allfold_request)| Some((position, &unsafe { request.as_ref() }?.pending));
-        let all = Vec::from_iter(requests.iter().enumerate().filter_map(pending).filter(|(_, one)| one.is_unreported()));
+        let pending = |(position, request): (usize, &*mut allfold_request)| {
+            Some((position, &unsafe { request.as_ref() }?.pending))
+        };
+        let all = Vec::from_iter(
+            requests.iter().enumerate().filter_map(pending).filter(|(_, one)| one.is_unreported()),
+        );
         let ended = loop {
             match Pending::wait_any(&all, limit) {
                 Some(ended) => break ended,
-                None if all.iter().any(|(_, pending)| pending.take_interrupt()) => return Err(interrupted()),
+                None if all.iter().any(|(_, pending)| pending.take_interrupt()) => {
+                    return Err(interrupted());
+                }
                 None if limit < Duration::MAX || all.is_empty() => return Ok(()),
                 // Another thread's wait has taken the interrupt that ended this one.
                 None => {}
@@ -59,7 +66,9 @@ pub unsafe extern "C" fn allfold_wait_any(
         };
         *index = ended as c_int;
         // SAFETY: it is one of the caller's requests, and `all` is no longer used.
-        unsafe { &mut *requests[ended] }.ask(|pending| Ok(pending.wait_for(Duration::ZERO)?)).map(drop)
+        unsafe { &mut *requests[ended] }
+            .ask(|pending| Ok(pending.wait_for(Duration::ZERO)?))
+            .map(drop)
     })
 }
 
@@ -67,17 +76,26 @@ pub unsafe extern "C" fn allfold_wait_any(
 /// started on `comm` from now on, and the progress thread advances those calls. Read 8 bytes to clear it, and then
 /// test the requests. Do not close it: it lasts as long as `comm`, and each call of this function gives the same one.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn allfold_descriptor(comm: *mut allfold_comm, descriptor: *mut c_int) -> c_int {
+pub unsafe extern "C" fn allfold_descriptor(
+    comm: *mut allfold_comm,
+    descriptor: *mut c_int,
+) -> c_int {
     let get = |handle: &allfold_comm| {
         // SAFETY: the caller's promise.
-        let out = unsafe { descriptor.as_mut() }.ok_or_else(|| Failure::argument(&null("the out-parameter descriptor")))?;
+        let out = unsafe { descriptor.as_mut() }
+            .ok_or_else(|| Failure::argument(&null("the out-parameter descriptor")))?;
         *out = -1;
         let own = match handle.common.descriptor.get() {
             Some(own) => own,
             None => {
-                let new = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).map_err(|errno| {
-                    Failure::new(ALLFOLD_ERR_RESOURCES, &format!("cannot make an eventfd: {errno}"), Vec::new())
-                })?;
+                let new = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+                    .map_err(|errno| {
+                        Failure::new(
+                            ALLFOLD_ERR_RESOURCES,
+                            &format!("cannot make an eventfd: {errno}"),
+                            Vec::new(),
+                        )
+                    })?;
                 handle.common.descriptor.get_or_init(|| Arc::new(Descriptor(new)))
             }
         };

@@ -6,6 +6,7 @@
 #![expect(clippy::missing_safety_doc, reason = "it is the same for all, and stated above")]
 
 mod arguments;
+mod description;
 
 // The header follows this order.
 pub mod startup;
@@ -15,8 +16,14 @@ pub mod comm;
 pub mod codes;
 pub mod collectives;
 
+pub mod blocks;
+pub mod pairs;
+
 pub mod call;
 pub mod request;
+
+pub mod events;
+pub mod starter;
 
 pub mod buffers;
 pub mod errors;

@@ -23,12 +23,18 @@ pub(crate) fn pair_call(send: Half, receive: Half, tag: u32) -> Result<PairCall,
 ///
 /// The arguments are what the header says.
 #[inline(always)]
-unsafe fn run(comm: *mut allfold_comm, (send, receive): (Half, Half), tag: u32, received: *mut usize) -> c_int {
+unsafe fn run(
+    comm: *mut allfold_comm,
+    (send, receive): (Half, Half),
+    tag: u32,
+    received: *mut usize,
+) -> c_int {
     let mut bytes = None;
     // SAFETY: passed on from our caller.
     unsafe {
         let code = allfold_comm::with(comm, |handle| {
-            let call = pair_call(send, receive, tag).map_err(|problem| handle.reject("a send or receive", problem))?;
+            let call = pair_call(send, receive, tag)
+                .map_err(|problem| handle.reject("a send or receive", problem))?;
             bytes = call.check(handle.calls())?.run(handle.calls())?;
             Ok(())
         });
@@ -46,7 +52,13 @@ unsafe fn run(comm: *mut allfold_comm, (send, receive): (Half, Half), tag: u32, 
 /// left to receive, this one included, each counted with 256 bytes more. Over a network it may still wait until
 /// the peer is in a call on this communicator.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn allfold_send(comm: *mut allfold_comm, buffer: *const c_void, bytes: usize, to: c_int, tag: u32) -> c_int {
+pub unsafe extern "C" fn allfold_send(
+    comm: *mut allfold_comm,
+    buffer: *const c_void,
+    bytes: usize,
+    to: c_int,
+    tag: u32,
+) -> c_int {
     // SAFETY: the caller's promise.
     unsafe { run(comm, (Some((buffer, bytes, to)), None), tag, ptr::null_mut()) }
 }
@@ -54,15 +66,31 @@ pub unsafe extern "C" fn allfold_send(comm: *mut allfold_comm, buffer: *const c_
 /// Receives the oldest message that rank `from` has sent with `tag`, and sets `*received` to its bytes unless
 /// `received` is NULL. A message of more than `capacity` bytes is a mismatch.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn allfold_receive(comm: *mut allfold_comm, buffer: *mut c_void, capacity: usize, from: c_int, tag: u32, received: *mut usize) -> c_int {
+pub unsafe extern "C" fn allfold_receive(
+    comm: *mut allfold_comm,
+    buffer: *mut c_void,
+    capacity: usize,
+    from: c_int,
+    tag: u32,
+    received: *mut usize,
+) -> c_int {
     // SAFETY: the caller's promise.
     unsafe { run(comm, (None, Some((buffer, capacity, from))), tag, received) }
 }
 
 /// A send and a receive at once, so that neither waits for the other. The buffers must not overlap.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn allfold_send_receive(comm: *mut allfold_comm, r#in: *const c_void, bytes: usize, to: c_int, out: *mut c_void, capacity: usize, from: c_int, tag: u32, received: *mut usize) -> c_int {
+pub unsafe extern "C" fn allfold_send_receive(
+    comm: *mut allfold_comm,
+    r#in: *const c_void,
+    bytes: usize,
+    to: c_int,
+    out: *mut c_void,
+    capacity: usize,
+    from: c_int,
+    tag: u32,
+    received: *mut usize,
+) -> c_int {
     // SAFETY: the caller's promise.
     unsafe { run(comm, (Some((r#in, bytes, to)), Some((out, capacity, from))), tag, received) }
 }
-

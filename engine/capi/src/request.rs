@@ -1,26 +1,29 @@
 //! Non-blocking and persistent calls.
 
 use crate::arguments::{clear, duration, null};
-use crate::buffers::Buffers;
-use crate::call::{Description, allfold_call};
-use crate::comm::allfold_comm;
-use crate::errors::{Failure, guard};
-use engine::foreign::{Checked, Pending, Prepared};
+use crate::call::allfold_call;
+use crate::comm::{Common, allfold_comm};
+use crate::description::Description;
+use crate::errors::{ALLFOLD_ERR_INTERRUPTED, Failure, allfold_error, guard};
+use engine::foreign::{Checked, Dispatcher, Pending, Prepared};
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// A stored call, which can be started once or many times. The call is under way from a start until a test or
 /// wait has found it complete or has failed. During that time its buffers belong to allfold. It makes
-/// progress only inside allfold's functions. Any thread may test it or wait for it.
+/// progress inside allfold's functions, and on any progress thread. Any thread may test it or wait for it.
 pub struct allfold_request {
-    pending: Pending,
+    pub(crate) pending: Pending,
     /// Not really `'static`: it refers to the description.
     call: Checked<'static>,
     _description: Option<OwnedDescription>,
     _plan: Option<Prepared>,
-    _buffers: Buffers,
+    /// It keeps the shared buffers alive.
+    common: Arc<Common>,
+    error: Option<Failure>,
 }
 
 /// Owns a description through a raw pointer. A call under way points into the description, so moving a `Box`
@@ -42,44 +45,92 @@ impl Drop for allfold_request {
 }
 
 impl allfold_request {
-    /// Makes a request, and lets `ready` start or prepare it.
+    /// Makes a request in `*out`, and lets `ready` start or prepare it.
     ///
     /// # Safety
     ///
-    /// The arguments are what the header says.
-    unsafe fn make(
-        comm: *mut allfold_comm,
+    /// `call` is what the header says, and `out` is null or can be written.
+    #[inline(always)]
+    pub(crate) unsafe fn make(
+        (calls, common): (&Dispatcher, &Arc<Common>),
         call: *const allfold_call,
         out: *mut *mut Self,
-        ready: impl FnOnce(&mut Self, &allfold_comm) -> engine::Result<()>,
-    ) -> c_int {
+        ready: impl FnOnce(&mut Self) -> engine::Result<()>,
+    ) -> Result<(), Failure> {
+        if out.is_null() {
+            return Err(calls.reject("a call", null("the out-parameter for the request")).into());
+        }
         // SAFETY: passed on from our caller; and a description that the call refers to lasts as long as the call.
         unsafe {
-            let has_out = clear(out);
-            allfold_comm::with(comm, |handle| {
-                if !has_out {
-                    return Err(handle.reject("a call", null("the out-parameter for the request")));
-                }
-                let needs_description = call.as_ref().is_some_and(allfold_call::needs_description);
-                let description = needs_description
-                    .then(|| OwnedDescription(Box::leak(Box::<Description>::default()).into()));
-                let mut unneeded = Description::default();
-                let mut place =
-                    description.as_ref().map_or(NonNull::from(&mut unneeded), |owned| owned.0);
-                let call = place.as_mut().read(handle, call)?.check(&handle.comm)?;
-                let mut request = Box::new(Self {
-                    pending: Pending::new(&handle.comm),
-                    call,
-                    _description: description,
-                    _plan: None,
-                    _buffers: handle.buffers.clone(),
-                });
-                ready(&mut request, handle)?;
-                out.write(Box::into_raw(request));
-                Ok(())
-            })
+            let needs_description = call.as_ref().is_some_and(allfold_call::needs_description);
+            let description = needs_description
+                .then(|| OwnedDescription(Box::leak(Box::<Description>::default()).into()));
+            let mut unneeded = Description::default();
+            let mut place =
+                description.as_ref().map_or(NonNull::from(&mut unneeded), |owned| owned.0);
+            let mut request = Box::new(Self {
+                call: place.as_mut().read(calls, call)?,
+                pending: Pending::new(calls),
+                _description: description,
+                _plan: None,
+                common: Arc::clone(common),
+                error: None,
+            });
+            ready(&mut request)?;
+            out.write(Box::into_raw(request));
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// The request's buffers are as the header says.
+    #[inline(always)]
+    pub(crate) unsafe fn start(&mut self, calls: &Dispatcher) -> engine::Result<()> {
+        // SAFETY: passed on from our caller; the request keeps all else that the call refers to.
+        unsafe { self.call.start(calls, &mut self.pending) }?;
+        if let Some(descriptor) = self.common.descriptor.get() {
+            self.pending.wake_at_end(Arc::clone(descriptor).into());
+        }
+        Ok(())
+    }
+
+    /// Returns whether `query` finds the call complete. The request keeps any error.
+    #[inline(always)]
+    pub(crate) fn ask(
+        &mut self,
+        query: impl Fn(&mut Pending) -> Result<bool, Failure>,
+    ) -> Result<bool, Failure> {
+        // A failed operator may belong to another call. The second query returns this call's own outcome.
+        let outcome = catch_unwind(AssertUnwindSafe(|| query(&mut self.pending)))
+            .unwrap_or_else(|_| query(&mut self.pending));
+        self.error = outcome.as_ref().err().cloned();
+        outcome
+    }
+}
+
+/// The error of a wait that allfold_interrupt has ended.
+#[cold]
+pub(crate) fn interrupted() -> Failure {
+    Failure::new(
+        ALLFOLD_ERR_INTERRUPTED,
+        "the wait was interrupted; the call is still under way",
+        Vec::new(),
+    )
+}
+
+/// Whether the call is complete after a wait of at most `limit`.
+#[inline(always)]
+fn wait_for(pending: &mut Pending, limit: Duration) -> Result<bool, Failure> {
+    // Another thread's wait may take the interrupt that has ended this one.
+    while !pending.wait_for(limit)? {
+        if pending.take_interrupt() {
+            return Err(interrupted());
+        } else if limit < Duration::MAX {
+            return Ok(false);
         }
     }
+    Ok(true)
 }
 
 /// Starts `call`, and returns at once. `*request` must be freed, unless this fails and makes it NULL.
@@ -91,14 +142,17 @@ pub unsafe extern "C" fn allfold_start(
 ) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        allfold_request::make(comm, call, request, |made, on| {
-            made.call.start(&on.comm, &mut made.pending)
+        clear(request);
+        allfold_comm::with(comm, |on| {
+            allfold_request::make((on.calls(), &on.common), call, request, |made| {
+                made.start(on.calls())
+            })
         })
     }
 }
 
 /// Checks and plans `call` for allfold_restart. A restart then never plans, and only the first restart
-/// allocates. This function does not send, wait, or touch the buffers. Other ranks need not call it.
+/// allocates, except in a send or a receive, and in a gatherv, scatterv or alltoallv of long blocks. This function does not send, wait, or touch the buffers. Other ranks need not call it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_prepare(
     comm: *mut allfold_comm,
@@ -107,8 +161,11 @@ pub unsafe extern "C" fn allfold_prepare(
 ) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        allfold_request::make(comm, call, request, |made, on| {
-            made.call.prepare(&on.comm).map(|plan| made._plan = Some(plan))
+        clear(request);
+        allfold_comm::with(comm, |on| {
+            allfold_request::make((on.calls(), &on.common), call, request, |made| {
+                made.call.prepare(on.calls()).map(|plan| made._plan = Some(plan))
+            })
         })
     }
 }
@@ -125,7 +182,8 @@ pub unsafe extern "C" fn allfold_restart(
         allfold_comm::with(comm, |handle| {
             let request =
                 request.as_mut().ok_or_else(|| handle.reject("a call", null("its request")))?;
-            Ok(request.call.start(&handle.comm, &mut request.pending)?)
+            request.error = request.start(handle.calls()).err().map(Failure::from);
+            request.error.clone().map_or(Ok(()), Err)
         })
     }
 }
@@ -135,24 +193,24 @@ pub unsafe extern "C" fn allfold_restart(
 /// # Safety
 ///
 /// The arguments are what the header says.
+#[inline(always)]
 unsafe fn report_done(
     request: *mut allfold_request,
     done: *mut c_int,
-    query: Result<impl Fn(&mut Pending) -> engine::Result<bool>, String>,
+    query: Result<impl Fn(&mut Pending) -> Result<bool, Failure>, String>,
 ) -> c_int {
     // SAFETY: passed on from our caller.
     let (request, done) = unsafe { (request.as_mut(), done.as_mut()) };
     let mut is_done = false;
     let code = guard(|| {
-        let pending = &mut request.ok_or_else(|| Failure::argument(&null("the request")))?.pending;
-        let query = done.as_ref().ok_or_else(|| null("the out-parameter done")).and(query);
-        // After any error the caller may take the buffers back.
-        let query = query
-            .inspect_err(|_| _ = pending.end())
-            .map_err(|problem| Failure::argument(&problem))?;
-        // A failed operator may belong to another call. The second query returns this call's own outcome.
-        is_done =
-            catch_unwind(AssertUnwindSafe(|| query(pending))).unwrap_or_else(|_| query(pending))?;
+        let request = request.ok_or_else(|| Failure::argument(&null("the request")))?;
+        is_done = match done.as_ref().ok_or_else(|| null("the out-parameter done")).and(query) {
+            Ok(query) => request.ask(query),
+            // After this error too the caller may take the buffers back.
+            Err(problem) => {
+                request.ask(|pending| (pending.end(), Err(Failure::argument(&problem))).1)
+            }
+        }?;
         Ok(())
     });
     if let Some(done) = done {
@@ -161,12 +219,12 @@ unsafe fn report_done(
     code
 }
 
-/// Advances the call without blocking, and sets `*done` to whether it is complete. A call that was never
+/// Advances the call by a bounded amount of work, and sets `*done` to whether it is complete. A call that was never
 /// started counts as complete.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_test(request: *mut allfold_request, done: *mut c_int) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { report_done(request, done, Ok(Pending::test)) }
+    unsafe { report_done(request, done, Ok(|pending: &mut Pending| Ok(pending.test()?))) }
 }
 
 /// Waits until the call is complete. The request stays, to be started again or freed.
@@ -174,7 +232,7 @@ pub unsafe extern "C" fn allfold_test(request: *mut allfold_request, done: *mut 
 pub unsafe extern "C" fn allfold_wait(request: *mut allfold_request) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        report_done(request, &mut 0, Ok(|pending: &mut Pending| pending.wait_for(Duration::MAX)))
+        report_done(request, &mut 0, Ok(|pending: &mut Pending| wait_for(pending, Duration::MAX)))
     }
 }
 
@@ -187,13 +245,31 @@ pub unsafe extern "C" fn allfold_wait_for(
     done: *mut c_int,
 ) -> c_int {
     let limit = duration(if seconds < 0.0 { 0.0 } else { seconds });
-    let query = limit.map(|limit| move |pending: &mut Pending| pending.wait_for(limit));
+    let query = limit.map(|limit| move |pending: &mut Pending| wait_for(pending, limit));
     // SAFETY: the caller's promise.
     unsafe { report_done(request, done, query) }
 }
 
-/// Frees a request, without waiting. If the call is not complete, this breaks the communicator, and the
-/// buffers belong to the caller again. NULL is ignored.
+/// The bytes of this rank's result, which after a receive are those of the message. It is 0 unless a test or a wait
+/// has found the call complete.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_request_bytes(request: *const allfold_request) -> usize {
+    // SAFETY: the caller's promise.
+    unsafe { request.as_ref() }.and_then(|request| request.pending.result_bytes()).unwrap_or(0)
+}
+
+/// The error of the request's latest test, wait or restart, or NULL. Unlike allfold_last_error it does not depend on
+/// the thread. It is valid until the next call on `request`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_request_error(
+    request: *const allfold_request,
+) -> *const allfold_error {
+    // SAFETY: the caller's promise.
+    Failure::public(unsafe { request.as_ref() }.and_then(|request| request.error.as_ref()))
+}
+
+/// Frees a request, without waiting. The buffers belong to the caller again. If the call is not complete, this breaks
+/// the communicator, unless the call is a receive that no message has matched. NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_request_free(request: *mut allfold_request) {
     // SAFETY: `request` came from a box, and this is its last use.

@@ -18,7 +18,10 @@ pub struct allfold_starter {
 
 /// Makes a starter. The rank leaves the communicator when `comm` and all its starters have been freed.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn allfold_starter_new(comm: *mut allfold_comm, starter: *mut *mut allfold_starter) -> c_int {
+pub unsafe extern "C" fn allfold_starter_new(
+    comm: *mut allfold_comm,
+    starter: *mut *mut allfold_starter,
+) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
         let has_out = clear(starter);
@@ -26,7 +29,10 @@ pub unsafe extern "C" fn allfold_starter_new(comm: *mut allfold_comm, starter: *
             if !has_out {
                 return Err(Failure::argument(&null("the out-parameter for the starter")));
             }
-            let made = allfold_starter { starter: handle.comm.starter()?, common: Arc::clone(&handle.common) };
+            let made = allfold_starter {
+                starter: handle.comm.starter()?,
+                common: Arc::clone(&handle.common),
+            };
             starter.write(Box::into_raw(Box::new(made)));
             Ok(())
         })
@@ -43,9 +49,12 @@ pub unsafe extern "C" fn allfold_starter_start(
     // SAFETY: the caller's promise.
     guard(|| unsafe {
         clear(request);
-        let allfold_starter { starter, common } = starter.as_ref().ok_or_else(|| Failure::argument(&null("the starter")))?;
+        let allfold_starter { starter, common } =
+            starter.as_ref().ok_or_else(|| Failure::argument(&null("the starter")))?;
         starter.with_dispatcher(|calls| {
-            break_on_panic(calls, || allfold_request::make((calls, common), call, request, |made| made.start(calls)))
+            break_on_panic(calls, || {
+                allfold_request::make((calls, common), call, request, |made| made.start(calls))
+            })
         })
     })
 }

@@ -127,7 +127,7 @@ pub(crate) unsafe fn reduce_directly<C: Count>(
             return None;
         }
         call.operation = Some(Operation::BuiltIn(data_type, operator));
-        call.run(comm).map_err(|error| route.record_failure(&error.into())).ok()
+        call.run(comm.dispatcher()).map_err(|error| route.record_failure(&error.into())).ok()
     }
 }
 
@@ -204,8 +204,9 @@ unsafe fn run(
     combination: Combination,
     element: Element,
 ) -> Result<(), Stop> {
-    let reject =
-        |problem: &dyn Display| Stop::from(comm.reject(call.routine.collective(), problem));
+    let reject = |problem: &dyn Display| {
+        Stop::from(comm.dispatcher().reject(call.routine.collective(), problem))
+    };
     let function;
     let operation = match &combination {
         &Combination::BuiltIn(data_type, operator) => Operation::BuiltIn(data_type, operator),
@@ -218,7 +219,7 @@ unsafe fn run(
     let run = |call: Call<'_>| {
         let call = Call { operation: Some(operation), ..call };
         // SAFETY: the buffers are our caller's, or a copy.
-        Ok(catch_unwind(AssertUnwindSafe(|| unsafe { call.run(comm) }))??)
+        Ok(catch_unwind(AssertUnwindSafe(|| unsafe { call.run(comm.dispatcher()) }))??)
     };
     let lengths = call.routine.lengths(call.count, (comm.rank(), comm.size()));
     if !element.needs_copy(&call, lengths) {

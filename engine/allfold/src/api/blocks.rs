@@ -16,7 +16,11 @@ impl Communicator {
     /// Gives every rank all inputs, end to end in rank order. In place, rank `x`'s input is block
     /// `x` of the output.
     #[inline]
-    pub fn allgather<T: AnyBitPattern>(&self, input: impl Input<T>, output: &mut [T]) -> Result<()> {
+    pub fn allgather<T: AnyBitPattern>(
+        &self,
+        input: impl Input<T>,
+        output: &mut [T],
+    ) -> Result<()> {
         self.run_transfer(Spec::of(Allgather), input, output).map(drop)
     }
 
@@ -43,7 +47,12 @@ impl Communicator {
     /// Cuts `root`'s input into equal blocks, and gives each rank its block. The other ranks' inputs are ignored.
     /// If the root calls in place, its buffer has all blocks and does not change.
     #[inline]
-    pub fn scatter<T: AnyBitPattern>(&self, input: impl Input<T>, output: &mut [T], root: usize) -> Result<()> {
+    pub fn scatter<T: AnyBitPattern>(
+        &self,
+        input: impl Input<T>,
+        output: &mut [T],
+        root: usize,
+    ) -> Result<()> {
         self.run_transfer(Spec::rooted(Scatter, root), input, output).map(drop)
     }
 
@@ -70,7 +79,8 @@ impl Communicator {
         output: &mut [T],
         counts: impl Into<Counts<'c>>,
     ) -> Result<()> {
-        self.run_with_counts((Allgatherv, 0), (input, None), (output, Some(counts.into()))).map(drop)
+        self.run_with_counts((Allgatherv, 0), (input, None), (output, Some(counts.into())))
+            .map(drop)
     }
 
     /// Like [`gather`](Self::gather), with `counts` for the output's blocks. Only the root's counts are read.
@@ -81,7 +91,8 @@ impl Communicator {
         counts: impl Into<Counts<'c>>,
         root: usize,
     ) -> Result<Option<&'o mut [T]>> {
-        let has_result = self.run_with_counts((Gatherv, root), (input, None), (output, Some(counts.into())))?;
+        let has_result =
+            self.run_with_counts((Gatherv, root), (input, None), (output, Some(counts.into())))?;
         Ok(has_result.then_some(output))
     }
 
@@ -93,7 +104,8 @@ impl Communicator {
         output: &mut [T],
         root: usize,
     ) -> Result<()> {
-        self.run_with_counts((Scatterv, root), (input, Some(counts.into())), (output, None)).map(drop)
+        self.run_with_counts((Scatterv, root), (input, Some(counts.into())), (output, None))
+            .map(drop)
     }
 
     /// Like [`alltoall`](Self::alltoall), with counts for the blocks of each buffer. In place, the output's
@@ -117,7 +129,8 @@ impl Communicator {
         output: &mut [T],
         output_counts: impl Into<Counts<'c>>,
     ) -> Result<()> {
-        let (input, output) = ((input, Some(input_counts.into())), (output, Some(output_counts.into())));
+        let (input, output) =
+            ((input, Some(input_counts.into())), (output, Some(output_counts.into())));
         self.run_with_counts((Alltoallv, 0), input, output).map(drop)
     }
 
@@ -128,6 +141,10 @@ impl Communicator {
         (output, output_counts): (&mut [T], Option<Counts<'_>>),
     ) -> Result<bool> {
         let counts = [input_counts, output_counts];
-        self.run_transfer(Spec { lists: Counts::lists::<T>(&counts), ..Spec::rooted(collective, root) }, input, output)
+        self.run_transfer(
+            Spec { lists: Counts::lists::<T>(&counts), ..Spec::rooted(collective, root) },
+            input,
+            output,
+        )
     }
 }

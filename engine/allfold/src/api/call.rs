@@ -1,8 +1,10 @@
-//! A collective as a value, for when a call needs options or should not block.
+//! A call as a value, for when a call needs options or should not block.
 
 use super::communicator::Communicator;
-use crate::base::{Buffers, Rejection, Result, Spec, Task};
-use allfold_kernels::Kernel;
+use super::counts::Counts;
+use super::dispatcher::Dispatcher;
+use crate::base::{Buffers, PairTask, Result, Route, Spec};
+use crate::progress::Work;
 use allfold_kernels::op::Op;
 use allfold_schedule::{Algorithm, Collective};
 use bytemuck::AnyBitPattern;
@@ -49,28 +51,7 @@ impl<T> sealed::Input<T> for InPlace {
     }
 }
 
-impl Communicator {
-    /// Checks a call's arguments.
-    #[inline(always)]
-    pub(crate) fn task<'t, T, F: Op<T> + ?Sized>(
-        &self,
-        spec: Spec<'t>,
-        input: Option<&[T]>,
-        output: &mut [T],
-        op: Option<&'t F>,
-    ) -> Result<Task<'t>, Rejection> {
-        let kernel = match op {
-            Some(op) => {
-                op.admit(input.unwrap_or(output))?;
-                op.kernel(self.kernels)?
-            }
-            None => Kernel::bytes(),
-        };
-        Task::new(spec, Buffers::new(input, output), kernel, self.rank_and_size)
-    }
-}
-
-/// A collective with its buffers, operator and options, to be [run](Communicator::run) or
+/// A collective, a send or a receive, with its buffers, operator and options, to be [run](Communicator::run) or
 /// [started](Communicator::start). Each constructor takes the same arguments as the
 /// [`Communicator`] method of the same name, except that the buffers may also be owned.
 ///
@@ -96,27 +77,51 @@ pub struct Call<'a, T, I, O> {
 pub(crate) struct Arguments<'a, T> {
     spec: Spec<'static>,
     counts: Option<Cow<'a, [usize]>>,
+    /// The counts of the input's and the output's blocks.
+    blocks: [Option<Counts<'a>>; 2],
     op: Option<Box<dyn Op<T> + Send + 'a>>,
+    /// A send or a receive uses only the options of `spec`.
+    route: Option<Route>,
 }
 
 impl<T> Arguments<'_, T> {
     /// Checks the call. A bad call breaks the communicator.
     #[inline]
-    pub(crate) fn task(
+    pub(crate) fn work(
         &self,
-        comm: &Communicator,
+        calls: &Dispatcher,
         input: &impl Input<T>,
         output: &mut impl AsMut<[T]>,
-    ) -> Result<Task<'_>> {
-        let spec = Spec { counts: self.counts.as_deref(), ..self.spec };
-        comm.task(spec, input.slice(), output.as_mut(), self.op.as_deref())
-            .map_err(|rejection| comm.reject(spec.collective, rejection))
+    ) -> Result<Work<'_>> {
+        let (input, output) = (input.slice(), output.as_mut());
+        if let Some(route) = self.route {
+            let task = PairTask::new(
+                route,
+                Buffers::new(input, output),
+                self.spec.options,
+                calls.rank_and_size.1,
+            );
+            return task.map(Work::Pair).map_err(|rejection| calls.reject(route, rejection));
+        }
+        let spec = Spec {
+            counts: self.counts.as_deref(),
+            lists: Counts::lists::<T>(&self.blocks),
+            ..self.spec
+        };
+        let task = calls.task(spec, input, output, self.op.as_deref());
+        task.map(Work::Collective).map_err(|rejection| calls.reject(spec.collective, rejection))
     }
 }
 
 impl<'a, T, I: Input<T>, O: AsMut<[T]>> Call<'a, T, I, O> {
     fn new(collective: Collective, input: I, output: O) -> Self {
-        let arguments = Arguments { spec: Spec::of(collective), counts: None, op: None };
+        let arguments = Arguments {
+            spec: Spec::of(collective),
+            counts: None,
+            blocks: [None, None],
+            op: None,
+            route: None,
+        };
         Self { input, output, arguments }
     }
 
@@ -128,6 +133,17 @@ impl<'a, T, I: Input<T>, O: AsMut<[T]>> Call<'a, T, I, O> {
     fn with_root(mut self, root: usize) -> Self {
         self.arguments.spec.root = root;
         self
+    }
+
+    fn with_blocks(mut self, input: Option<Counts<'a>>, output: Option<Counts<'a>>) -> Self {
+        self.arguments.blocks = [input, output];
+        self
+    }
+
+    fn pair(route: Route, input: I, output: O) -> Self {
+        let mut call = Self::new(Collective::Barrier, input, output);
+        call.arguments.route = Some(route);
+        call
     }
 
     /// See [`Communicator::allreduce`].
@@ -191,15 +207,7 @@ impl<'a, T, I: Input<T>, O: AsMut<[T]>> Call<'a, T, I, O> {
         call
     }
 
-    /// See [`Communicator::allgather`].
-    pub fn allgather(input: I, output: O) -> Self
-    where
-        T: AnyBitPattern,
-    {
-        Self::new(Collective::Allgather, input, output)
-    }
-
-    /// Forces an algorithm for this call. All ranks must force the same algorithm. An algorithm
+    /// Forces an algorithm for this collective. All ranks must force the same algorithm. An algorithm
     /// that cannot serve the call is an [invalid argument](crate::ErrorKind::InvalidArgument).
     pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
         self.arguments.spec.options.algorithm = Some(algorithm);
@@ -214,7 +222,78 @@ impl<'a, T, I: Input<T>, O: AsMut<[T]>> Call<'a, T, I, O> {
     }
 }
 
+impl<'a, T: AnyBitPattern, I: Input<T>, O: AsMut<[T]>> Call<'a, T, I, O> {
+    /// See [`Communicator::allgather`].
+    pub fn allgather(input: I, output: O) -> Self {
+        Self::new(Collective::Allgather, input, output)
+    }
+
+    /// See [`Communicator::gather`].
+    pub fn gather(input: I, output: O, root: usize) -> Self {
+        Self::new(Collective::Gather, input, output).with_root(root)
+    }
+
+    /// See [`Communicator::scatter`].
+    pub fn scatter(input: I, output: O, root: usize) -> Self {
+        Self::new(Collective::Scatter, input, output).with_root(root)
+    }
+
+    /// See [`Communicator::alltoall`].
+    pub fn alltoall(input: I, output: O) -> Self {
+        Self::new(Collective::Alltoall, input, output)
+    }
+
+    /// See [`Communicator::allgatherv`].
+    pub fn allgatherv(input: I, output: O, counts: impl Into<Counts<'a>>) -> Self {
+        Self::new(Collective::Allgatherv, input, output).with_blocks(None, Some(counts.into()))
+    }
+
+    /// See [`Communicator::gatherv`].
+    pub fn gatherv(input: I, output: O, counts: impl Into<Counts<'a>>, root: usize) -> Self {
+        Self::new(Collective::Gatherv, input, output)
+            .with_blocks(None, Some(counts.into()))
+            .with_root(root)
+    }
+
+    /// See [`Communicator::scatterv`].
+    pub fn scatterv(input: I, counts: impl Into<Counts<'a>>, output: O, root: usize) -> Self {
+        Self::new(Collective::Scatterv, input, output)
+            .with_blocks(Some(counts.into()), None)
+            .with_root(root)
+    }
+
+    /// See [`Communicator::alltoallv`].
+    pub fn alltoallv(
+        input: I,
+        input_counts: impl Into<Counts<'a>>,
+        output: O,
+        output_counts: impl Into<Counts<'a>>,
+    ) -> Self {
+        Self::new(Collective::Alltoallv, input, output)
+            .with_blocks(Some(input_counts.into()), Some(output_counts.into()))
+    }
+}
+
+impl<T: AnyBitPattern, I: AsRef<[T]>, O: AsMut<[T]>> Call<'_, T, I, O> {
+    /// See [`Communicator::send_receive`].
+    pub fn send_receive(input: I, to: usize, output: O, from: usize, tag: u32) -> Self {
+        Self::pair(Route { to: Some(to), from: Some(from), tag }, input, output)
+    }
+}
+
+impl<T: AnyBitPattern, I: AsRef<[T]>> Call<'_, T, I, [T; 0]> {
+    /// See [`Communicator::send`].
+    pub fn send(input: I, to: usize, tag: u32) -> Self {
+        Self::pair(Route { to: Some(to), from: None, tag }, input, [])
+    }
+}
+
 impl<T: AnyBitPattern, O: AsMut<[T]>> Call<'_, T, InPlace, O> {
+    /// See [`Communicator::receive`]. The outcome's [`result`](Outcome::result) is the message.
+    pub fn receive(output: O, from: usize, tag: u32) -> Self {
+        Self::pair(Route { to: None, from: Some(from), tag }, InPlace, output)
+    }
+
     /// See [`Communicator::broadcast`].
     pub fn broadcast(buffer: O, root: usize) -> Self {
         Self::new(Collective::Broadcast, InPlace, buffer).with_root(root)
@@ -230,9 +309,13 @@ impl Call<'_, u8, InPlace, [u8; 0]> {
 
 impl<T, I, O> fmt::Debug for Call<'_, T, I, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Call")
-            .field("collective", &self.arguments.spec.collective)
-            .finish_non_exhaustive()
+        let mut call = f.debug_struct("Call");
+        match &self.arguments.route {
+            Some(route) => call.field("route", route).finish_non_exhaustive(),
+            None => {
+                call.field("collective", &self.arguments.spec.collective).finish_non_exhaustive()
+            }
+        }
     }
 }
 
@@ -247,9 +330,11 @@ pub struct Outcome<I, O> {
 }
 
 impl<I, O> Outcome<I, O> {
-    /// This rank's result. That is the whole output, except after an in-place reduce-scatter, where
-    /// it is the rank's block at the start of the output. `None` on rank 0 of an exscan, and on
-    /// every rank of a reduce but the root.
+    /// This rank's result. That is the whole output, or its start: the rank's block after an in-place
+    /// reduce-scatter, and the message after a receive.
+    ///
+    /// `None` after a send, on rank 0 of an exscan, on every rank of a reduce or a gather but the root, and on
+    /// the root of an in-place scatter.
     pub fn result<T>(&self) -> Option<&[T]>
     where
         O: AsRef<[T]>,
@@ -266,9 +351,9 @@ impl Communicator {
         call: Call<'_, T, I, O>,
     ) -> Result<Outcome<I, O>> {
         let Call { input, mut output, arguments } = call;
-        let task = arguments.task(self, &input, &mut output)?;
+        let work = arguments.work(&self.calls, &input, &mut output)?;
         // SAFETY: we own the buffers and the operator until it returns, and the operator is `Send`.
-        unsafe { self.block_on(task)? };
-        Ok(Outcome { input, output, result_bytes: task.result_bytes })
+        let result_bytes = unsafe { self.calls.run(&work)? };
+        Ok(Outcome { input, output, result_bytes })
     }
 }

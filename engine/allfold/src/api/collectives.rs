@@ -1,4 +1,4 @@
-//! The blocking collectives.
+//! The blocking reductions, barrier and broadcast.
 
 use super::call::{InPlace, Input};
 use super::communicator::Communicator;
@@ -44,7 +44,7 @@ impl Communicator {
         root: usize,
     ) -> Result<Option<&'o mut [T]>> {
         let has_result =
-            self.run_reduction(Spec { root, ..Spec::of(Collective::Reduce) }, input, output, op)?;
+            self.run_reduction(Spec::rooted(Collective::Reduce, root), input, output, op)?;
         Ok(has_result.then_some(output))
     }
 
@@ -206,34 +206,23 @@ impl Communicator {
     /// Returns once every rank has called it.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
-        self.run_transfer::<u8>(Spec::of(Collective::Barrier), InPlace, &mut [])
+        self.run_transfer::<u8>(Spec::of(Collective::Barrier), InPlace, &mut []).map(drop)
     }
 
     /// Copies `root`'s buffer to all other ranks. The ranks compare only their lengths in bytes,
     /// not their types, so any bits must be a valid `T`. Send a `bool` as a `u8`.
     #[inline]
     pub fn broadcast<T: AnyBitPattern>(&self, buffer: &mut [T], root: usize) -> Result<()> {
-        self.run_transfer(Spec { root, ..Spec::of(Collective::Broadcast) }, InPlace, buffer)
+        self.run_transfer(Spec::rooted(Collective::Broadcast, root), InPlace, buffer).map(drop)
     }
 
-    /// Gives every rank all inputs, end to end in rank order. In place, rank `x`'s input is block
-    /// `x` of the output.
-    #[inline]
-    pub fn allgather<T: AnyBitPattern>(
-        &self,
-        input: impl Input<T>,
-        output: &mut [T],
-    ) -> Result<()> {
-        self.run_transfer(Spec::of(Collective::Allgather), input, output)
-    }
-
-    /// Completes the started calls, waits for all ranks, and reports any fault that has gone
+    /// Completes the started collectives, waits for all ranks, and reports any fault that has gone
     /// unnoticed. A fault can go unnoticed because a rank that only sends in a call returns without
     /// hearing from the other ranks.
     ///
-    /// `finish` is optional, but if one rank calls it, all must.
+    /// `finish` is optional, but if one rank calls it, all must. It does not wait for sends and receives.
     pub fn finish(self) -> Result<()> {
-        self.run_transfer::<u8>(Spec::finish(), InPlace, &mut [])
+        self.run_transfer::<u8>(Spec::finish(), InPlace, &mut []).map(drop)
     }
 
     /// Runs a call that has an operator. Returns whether this rank has a result.
@@ -248,15 +237,15 @@ impl Communicator {
         self.run_blocking(spec, input.slice(), output, Some(&op))
     }
 
-    /// Runs a call that only moves data.
+    /// Runs a call that only moves data. Returns whether this rank has a result.
     #[inline(always)]
     pub(crate) fn run_transfer<T: AnyBitPattern>(
         &self,
         spec: Spec<'_>,
         input: impl Input<T>,
         output: &mut [T],
-    ) -> Result<()> {
-        self.run_blocking(spec, input.slice(), output, None::<&(dyn Op<T> + Send)>).map(drop)
+    ) -> Result<bool> {
+        self.run_blocking(spec, input.slice(), output, None::<&(dyn Op<T> + Send)>)
     }
 
     #[inline(always)]
@@ -267,10 +256,10 @@ impl Communicator {
         output: &mut [T],
         op: Option<&F>,
     ) -> Result<bool> {
-        let task = self.task(spec, input, output, op);
-        let task = task.map_err(|rejection| self.reject(spec.collective, rejection))?;
+        let task = self.calls.task(spec, input, output, op);
+        let task = task.map_err(|rejection| self.calls.reject(spec.collective, rejection))?;
         // SAFETY: the buffers are borrowed until we return, and our callers own the operator.
-        unsafe { self.block_on(task)? };
+        unsafe { self.calls.block_on(task)? };
         Ok(task.result_bytes.is_some())
     }
 }

@@ -25,7 +25,10 @@ pub struct Counts<'a> {
 impl<'a> Counts<'a> {
     /// Block `x` has `counts[x]` elements, and starts at element `displacements[x]`. The blocks may be in any
     /// order and have gaps. Those of an output must not overlap.
-    pub fn with_displacements(counts: impl Into<Cow<'a, [usize]>>, displacements: impl Into<Cow<'a, [usize]>>) -> Self {
+    pub fn with_displacements(
+        counts: impl Into<Cow<'a, [usize]>>,
+        displacements: impl Into<Cow<'a, [usize]>>,
+    ) -> Self {
         Self { counts: counts.into(), displacements: Some(displacements.into()) }
     }
 
@@ -34,7 +37,11 @@ impl<'a> Counts<'a> {
     pub(crate) fn lists<T>(counts: &[Option<Self>; 2]) -> BlockLists<'_> {
         let [input, output] = counts.each_ref().map(|counts| {
             let Self { counts, displacements } = counts.as_ref()?;
-            Some(BlockList { counts, displacements: displacements.as_deref(), item_bytes: size_of::<T>() })
+            Some(BlockList {
+                counts,
+                displacements: displacements.as_deref(),
+                item_bytes: size_of::<T>(),
+            })
         });
         BlockLists { input, output }
     }

@@ -22,9 +22,19 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub(crate) fn new(engine: Option<Box<dyn Engine>>, kernels: Kernels, shared: Arc<Shared>) -> Self {
+    pub(crate) fn new(
+        engine: Option<Box<dyn Engine>>,
+        kernels: Kernels,
+        shared: Arc<Shared>,
+    ) -> Self {
         let rank_and_size = (shared.roster.rank, shared.roster.size());
-        Self { engine: RefCell::new(engine), rank_and_size, kernels, spins: shared.waiting.spins, shared }
+        Self {
+            engine: RefCell::new(engine),
+            rank_and_size,
+            kernels,
+            spins: shared.waiting.spins,
+            shared,
+        }
     }
 
     /// This rank, and the number of ranks.
@@ -108,9 +118,11 @@ impl Dispatcher {
     fn wait_for_blocking_call(&self, engine: &mut dyn Engine) -> Result<()> {
         // If the wait unwinds, this call's buffers are freed, so the engine must stop using them.
         let mut engine = scopeguard::guard(engine, |engine| {
-            engine.fail(self.shared.roster.own_fault(ErrorKind::Panicked, "panicked during a call"));
+            engine
+                .fail(self.shared.roster.own_fault(ErrorKind::Panicked, "panicked during a call"));
         });
-        let waited = progress::until_complete(&self.shared, |_| Duration::MAX, || engine.resume(self.spins));
+        let waited =
+            progress::until_complete(&self.shared, |_| Duration::MAX, || engine.resume(self.spins));
         scopeguard::ScopeGuard::into_inner(engine);
         waited.map(drop)
     }
@@ -136,7 +148,9 @@ impl Dispatcher {
             Ok(queue.is_idle() && !queue.has_failed())
         })?;
         match &*started {
-            Some(ticket) if !is_idle => _ = progress::wait_for(&self.shared, ticket, |_| Duration::MAX)?,
+            Some(ticket) if !is_idle => {
+                _ = progress::wait_for(&self.shared, ticket, |_| Duration::MAX)?
+            }
             _ => _ = progress::advance_started(&self.shared),
         }
         Ok(started.take().and_then(|ticket| ticket.received_bytes()))
@@ -170,7 +184,9 @@ impl Dispatcher {
             return Ok(());
         }
         let name = work.name();
-        let what = format!("started {name} with {MAX_CALLS_IN_FLIGHT} calls in flight, which is the limit; wait for some first");
+        let what = format!(
+            "started {name} with {MAX_CALLS_IN_FLIGHT} calls in flight, which is the limit; wait for some first"
+        );
         Err(queue.fail(self.shared.roster.own_fault(ErrorKind::InvalidArgument, what)))
     }
 
@@ -185,7 +201,10 @@ impl Dispatcher {
     }
 
     /// Runs `body` on the engine, wherever that is. A call may be under way.
-    pub(crate) fn with_engine<R>(&self, body: impl FnOnce(&mut dyn Engine) -> Result<R>) -> Result<R> {
+    pub(crate) fn with_engine<R>(
+        &self,
+        body: impl FnOnce(&mut dyn Engine) -> Result<R>,
+    ) -> Result<R> {
         match &mut *self.engine.try_borrow_mut().map_err(|_| inside_an_operator())? {
             Some(engine) => body(&mut **engine),
             None => {
@@ -196,7 +215,10 @@ impl Dispatcher {
     }
 
     /// The engine's result for `query`, unless the queue has the engine.
-    pub(crate) fn ask_own_engine<R>(&self, query: impl FnOnce(&dyn Engine) -> Option<R>) -> Option<R> {
+    pub(crate) fn ask_own_engine<R>(
+        &self,
+        query: impl FnOnce(&dyn Engine) -> Option<R>,
+    ) -> Option<R> {
         query(&**self.engine.try_borrow().ok()?.as_ref()?)
     }
 
@@ -221,7 +243,8 @@ impl Dispatcher {
     #[cold]
     pub fn reject(&self, call: impl fmt::Display, rejection: impl fmt::Display) -> Error {
         let cause = self.shared.roster.bad_arguments(call, rejection);
-        let Err(first) = self.with_engine::<std::convert::Infallible>(|engine| Err(engine.fail(cause)));
+        let Err(first) =
+            self.with_engine::<std::convert::Infallible>(|engine| Err(engine.fail(cause)));
         first
     }
 }

@@ -1,15 +1,17 @@
 //! Calls on raw pointers, for the C API and the MPI drop-in. Not part of the stable API.
 
-use super::communicator::Communicator;
-use crate::base::{Buffers, Rejection, Result, Spec, Task};
+use crate::base::{BlockLists, Buffers, Options, PairTask, Rejection, Result, Spec, Task};
 use crate::plan::PlanHandle;
+use crate::progress::Work;
 use allfold_kernels::Kernel;
 use allfold_schedule::{Algorithm, Collective};
 use std::any::Any;
 use std::ptr::NonNull;
 use std::time::Duration;
 
+pub use super::dispatcher::Dispatcher;
 pub use super::pending::Pending;
+pub use crate::base::{BlockList, Route};
 pub use crate::bootstrap::{Beside, Far};
 pub use allfold_kernels::op::foreign::{Fold, Function, Operation};
 
@@ -29,6 +31,13 @@ pub enum Routine<'a> {
     Finish,
     Broadcast { root: usize },
     Allgather,
+    Gather { root: usize },
+    Scatter { root: usize },
+    Alltoall,
+    Allgatherv { output: &'a BlockList<'a> },
+    Gatherv { output: &'a BlockList<'a>, root: usize },
+    Scatterv { input: &'a BlockList<'a>, root: usize },
+    Alltoallv { input: &'a BlockList<'a>, output: &'a BlockList<'a> },
 }
 
 /// A call whose lengths follow from its count.
@@ -40,8 +49,8 @@ pub struct Call<'a> {
     pub input: Option<*const u8>,
     /// Where the result goes.
     pub output: *mut u8,
-    /// The elements in the vector, or in one block if the vector has equal blocks. Ignored if the
-    /// routine has block counts.
+    /// The elements in the vector, or in one block if the vector has equal blocks. In a gatherv, a
+    /// scatterv or an allgatherv: the bytes of the rank's own block. Ignored in the other routines with counts.
     pub count: usize,
     /// `None` if the call only moves bytes.
     pub operation: Option<Operation<'a>>,
@@ -51,10 +60,23 @@ pub struct Call<'a> {
     pub timeout: Option<Duration>,
 }
 
+/// A send, a receive, or one of each. A buffer may be null if its length is 0.
+#[derive(Clone, Copy)]
+pub struct PairCall {
+    /// The peers and the tag.
+    pub route: Route,
+    /// The message to send.
+    pub input: *const [u8],
+    /// The room for the message to receive.
+    pub output: *mut [u8],
+    /// See [`crate::Call::timeout`].
+    pub timeout: Option<Duration>,
+}
+
 /// A call whose arguments have been checked against one communicator. The input's values have not
 /// been checked.
 pub struct Checked<'a> {
-    task: Task<'a>,
+    work: Work<'a>,
     operation: Option<Operation<'a>>,
 }
 
@@ -65,9 +87,16 @@ impl<'a> Routine<'a> {
     #[inline(always)]
     fn spec(self) -> Spec<'a> {
         use Collective::*;
+        let listed = |collective,
+                      root,
+                      input: Option<&BlockList<'a>>,
+                      output: Option<&BlockList<'a>>| Spec {
+            lists: BlockLists { input: input.copied(), output: output.copied() },
+            ..Spec::rooted(collective, root)
+        };
         match self {
             Self::Allreduce => Spec::of(Allreduce),
-            Self::Reduce { root } => Spec { root, ..Spec::of(Reduce) },
+            Self::Reduce { root } => Spec::rooted(Reduce, root),
             Self::Scan => Spec::of(Scan),
             Self::Exscan => Spec::of(Exscan),
             Self::ReduceScatterBlock => Spec::of(ReduceScatter),
@@ -80,8 +109,15 @@ impl<'a> Routine<'a> {
             }
             Self::Barrier => Spec::of(Barrier),
             Self::Finish => Spec::finish(),
-            Self::Broadcast { root } => Spec { root, ..Spec::of(Broadcast) },
+            Self::Broadcast { root } => Spec::rooted(Broadcast, root),
             Self::Allgather => Spec::of(Allgather),
+            Self::Gather { root } => Spec::rooted(Gather, root),
+            Self::Scatter { root } => Spec::rooted(Scatter, root),
+            Self::Alltoall => Spec::of(Alltoall),
+            Self::Allgatherv { output } => listed(Allgatherv, 0, None, Some(output)),
+            Self::Gatherv { output, root } => listed(Gatherv, root, None, Some(output)),
+            Self::Scatterv { input, root } => listed(Scatterv, root, Some(input), None),
+            Self::Alltoallv { input, output } => listed(Alltoallv, 0, Some(input), Some(output)),
         }
     }
 
@@ -94,16 +130,25 @@ impl<'a> Routine<'a> {
     /// place. `count` is as in [`Call::count`]. A length that overflows is `usize::MAX`.
     #[inline(always)]
     pub fn lengths(self, count: usize, (rank, size): (usize, usize)) -> (usize, usize) {
+        let all = count.saturating_mul(size);
+        let at_root = |root: usize, len: &dyn Fn() -> usize| if rank == root { len() } else { 0 };
         let (input, own_block) = match self {
-            Self::ReduceScatterBlock => (count.saturating_mul(size), count),
+            Self::Allgather => return (count, all),
+            Self::Gather { root } => return (count, at_root(root, &|| all)),
+            Self::Scatter { root } => return (at_root(root, &|| all), count),
+            Self::Alltoall => return (all, all),
+            Self::Allgatherv { output } => return (count, output.extent()),
+            Self::Gatherv { output, root } => return (count, at_root(root, &|| output.extent())),
+            Self::Scatterv { input, root } => return (at_root(root, &|| input.extent()), count),
+            Self::Alltoallv { input, output } => return (input.extent(), output.extent()),
+            Self::ReduceScatterBlock => (all, count),
             Self::ReduceScatter { counts } => (
                 counts.iter().fold(0, |sum, &count| count.saturating_add(sum)),
                 counts.get(rank).copied().unwrap_or_default(),
             ),
             _ => (count, count),
         };
-        let spec = self.spec();
-        (input, spec.result_len(rank, spec.vector_len(input, size), || own_block).unwrap_or(0))
+        (input, self.spec().result_len(rank, input, || own_block).unwrap_or(0))
     }
 }
 
@@ -122,15 +167,15 @@ fn region(
 
 impl<'a> Call<'a> {
     #[inline(always)]
-    fn task(&self, comm: &Communicator) -> Result<Task<'a>, Rejection> {
+    fn task(&self, calls: &Dispatcher) -> Result<Task<'a>, Rejection> {
         let mut spec = self.routine.spec();
         (spec.options.algorithm, spec.options.timeout) = (self.algorithm, self.timeout);
         let kernel = match self.operation {
-            Some(operation) => operation.kernel(comm.kernels)?,
+            Some(operation) => operation.kernel(calls.kernels)?,
             None => Kernel::bytes(),
         };
         let item_bytes = kernel.element_size();
-        let (read, written) = self.routine.lengths(self.count, comm.rank_and_size);
+        let (read, written) = self.routine.lengths(self.count, calls.rank_and_size);
         let input = self.input.map(|input| region("input", input.cast_mut(), read, item_bytes));
         let written = if input.is_some() { written } else { written.max(read) };
         let buffers = Buffers {
@@ -138,15 +183,15 @@ impl<'a> Call<'a> {
             output: region("output", self.output, written, item_bytes)?,
             item_bytes,
         };
-        Task::new(spec, buffers, kernel, comm.rank_and_size)
+        Task::new(spec, buffers, kernel, calls.rank_and_size)
     }
 
-    /// Checks the arguments, without reading the input. A bad call breaks `comm`.
+    /// Checks the arguments, without reading the input. A bad call breaks the communicator.
     #[inline(always)]
-    pub fn check(&self, comm: &Communicator) -> Result<Checked<'a>> {
-        match self.task(comm) {
-            Ok(task) => Ok(Checked { task, operation: self.operation }),
-            Err(rejection) => Err(comm.reject(self.routine.collective(), rejection)),
+    pub fn check(&self, calls: &Dispatcher) -> Result<Checked<'a>> {
+        match self.task(calls) {
+            Ok(task) => Ok(Checked { work: Work::Collective(task), operation: self.operation }),
+            Err(rejection) => Err(calls.reject(self.routine.collective(), rejection)),
         }
     }
 
@@ -157,28 +202,85 @@ impl<'a> Call<'a> {
     /// Each buffer is null or has its [length](Routine::lengths). Nothing else touches the buffers
     /// until this method returns.
     #[inline(always)]
-    pub unsafe fn run(&self, comm: &Communicator) -> Result<()> {
-        let checked = self.check(comm)?;
+    pub unsafe fn run(&self, calls: &Dispatcher) -> Result<()> {
+        let task = self
+            .task(calls)
+            .map_err(|rejection| calls.reject(self.routine.collective(), rejection))?;
         // SAFETY: passed on from our caller.
         unsafe {
-            checked.admit(comm)?;
-            comm.block_on(checked.task)
+            admit(self.operation, &task, calls)?;
+            calls.block_on(task)
         }
     }
 }
 
+impl PairCall {
+    /// Checks the arguments. A bad call breaks the communicator.
+    #[inline]
+    pub fn check(&self, calls: &Dispatcher) -> Result<Checked<'static>> {
+        let task = || {
+            let input = Some(region("input", self.input.cast_mut().cast(), self.input.len(), 1)?);
+            let buffers = Buffers {
+                input,
+                output: region("output", self.output.cast(), self.output.len(), 1)?,
+                item_bytes: 1,
+            };
+            PairTask::new(
+                self.route,
+                buffers,
+                Options { algorithm: None, timeout: self.timeout },
+                calls.rank_and_size.1,
+            )
+        };
+        let task = task().map_err(|rejection| calls.reject(self.route, rejection))?;
+        Ok(Checked { work: Work::Pair(task), operation: None })
+    }
+}
+
+/// Checks the values of the input of `task`.
+///
+/// # Safety
+///
+/// The input can be read.
+#[inline(always)]
+unsafe fn admit(
+    operation: Option<Operation<'_>>,
+    task: &Task<'_>,
+    calls: &Dispatcher,
+) -> Result<()> {
+    let Some(operation) = operation else { return Ok(()) };
+    // SAFETY: passed on from our caller.
+    operation
+        .admit(unsafe { task.input.as_ref() })
+        .map_err(|unfit| calls.reject(task.collective, unfit))
+}
+
 impl Checked<'_> {
-    /// Checks the input's values.
+    /// The call, once its input's values have been checked.
     ///
     /// # Safety
     ///
     /// The input can be read.
     #[inline(always)]
-    unsafe fn admit(&self, comm: &Communicator) -> Result<()> {
-        let Some(operation) = self.operation else { return Ok(()) };
+    unsafe fn admitted(&self, calls: &Dispatcher) -> Result<&Work<'_>> {
+        match &self.work {
+            // SAFETY: passed on from our caller.
+            Work::Collective(task) => {
+                unsafe { admit(self.operation, task, calls) }.map(|()| &self.work)
+            }
+            Work::Pair(_) => Ok(&self.work),
+        }
+    }
+
+    /// Runs the call, blocks until it is complete, and returns the bytes of this rank's result.
+    ///
+    /// # Safety
+    ///
+    /// The call was checked with `calls`, and the conditions of [`Call::run`] hold.
+    #[inline(always)]
+    pub unsafe fn run(&self, calls: &Dispatcher) -> Result<Option<usize>> {
         // SAFETY: passed on from our caller.
-        let admitted = operation.admit(unsafe { self.task.input.as_ref() });
-        admitted.map_err(|unfit| comm.reject(self.task.collective, unfit))
+        unsafe { calls.run(self.admitted(calls)?) }
     }
 
     /// Starts the call, and makes `pending` track it. Fails if `pending` still tracks another call.
@@ -187,15 +289,15 @@ impl Checked<'_> {
     ///
     /// The call was checked on the communicator of `pending`. While the call is under way, the
     /// conditions of [`Call::run`] hold and all that the call refers to stays valid.
-    pub unsafe fn start(&self, comm: &Communicator, pending: &mut Pending) -> Result<()> {
-        pending.check_ready(comm)?;
+    pub unsafe fn start(&self, calls: &Dispatcher, pending: &mut Pending) -> Result<()> {
+        pending.check_ready(calls)?;
         // SAFETY: `check_ready` has shown that no call is under way. Our caller promises the rest.
-        unsafe { pending.begin(comm, self.admit(comm).map(|()| &self.task), drop) }
+        unsafe { pending.begin(calls, self.admitted(calls), |_| {}) }
     }
 
     /// Plans the call on the communicator that checked it, without touching the buffers.
-    pub fn prepare(&self, comm: &Communicator) -> Result<Prepared> {
-        comm.pin(&self.task).map(Prepared)
+    pub fn prepare(&self, calls: &Dispatcher) -> Result<Prepared> {
+        calls.pin(&self.work).map(Prepared)
     }
 }
 
@@ -212,6 +314,7 @@ mod tests {
     #[test]
     fn lengths_follow_the_count_as_in_mpi() {
         let counts = &[4, 0, 7];
+        let list = &super::BlockList { counts, displacements: Some(&[20, 99, 0]), item_bytes: 2 };
         for (routine, on_rank_0, on_rank_2) in [
             (Allreduce, (5, 5), (5, 5)),
             (Reduce { root: 2 }, (5, 0), (5, 5)),
@@ -222,6 +325,10 @@ mod tests {
             (SegmentedAllreduce { offsets: &[1, 2] }, (5, 5), (5, 5)),
             (Broadcast { root: 2 }, (5, 5), (5, 5)),
             (Allgather, (5, 15), (5, 15)),
+            (Gather { root: 2 }, (5, 0), (5, 15)),
+            (Scatter { root: 2 }, (0, 5), (15, 5)),
+            (Alltoall, (15, 15), (15, 15)),
+            (Gatherv { output: list, root: 2 }, (5, 0), (5, 48)),
         ] {
             let lengths = [0, 2].map(|rank| routine.lengths(5, (rank, 3)));
             assert_eq!(lengths, [on_rank_0, on_rank_2], "{routine:?}");

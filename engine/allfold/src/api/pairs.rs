@@ -28,13 +28,20 @@ impl Communicator {
     /// ```
     #[inline]
     pub fn send<T: AnyBitPattern>(&self, input: &[T], to: usize, tag: u32) -> Result<()> {
-        self.run_pair(Route { to: Some(to), from: None, tag }, Buffers::new(Some(input), &mut [])).map(drop)
+        self.run_pair(Route { to: Some(to), from: None, tag }, Buffers::new(Some(input), &mut []))
+            .map(drop)
     }
 
     /// Receives a message from rank `from`, and returns the start of `output` that the message has filled.
     #[inline]
-    pub fn receive<'o, T: AnyBitPattern>(&self, output: &'o mut [T], from: usize, tag: u32) -> Result<&'o mut [T]> {
-        let items = self.run_pair(Route { to: None, from: Some(from), tag }, Buffers::new(None, output))?;
+    pub fn receive<'o, T: AnyBitPattern>(
+        &self,
+        output: &'o mut [T],
+        from: usize,
+        tag: u32,
+    ) -> Result<&'o mut [T]> {
+        let items =
+            self.run_pair(Route { to: None, from: Some(from), tag }, Buffers::new(None, output))?;
         Ok(&mut output[..items])
     }
 

@@ -1,10 +1,14 @@
 //! Tracks a started call in its queue. Every kind of request is built on this.
 
-use super::communicator::Communicator;
-use crate::base::{Result, Task};
+use super::dispatcher::Dispatcher;
+use crate::base::Result;
+use crate::exec::Stalled;
 use crate::progress;
-use crate::progress::{Shared, Ticket};
+use crate::progress::{Shared, Ticket, Work};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 /// Tracks one call at a time. The owner of the call's memory must [end](Self::end) the call before
@@ -17,25 +21,49 @@ pub struct Pending {
     /// Whether the call has been seen complete. The queue cannot always tell, since another thread
     /// may hold its lock.
     is_complete: bool,
+    /// Whether a test or a wait has reported the call's end, or there is no call.
+    is_reported: bool,
+    result_bytes: Option<usize>,
+}
+
+/// How long a wait that may last for `limit` has left. An interrupt of any of `queues` leaves it nothing.
+#[inline]
+fn time_left<'a>(
+    limit: Duration,
+    queues: impl Iterator<Item = &'a Shared> + Clone,
+) -> impl Fn(Instant) -> Duration {
+    // Reading the clock takes a third as long as the shortest call, so it is avoided.
+    let deadline = (limit < Duration::MAX).then(|| Instant::now().checked_add(limit)).flatten();
+    move |now| match queues.clone().any(|shared| shared.is_interrupted.load(Relaxed)) {
+        true => Duration::ZERO,
+        false => deadline.map_or(Duration::MAX, |deadline| deadline.duration_since(now)),
+    }
 }
 
 impl Pending {
-    /// A tracker for calls on `comm`.
-    pub fn new(comm: &Communicator) -> Self {
-        Self { shared: Arc::clone(&comm.shared), ticket: Ok(None), is_complete: true }
+    /// A tracker for the calls of one communicator.
+    #[inline]
+    pub fn new(calls: &Dispatcher) -> Self {
+        Self {
+            shared: Arc::clone(&calls.shared),
+            ticket: Ok(None),
+            is_complete: true,
+            is_reported: true,
+            result_bytes: None,
+        }
     }
 
-    /// Fails, and breaks `comm`, if a call is still under way or this tracker belongs to another
-    /// communicator.
+    /// Fails, and breaks the communicator of `calls`, if a call is still under way or this tracker belongs to
+    /// another communicator.
     #[inline]
-    pub(crate) fn check_ready(&mut self, comm: &Communicator) -> Result<()> {
-        let reject = |problem| Err(comm.reject("a persistent call", problem));
+    pub(crate) fn check_ready(&mut self, calls: &Dispatcher) -> Result<()> {
+        let reject = |problem| Err(calls.reject("a persistent call", problem));
         if self.is_under_way() {
             return reject("it is still under way; wait for it first");
         }
-        if !Arc::ptr_eq(&self.shared, &comm.shared) {
+        if !Arc::ptr_eq(&self.shared, &calls.shared) {
             let refusal = reject("it was prepared on another communicator");
-            self.record_outcome(refusal.clone());
+            self.record_outcome(refusal.clone().map(|()| None));
             return refusal;
         }
         Ok(())
@@ -48,61 +76,147 @@ impl Pending {
         !self.is_complete && self.ticket.is_ok() && !has_failed()
     }
 
-    /// Whether the latest call, if any, has been seen complete.
-    pub(crate) fn has_succeeded(&self) -> bool {
-        self.is_complete && self.ticket.is_ok()
+    /// The bytes of this rank's result, if the latest call has been seen complete and has a result.
+    #[inline]
+    pub fn result_bytes(&self) -> Option<usize> {
+        let ticket = self.ticket.as_ref().ok().filter(|_| self.is_complete)?;
+        ticket.as_ref().and_then(Ticket::received_bytes).or(self.result_bytes)
     }
 
-    /// Starts `task`, or keeps its error for `test` and `wait_for`. `track` gets the call's ticket
+    /// Starts `work`, or keeps its error for `test` and `wait_for`. `track` gets the call's ticket
     /// before any operator runs, and must not lock a queue.
     ///
     /// # Safety
     ///
-    /// `comm` is this tracker's communicator, and no call is under way. While the new call is under
-    /// way, all that `task` refers to stays valid, may be used from any thread, and is touched by
+    /// `calls` are this tracker's communicator's, and no call is under way. While the new call is under
+    /// way, all that `work` refers to stays valid, may be used from any thread, and is touched by
     /// nothing else.
     #[inline]
     pub(crate) unsafe fn begin(
         &mut self,
-        comm: &Communicator,
-        task: Result<&Task<'_>>,
-        track: impl FnOnce(Ticket),
+        calls: &Dispatcher,
+        work: Result<&Work<'_>>,
+        track: impl FnOnce(&Ticket),
     ) -> Result<()> {
-        self.is_complete = false;
+        (self.is_complete, self.is_reported) = (false, false);
+        self.result_bytes =
+            if let Ok(Work::Collective(task)) = work { task.result_bytes } else { None };
         let track = |ticket| {
+            track(&ticket);
             self.ticket = Ok(Some(ticket));
-            track(ticket);
         };
         // SAFETY: passed on from our caller.
-        let started = task.and_then(|task| unsafe { comm.enqueue(task, track) });
+        let started = work.and_then(|work| unsafe { calls.enqueue(work, track) });
         started.inspect_err(|error| self.ticket = Err(error.clone()))
     }
 
-    /// Records the outcome of a call that was never queued.
-    pub(crate) fn record_outcome(&mut self, outcome: Result<()>) {
-        self.is_complete = true;
-        self.ticket = outcome.map(|()| None);
+    /// Records the outcome of a call that was never queued: the bytes of its result, or its error.
+    pub(crate) fn record_outcome(&mut self, outcome: Result<Option<usize>>) {
+        (self.is_complete, self.is_reported) = (true, true);
+        self.ticket = outcome.map(|bytes| (self.result_bytes = bytes, None).1);
+    }
+
+    /// Asks `query` whether the call is complete, unless the call has never been queued.
+    #[inline(always)]
+    fn report(
+        &mut self,
+        query: impl FnOnce(&Arc<Shared>, &Ticket) -> Result<bool>,
+    ) -> Result<bool> {
+        let outcome = match &self.ticket {
+            Ok(Some(ticket)) => query(&self.shared, ticket),
+            Ok(None) => Ok(true),
+            Err(error) => Err(error.clone()),
+        };
+        self.is_complete |= matches!(outcome, Ok(true));
+        self.is_reported |= !matches!(outcome, Ok(false));
+        outcome.map(|_| self.is_complete)
     }
 
     /// Advances the call, and says whether it is complete.
     pub fn test(&mut self) -> Result<bool> {
-        let ticket = self.ticket.clone()?;
-        let status = self.shared.try_lock()?.map(|mut queue| queue.advance(ticket, 0));
-        let mut others = progress::advance_started(&self.shared);
-        self.is_complete |= status.transpose()?.is_some_and(|stalled| stalled.is_none());
-        if !self.is_complete {
-            progress::advance_backlog(&self.shared, &mut others);
-        }
-        Ok(self.is_complete)
+        self.report(|shared, ticket| {
+            let status = shared.try_lock()?.map(|mut queue| queue.advance(ticket, 0));
+            let mut others = progress::advance_started(shared);
+            let is_complete = status.transpose()?.is_some_and(|stalled| stalled.is_none());
+            if !is_complete {
+                progress::advance_backlog(shared, &mut others);
+            }
+            Ok(is_complete)
+        })
     }
 
-    /// Waits for at most `limit`, and says whether the call is complete.
+    /// Waits for at most `limit`, or until the communicator is interrupted, and says whether the call is complete.
     #[inline]
     pub fn wait_for(&mut self, limit: Duration) -> Result<bool> {
-        // Reading the clock takes a third as long as the shortest call, so it is avoided.
-        let deadline = (limit < Duration::MAX).then(|| Instant::now().checked_add(limit)).flatten();
-        self.is_complete = progress::wait_for(&self.shared, self.ticket.clone()?, deadline)?;
-        Ok(self.is_complete)
+        self.report(|shared, ticket| {
+            progress::wait_for(shared, ticket, time_left(limit, std::iter::once(&**shared)))
+        })
+    }
+
+    /// Advances the call, and says whether it is complete. If it is not, the progress thread goes on with it and
+    /// wakes `waker` when it ends.
+    pub fn poll(&mut self, waker: &Waker) -> Result<bool> {
+        self.report(|shared, ticket| {
+            // Cloning a waker runs the program's code, which must happen outside the lock.
+            let mut waker = Some(waker.clone());
+            let mut queue = shared.lock()?;
+            let is_complete = queue.advance(ticket, 0)?.is_none();
+            if let Some(waker) =
+                waker.take_if(|waker| !is_complete && !queue.will_wake(ticket, waker))
+            {
+                queue.set_waker(ticket.clone(), waker);
+                progress::enlist(shared, &mut queue);
+            }
+            Ok(is_complete)
+        })
+    }
+
+    /// Has the progress thread go on with the call, and wake `waker` when the call ends. If it has ended, `waker`
+    /// is woken now. Inside an operator `waker` is leaked, since it may own the call's memory.
+    pub fn wake_at_end(&self, waker: Waker) {
+        let Ok(Some(ticket)) = &self.ticket else { return waker.wake() };
+        let Ok(mut queue) = self.shared.lock() else { return std::mem::forget(waker) };
+        if queue.has_ended(ticket) {
+            drop(queue);
+            return waker.wake();
+        }
+        queue.set_waker(ticket.clone(), waker);
+        progress::enlist(&self.shared, &mut queue);
+    }
+
+    /// Whether the communicator has been interrupted since this was last asked.
+    pub fn take_interrupt(&self) -> bool {
+        self.shared.is_interrupted.swap(false, Relaxed)
+    }
+
+    /// Waits for at most `limit`, or until a communicator is interrupted, for the end of any of `all` calls.
+    /// Returns the index beside that call, for which a test or a wait then has the outcome at once.
+    pub fn wait_any(all: &[(usize, &Self)], limit: Duration) -> Option<usize> {
+        let mut ended = None;
+        let attempt = || {
+            let mut first = None::<Stalled>;
+            for (position, &(index, pending)) in all.iter().enumerate() {
+                let advance = |ticket| {
+                    catch_unwind(AssertUnwindSafe(|| pending.shared.lock()?.advance(ticket, 0)))
+                };
+                let Ok(Some(Ok(Ok(Some(stalled))))) =
+                    pending.ticket.as_ref().map(|ticket| ticket.as_ref().map(advance))
+                else {
+                    ended = Some(index);
+                    return Ok(None);
+                };
+                first = Some(first.unwrap_or(stalled).beside(stalled.moved, position > 0));
+            }
+            Ok(first)
+        };
+        let time_left = time_left(limit, all.iter().map(|(_, pending)| &*pending.shared));
+        let _ = progress::until_complete(&all.first()?.1.shared, time_left, attempt);
+        ended
+    }
+
+    /// Whether there is a call whose end no test or wait has reported.
+    pub fn is_unreported(&self) -> bool {
+        !self.is_reported
     }
 
     /// Abandons the call, unless it is complete. Returns true if nothing will touch the call's
@@ -110,6 +224,7 @@ impl Pending {
     #[must_use]
     #[inline]
     pub fn end(&self) -> bool {
-        self.is_complete || !matches!(self.ticket, Ok(Some(ticket)) if !self.shared.abandon(ticket))
+        self.is_complete
+            || !matches!(&self.ticket, Ok(Some(ticket)) if !self.shared.abandon(ticket))
     }
 }

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 /// A call that has been [prepared](Communicator::prepare), with its buffers. The call keeps its
 /// plan for as long as it lives, however many other kinds of call are made. No start has to plan,
-/// and no start after the first allocates.
+/// and no start after the first allocates. That does not hold for a send or a receive, nor for a gatherv, scatterv or
+/// alltoallv with long blocks, whose plan depends on the other ranks' counts.
 ///
 /// Each start is a call like any other. It matches a peer's blocking, started or persistent call,
 /// and makes progress as a [`Request`] does. Like a request, a persistent call must not be dropped
@@ -33,7 +34,7 @@ use std::time::Duration;
 /// ```
 #[must_use = "a persistent call does nothing until it is started"]
 pub struct Persistent<'a, T, I, O> {
-    request: Request<'a, I, O>,
+    pub(super) request: Request<'a, I, O>,
     arguments: NonNull<Arguments<'a, T>>,
     /// Whether its latest start or run has returned, rather than panicked.
     has_begun: bool,
@@ -50,10 +51,10 @@ impl Communicator {
         &self,
         call: Call<'a, T, I, O>,
     ) -> Result<Persistent<'a, T, I, O>> {
-        let (mut request, arguments) = Request::unstarted(self, call);
-        // SAFETY: the request is new and owns the arguments. The task is only planned, not run.
-        let task = unsafe { request.task(self, arguments)? };
-        Ok(Persistent { _plan: self.pin(&task)?, request, arguments, has_begun: false })
+        let (mut request, arguments) = Request::unstarted(&self.calls, call);
+        // SAFETY: the request is new and owns the arguments. The call is only planned, not run.
+        let work = unsafe { request.work(&self.calls, arguments)? };
+        Ok(Persistent { _plan: self.calls.pin(&work)?, request, arguments, has_begun: false })
     }
 }
 
@@ -77,11 +78,11 @@ where
     /// comm.prepare(Call::allreduce(InPlace, &mut data, Sum)).unwrap().start(&comm);
     /// ```
     pub fn start(&mut self, comm: &Communicator) -> Result<()> {
-        self.request.pending.check_ready(comm)?;
+        self.request.pending.check_ready(&comm.calls)?;
         self.has_begun = false;
         // SAFETY: `check_ready` has checked `comm`, and that no call is under way. All that the
         // call borrows is `'static`.
-        unsafe { self.request.begin(comm, self.arguments, drop)? };
+        unsafe { self.request.begin(&comm.calls, self.arguments, |_| {})? };
         self.has_begun = true;
         Ok(())
     }
@@ -95,14 +96,15 @@ impl<'a, T: 'a, I, O> Persistent<'a, T, I, O> {
         I: Input<T>,
         O: AsMut<[T]>,
     {
-        self.request.pending.check_ready(comm)?;
+        self.request.pending.check_ready(&comm.calls)?;
         self.has_begun = false;
-        // SAFETY: no call is under way, and the task has ended when `block_on` returns.
-        let outcome =
-            unsafe { self.request.task(comm, self.arguments).and_then(|task| comm.block_on(task)) };
+        // SAFETY: no call is under way, and the new call has ended when `run` returns.
+        let outcome = unsafe {
+            self.request.work(&comm.calls, self.arguments).and_then(|work| comm.calls.run(&work))
+        };
         self.request.pending.record_outcome(outcome.clone());
         self.has_begun = true;
-        outcome
+        outcome.map(drop)
     }
 
     /// See [`Request::test`]. A call that has never been started counts as complete.
@@ -149,8 +151,7 @@ impl<'a, T: 'a, I, O> Persistent<'a, T, I, O> {
     where
         O: AsRef<[T]>,
     {
-        let is_valid = self.has_begun && self.request.pending.has_succeeded();
-        let bytes = self.request.result_bytes.filter(|_| is_valid)?;
+        let bytes = self.request.pending.result_bytes().filter(|_| self.has_begun)?;
         // SAFETY: as in `input_mut`.
         let (_, output) = unsafe { self.request.buffers().as_ref() };
         output.as_ref().get(..bytes / size_of::<T>().max(1))

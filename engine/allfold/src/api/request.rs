@@ -2,19 +2,22 @@
 
 use super::call::{Arguments, Call, Input, Outcome};
 use super::communicator::Communicator;
+use super::dispatcher::Dispatcher;
 use super::pending::Pending;
-use crate::base::{Result, Task};
-use crate::progress::{Shared, Ticket};
-use std::cell::RefCell;
+use crate::base::Result;
+use crate::progress::{Ticket, Work};
 use std::fmt;
 use std::marker::PhantomData;
+use std::pin::Pin;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 /// A call that is under way, and holds its buffers.
 ///
-/// A request makes progress only inside allfold:
+/// Unless the job uses the [progress thread](crate::Progress::Thread), or awaits a call on the communicator, a request
+/// makes progress only inside allfold:
 ///
 /// - when the request is tested or waited for;
 /// - during any other wait or test on the thread that started it;
@@ -29,13 +32,21 @@ use std::time::Duration;
 /// the request reports an [error](crate::ErrorKind::Panicked) instead.
 ///
 /// Dropping a request that is not complete [breaks](crate::ErrorKind::Abandoned) its communicator,
-/// since the peers can no longer count on this rank.
+/// since the peers can no longer count on this rank. There are two exceptions. A receive that no message has
+/// matched is just withdrawn. A request that is [detached on drop](Self::detach_on_drop) goes on.
+///
+/// # As a future
+///
+/// A request that owns its buffers can be awaited on any executor, and gives what [`wait`](Self::wait) gives.
+/// The progress thread then advances the rank's started calls, may run their operators, and wakes the task once, at
+/// the call's end. After its first poll a request is detached on drop, so a time-out or a `select!` breaks nothing.
 #[must_use = "dropping a request that is not complete breaks its communicator"]
 pub struct Request<'a, I, O> {
     /// Boxes, kept as pointers because the queue points into them. `None` once they are freed.
     owned: Option<Owned<'a, I, O>>,
     pub(crate) pending: Pending,
-    pub(crate) result_bytes: Option<usize>,
+    /// If the call is to go on after a drop: what turns its memory into a waker that frees the memory.
+    detach: Option<Detach<I, O>>,
     buffers: PhantomData<(I, O)>,
 }
 
@@ -43,6 +54,45 @@ struct Owned<'a, I, O> {
     buffers: NonNull<(I, O)>,
     arguments: NonNull<dyn Send + 'a>,
 }
+
+type Detach<I, O> = unsafe fn(Owned<'_, I, O>) -> Waker;
+
+/// The memory of a call whose request is gone. The queue drops it when the call has ended.
+struct Detached<I, O>(Option<Owned<'static, I, O>>);
+
+// SAFETY: it owns the buffers and the arguments, and the arguments are `Send`.
+unsafe impl<I: Send, O: Send> Send for Detached<I, O> {}
+// SAFETY: a shared reference gives access to nothing.
+unsafe impl<I, O> Sync for Detached<I, O> {}
+
+impl<I, O> Wake for Detached<I, O> {
+    fn wake(self: Arc<Self>) {}
+}
+
+impl<I, O> Drop for Detached<I, O> {
+    fn drop(&mut self) {
+        // SAFETY: the call has ended.
+        self.0.take().map(|owned| unsafe { owned.free() });
+    }
+}
+
+impl<I, O> Owned<'_, I, O> {
+    /// Frees the arguments, and returns the buffers.
+    ///
+    /// # Safety
+    ///
+    /// No call refers to either.
+    unsafe fn free(self) -> (I, O) {
+        // SAFETY: both came from boxes.
+        unsafe {
+            drop(Box::from_raw(self.arguments.as_ptr()));
+            *Box::from_raw(self.buffers.as_ptr())
+        }
+    }
+}
+
+// The buffers are boxed, and nothing is pinned through the request.
+impl<I, O> Unpin for Request<'_, I, O> {}
 
 // SAFETY: the request owns the buffers and the arguments, and the arguments are `Send`.
 unsafe impl<I: Send, O: Send> Send for Request<'_, I, O> {}
@@ -61,7 +111,7 @@ impl Communicator {
     /// });
     /// ```
     ///
-    /// To start a call on borrowed buffers, use a [`scope`]. Without a scope, a forgotten request
+    /// To start a call on borrowed buffers, use a [`scope`](crate::scope). Without a scope, a forgotten request
     /// could outlive its buffers:
     ///
     /// ```compile_fail,E0597
@@ -76,7 +126,7 @@ impl Communicator {
         O: AsMut<[T]> + Send + 'static,
     {
         // SAFETY: all that the call borrows is `'static`.
-        unsafe { Request::start(self, call, |_| {}) }
+        unsafe { Request::start(&self.calls, call, |_| {}) }
     }
 }
 
@@ -85,33 +135,33 @@ impl<'a, I, O> Request<'a, I, O> {
     ///
     /// What `call` borrows stays valid until the request is dropped or the ticket given to `track`
     /// has been abandoned.
-    unsafe fn start<T: 'a>(
-        comm: &Communicator,
+    pub(crate) unsafe fn start<T: 'a>(
+        calls: &Dispatcher,
         call: Call<'a, T, I, O>,
-        track: impl FnOnce(Ticket),
+        track: impl FnOnce(&Ticket),
     ) -> Self
     where
         I: Input<T> + Send,
         O: AsMut<[T]> + Send,
     {
-        let (mut request, arguments) = Self::unstarted(comm, call);
+        let (mut request, arguments) = Self::unstarted(calls, call);
         // SAFETY: the request is new and owns the arguments. Our caller promises the rest.
         // The request keeps any error.
-        let _ = unsafe { request.begin(comm, arguments, track) };
+        let _ = unsafe { request.begin(calls, arguments, track) };
         request
     }
 
     /// A request that has not been started, and a typed pointer to its arguments. The pointer is
     /// valid for as long as the request lives.
     pub(crate) fn unstarted<T: 'a>(
-        comm: &Communicator,
+        calls: &Dispatcher,
         call: Call<'a, T, I, O>,
     ) -> (Self, NonNull<Arguments<'a, T>>) {
         let buffers = NonNull::from(Box::leak(Box::new((call.input, call.output))));
         let arguments: NonNull<Arguments<'a, T>> =
             NonNull::from(Box::leak(Box::new(call.arguments)));
-        let (owned, pending) = (Some(Owned { buffers, arguments }), Pending::new(comm));
-        (Self { owned, pending, result_bytes: None, buffers: PhantomData }, arguments)
+        let (owned, pending) = (Some(Owned { buffers, arguments }), Pending::new(calls));
+        (Self { owned, pending, detach: None, buffers: PhantomData }, arguments)
     }
 
     /// The input and the output. They may be touched only while no call is under way.
@@ -123,13 +173,13 @@ impl<'a, I, O> Request<'a, I, O> {
     ///
     /// # Safety
     ///
-    /// `arguments` are the request's own, and no call is under way. The task ends before the
+    /// `arguments` are the request's own, and no call is under way. The call ends before the
     /// request is dropped, and before anything else touches the buffers.
-    pub(crate) unsafe fn task<T>(
+    pub(crate) unsafe fn work<T>(
         &mut self,
-        comm: &Communicator,
+        calls: &Dispatcher,
         arguments: NonNull<Arguments<'a, T>>,
-    ) -> Result<Task<'a>>
+    ) -> Result<Work<'a>>
     where
         T: 'a,
         I: Input<T>,
@@ -137,18 +187,18 @@ impl<'a, I, O> Request<'a, I, O> {
     {
         // SAFETY: passed on from our caller.
         let ((input, output), arguments) = unsafe { (self.buffers().as_mut(), arguments.as_ref()) };
-        arguments.task(comm, input, output).inspect(|task| self.result_bytes = task.result_bytes)
+        arguments.work(calls, input, output)
     }
 
     /// # Safety
     ///
-    /// `arguments` and `comm` are the request's own, and no call is under way. What the call
+    /// `arguments` and `calls` are the request's own, and no call is under way. What the call
     /// borrows stays valid until the request is dropped or the ticket has been abandoned.
     pub(crate) unsafe fn begin<T>(
         &mut self,
-        comm: &Communicator,
+        calls: &Dispatcher,
         arguments: NonNull<Arguments<'a, T>>,
-        track: impl FnOnce(Ticket),
+        track: impl FnOnce(&Ticket),
     ) -> Result<()>
     where
         T: 'a,
@@ -158,12 +208,13 @@ impl<'a, I, O> Request<'a, I, O> {
         // SAFETY: the buffers and arguments are `Send`. Only `reclaim` frees them, after ending the
         // call.
         unsafe {
-            let task = self.task(comm, arguments);
-            self.pending.begin(comm, task.as_ref().map_err(Clone::clone), track)
+            let work = self.work(calls, arguments);
+            self.pending.begin(calls, work.as_ref().map_err(Clone::clone), track)
         }
     }
 
-    /// Advances the call, and says whether it is complete. It never blocks.
+    /// Advances the call, and says whether it is complete. It never blocks, and its work is bounded: about a
+    /// megabyte for each communicator, and for each peer with which messages are under way.
     ///
     /// Time outside allfold counts little towards the time-out: each gap between two tests counts
     /// for at most 0.2 s, or a quarter of the time-out. A peer's death is noticed however rare the
@@ -176,9 +227,13 @@ impl<'a, I, O> Request<'a, I, O> {
     /// keep them, use [`wait_for`](Self::wait_for) and [`into_buffers`](Self::into_buffers).
     pub fn wait(mut self) -> Result<Outcome<I, O>> {
         self.wait_for(Duration::MAX)?;
-        let result_bytes = self.result_bytes;
-        let (input, output) = self.into_buffers();
-        Ok(Outcome { input, output, result_bytes })
+        Ok(self.outcome())
+    }
+
+    /// The call has been seen complete.
+    fn outcome(&mut self) -> Outcome<I, O> {
+        let (input, output) = self.reclaim().expect("the outcome is taken only once");
+        Outcome { input, output, result_bytes: self.pending.result_bytes() }
     }
 
     /// Waits for at most `limit`, and says whether the call is complete. Reaching the limit does
@@ -200,105 +255,60 @@ impl<'a, I, O> Request<'a, I, O> {
     /// Ends the call, frees its arguments and returns its buffers. If the call cannot be ended
     /// because this thread is inside an operator, it leaks both and returns `None`.
     fn reclaim(&mut self) -> Option<(I, O)> {
-        let Owned { buffers, arguments } = self.owned.take()?;
-        if !self.pending.end() {
-            return None;
-        }
-        // SAFETY: both came from boxes, and the queue no longer has the call.
-        unsafe {
-            drop(Box::from_raw(arguments.as_ptr()));
-            Some(*Box::from_raw(buffers.as_ptr()))
+        let owned = self.owned.take()?;
+        // SAFETY: the queue no longer has the call.
+        self.pending.end().then(|| unsafe { owned.free() })
+    }
+}
+
+impl<I: Send + 'static, O: Send + 'static> Request<'static, I, O> {
+    /// Lets the call go on if the request is dropped, instead of breaking the communicator. The progress thread then
+    /// completes the call and drops its buffers. A receive still takes its message, and can still time out.
+    ///
+    /// A future needs this only if it may be dropped before its first poll.
+    pub fn detach_on_drop(mut self) -> Self {
+        self.allow_detaching();
+        self
+    }
+
+    fn allow_detaching(&mut self) {
+        self.detach = Some(|owned| {
+            // SAFETY: the owner is this request, whose lifetime is `'static`.
+            let owned =
+                unsafe { std::mem::transmute::<Owned<'_, I, O>, Owned<'static, I, O>>(owned) };
+            Arc::new(Detached(Some(owned))).into()
+        });
+    }
+}
+
+impl<I: Send + 'static, O: Send + 'static> Future for Request<'static, I, O> {
+    type Output = Result<Outcome<I, O>>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.allow_detaching();
+        match self.pending.poll(context.waker())? {
+            true => Poll::Ready(Ok(self.outcome())),
+            false => Poll::Pending,
         }
     }
 }
 
 impl<I, O> Drop for Request<'_, I, O> {
     fn drop(&mut self) {
-        self.reclaim();
+        match self
+            .detach
+            .filter(|_| self.pending.is_under_way())
+            .and_then(|detach| Some((detach, self.owned.take()?)))
+        {
+            // SAFETY: the function was made for this request's memory, and the waker lasts until the call has ended.
+            Some((detach, owned)) => self.pending.wake_at_end(unsafe { detach(owned) }),
+            None => drop(self.reclaim()),
+        }
     }
 }
 
 impl<I, O> fmt::Debug for Request<'_, I, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Request").finish_non_exhaustive()
-    }
-}
-
-/// Starts calls that borrow their buffers; see [`scope`].
-pub struct Scope<'scope, 'env: 'scope> {
-    /// The calls that may not have ended.
-    started: RefCell<Vec<(Arc<Shared>, Ticket)>>,
-    /// Both lifetimes are invariant, so that neither can be shortened to fit a buffer.
-    lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
-}
-
-/// Runs `body` with a [`Scope`], in which a started call may borrow anything that outlives the
-/// scope. A call that is not complete when `body` returns or panics is abandoned, even if its
-/// request was forgotten.
-///
-/// ```
-/// use allfold::{Call, op::{Max, Sum}};
-///
-/// allfold::loopback(4, |comm| {
-///     let input = [comm.rank()];
-///     let (mut sum, mut max) = ([0], [0]);
-///     allfold::scope(|scope| {
-///         let first = scope.start(&comm, Call::allreduce(&input, &mut sum, Sum));
-///         let second = scope.start(&comm, Call::allreduce(&input, &mut max, Max));
-///         second.wait()?;
-///         first.wait().map(drop)
-///     })
-///     .unwrap();
-///     assert_eq!((sum, max), ([6], [3]));
-/// });
-/// ```
-///
-/// A buffer must outlive the scope:
-///
-/// ```compile_fail,E0597
-/// # use allfold::{Call, InPlace, op::Sum};
-/// # let comm = allfold::Communicator::from_env().unwrap();
-/// allfold::scope(|scope| {
-///     let mut data = vec![1.5; 100];
-///     std::mem::forget(scope.start(&comm, Call::allreduce(InPlace, &mut data, Sum)));
-/// });
-/// ```
-pub fn scope<'env, R>(body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R) -> R {
-    let scope = Scope { started: RefCell::default(), lifetimes: PhantomData };
-    // Inside an operator `abandon` does nothing, but no call can be started there either.
-    scopeguard::defer! {
-        for (shared, ticket) in scope.started.take() {
-            shared.abandon(ticket);
-        }
-    }
-    body(&scope)
-}
-
-impl<'scope> Scope<'scope, '_> {
-    /// Like [`Communicator::start`], for a call that borrows.
-    pub fn start<T: 'scope, I, O>(
-        &'scope self,
-        comm: &Communicator,
-        call: Call<'scope, T, I, O>,
-    ) -> Request<'scope, I, O>
-    where
-        I: Input<T> + Send + 'scope,
-        O: AsMut<[T]> + Send + 'scope,
-    {
-        let mut started = self.started.borrow_mut();
-        if started.len() == started.capacity() {
-            // Keeps a long-lived scope from growing with every call.
-            started.retain(|(shared, ticket)| !shared.lock().is_ok_and(|q| q.has_ended(*ticket)));
-        }
-        drop(started);
-        let track = |ticket| self.started.borrow_mut().push((Arc::clone(&comm.shared), ticket));
-        // SAFETY: what the call borrows outlives the scope, which abandons the ticket as it ends.
-        unsafe { Request::start(comm, call, track) }
-    }
-}
-
-impl fmt::Debug for Scope<'_, '_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scope").finish_non_exhaustive()
     }
 }

@@ -76,7 +76,9 @@ impl<'scope> Scope<'scope, '_> {
             started.retain(|(shared, ticket)| !shared.lock().is_ok_and(|q| q.has_ended(ticket)));
         }
         drop(started);
-        let track = |ticket: &Ticket| self.started.borrow_mut().push((Arc::clone(&comm.calls.shared), ticket.clone()));
+        let track = |ticket: &Ticket| {
+            self.started.borrow_mut().push((Arc::clone(&comm.calls.shared), ticket.clone()))
+        };
         // SAFETY: what the call borrows outlives the scope, which abandons the ticket as it ends.
         unsafe { Request::start(&comm.calls, call, track) }
     }

@@ -56,9 +56,9 @@ impl Communicator {
         let bytes = len.saturating_mul(size_of::<T>()).max(1);
         let allocator = self.allocator.as_deref().filter(|_| self.size() > 1).unwrap_or(&Private);
         let memory = allocator.allocate(bytes, &mut self.exchange(Purpose::Allocate));
-        let memory = memory.map_err(|error| self.shared.roster.connect_error(error))?;
+        let memory = memory.map_err(|error| self.calls.shared.roster.connect_error(error))?;
         assert!(memory.bytes().len() >= bytes, "the transport has allocated too little");
-        self.adopt(&memory);
+        self.calls.with_engine(|engine| engine.adopt(&memory))?;
         let items = NonNull::slice_from_raw_parts(memory.bytes().cast(), len);
         Ok(SharedBuffer { items, _memory: memory })
     }

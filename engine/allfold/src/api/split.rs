@@ -50,13 +50,14 @@ impl Communicator {
         color: Option<usize>,
         key: impl TryInto<i128>,
     ) -> Result<Option<Self>> {
-        let key =
-            key.try_into().map_err(|_| self.reject("split", "the key does not fit an i128"))?;
+        let key = key
+            .try_into()
+            .map_err(|_| self.calls.reject("split", "the key does not fit an i128"))?;
         let color = color.map_or(NO_COLOR, |color| color as i128);
         // Each of this rank's communicators holds the context.
         let is_full = color != NO_COLOR && Arc::strong_count(&self.context) >= MAX_COMMUNICATORS;
-        let all = self.gather(Purpose::Split, &[[color, key, is_full.into()]])?;
-        let roster = &self.shared.roster;
+        let all = self.gather_all(Purpose::Split, &[[color, key, is_full.into()]])?;
+        let roster = &self.calls.shared.roster;
         if let Some(rank) = all.iter().position(|&[_, _, is_full]| is_full != 0) {
             let what =
                 format!("holds {MAX_COMMUNICATORS} communicators, which is the limit; drop some");
@@ -81,7 +82,7 @@ impl Communicator {
         self.split(0, 0)
     }
 
-    fn gather<T: Pod>(&self, purpose: Purpose, mine: &[T]) -> Result<Vec<T>> {
+    fn gather_all<T: Pod>(&self, purpose: Purpose, mine: &[T]) -> Result<Vec<T>> {
         let mut all = vec![T::zeroed(); mine.len() * self.size()];
         let spec = Spec { purpose, ..Spec::of(Collective::Allgather) };
         self.run_transfer(spec, mine, &mut all)?;
@@ -91,11 +92,11 @@ impl Communicator {
     /// An exchange over this communicator. Each allgather is two calls: the lengths, then the bytes.
     pub(super) fn exchange(&self, purpose: Purpose) -> impl Exchange {
         move |mine: &[u8]| {
-            let lens = self.gather(purpose, &[mine.len()]).map_err(io::Error::other)?;
+            let lens = self.gather_all(purpose, &[mine.len()]).map_err(io::Error::other)?;
             let longest = lens.iter().copied().max().unwrap_or(0);
             let mut padded = mine.to_vec();
             padded.resize(longest, 0);
-            let all = self.gather(purpose, &padded).map_err(io::Error::other)?;
+            let all = self.gather_all(purpose, &padded).map_err(io::Error::other)?;
             let part = |(rank, &len): (usize, &usize)| all[rank * longest..][..len].to_vec();
             Ok(lens.iter().enumerate().map(part).collect())
         }

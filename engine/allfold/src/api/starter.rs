@@ -47,7 +47,10 @@ impl Communicator {
     pub fn starter(&self) -> Result<Starter> {
         self.calls.with_queue(|queue| {
             queue.add_handle();
-            Ok(Starter(Arc::new(Handle { kernels: self.calls.kernels, shared: Arc::clone(&self.calls.shared) })))
+            Ok(Starter(Arc::new(Handle {
+                kernels: self.calls.kernels,
+                shared: Arc::clone(&self.calls.shared),
+            })))
         })
     }
 }
@@ -90,6 +93,9 @@ impl Drop for Handle {
 
 impl fmt::Debug for Starter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Starter").field("rank", &self.rank()).field("size", &self.size()).finish_non_exhaustive()
+        f.debug_struct("Starter")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish_non_exhaustive()
     }
 }

@@ -21,7 +21,8 @@ impl<'a> BlockList<'a> {
     /// The bytes of each block. The numbers saturate, and an empty block's displacement is ignored.
     pub(crate) fn blocks(self) -> impl Iterator<Item = Range<usize>> + Clone + use<'a> {
         self.counts.iter().enumerate().scan(0, move |end: &mut usize, (rank, &count)| {
-            let displacement = self.displacements.and_then(|all| all.get(rank)).filter(|_| count > 0);
+            let displacement =
+                self.displacements.and_then(|all| all.get(rank)).filter(|_| count > 0);
             let start = displacement.map_or(*end, |items| items.saturating_mul(self.item_bytes));
             *end = start.saturating_add(count.saturating_mul(self.item_bytes));
             Some(start..*end)
@@ -101,7 +102,9 @@ impl<'a> Moves<'a> {
     ) -> Result<Self, Rejection> {
         match collective.without_counts() {
             Alltoall => Self::of_an_alltoall(buffers, lists, (rank, size)),
-            _ if collective.has_root() && rank != root => Ok(Self::of_a_leaf(collective, buffers, size)),
+            _ if collective.has_root() && rank != root => {
+                Ok(Self::of_a_leaf(collective, buffers, size))
+            }
             _ => Self::with_all_blocks(collective, buffers, lists, (rank, size)),
         }
     }
@@ -113,7 +116,8 @@ impl<'a> Moves<'a> {
         (rank, size): (usize, usize),
     ) -> Result<Self, Rejection> {
         buffers.check_apart()?;
-        let (input, result_bytes) = (buffers.input.unwrap_or(buffers.output), Some(buffers.output.len()));
+        let (input, result_bytes) =
+            (buffers.input.unwrap_or(buffers.output), Some(buffers.output.len()));
         let Some(output) = lists.output else {
             buffers.block_bytes(input.len(), size)?;
             buffers.expect_output(input.len())?;
@@ -122,7 +126,8 @@ impl<'a> Moves<'a> {
         let output = output.check_output(buffers.output.len(), size)?;
         let list = lists.input.filter(|_| buffers.input.is_some());
         let list = list.map(|list| list.check("input", input.len(), size)).transpose()?;
-        buffers.check_own_block(list.unwrap_or(output).block(rank).len(), output.block(rank).len())?;
+        buffers
+            .check_own_block(list.unwrap_or(output).block(rank).len(), output.block(rank).len())?;
         let lists = Some(BlockLists { input: list, output: Some(output) });
         Ok(Self { buffers, lists, vector_bytes: 0, result_bytes })
     }
@@ -175,13 +180,16 @@ impl<'a> Moves<'a> {
             Some(own) => buffers.check_own_block(own.len(), block.len())?,
             None => {}
         }
-        let is_within = |own: NonNull<[u8]>| !own.is_empty() && own.addr().get() == all.addr().get() + block.start;
+        let is_within = |own: NonNull<[u8]>| {
+            !own.is_empty() && own.addr().get() == all.addr().get() + block.start
+        };
         let buffers = match own.is_some_and(is_within) {
             true => Buffers { input: None, output: all, ..buffers },
             false => buffers,
         };
         buffers.check_apart()?;
-        let result_bytes = Some(buffers.output.len()).filter(|_| !is_scatter || buffers.input.is_some());
+        let result_bytes =
+            Some(buffers.output.len()).filter(|_| !is_scatter || buffers.input.is_some());
         let lists = Some(lists).filter(|_| collective != collective.without_counts());
         Ok(Self { buffers, lists, vector_bytes, result_bytes })
     }

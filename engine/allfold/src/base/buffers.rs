@@ -115,7 +115,11 @@ impl Buffers {
     #[inline]
     pub(super) fn check_own_block(&self, input: usize, output: usize) -> Result<(), Rejection> {
         let items = |bytes: usize| bytes / self.item_bytes;
-        if input == output { Ok(()) } else { Err(Rejection::OwnBlock { input: items(input), output: items(output) }) }
+        if input == output {
+            Ok(())
+        } else {
+            Err(Rejection::OwnBlock { input: items(input), output: items(output) })
+        }
     }
 
     #[inline]
@@ -133,4 +137,3 @@ impl Buffers {
 fn divide(bytes: usize, element: usize) -> Option<usize> {
     bytes.is_multiple_of(element).then(|| bytes / element)
 }
-

@@ -1,6 +1,7 @@
 //! A job's settings, and how their values are written.
 
 use super::error::{Error, ErrorKind, Result};
+use super::limits::MAX_RANKS;
 use super::tuning::Tuning;
 use super::variables::Variables;
 use allfold_kernels::{Kernels, Simd};
@@ -48,6 +49,19 @@ pub enum Order {
     Any,
 }
 
+/// Which threads advance started calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Progress {
+    /// The program's own threads, while they are inside allfold. The *progress thread* serves only calls that
+    /// are awaited as futures.
+    #[default]
+    Caller,
+    /// The progress thread too. A process has one, which sleeps while no call is under way. The operator of a
+    /// started call may run on it.
+    Thread,
+}
+
 /// A job's settings. All ranks must agree on `transport`, `algorithms`, `order`, `tuning` and
 /// `topology`, and end up with the same provider.
 ///
@@ -90,6 +104,11 @@ pub struct Config {
     /// `ALLFOLD_SILENCE`: how long another host may answer nothing before its ranks count as dead, and how
     /// long a message may take before its connection counts as broken. `None` or zero means for ever.
     pub silence: Option<Duration>,
+    /// `ALLFOLD_PROGRESS`.
+    pub progress: Progress,
+    /// `ALLFOLD_PROGRESS_CPU`: the CPU to which the progress thread is bound. With `None` it may run where
+    /// the thread that first needs it may. If a process is in several jobs, the last binding counts.
+    pub progress_cpu: Option<usize>,
     /// `ALLFOLD_MPI_REPORT`: whether the MPI drop-in reports at the end what it has handled. Only the
     /// drop-in reads this field.
     #[doc(hidden)]
@@ -113,6 +132,8 @@ impl Default for Config {
             simd: None,
             timeout: Some(DEFAULT_TIMEOUT),
             silence: Some(allfold_ofi::DEFAULT_SILENCE),
+            progress: Progress::default(),
+            progress_cpu: None,
             mpi_report: false,
             piece_bytes: None,
         }
@@ -161,6 +182,12 @@ impl Config {
         variables.set(&mut config.simd, "ALLFOLD_SIMD", parse_simd)?;
         variables.set(&mut config.timeout, "ALLFOLD_TIMEOUT", parse_timeout)?;
         variables.set(&mut config.silence, "ALLFOLD_SILENCE", parse_timeout)?;
+        let threads = [("caller", Progress::Caller), ("thread", Progress::Thread)];
+        variables.set(&mut config.progress, "ALLFOLD_PROGRESS", |text| one_of(&threads, text))?;
+        variables.set(&mut config.progress_cpu, "ALLFOLD_PROGRESS_CPU", |text| {
+            let cpu = (!is_auto(text)).then(|| text.parse()).transpose();
+            cpu.map_err(|_| "expected the number of a CPU, such as 3, or auto".to_owned())
+        })?;
         variables
             .set(&mut config.mpi_report, "ALLFOLD_MPI_REPORT", |text| one_of(&SWITCH, text))?;
         Ok(config)
@@ -169,6 +196,11 @@ impl Config {
     /// Checks what the fields' types cannot, and returns the kernels to use.
     pub(crate) fn check(&self) -> Result<Kernels> {
         let invalid = |problem| Error::local(ErrorKind::InvalidSetting, problem);
+        if let Some(cpu) = self.progress_cpu.filter(|&cpu| cpu >= MAX_RANKS) {
+            return Err(invalid(format!(
+                "ALLFOLD_PROGRESS_CPU is {cpu}, but no machine has that CPU"
+            )));
+        }
         for (&collective, &algorithm) in &self.algorithms {
             check_serves(algorithm, collective).map_err(invalid)?;
         }
@@ -299,6 +331,8 @@ mod tests {
         assert_eq!(read("ALLFOLD_TIMEOUT", "0").unwrap().timeout, None);
         assert_eq!(read("ALLFOLD_SILENCE", "3 s").unwrap().longest_silence().as_secs(), 3);
         assert_eq!(read("ALLFOLD_SILENCE", "0").unwrap().longest_silence(), Duration::MAX);
+        assert_eq!(read("ALLFOLD_PROGRESS", " Thread\n").unwrap().progress, Progress::Thread);
+        assert_eq!(read("ALLFOLD_PROGRESS_CPU", " 3 ").unwrap().progress_cpu, Some(3));
         assert!(read("ALLFOLD_MPI_REPORT", " Yes").unwrap().mpi_report);
         for text in ["socket:2 l3:8 core:6", " Package = 2,L3Cache: 8,\tCORES 6\r\n"] {
             let topology = read("ALLFOLD_TOPOLOGY", text).unwrap().topology.unwrap();
@@ -325,6 +359,8 @@ mod tests {
                 (Collective::Exscan, Algorithm::Binomial),
                 (Collective::ReduceScatter, Algorithm::Flat),
                 (Collective::Broadcast, Algorithm::Binomial),
+                (Collective::Gather, Algorithm::Binomial),
+                (Collective::Scatter, Algorithm::Binomial),
             ]
         );
         assert_eq!(read("ALLFOLD_ALGORITHM", "flat,auto"), Ok(Config::default()));
@@ -338,6 +374,8 @@ mod tests {
                 "tcp",
                 "ALLFOLD_TRANSPORT=\"tcp\": the valid values are auto, shm, ofi",
             ),
+            ("ALLFOLD_PROGRESS", "1", "caller, thread"),
+            ("ALLFOLD_PROGRESS_CPU", "2-3", "the number of a CPU"),
             ("ALLFOLD_ORDER", "1", "fixed, any"),
             ("ALLFOLD_MPI_REPORT", "2", "1, 0, yes"),
             ("ALLFOLD_SIMD", "sse9", "baseline, and auto"),

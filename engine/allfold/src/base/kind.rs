@@ -14,6 +14,8 @@ pub(crate) enum Purpose {
     Segmented,
     /// An allreduce in sub-cubes of this dimension, which is at most that of the whole communicator.
     Subcube(u8),
+    /// The exchange of counts with which a user's call of this collective starts. It is packed as that call.
+    Counts(Collective),
 }
 
 /// One field holds a user's root, or else the purpose: calls with another purpose have no root.
@@ -24,7 +26,7 @@ impl Purpose {
     #[inline]
     fn pack(self, root: usize) -> usize {
         match self {
-            Self::User => root,
+            Self::User | Self::Counts(_) => root,
             Self::Split => MAX_RANKS,
             Self::Finish => MAX_RANKS + 1,
             Self::Segmented => MAX_RANKS + 2,
@@ -53,6 +55,7 @@ pub(crate) fn pack_kind(
 ) -> u64 {
     const { assert!(MAX_RANKS + 4 + 256 <= 1 << PURPOSE_OR_ROOT_BITS) };
     const { assert!(Collective::ALL.len() <= 1 << 4) };
-    debug_assert!(purpose == Purpose::User || root == 0);
+    debug_assert!(purpose.pack(root) == root || root == 0);
+    let collective = if let Purpose::Counts(named) = purpose { named } else { collective };
     collective as u64 | (purpose.pack(root) as u64) << 4 | algorithm.map_or(0, pack) << 24
 }

@@ -1,10 +1,13 @@
 //! What every layer uses: errors, limits, settings, and the description of a call.
 
 mod abort;
+mod blocks;
+mod buffers;
 mod config;
 mod error;
 mod kind;
 mod limits;
+mod pair;
 mod roster;
 mod signature;
 mod task;
@@ -12,7 +15,10 @@ mod tuning;
 mod variables;
 
 pub use abort::AbortHandle;
-pub use config::{Config, Order, TransportKind};
+pub use blocks::BlockList;
+pub(crate) use blocks::BlockLists;
+pub(crate) use buffers::{Buffers, Rejection};
+pub use config::{Config, Order, Progress, TransportKind};
 pub(crate) use error::Notice;
 pub use error::{Culprit, Error, ErrorKind, Result};
 pub(crate) use kind::Purpose;
@@ -20,8 +26,10 @@ pub(crate) use kind::Purpose;
 pub(crate) use kind::pack_kind;
 pub(crate) use limits::check_rank;
 pub use limits::{MAX_CALLS_IN_FLIGHT, MAX_COMMUNICATORS, MAX_ELEMENT_BYTES, MAX_RANKS};
+pub use pair::Route;
+pub(crate) use pair::{PairCall, PairTask};
 pub(crate) use roster::Roster;
 pub(crate) use signature::{Signature, mix};
-pub(crate) use task::{Buffers, Key, Rejection, Spec, Task};
+pub(crate) use task::{Key, Options, Spec, Task};
 pub use tuning::Tuning;
 pub(crate) use variables::Variables;

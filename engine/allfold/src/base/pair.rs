@@ -52,7 +52,12 @@ pub(crate) struct PairTask {
 
 impl PairTask {
     #[inline]
-    pub(crate) fn new(route: Route, buffers: Buffers, options: Options, size: usize) -> Result<Self, Rejection> {
+    pub(crate) fn new(
+        route: Route,
+        buffers: Buffers,
+        options: Options,
+        size: usize,
+    ) -> Result<Self, Rejection> {
         if let Some(peer) = route.to.max(route.from).filter(|&peer| peer >= size) {
             return Err(Rejection::Peer { peer, last: size - 1 });
         } else if options.algorithm.is_some() {
@@ -82,7 +87,8 @@ unsafe impl Sync for PairCall {}
 
 impl PairCall {
     pub(crate) fn new(task: PairTask) -> Self {
-        let [is_sending, is_receiving] = [task.route.to, task.route.from].map(|peer| peer.is_some().into());
+        let [is_sending, is_receiving] =
+            [task.route.to, task.route.from].map(|peer| peer.is_some().into());
         Self { task, is_sending, is_receiving, received: AtomicUsize::new(0) }
     }
 

@@ -79,8 +79,12 @@ impl Signature {
     /// Takes the count and the cuts from `task`.
     #[inline]
     pub(crate) fn resize(&mut self, task: &Task<'_>) {
-        let cuts = task.cuts.unwrap_or_default().iter();
-        self.set_size(task.count as u64, cuts.fold(0, |digest, &cut| mix(digest, cut as u64)));
+        // The ranks of an allgatherv compare only bytes.
+        let digest = |cuts: &[usize]| {
+            let unit = task.lists.and_then(|lists| lists.output).map_or(1, |list| list.item_bytes);
+            cuts.iter().fold(0, |digest, &cut| mix(digest, (cut * unit) as u64))
+        };
+        self.set_size(task.count as u64, task.cuts.map_or(0, digest));
     }
 
     #[inline]
@@ -140,9 +144,11 @@ impl fmt::Display for Signature {
             (Purpose::Allocate, _) => return f.write_str("the allocation of a shared buffer"),
             (Purpose::Finish, _) => return f.write_str("finish"),
             (_, Collective::Barrier) => return f.write_str("barrier"),
-            (_, Collective::Broadcast | Collective::Allgather) => {
-                write!(f, "{collective}({count} bytes")?;
+            (_, Collective::Alltoallv) => return f.write_str("alltoallv"),
+            (_, Collective::Gatherv | Collective::Scatterv) => {
+                return write!(f, "{collective}(root {root})");
             }
+            _ if !collective.is_a_reduction() => write!(f, "{collective}({count} bytes")?,
             (purpose, _) => {
                 let kind = match purpose {
                     Purpose::Segmented => "segmented ",
@@ -170,8 +176,9 @@ impl fmt::Display for Signature {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::buffers::Buffers;
     use crate::base::limits::MAX_RANKS;
-    use crate::base::task::{Buffers, Spec};
+    use crate::base::task::Spec;
     use allfold_kernels::Kernel;
 
     #[test]

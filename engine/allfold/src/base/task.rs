@@ -1,8 +1,11 @@
 //! A call with its types erased and its arguments checked. The executor relies on these checks.
 
+use super::blocks::{BlockList, BlockLists, Moves};
+use super::buffers::{Buffers, Rejection};
 use super::kind::{Purpose, pack_kind};
 use allfold_kernels::{Kernel, KernelId};
 use allfold_schedule::{Algorithm, Collective, Reach, Shape};
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::time::Duration;
 
@@ -22,6 +25,8 @@ pub(crate) struct Spec<'a> {
     /// The block counts of a reduce-scatter, or the offsets of a segmented allreduce. `None` means
     /// equal blocks.
     pub(crate) counts: Option<&'a [usize]>,
+    /// The lists that the collective takes, if it has counts and displacements.
+    pub(crate) lists: BlockLists<'a>,
     pub(crate) options: Options,
 }
 
@@ -33,8 +38,14 @@ impl Spec<'_> {
             purpose: Purpose::User,
             root: 0,
             counts: None,
+            lists: BlockLists::default(),
             options: Options::default(),
         }
+    }
+
+    #[inline]
+    pub(crate) fn rooted(collective: Collective, root: usize) -> Self {
+        Self { root, ..Self::of(collective) }
     }
 
     #[inline]
@@ -53,17 +64,7 @@ impl Spec<'_> {
         Self { purpose: Purpose::Segmented, ..Self::of(Collective::Allreduce) }
     }
 
-    /// The length of the whole vector among `size` ranks, if a call that is not in place has an
-    /// input of length `input`. It saturates. Any unit of length will do.
-    #[inline(always)]
-    pub(crate) fn vector_len(&self, input: usize, size: usize) -> usize {
-        match self.collective {
-            Collective::Allgather => input.saturating_mul(size),
-            _ => input,
-        }
-    }
-
-    /// The length of `rank`'s result, or `None` if the rank gets no result. `own_block` gives the
+    /// The length of `rank`'s result in a reduction or a broadcast, or `None` if the rank gets no result. `own_block` gives the
     /// length of the rank's block, and only a reduce-scatter calls it.
     #[inline(always)]
     pub(crate) fn result_len(
@@ -95,10 +96,13 @@ pub(crate) struct Task<'a> {
     pub(crate) collective: Collective,
     pub(crate) purpose: Purpose,
     pub(crate) root: usize,
-    /// The elements of the whole vector: all blocks, if it has blocks.
+    /// The elements of the whole vector: all blocks, if it has blocks. If the ranks must first exchange their
+    /// counts: 0, and after the exchange as many as if each block were the longest.
     pub(crate) count: usize,
-    /// Block counts that are not all equal, or the offsets of segments.
+    /// Block counts that are not all equal, or the offsets of segments. A call with `lists` has the counts
+    /// that all ranks know, which may be none.
     pub(crate) cuts: Option<&'a [usize]>,
+    pub(crate) lists: Option<BlockLists<'a>>,
     pub(crate) kernel: Kernel<'a>,
     /// In an in-place call, `input` and `output` are the same buffer.
     pub(crate) input: NonNull<[u8]>,
@@ -109,113 +113,25 @@ pub(crate) struct Task<'a> {
     pub(crate) options: Options,
 }
 
-/// What is wrong with a call's arguments. Lengths are in the units of the caller's slices.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Rejection {
-    #[error("root {root} is out of range: the ranks are 0 to {last}")]
-    Root { root: usize, last: usize },
-    #[error("the output has length {actual}, but must have length {needed}")]
-    OutputLength { actual: usize, needed: usize },
-    #[error("the inputs have lengths {left} and {right}")]
-    InputLengths { left: usize, right: usize },
-    #[error("a vector of {count} elements cannot be cut into {size} equal blocks")]
-    UnequalBlocks { count: usize, size: usize },
-    #[error("there are {given} block counts for {size} ranks")]
-    CountsLength { given: usize, size: usize },
-    #[error("the block counts add up to {sum}, but the vector has {count} elements")]
-    CountsSum { sum: u128, count: usize },
-    #[error("{bytes} bytes are not a whole number of {element}-byte elements")]
-    PartOfAnElement { bytes: usize, element: usize },
-    #[error("the list has {operators} operators for {count} elements")]
-    ListLength { operators: usize, count: usize },
-    #[error("the input and the output overlap; to reduce in place, pass the one buffer as such")]
-    Overlap,
-    #[error("the {name} is a null pointer, but must have {count} elements")]
-    Null { name: &'static str, count: usize },
-    #[error("the {name} has more {element}-byte elements than memory can hold")]
-    TooLong { name: &'static str, element: usize },
-    #[error("there are no offsets; even no segments have one")]
-    NoOffsets,
-    #[error("the offsets must not decrease, but offset {index} is {offset}, after {before}")]
-    OffsetOrder { index: usize, offset: usize, before: usize },
-    #[error("the last offset is {last}, but the vector has {count} elements")]
-    OffsetRange { last: usize, count: usize },
-    #[error(transparent)]
-    Unfit(#[from] allfold_kernels::Unfit),
-}
-
-/// A call's buffers. The input is `None` in place.
-#[derive(Clone, Copy)]
-pub(crate) struct Buffers {
-    pub(crate) input: Option<NonNull<[u8]>>,
-    pub(crate) output: NonNull<[u8]>,
-    /// The size of the items of the caller's slices.
-    pub(crate) item_bytes: usize,
-}
-
-impl Buffers {
-    #[inline]
-    pub(crate) fn new<T>(input: Option<&[T]>, output: &mut [T]) -> Self {
-        let bytes = |items: NonNull<[T]>| {
-            NonNull::slice_from_raw_parts(items.cast(), items.len() * size_of::<T>())
-        };
-        Self {
-            input: input.map(|input| bytes(input.into())),
-            output: bytes(output.into()),
-            item_bytes: size_of::<T>().max(1),
-        }
-    }
-
-    /// The number of elements in `bytes`. Fails unless a list of operators has one for each
-    /// element. Most elements need no division, which takes a twentieth of the shortest call.
-    #[inline(always)]
-    pub(crate) fn count(&self, bytes: usize, kernel: Kernel<'_>) -> Result<usize, Rejection> {
-        let count = match kernel.element_size() {
-            element if element == self.item_bytes && element.is_power_of_two() => {
-                bytes >> element.trailing_zeros()
-            }
-            element => {
-                divide(bytes, element).ok_or(Rejection::PartOfAnElement { bytes, element })?
-            }
-        };
-        match kernel.list_len() {
-            Some(operators) if operators != count => {
-                Err(Rejection::ListLength { operators, count })
-            }
-            _ => Ok(count),
-        }
-    }
-
-    #[inline]
-    pub(crate) fn expect_output(&self, bytes: usize) -> Result<(), Rejection> {
-        let (actual, needed) = (self.output.len() / self.item_bytes, bytes / self.item_bytes);
-        if self.output.len() == bytes {
-            Ok(())
-        } else {
-            Err(Rejection::OutputLength { actual, needed })
-        }
-    }
-
-    #[inline]
-    fn overlap(&self) -> bool {
-        self.input.is_some_and(|input| {
-            let (a, b) = (input.addr().get(), self.output.addr().get());
-            a.max(b) < (a + input.len()).min(b + self.output.len())
-        })
-    }
-}
-
-/// Not inlined, or the compiler would also divide where a shift will do.
-#[inline(never)]
-fn divide(bytes: usize, element: usize) -> Option<usize> {
-    bytes.is_multiple_of(element).then(|| bytes / element)
-}
-
 impl<'a> Task<'a> {
     /// Whether the call must end by moving the rank's block to the start of the buffer.
     #[inline]
     pub(crate) fn compacts(&self) -> bool {
         self.in_place && self.collective == Collective::ReduceScatter
+    }
+
+    /// The collective that the caller has asked for.
+    pub(crate) fn name(&self) -> Collective {
+        if let Purpose::Counts(collective) = self.purpose { collective } else { self.collective }
+    }
+
+    /// The bytes of each block in its buffer, on `rank` of a call that has `lists`. The output's blocks follow
+    /// the input's if both have a list. Without any list, the other ranks' blocks are empty and never end.
+    pub(crate) fn blocks(&self, rank: usize) -> impl Iterator<Item = Range<usize>> {
+        let BlockLists { input, output } = self.lists.unwrap_or_default();
+        let own = self.input.len() + self.output.len();
+        let unlisted = (0..).map(move |block| if block == rank { 0..own } else { 0..0 });
+        input.into_iter().chain(output).flat_map(BlockList::blocks).chain(unlisted)
     }
 
     /// The arguments that the call's schedule depends on.
@@ -242,7 +158,7 @@ impl<'a> Task<'a> {
         kernel: Kernel<'a>,
         (rank, size): (usize, usize),
     ) -> Result<Self, Rejection> {
-        let Spec { collective, purpose, root, counts, options } = spec;
+        let Spec { collective, purpose, root, options, .. } = spec;
         let purpose = match purpose {
             // Every dimension that covers all ranks gives the same call.
             Purpose::Subcube(d) => Purpose::Subcube(d.min(Reach::dimension(size) as u8)),
@@ -251,35 +167,18 @@ impl<'a> Task<'a> {
         if collective.has_root() && root >= size {
             return Err(Rejection::Root { root, last: size - 1 });
         }
-        if buffers.overlap() {
-            return Err(Rejection::Overlap);
-        }
-
+        let (buffers, lists, (count, cuts, result_bytes)) =
+            if collective.has_blocks() && !collective.is_a_reduction() {
+                let Moves { buffers, lists, vector_bytes, result_bytes } =
+                    Moves::check((collective, root), buffers, spec.lists, (rank, size))?;
+                let known = spec.lists.output.filter(|_| collective == Collective::Allgatherv);
+                let cuts = lists.map(|_| known.map_or(&[][..], |list| list.counts));
+                (buffers, lists, (vector_bytes, cuts, result_bytes))
+            } else {
+                (buffers, None, check_vector(spec, buffers, kernel, (rank, size))?)
+            };
         let (output, in_place) = (buffers.output, buffers.input.is_none());
         let input = buffers.input.unwrap_or(output);
-        let vector_bytes = if in_place { input.len() } else { spec.vector_len(input.len(), size) };
-        let count = buffers.count(vector_bytes, kernel)?;
-        let cuts = match counts {
-            Some(offsets) if purpose == Purpose::Segmented => Some(check_offsets(offsets, count)?),
-            Some(counts) => check_counts(counts, count, size)?,
-            None if collective.has_blocks() => {
-                // An allgather's elements are bytes, but its blocks must be whole items.
-                let count = vector_bytes / buffers.item_bytes.max(kernel.element_size());
-                if !count.is_multiple_of(size) {
-                    return Err(Rejection::UnequalBlocks { count, size });
-                }
-                None
-            }
-            None => None,
-        };
-
-        let result_bytes = spec.result_len(rank, vector_bytes, || match cuts {
-            Some(counts) => counts[rank] * kernel.element_size(),
-            None => vector_bytes / size,
-        });
-        if let Some(bytes) = result_bytes.filter(|_| !in_place) {
-            buffers.expect_output(bytes)?;
-        }
         let kind = pack_kind(collective, purpose, root, options.algorithm)
             | u64::from(in_place) << 21
             | u64::from(kernel.may_overwrite_left()) << 22
@@ -291,6 +190,7 @@ impl<'a> Task<'a> {
             root,
             count,
             cuts,
+            lists,
             kernel,
             input,
             output,
@@ -299,6 +199,38 @@ impl<'a> Task<'a> {
             options,
         })
     }
+}
+
+/// A task's count, cuts and result bytes.
+type Lengths<'a> = (usize, Option<&'a [usize]>, Option<usize>);
+
+/// Checks a call in which every rank has a whole vector.
+#[inline(always)]
+fn check_vector<'a>(
+    spec: Spec<'a>,
+    buffers: Buffers,
+    kernel: Kernel<'_>,
+    (rank, size): (usize, usize),
+) -> Result<Lengths<'a>, Rejection> {
+    buffers.check_apart()?;
+    let vector_bytes = buffers.input.unwrap_or(buffers.output).len();
+    let count = buffers.count(vector_bytes, kernel)?;
+    let cuts = match spec.counts {
+        Some(offsets) if spec.purpose == Purpose::Segmented => Some(check_offsets(offsets, count)?),
+        Some(counts) => check_counts(counts, count, size)?,
+        None if spec.collective.has_blocks() && !count.is_multiple_of(size) => {
+            return Err(Rejection::UnequalBlocks { count, size });
+        }
+        None => None,
+    };
+    let result_bytes = spec.result_len(rank, vector_bytes, || match cuts {
+        Some(counts) => counts[rank] * kernel.element_size(),
+        None => vector_bytes / size,
+    });
+    if let Some(bytes) = result_bytes.filter(|_| buffers.input.is_some()) {
+        buffers.expect_output(bytes)?;
+    }
+    Ok((count, cuts, result_bytes))
 }
 
 /// Returns `None` if the counts are all equal, so that the call matches a `reduce_scatter_block`.

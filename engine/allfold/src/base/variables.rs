@@ -17,6 +17,8 @@ pub(crate) const VARIABLES: &[&str] = &[
     "ALLFOLD_SIMD",
     "ALLFOLD_TIMEOUT",
     "ALLFOLD_SILENCE",
+    "ALLFOLD_PROGRESS",
+    "ALLFOLD_PROGRESS_CPU",
     "ALLFOLD_MPI_REPORT",
     "ALLFOLD_RANK",
     "ALLFOLD_SIZE",

@@ -7,8 +7,8 @@ use crate::fault::ErrorLog;
 use crate::plan::{Neighbours, Setting};
 use crate::progress::Waiting;
 use allfold_kernels::Kernels;
-use allfold_schedule::cost::{Costs, Link};
-use allfold_schedule::{Location, Placement};
+use allfold_schedule::Location;
+use allfold_schedule::cost::{Costs, Link, tiers_of_one_transport, tiers_on_hosts};
 use allfold_transport::{
     Allocator, Bell, Capabilities, ConnectError, Connector, Exchange, Group, MAX_ALIGN, Transport,
 };
@@ -136,15 +136,11 @@ fn plan_setting(context: &Context, roster: &Roster, transport: &impl Transport) 
     let locations = Vec::from_iter(roster.job_ranks().into_iter().map(location));
     let (costs, nodes) = match transport.nodes() {
         Some(hosts) => {
-            let [inside, between] = Costs::of_two_tiers(tuned, context.is_crowded);
-            (between, Some((Placement::on_hosts(hosts, &locations), inside)))
+            tiers_on_hosts(hosts, &locations, Costs::of_two_tiers(tuned, context.is_crowded))
         }
         None => {
             let costs = tuned.unwrap_or(Costs::built_in(shared_slots, context.is_crowded));
-            match Placement::within_a_host(&locations).filter(|_| shared_slots) {
-                Some(caches) => (costs.between_caches(), Some((caches, costs))),
-                None => (costs, None),
-            }
+            tiers_of_one_transport(shared_slots, &locations, costs)
         }
     };
     let direct = transport.capabilities().contains(Capabilities::DIRECT);

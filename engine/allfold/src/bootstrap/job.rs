@@ -2,8 +2,8 @@
 
 use super::connect::{Connected, Context, Spawner};
 use super::hello::{self, Hardware};
-use crate::base::{Config, Error, ErrorKind, Result, Roster, check_rank};
-use crate::progress::{Hook, SPINS, Waiting};
+use crate::base::{Config, Error, ErrorKind, Progress, Result, Roster, check_rank};
+use crate::progress::{Hook, SPINS, Waiting, start_thread};
 use allfold_transport::Exchange;
 use std::io;
 use std::sync::Arc;
@@ -21,14 +21,20 @@ pub(crate) fn connect_job(
         all if all.len() == size && all[rank] == mine => Ok(all),
         _ => Err(io::Error::other(format!("it did not return {size} ranks' bytes in rank order"))),
     };
-    let checked = config.and_then(|config| Ok((config.check()?, config)));
+    let mut waiting = Waiting { spins: SPINS, hook, ..Waiting::default() };
+    let checked = config.and_then(|config| {
+        let kernels = config.check()?;
+        (waiting.uses_thread, waiting.thread_cpu) =
+            (config.progress == Progress::Thread, config.progress_cpu);
+        waiting.uses_thread.then(|| start_thread(&waiting)).transpose()?;
+        Ok((kernels, config))
+    });
     let config = checked.as_ref().map(|(_, config)| config);
     let (roster, Hardware { is_crowded_here, is_crowded_anywhere: is_crowded, locations }) =
         hello::exchange(&Roster::without_hosts(rank, size), config, &mut exchange)?;
     let (kernels, config) = checked?;
     // A rank that spins would keep the peer that it waits for off the core.
-    let spins = if is_crowded_here { 0 } else { SPINS };
-    let waiting = Waiting { spins, hook, backlog: Arc::default() };
+    waiting.spins *= u32::from(!is_crowded_here);
     let context =
         Context { config, kernels, is_crowded, locations, waiting, errors: Arc::default() };
     let connected = spawner.spawn(&context, &roster, &mut exchange);

@@ -62,9 +62,14 @@ impl CountExchange {
     }
 
     fn record_bytes(&self, task: &Task<'_>) -> usize {
-        let share = (ALL_RECORDS_BYTES / self.rank_and_size.1).clamp(*RECORD_BYTES.start(), *RECORD_BYTES.end());
+        let share = (ALL_RECORDS_BYTES / self.rank_and_size.1)
+            .clamp(*RECORD_BYTES.start(), *RECORD_BYTES.end());
         // The blocks of a gatherv go the other way than its records.
-        if task.collective == Gatherv { size_of::<Header>() } else { share - share % align_of::<Header>() }
+        if task.collective == Gatherv {
+            size_of::<Header>()
+        } else {
+            share - share % align_of::<Header>()
+        }
     }
 
     /// The outgoing and the incoming records.
@@ -76,7 +81,8 @@ impl CountExchange {
         }
         let incoming = if task.collective == Alltoallv { size } else { 1 };
         [(0, size), (most, incoming)].map(|(start, records)| {
-            let start = NonNull::new(self.records.as_mut_ptr().wrapping_add(start)).expect("it is allocated");
+            let start = NonNull::new(self.records.as_mut_ptr().wrapping_add(start))
+                .expect("it is allocated");
             NonNull::slice_from_raw_parts(start.cast(), records * self.record_bytes(task))
         })
     }
@@ -85,10 +91,14 @@ impl CountExchange {
     #[inline(never)]
     pub(super) fn task_for(&mut self, task: &Task<'_>) -> Option<Task<'static>> {
         let spec = Spec::rooted(task.collective.exchange_of_counts()?, task.root);
-        let spec = Spec { purpose: Purpose::Counts(task.collective), options: task.options, ..spec };
+        let spec =
+            Spec { purpose: Purpose::Counts(task.collective), options: task.options, ..spec };
         let [input, output] = self.buffers(task);
         let buffers = Buffers { input: Some(input), output, item_bytes: 1 };
-        Some(Task::new(spec, buffers, Kernel::bytes(), self.rank_and_size).expect("the records fit the call"))
+        Some(
+            Task::new(spec, buffers, Kernel::bytes(), self.rank_and_size)
+                .expect("the records fit the call"),
+        )
     }
 
     /// Writes the outgoing records of `task`.
@@ -117,7 +127,10 @@ impl CountExchange {
                 let header = records.cast::<u8>().add(peer * record_bytes).cast::<Header>();
                 header.write(Header { sent: sent.len(), expected: expected.len(), longest });
                 if task.collective != Gatherv && longest <= record_bytes - size_of::<Header>() {
-                    header.add(1).cast().copy_from_nonoverlapping(task.input.cast::<u8>().add(sent.start), sent.len());
+                    header.add(1).cast().copy_from_nonoverlapping(
+                        task.input.cast::<u8>().add(sent.start),
+                        sent.len(),
+                    );
                 }
             }
         }
@@ -135,7 +148,9 @@ impl CountExchange {
         let (rank, size) = self.rank_and_size;
         let writers = if task.collective == Alltoallv { 0..size } else { task.root..task.root + 1 };
         // SAFETY: each writer has an aligned record, which the exchange has filled.
-        let header = |index: usize| unsafe { records.cast::<u8>().add(index * record_bytes).cast::<Header>() };
+        let header = |index: usize| unsafe {
+            records.cast::<u8>().add(index * record_bytes).cast::<Header>()
+        };
         let incoming = || writers.clone().zip(pairs(&task)).enumerate();
 
         let mut longest = 0;
@@ -144,16 +159,24 @@ impl CountExchange {
             let theirs = unsafe { header(index).read() };
             longest = longest.max(theirs.longest);
             if peer != rank && task.collective != Gatherv && theirs.sent != expected.len() {
-                return Err(CountMismatch { sender: (peer, theirs.sent), receiver: (rank, expected.len()) });
+                return Err(CountMismatch {
+                    sender: (peer, theirs.sent),
+                    receiver: (rank, expected.len()),
+                });
             } else if peer != rank && task.collective != Scatterv && theirs.expected != sent.len() {
-                return Err(CountMismatch { sender: (rank, sent.len()), receiver: (peer, theirs.expected) });
+                return Err(CountMismatch {
+                    sender: (rank, sent.len()),
+                    receiver: (peer, theirs.expected),
+                });
             }
         }
         let room = record_bytes - size_of::<Header>();
         if longest > room {
             return Ok(Some(Task { count: longest.saturating_mul(size), ..task }));
         }
-        for (index, (_, (_, block))) in incoming().filter(|(_, (peer, _))| *peer != rank || !task.in_place) {
+        for (index, (_, (_, block))) in
+            incoming().filter(|(_, (peer, _))| *peer != rank || !task.in_place)
+        {
             // SAFETY: `Task::new` has checked that the block lies in the output, and the record has the room.
             unsafe {
                 let to = task.output.cast::<u8>().add(block.start);

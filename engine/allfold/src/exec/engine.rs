@@ -1,8 +1,12 @@
-//! One rank's end of a communicator: it runs one call at a time, and remembers why it broke.
+//! One rank's end of a communicator: it runs one collective at a time, with sends and receives beside it, and
+//! remembers why it broke.
 
-use super::executor::Executor;
-use crate::base::{AbortHandle, Config, Error, ErrorKind, Result, Roster, Task};
-use crate::fault::{ErrorLog, Journal, Wait, Watchdog, post_notice};
+use super::counts::{CountExchange, CountMismatch};
+use super::executor::{Executor, PAUSED};
+use super::interface::{Engine, Stalled, Status};
+use super::pairs::{Matcher, Trouble, Turn};
+use crate::base::{AbortHandle, Config, Error, ErrorKind, PairCall, Purpose, Result, Roster, Task};
+use crate::fault::{ErrorLog, Journal, Posted, Wait, Watchdog, post_notice, post_packets};
 use crate::plan::{PlanHandle, Plans, Setting};
 use allfold_kernels::Kernels;
 use allfold_schedule::{Algorithm, Refusal};
@@ -31,6 +35,8 @@ pub(crate) fn engine(transport: impl Transport, setup: Setup<'_>) -> Box<dyn Eng
     let Setup { setting, config, kernels, errors, roster, abort } = setup;
     Box::new(Core {
         executor: Executor::new(kernels),
+        counts: CountExchange::new((roster.rank, roster.size())),
+        matcher: Matcher::new(roster.rank, setting.neighbours.clone()),
         plans: Plans::new(setting),
         journal: Journal::default(),
         watchdog: Watchdog::new(roster.clone(), config.longest_silence()),
@@ -39,54 +45,11 @@ pub(crate) fn engine(transport: impl Transport, setup: Setup<'_>) -> Box<dyn Eng
         timeout: None,
         errors,
         abort,
-        to_compact: None,
+        sequel: None,
         failure: None,
         process: ForkGuard::new(()),
         transport,
     })
-}
-
-/// A call that cannot go on until a peer acts.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Stalled {
-    pub(crate) peer: Rank,
-    /// Whether the call has moved on since it last stalled.
-    pub(crate) moved: bool,
-    /// When to try again even if the peer does nothing.
-    pub(crate) recheck: Duration,
-}
-
-/// `None` once the call is complete.
-pub(crate) type Status = Result<Option<Stalled>>;
-
-/// An engine, whatever its transport. After an error every method returns that error.
-pub(crate) trait Engine: Send {
-    /// Starts a call, and takes it as far as it goes with `spins` retries of each instruction. Returns
-    /// whether the call is complete. If it is not, `resume` goes on with it or reports its error.
-    ///
-    /// # Safety
-    ///
-    /// No call is under way. All memory that `task` refers to stays valid, and nothing else accesses it,
-    /// until the call is complete or the engine has failed or been dropped.
-    unsafe fn start(&mut self, task: &Task<'_>, spins: u32) -> bool;
-
-    /// Plans `task` ahead of time. The peers are told only if planning fails.
-    fn pin(&mut self, task: &Task<'_>) -> Result<PlanHandle>;
-
-    /// See [`Transport::adopt`]. No call is under way, and the engine has not failed.
-    fn adopt(&mut self, memory: &Arc<dyn Memory>);
-
-    /// Takes the call under way further, if there is one.
-    fn resume(&mut self, spins: u32) -> Status;
-
-    /// Breaks the communicator and tells the peers. Returns the first cause.
-    fn fail(&mut self, cause: Error) -> Error;
-
-    /// The first cause, if the communicator is broken.
-    fn failure(&self) -> Option<&Error>;
-
-    /// The latest call's algorithm.
-    fn algorithm(&self) -> Option<Algorithm>;
 }
 
 /// The engine over one type of transport.
@@ -98,19 +61,30 @@ struct Core<T: Transport> {
     journal: Journal,
     failure: Option<Error>,
     abort: AbortHandle,
-    /// The buffer of an in-place reduce-scatter under way.
-    to_compact: Option<NonNull<u8>>,
+    sequel: Option<Sequel>,
     /// The current call's own time-out.
     timeout: Option<Duration>,
     default_timeout: Option<Duration>,
     errors: Arc<ErrorLog>,
+    counts: CountExchange,
+    /// It is not advanced once the engine has failed.
+    matcher: Matcher,
     watchdog: Watchdog,
     roster: Roster,
     /// A forked child has a copy of the engine, but does not speak for the rank.
     process: ForkGuard,
 }
 
-// SAFETY: only `to_compact` is not `Send`, and it is part of the call that `start` was given.
+/// What is left to do when the current program has ended.
+#[derive(Clone, Copy)]
+enum Sequel {
+    /// An in-place reduce-scatter moves the rank's block to the start of this buffer.
+    Compact(NonNull<u8>),
+    /// The program has only exchanged the call's counts.
+    MoveBlocks,
+}
+
+// SAFETY: only `sequel` and `counts` are not `Send`, and they point into the call that `start` was given.
 unsafe impl<T: Transport> Send for Core<T> {}
 
 impl<T: Transport> Engine for Core<T> {
@@ -119,6 +93,16 @@ impl<T: Transport> Engine for Core<T> {
             return self.refuse_aborted();
         }
         let guard = FailOnUnwind(self);
+        let exchange;
+        let task = match task.collective.exchange_of_counts() {
+            None => task,
+            Some(_) => {
+                // SAFETY: passed on from our caller.
+                unsafe { guard.0.counts.begin(task) };
+                exchange = guard.0.counts.task_for(task);
+                exchange.as_ref().unwrap_or(task)
+            }
+        };
         // SAFETY: passed on from our caller.
         let is_complete = unsafe { guard.0.enter(task, spins) };
         std::mem::forget(guard);
@@ -129,6 +113,8 @@ impl<T: Transport> Engine for Core<T> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
+        let exchange = self.counts.task_for(task);
+        let task = exchange.as_ref().unwrap_or(task);
         let (pin, scratch_bytes) =
             self.plans.pin(task).map_err(|refusal| self.refuse(task, refusal))?;
         // A call under way may be using the scratch, which then grows at the first start.
@@ -138,8 +124,16 @@ impl<T: Transport> Engine for Core<T> {
         Ok(pin)
     }
 
-    fn adopt(&mut self, memory: &Arc<dyn Memory>) {
+    fn adopt(&mut self, memory: &Arc<dyn Memory>) -> Result<()> {
+        self.check_usable()?;
+        if self.journal.is_in_call() {
+            let problem = "another thread has started a collective meanwhile";
+            return Err(
+                self.fail(self.roster.bad_arguments("the allocation of a shared buffer", problem))
+            );
+        }
         self.transport.adopt(memory);
+        Ok(())
     }
 
     fn resume(&mut self, spins: u32) -> Status {
@@ -154,6 +148,53 @@ impl<T: Transport> Engine for Core<T> {
             }
             None => Ok(None),
         }
+    }
+
+    unsafe fn start_pair(&mut self, call: &Arc<PairCall>, turn: &mut Turn) -> Result<()> {
+        self.check_usable()?;
+        if self.transport.channels().is_none() {
+            let problem = format!("the transport {} has no channels for it", self.transport.name());
+            return Err(self.fail(self.roster.bad_arguments(call.task.route, problem)));
+        }
+        // SAFETY: passed on from our caller.
+        unsafe { self.matcher.push(call, turn) }.map_err(|trouble| self.fail_pair(trouble))?;
+        self.advance_pairs(turn)
+    }
+
+    fn advance_pairs(&mut self, turn: &mut Turn) -> Result<()> {
+        self.check_usable()?;
+        let channels = self.transport.channels().expect("a transport keeps its channels");
+        let outcome = self.matcher.advance(channels, &mut self.executor.stager, turn);
+        while let Some((peer, packets, are_flushed)) = turn.posted.pop() {
+            post_packets(
+                self.transport.board(),
+                peer,
+                Posted { packets: packets as u32, are_flushed },
+            );
+        }
+        self.transport.ring();
+        outcome.map_err(|trouble| self.fail_pair(trouble))
+    }
+
+    fn watch_pair(&mut self, call: &PairCall) -> Result<Stalled> {
+        let (now, timeout) =
+            (Instant::now(), call.task.timeout.or(self.default_timeout).unwrap_or(Duration::MAX));
+        let mut stalled = Stalled::on(call.awaited().find(|&peer| peer != self.roster.rank));
+        for peer in call.awaited() {
+            let (watch, popped, events) = self.matcher.watch(peer);
+            let (wait, own) = (
+                Wait { peer, instruction: (events, 0), timeout },
+                (&mut self.transport as _, &mut self.journal),
+            );
+            let recheck =
+                self.watchdog.check_pair(own, watch, (now, wait), (call.task.route, popped));
+            stalled.recheck = stalled.recheck.min(recheck.map_err(|cause| self.fail(cause))?);
+        }
+        Ok(stalled)
+    }
+
+    fn withdraw(&mut self, call: &Arc<PairCall>) -> bool {
+        self.matcher.withdraw(call)
     }
 
     #[cold]
@@ -195,7 +236,10 @@ impl<T: Transport> Core<T> {
         };
         // Stores before the first message would delay that message.
         self.timeout = task.options.timeout;
-        self.to_compact = task.compacts().then_some(task.output.cast());
+        self.sequel = match task.purpose {
+            Purpose::Counts(_) => Some(Sequel::MoveBlocks),
+            _ => task.compacts().then_some(Sequel::Compact(task.output.cast())),
+        };
         match self.conclude(outcome) {
             Ok(()) => return true,
             // The watchdog reads the clock, and most started calls are complete at the first `resume`.
@@ -205,13 +249,22 @@ impl<T: Transport> Core<T> {
         false
     }
 
-    /// Makes the plan of `task` the current one. Returns false if that has broken the communicator.
+    /// Makes the plan of `task` the current one, and notes the call in the journal. Returns false if that has
+    /// broken the communicator.
     #[inline(never)]
     fn switch_plan(&mut self, task: &Task<'_>) -> bool {
+        self.prepare(task) && {
+            self.journal.record(self.transport.board(), &self.plans.current().signature);
+            true
+        }
+    }
+
+    /// Makes the plan of `task` the current one. Returns false if that has broken the communicator.
+    #[inline(always)]
+    fn prepare(&mut self, task: &Task<'_>) -> bool {
         match self.plans.prepare(task) {
             Ok(plan) => {
                 let bytes = plan.program.scratch_bytes;
-                self.journal.record(self.transport.board(), &plan.signature);
                 self.executor.has_scratch(bytes) || self.provide_scratch(task, bytes).is_ok()
             }
             Err(refusal) => {
@@ -224,15 +277,68 @@ impl<T: Transport> Core<T> {
     /// Breaks an aborted communicator, unless it is broken already. No call can start on it.
     #[cold]
     fn refuse_aborted(&mut self) -> bool {
-        if let Err(cause) = self.check_abort() {
-            self.fail(cause);
+        self.check_usable().is_ok()
+    }
+
+    /// Fails if the communicator is broken or has been aborted.
+    #[inline]
+    fn check_usable(&mut self) -> Result<()> {
+        self.check_abort().map_err(|cause| self.fail(cause))
+    }
+
+    #[cold]
+    fn fail_pair(&mut self, (peer, trouble): (Rank, Trouble)) -> Error {
+        let (roster, me) = (&self.roster, self.roster.rank);
+        let cause = match trouble {
+            Trouble::Failed => self.transport_error(),
+            Trouble::Garbled => {
+                roster.fault(ErrorKind::Transport, peer, "has sent a packet that came garbled")
+            }
+            Trouble::Misfit(len, call) => {
+                let (task, [sender, receiver]) =
+                    (&call.task, [peer, me].map(|rank| roster.name(rank)));
+                let problem = match len > task.output.len() {
+                    true => format!("has room for only {} bytes", task.output.len()),
+                    false => format!("takes whole elements of {} bytes", task.item_bytes),
+                };
+                let message = format!(
+                    "{sender} sent {len} bytes, but the {} of {receiver} {problem}",
+                    task.route
+                );
+                roster.blame(ErrorKind::Mismatch, &[peer, me], message)
+            }
+        };
+        self.fail(cause)
+    }
+
+    /// Goes on with a call whose counts have been exchanged. It pauses unless the call is complete.
+    #[inline(never)]
+    fn move_blocks(&mut self) -> Poll<()> {
+        self.sequel = None;
+        // SAFETY: the exchange has just ended, and the caller of `start` keeps the call's memory valid.
+        let task = match unsafe { self.counts.end() } {
+            Ok(Some(task)) => task,
+            Ok(None) => return Ok(()),
+            Err(CountMismatch { sender: (from, sent), receiver: (to, expected) }) => {
+                let (call, [sender, receiver]) =
+                    (self.journal.describe_call(), [from, to].map(|rank| self.roster.name(rank)));
+                let message = format!(
+                    "{sender} sends {sent} bytes to {receiver}, which expects {expected} bytes, in {call}"
+                );
+                self.fail(self.roster.blame(ErrorKind::Mismatch, &[from, to], message));
+                return Err(PAUSED);
+            }
+        };
+        if self.prepare(&task) {
+            // SAFETY: the plan is the task's, and the task is the call that `start` was given.
+            unsafe { self.executor.begin(&mut self.transport, self.plans.current(), &task) };
         }
-        false
+        Err(PAUSED)
     }
 
     #[cold]
     fn refuse(&mut self, task: &Task<'_>, refusal: Refusal) -> Error {
-        self.fail(self.roster.bad_arguments(task.collective, refusal))
+        self.fail(self.roster.bad_arguments(task.name(), refusal))
     }
 
     #[cold]
@@ -280,10 +386,17 @@ impl<T: Transport> Core<T> {
     #[inline(always)]
     fn conclude(&mut self, outcome: Poll<()>) -> Poll<()> {
         if outcome.is_ok() {
-            if let Some(buffer) = self.to_compact {
-                let block = self.plans.current().own_block();
-                // SAFETY: the block lies in the buffer, which is ours until we return.
-                unsafe { buffer.copy_from(buffer.add(block.start), block.len()) };
+            match self.sequel {
+                None => {}
+                Some(Sequel::MoveBlocks) => {
+                    self.transport.ring();
+                    self.move_blocks()?;
+                }
+                Some(Sequel::Compact(buffer)) => {
+                    let block = self.plans.current().own_block();
+                    // SAFETY: the block lies in the buffer, which is ours until we return.
+                    unsafe { buffer.copy_from(buffer.add(block.start), block.len()) };
+                }
             }
             self.journal.leave(self.transport.board());
         }
@@ -299,6 +412,7 @@ impl<T: Transport> Core<T> {
 
     fn stalled(&mut self, stall: Stall) -> Result<Stalled> {
         let peer = match stall {
+            PAUSED => return self.check_abort().map(|()| Stalled::PAUSE),
             Stall::Waiting(peer) => peer,
             Stall::Mismatch(peer) => {
                 self.watchdog.explain_signature(&mut self.transport, &self.journal, peer)?;
@@ -317,7 +431,7 @@ impl<T: Transport> Core<T> {
         if executor.awaits_several(plan) {
             recheck = recheck.min(ARRIVAL_PAUSE.max(watchdog.waited() / 16));
         }
-        Ok(Stalled { peer, moved, recheck })
+        Ok(Stalled { peer: Some(peer), moved, has_more: false, recheck })
     }
 
     #[cold]

@@ -7,7 +7,7 @@ use crate::plan::Plan;
 use crate::plan::extent::{BASES, INPUT, OUTPUT, SCRATCH};
 use crate::plan::program::Instruction;
 use allfold_kernels::{Kernel, Kernels};
-use allfold_transport::{MAX_FAN, Tag, Transport};
+use allfold_transport::{MAX_FAN, Rank, Stall, Tag, Transport};
 use std::collections::TryReserveError;
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -15,6 +15,9 @@ use std::ptr::{self, NonNull};
 
 /// Tags start just below their wrap-around, so that every job and every test goes through it.
 pub(crate) const FIRST_TAG: Tag = Tag::MAX - 1000;
+
+/// The stall of a call that has done enough for one turn, and waits for no peer.
+pub(super) const PAUSED: Stall = Stall::Waiting(Rank::MAX);
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]

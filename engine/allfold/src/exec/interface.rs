@@ -23,7 +23,8 @@ pub(crate) struct Stalled {
 
 impl Stalled {
     /// A call that has done enough for one turn, and can go on at once.
-    pub(crate) const PAUSE: Self = Self { peer: None, moved: true, has_more: false, recheck: Duration::ZERO };
+    pub(crate) const PAUSE: Self =
+        Self { peer: None, moved: true, has_more: false, recheck: Duration::ZERO };
 
     /// A call that waits for nothing but `peer`, and never needs another look.
     pub(crate) fn on(peer: Option<Rank>) -> Self {
@@ -85,4 +86,3 @@ pub(crate) trait Engine: Send {
     /// The latest call's algorithm.
     fn algorithm(&self) -> Option<Algorithm>;
 }
-

@@ -1,7 +1,7 @@
 //! Runs a plan's instructions, piece by piece.
 
 use super::copying::copy;
-use super::executor::Executor;
+use super::executor::{Executor, PAUSED};
 use super::stager::Transfer;
 use crate::plan::Plan;
 use crate::plan::extent::{Address, BASES, Base, INPUT, OUTPUT, Sizes, VIEWS};
@@ -32,7 +32,7 @@ impl Call {
 }
 
 impl Executor {
-    /// Runs until the call is complete or an instruction has stalled `spins` times in a row.
+    /// Runs until the call is complete, has [paused](PAUSED), or an instruction has stalled `spins` times in a row.
     ///
     /// # Safety
     ///
@@ -84,10 +84,13 @@ impl Executor {
                 break;
             }
             self.next_run(plan);
+            if self.run.is_multiple_of(plan.runs_per_turn) {
+                return Err(PAUSED);
+            }
         }
         retry(spins, || transport.settle())?;
         transport.detach();
-        self.tag = self.tag.wrapping_add(plan.tags_per_run);
+        self.tag = self.tag.wrapping_add(plan.tags_per_run * (1 + plan.runs_of_others as u64));
         Ok(())
     }
 
@@ -136,6 +139,11 @@ impl Executor {
             Envelope::new(first_tag.wrapping_add(message.tag), signature, sizes.bytes(message.len))
         };
         match instruction {
+            Instruction::Expect { message, .. }
+            | Instruction::Send { message, .. }
+            | Instruction::Receive { message, .. }
+            | Instruction::ReceiveRest { message, .. }
+                if plan.skips_empty_messages && envelope(message).len == 0 => {}
             Instruction::Expect { message, writer, landing } => {
                 let message = envelope(message);
                 let landing = landing.filter(|_| message.len > 0);

@@ -26,7 +26,10 @@ const ENTRIES_DONE: usize = 5;
 const ENTRIES: usize = 8;
 /// The journal entries whose writing has begun, which tells a reader what it may have seen torn.
 const ENTRIES_BEGUN: usize = ENTRIES + KEPT_ENTRIES * ENTRY_WORDS;
-const NOTICE: usize = ENTRIES_BEGUN + 1;
+/// The [`Posted`] packets of the latest peer among those whose ranks are equal modulo `POSTED_WORDS`.
+const POSTED: usize = ENTRIES_BEGUN + 1;
+const POSTED_WORDS: usize = 32;
+const NOTICE: usize = POSTED + POSTED_WORDS;
 const NOTICE_BYTES: usize = (BOARD_WORDS - NOTICE) * 8;
 
 /// Twice as many as the messages by which shared memory lets a rank run ahead of its readers.
@@ -146,6 +149,22 @@ pub(super) fn post_wait(board: &Board, wait: Option<(Position, Blocker)>) {
     board[BLOCKER].store(blocker, Release);
 }
 
+/// The packets that a rank has posted to one peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Posted {
+    /// Modulo 2^32.
+    pub(crate) packets: u32,
+    /// Whether the packets arrive without further calls from the rank.
+    pub(crate) are_flushed: bool,
+}
+
+/// Shows the packets that this rank has posted to `peer`.
+#[inline]
+pub(crate) fn post_packets(board: &Board, peer: Rank, Posted { packets, are_flushed }: Posted) {
+    let word = (peer as u64 + 1) << 33 | u64::from(are_flushed) << 32 | u64::from(packets);
+    board[POSTED + peer % POSTED_WORDS].store(word, Release);
+}
+
 /// Shows `notice` to the peers. A rank does this at most once.
 pub(crate) fn post_notice(board: &Board, notice: Notice) {
     let bytes = notice.encode(NOTICE_BYTES);
@@ -225,6 +244,13 @@ impl Snapshot {
         let words = self.head().has_notice().then_some(&self.0[NOTICE..])?;
         let bytes = Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
         Notice::decode(bytes.get(..self.0[NOTICE_LEN] as usize)?)
+    }
+
+    /// The packets that the board's owner has posted to `rank`, unless another rank has taken their word.
+    pub(super) fn posted_to(&self, rank: Rank) -> Option<Posted> {
+        let word = self.0[POSTED + rank % POSTED_WORDS];
+        let posted = Posted { packets: word as u32, are_flushed: word >> 32 & 1 == 1 };
+        (word == 0 || word >> 33 == rank as u64 + 1).then_some(posted)
     }
 
     /// The intact entries, oldest first: each has its first call, the chain and the signature.

@@ -10,6 +10,8 @@
 //! | has done its part, but nothing arrives for the silence | a broken connection |
 //! | is waiting itself, at an earlier position | none: this rank takes over the peer's *blocker* |
 //! | is not waiting | none: the peer is the blocker, which a time-out names |
+//!
+//! [`pair`](super::pair) has the rules for a send or a receive.
 
 use super::board::{Blocker, Divergence, Head, Position};
 use super::timer::{LONGEST_PAUSE, Timer};
@@ -19,10 +21,10 @@ use std::time::Duration;
 
 /// How long a peer's last messages may take to arrive after the news that the peer is lost or far ahead.
 /// It covers a packet that TCP sends again, and delays the naming of a death on a network.
-const GRACE: Duration = Duration::from_millis(300);
+pub(super) const GRACE: Duration = Duration::from_millis(300);
 
 /// A waiting peer's heartbeat is seen to change within this time.
-const HEARTBEAT_GAP: Duration = LONGEST_PAUSE.saturating_mul(3);
+pub(super) const HEARTBEAT_GAP: Duration = LONGEST_PAUSE.saturating_mul(3);
 
 /// A copy of a board is up to date after this many answers: the first may be to an older inquiry.
 const FRESH_ANSWERS: u32 = 2;
@@ -52,6 +54,22 @@ pub(super) struct Report {
     pub(super) needs_awaited: bool,
 }
 
+impl Report {
+    /// A report on a peer that is present, and has done nothing.
+    pub(super) fn of(rank: Rank) -> Self {
+        Self {
+            rank,
+            presence: Presence::Present,
+            head: Head::default(),
+            is_answered: true,
+            notice: None,
+            divergence: None,
+            is_far_ahead: false,
+            needs_awaited: false,
+        }
+    }
+}
+
 /// Why a call will not complete.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Fault {
@@ -73,6 +91,8 @@ pub(super) enum Fault {
     },
     /// A time-out, with the rank that has entered the call and stopped in it.
     Stuck(Rank),
+    /// A time-out of a send or a receive, with the peer that has not made the matching call.
+    Unmatched(Rank),
 }
 
 /// The recent history of a watched peer. Times are the time that this rank has waited.
@@ -122,7 +142,7 @@ pub(super) struct Detector {
     rank: Rank,
     size: usize,
     /// How long a message that has been sent may take to arrive.
-    longest_transit: Duration,
+    pub(super) longest_transit: Duration,
     /// Whether a message reaches a waiting reader whatever other ranks do. A transport need not promise that.
     pub(super) has_independent_peers: bool,
     /// The awaited peer comes first.
@@ -327,6 +347,13 @@ fn is_near_time_out(timer: &Timer) -> bool {
 /// A peer whose heartbeat has stood still for this long is not waiting, as far as a time-out is concerned.
 fn longest_gap(timer: &Timer) -> Duration {
     SURVEY_TIME.min(timer.wait.timeout) / 2
+}
+
+/// Fails if the peer of `report` has given up, left or died.
+pub(super) fn check_presence(report: &Report) -> Result<(), Fault> {
+    let mut departures = Departures::default();
+    departures.add(report, u64::MAX)?;
+    departures.check()
 }
 
 /// The peers that have gone without doing their part in a call. A peer that has done its part is free to go.

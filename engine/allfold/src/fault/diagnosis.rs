@@ -1,18 +1,19 @@
 //! Words a fault as an error: what happened, to whom, and in which call.
 
-use super::board::{Divergence, Journal};
+use super::board::Divergence;
 use super::detector::Fault;
 use crate::base::{Error, ErrorKind, Roster};
+use std::fmt::Display;
 use std::time::Duration;
 
-/// The error for `fault`, in the current call of `journal`.
+/// The error for `fault`, in `call`.
 pub(super) fn diagnose(
     fault: Fault,
     roster: &Roster,
-    journal: &Journal,
+    call: impl Display,
     timeout: Duration,
 ) -> Error {
-    let (me, call) = (roster.rank, journal.describe_call());
+    let me = roster.rank;
     let gone = |kind, ranks: &[usize], how: &str, reason: &str| {
         let (who, whose) = (roster.names(ranks), if ranks.len() > 1 { "their" } else { "its" });
         roster.blame(
@@ -63,6 +64,9 @@ pub(super) fn diagnose(
         }
         Fault::Absent { ranks, have_answered: true } => timed_out(&ranks, "never entered it"),
         Fault::Absent { ranks, .. } => timed_out(&ranks, "never entered it or cannot be asked"),
+        Fault::Unmatched(rank) => {
+            timed_out(&[rank], "has not made the matching call, or is not advancing it")
+        }
         Fault::Stuck(rank) => timed_out(&[rank], "entered it but has not answered"),
     }
 }

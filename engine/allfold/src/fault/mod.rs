@@ -7,6 +7,7 @@
 mod board;
 mod detector;
 mod diagnosis;
+mod pair;
 #[cfg(test)]
 mod simulation;
 mod teardown;
@@ -15,7 +16,7 @@ mod tests;
 mod timer;
 mod watchdog;
 
-pub(crate) use board::{Journal, Phase, Position, post_notice};
+pub(crate) use board::{Journal, Phase, Position, Posted, post_notice, post_packets};
 pub(crate) use teardown::ErrorLog;
 pub(crate) use timer::Wait;
-pub(crate) use watchdog::Watchdog;
+pub(crate) use watchdog::{PairWatch, Watchdog};

@@ -36,7 +36,9 @@ impl History {
         longest_transit: Duration,
     ) -> Result<(), Fault> {
         let (now, peer, beat) = (timer.waited, report.rank, report.head.heartbeat());
-        let changed = self.heartbeat.and_then(|(last, changed)| if last == beat { changed } else { Some(now) });
+        let changed = self
+            .heartbeat
+            .and_then(|(last, changed)| if last == beat { changed } else { Some(now) });
         self.heartbeat = Some((beat, changed));
         let is_waiting = changed.is_some_and(|changed| now - changed < HEARTBEAT_GAP);
 
@@ -48,7 +50,9 @@ impl History {
             Err(fault) if posted.is_some() && missing.is_none() => Some((fault, Duration::ZERO)),
             Err(fault) => Some((fault, GRACE)),
             Ok(()) if report.presence == Presence::Lost => Some((Fault::Lost(peer), GRACE)),
-            Ok(()) if is_due || missing.is_some() && is_waiting => Some((Fault::BrokenConnection(peer), longest_transit)),
+            Ok(()) if is_due || missing.is_some() && is_waiting => {
+                Some((Fault::BrokenConnection(peer), longest_transit))
+            }
             Ok(()) => None,
         };
         let previous = self.suspicion.take();
@@ -80,7 +84,8 @@ mod tests {
             timer.tick(start + Duration::from_millis(10 * tick), wait);
             let head = Head([0, 0, tick * u64::from(is_waiting), 0, 0]);
             let report = Report { presence, head, ..Report::of(1) };
-            let fault = history.check(&timer, &report, (posted, 7), Duration::from_secs(5)).err()?;
+            let fault =
+                history.check(&timer, &report, (posted, 7), Duration::from_secs(5)).err()?;
             Some((fault, timer.waited.as_millis() / 100))
         };
         (1..).find_map(check).unwrap()
@@ -88,7 +93,10 @@ mod tests {
 
     #[test]
     fn a_peer_is_blamed_only_once_its_packets_can_no_longer_arrive() {
-        use {Fault::*, Presence::{Dead, Present}};
+        use {
+            Fault::*,
+            Presence::{Dead, Present},
+        };
         assert_eq!(verdict(Dead, Some((7, true)), false), (Died(vec![1]), 0));
         assert_eq!(verdict(Dead, Some((8, false)), false), (Died(vec![1]), 3));
         assert_eq!(verdict(Dead, None, false), (Died(vec![1]), 3));

@@ -1,11 +1,12 @@
 //! Runs the detector for a stalled call: reads the peers' boards for it, and writes its findings on this
 //! rank's board. A check allocates nothing unless a peer has gone or a time-out is near.
 
-use super::board::{Head, Journal, Position, Snapshot, post_wait};
+use super::board::{Journal, Position, Snapshot, post_wait};
 use super::detector::{Detector, Fault, Report};
 use super::diagnosis::diagnose;
+use super::pair::History;
 use super::timer::{Timer, Wait};
-use crate::base::{Result, Roster};
+use crate::base::{Result, Roster, Route};
 use allfold_transport::{BOARD_WORDS, Board, Presence, Rank, Transport};
 use std::time::{Duration, Instant};
 
@@ -34,6 +35,10 @@ impl<T: Transport> Boards for T {
         Transport::departed(self)
     }
 }
+
+/// The state of a wait for one peer's packets.
+#[derive(Default)]
+pub(crate) struct PairWatch(Option<(Timer, History)>);
 
 /// One rank's watchdog, for one communicator.
 pub(crate) struct Watchdog {
@@ -113,9 +118,45 @@ impl Watchdog {
                 Report { needs_awaited, ..report }
             });
             let blocker = detector.check(timer, (call, position), reports, departed);
-            let blocker =
-                blocker.map_err(|fault| diagnose(fault, roster, journal, timer.wait.timeout))?;
+            let blocker = blocker.map_err(|fault| {
+                diagnose(fault, roster, journal.describe_call(), timer.wait.timeout)
+            })?;
             post_wait(boards.board(), Some((position, blocker)));
+        }
+        Ok(timer.longest_sleep())
+    }
+
+    /// Notes that the send or receive on `route` has stalled, with `popped` of the peer's packets taken, and
+    /// checks on the peer if that is due. Without `popped`, the call may need nothing more from the peer. Returns how long the rank may sleep.
+    pub(crate) fn check_pair(
+        &self,
+        (boards, journal): (&mut dyn Boards, &mut Journal),
+        PairWatch(watch): &mut PairWatch,
+        (now, wait): (Instant, Wait),
+        (route, popped): (Route, Option<u64>),
+    ) -> Result<Duration> {
+        let (timer, history) = match watch {
+            Some(same) if same.0.wait.instruction == wait.instruction => same,
+            _ => watch.insert((Timer::start(now, wait), History::default())),
+        };
+        timer.tick(now, wait);
+        journal.beat(boards.board());
+        if timer.take_check() {
+            let (mut report, mut posted) = (Report::of(wait.peer), None);
+            if wait.peer != self.roster.rank {
+                let mut theirs = Snapshot([0; BOARD_WORDS]);
+                boards.inquire(wait.peer);
+                report.presence = boards.inspect(wait.peer, &mut theirs.0);
+                (report.head, report.notice, posted) =
+                    (theirs.head(), theirs.notice(), theirs.posted_to(self.roster.rank));
+            }
+            (history.check(
+                timer,
+                &report,
+                (posted.filter(|_| popped.is_some()), popped.unwrap_or(0) as u32),
+                self.detector.longest_transit,
+            ))
+            .map_err(|fault| diagnose(fault, &self.roster, route, wait.timeout))?;
         }
         Ok(timer.longest_sleep())
     }
@@ -136,7 +177,7 @@ impl Watchdog {
             }
             None => Fault::Garbled(peer),
         };
-        Err(diagnose(fault, &self.roster, journal, Duration::ZERO))
+        Err(diagnose(fault, &self.roster, journal.describe_call(), Duration::ZERO))
     }
 }
 
@@ -148,16 +189,7 @@ fn read(
     peer: Rank,
     is_awaited: bool,
 ) -> Report {
-    let mut report = Report {
-        rank: peer,
-        presence: Presence::Present,
-        head: Head::default(),
-        is_answered: true,
-        notice: None,
-        divergence: None,
-        is_far_ahead: false,
-        needs_awaited: false,
-    };
+    let mut report = Report::of(peer);
     if !is_awaited {
         report.presence = boards.inspect(peer, &mut report.head.0);
     }

@@ -19,6 +19,10 @@ use std::sync::Arc;
 /// output is better left in the cache, where the caller finds it.
 pub(super) const STREAM_BYTES: usize = 12 << 20;
 
+/// The executor pauses after pieces of about this many bytes, which bounds the work of a test and lets the
+/// thread advance other calls. A pause takes as long as moving a few kilobytes.
+const BYTES_PER_TURN: usize = 1 << 20;
+
 /// Keeps a plan in the cache for as long as any clone of the handle exists.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PlanHandle(Arc<()>);
@@ -41,6 +45,10 @@ pub(crate) struct Plan {
     pub(super) layout: Layout,
     /// How much each run adds to the tags.
     pub(crate) tags_per_run: u64,
+    /// The number of runs between two pauses.
+    pub(crate) runs_per_turn: usize,
+    /// Whether an empty message is left out. Both its ends know that it is empty.
+    pub(crate) skips_empty_messages: bool,
     phases: usize,
     may_fill_ahead: bool,
     rank: usize,
@@ -52,6 +60,8 @@ pub(crate) struct Plan {
     pub(crate) signature: Signature,
     /// The number of runs. A run takes one piece through one phase of the schedule.
     pub(crate) runs: usize,
+    /// The further runs in which only other ranks have messages.
+    pub(crate) runs_of_others: usize,
     /// Whether stores to the output bypass the cache.
     pub(crate) streams: bool,
     /// Where in the whole vector the caller's input and output start, in bytes.
@@ -66,9 +76,13 @@ impl Plan {
     pub(super) fn new(task: &Task<'_>, selection: &Selection, setting: &Setting) -> Self {
         let Selection { method, piece_bytes, counts, .. } = selection;
         let (kernel, shape, algorithm) = (task.kernel, task.shape(setting.size), method.algorithm);
-        let (schedule, mut counts) = (schedule(method, shape, setting.rank), counts.clone());
+        let (mut schedule, mut counts) = (schedule(method, shape, setting.rank), counts.clone());
+        if task.collective == Collective::Alltoallv && !task.in_place {
+            schedule.separate_the_output();
+        }
         let blocks = (schedule.blocks, method.repeats_blocks(task.collective));
-        let layout = Layout::new(task, blocks, *piece_bytes, &mut counts);
+        let layout =
+            Layout::new(task, blocks, (setting.rank, setting.size), *piece_bytes, &mut counts);
         // An odd step makes a transport that picks slots by tag use all its slots.
         let tags_per_run = (schedule.tags * layout.fragments() as u64) | 1;
         let is_one_round = matches!(&schedule.steps[..], [only] if only.tags == (0..tags_per_run));
@@ -92,6 +106,7 @@ impl Plan {
             on_arrival: setting.any_order
                 && kernel.is_commutative()
                 && takes_arrival_order(algorithm),
+            call_tags: (!layout.is_long() && schedule.turn.is_none()).then_some(tags_per_run),
         };
         let signature = Signature::new(task, method);
         tracing::debug!(call = %signature, %algorithm, ?counts, "planned");
@@ -103,6 +118,8 @@ impl Plan {
             express: layout.is_short().then(|| Express::of(&program, tags_per_run)).flatten(),
             program,
             tags_per_run,
+            runs_per_turn: BYTES_PER_TURN.div_ceil(*piece_bytes),
+            skips_empty_messages: layout.is_by_pairs(),
             // Phases only help to pipeline pieces, so a single piece runs all steps at once.
             phases: if layout.is_long() { schedule.laps().count() } else { 1 },
             layout,
@@ -113,6 +130,7 @@ impl Plan {
             handle: PlanHandle::default(),
             signature,
             runs: 1,
+            runs_of_others: 0,
             streams: false,
             input_start: 0,
             output_start: 0,
@@ -144,8 +162,9 @@ impl Plan {
         self.signature.resize(task);
         if task.collective.has_blocks() && !task.in_place {
             let start = self.layout.start_of_block(self.rank) * self.element_bytes;
-            match task.collective {
-                Collective::Allgather => self.input_start = start,
+            match task.collective.without_counts() {
+                Collective::Allgather | Collective::Gather => self.input_start = start,
+                Collective::Alltoall => {}
                 _ => self.output_start = start,
             }
         }
@@ -153,6 +172,7 @@ impl Plan {
             return express.resize(&self.program);
         }
         self.runs = self.phases * self.layout.pieces();
+        self.runs_of_others = self.layout.pieces_of_others(task, self.shape.size);
         self.streams = task.input.len() + task.output.len() >= STREAM_BYTES && !task.in_place;
         tracing::trace!(
             pieces = self.layout.pieces(),
@@ -205,8 +225,8 @@ impl Plan {
 
     /// The bytes of an in-place reduce-scatter's buffer that hold this rank's result.
     pub(crate) fn own_block(&self) -> Range<usize> {
-        let edge = |block| self.layout.start_of_block(block) * self.element_bytes;
-        edge(self.rank)..edge(self.rank + 1)
+        let start = self.layout.start_of_block(self.rank) * self.element_bytes;
+        start..start + self.layout.len_of_block(self.rank) * self.element_bytes
     }
 }
 

@@ -129,8 +129,7 @@ impl Express {
                 _ => return None,
             })
         };
-        let mut ops: Box<_> = program.instructions.iter().map(op).collect::<Option<_>>()?;
-        release_to_end(&mut ops, tags);
+        let ops: Box<_> = program.instructions.iter().map(op).collect::<Option<_>>()?;
         let later = ops.iter().skip_while(|op| !matches!(op, Op::Release { .. }));
         let later_tags = later.filter_map(|op| match op {
             Op::Send { message, .. } | Op::Post { message, .. } => Some(message.tag),
@@ -146,23 +145,6 @@ impl Express {
         for (op, instruction) in self.ops.iter_mut().zip(&program.instructions) {
             op.resize(instruction, sizes);
         }
-    }
-}
-
-/// Makes the last round's release reach the call's end, `tags`. The transport then prepares the next call's
-/// first slot, and not one that this rank skips. The contract allows a round no more than `MAX_FAN` tags.
-fn release_to_end(ops: &mut [Op], tags: u64) {
-    let mut earlier = ops.iter_mut().rev().skip_while(|op| !matches!(op, Op::Release { .. }));
-    let Some(Op::Release { next }) = earlier.next() else { return };
-    let mut round = earlier.take_while(|op| !matches!(op, Op::Release { .. }));
-    let is_within_reach = round.all(|op| match op {
-        Op::Send { message, .. } | Op::Post { message, .. } | Op::Receive { message, .. } => {
-            tags - message.tag <= MAX_FAN as u64
-        }
-        _ => true,
-    });
-    if is_within_reach {
-        *next = tags;
     }
 }
 

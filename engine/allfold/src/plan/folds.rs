@@ -26,9 +26,24 @@ impl Emitter<'_> {
         }
     }
 
+    /// Copies a block to a block with another number, which is as long.
+    fn move_block(&mut self, from: Place, fold: &Fold) {
+        assert_eq!(fold.blocks.len(), 1, "blocks are renumbered one by one");
+        let (source, target) = (self.run(&fold.blocks_read()), self.run(&fold.blocks));
+        let (from, to) =
+            (self.source(from, Form::Raw, source), self.address(fold.target, Form::Raw, target));
+        let (width, may_stream) =
+            (self.width(Form::Raw), self.may_stream(fold.target, &fold.blocks));
+        self.push(Instruction::Copy { from, to, tile: target.tile, width, may_stream });
+    }
+
     pub(super) fn fold(&mut self, fold: &Fold) {
-        if let (&Expr::Read(from, form), None) = (&fold.expr, fold.finish) {
-            return self.copy(from, fold.target, form, &fold.blocks);
+        match (&fold.expr, fold.finish) {
+            (&Expr::Read(from, form), None) => {
+                return self.copy(from, fold.target, form, &fold.blocks);
+            }
+            (&Expr::Move(from, _), _) => return self.move_block(from, fold),
+            _ => {}
         }
         let (inputs, arity) = self.inputs(&fold.expr);
         let writes_via_tile = !self.traits.may_overwrite_left
@@ -81,6 +96,7 @@ impl Emitter<'_> {
         for (index, &input) in inputs[..arity].iter().enumerate() {
             let (address, form) = match *input {
                 Expr::Read(place, form) => (self.source(place, form, run), form),
+                Expr::Move(..) => unreachable!("a move is a whole fold"),
                 Expr::Join(..) => {
                     let total = self.total_in(free, input, run);
                     free = free.next();
@@ -133,7 +149,7 @@ impl Temporary {
 
 fn height(expr: &Expr) -> usize {
     match expr {
-        Expr::Read(..) => 0,
+        Expr::Read(..) | Expr::Move(..) => 0,
         Expr::Join(left, right) => 1 + height(left).max(height(right)),
     }
 }

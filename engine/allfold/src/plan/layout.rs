@@ -31,7 +31,9 @@ enum Cut {
 
 #[derive(Clone, Copy, Debug, Default)]
 struct UnevenBlock {
+    /// Where the block starts in the caller's buffer.
     start: usize,
+    len: usize,
     /// The block's elements in each piece, from `first_piece` on.
     chunk: usize,
     first_piece: usize,
@@ -47,13 +49,20 @@ pub(super) struct Layout {
     blocks: usize,
     /// A power of two.
     grain: usize,
+    rank: usize,
+    /// Whether the blocks have displacements.
+    is_displaced: bool,
+    /// Whether each block has a whole chunk in each piece, for as long as the block lasts. The two ends of a
+    /// message then cut it alike, whatever they know of other blocks.
+    is_by_pairs: bool,
     /// Whether the vectors are too long for one round.
     is_long: bool,
     /// Whether the vectors fit one round, and are all shorter than a long message.
     is_short: bool,
     /// A piece takes chunks from every so-manyth block, if the vector has at least so many pieces.
     stride: usize,
-    /// The most elements in a chunk. With an uneven cut: in all chunks of a piece, before rounding.
+    /// The most elements in a chunk. With an uneven cut that is not by pairs: in all chunks of a piece, before
+    /// rounding.
     chunk: usize,
     fragments: usize,
     /// The elements that are cut into chunks: the vector's, or with an equal cut those of a block.
@@ -72,6 +81,7 @@ impl Layout {
     pub(super) fn new(
         task: &Task<'_>,
         (blocks, repeats): (usize, bool),
+        (rank, size): (usize, usize),
         round_bytes: usize,
         counts: &mut RangeInclusive<usize>,
     ) -> Self {
@@ -86,19 +96,24 @@ impl Layout {
         let room = if room >= row { room - room % row } else { room };
 
         let short = room.min((LONG_BYTES - 1) / widest);
-        let (is_short, is_long) = (task.count <= short, task.count > room);
+        let is_by_pairs = task.collective.exchange_of_counts().is_some();
+        let (is_short, is_long) =
+            (task.count <= short && !is_by_pairs, task.count > room || is_by_pairs);
         let (least, most) = counts.clone().into_inner();
         *counts = match (is_short, is_long) {
+            _ if is_by_pairs => least..=most,
             (true, _) => least..=most.min(short),
             (_, true) => least.max(room + 1)..=most,
             _ => least.max(short + 1)..=most.min(room),
         };
-        let stride = match is_long && task.collective.has_blocks() {
-            true => {
-                (blocks * LEAST_CHUNK_BYTES).div_ceil(round_bytes).min(blocks / LEAST_BLOCKS).max(1)
-            }
-            false => 1,
-        };
+        let stride =
+            match is_long && task.collective.has_blocks() && !task.collective.is_personalised() {
+                true => (blocks * LEAST_CHUNK_BYTES)
+                    .div_ceil(round_bytes)
+                    .min(blocks / LEAST_BLOCKS)
+                    .max(1),
+                false => 1,
+            };
         let cut = match task.cuts.is_some() || stride > 1 {
             true => Cut::Uneven(vec![UnevenBlock::default(); blocks + 1].into()),
             false if task.collective.has_blocks() => Cut::Equal,
@@ -106,6 +121,7 @@ impl Layout {
         };
         let whole_grains = |len: usize| (len - len % grain).max(1);
         let chunk = match (&cut, is_long) {
+            _ if is_by_pairs => whole_grains(room / size),
             (Cut::Equal, false) => counts.end() / blocks,
             (_, false) => *counts.end(),
             (Cut::Even, true) => whole_grains(room),
@@ -125,6 +141,9 @@ impl Layout {
             cut,
             blocks,
             grain,
+            rank,
+            is_displaced: task.lists.is_some(),
+            is_by_pairs,
             is_long,
             is_short,
             stride,
@@ -136,7 +155,7 @@ impl Layout {
         };
         let longest = if is_long { layout.most(&(0..blocks)) } else { room };
         match longest.next_multiple_of(row) * widest {
-            bytes if bytes <= round_bytes => layout,
+            bytes if bytes <= round_bytes || is_by_pairs => layout,
             // Each of a round's messages may round its fragment up by a byte.
             bytes => Self { fragments: bytes.div_ceil(round_bytes - MAX_FAN), ..layout },
         }
@@ -151,6 +170,7 @@ impl Layout {
                 chunk.min((chunk.div_ceil(grain) * blocks.len()).div_ceil(self.blocks) * grain)
             }
             Cut::Equal => chunk * blocks.len(),
+            Cut::Uneven(_) if self.is_by_pairs => chunk * blocks.len(),
             Cut::Uneven(_) if self.is_long => chunk + blocks.len() * grain - 1,
             Cut::Uneven(_) => chunk,
         }
@@ -173,7 +193,7 @@ impl Layout {
 
     /// Whether a piece's blocks may lie apart in the caller's vector.
     pub(super) fn is_scattered(&self) -> bool {
-        self.is_long && !matches!(self.cut, Cut::Even)
+        self.is_displaced || self.is_long && !matches!(self.cut, Cut::Even)
     }
 
     /// Into how many rounds each round of the schedule is split, to fit the transport.
@@ -208,30 +228,41 @@ impl Layout {
     #[inline(never)]
     fn resize_uneven(&mut self, task: &Task<'_>) {
         let Cut::Uneven(blocks) = &mut self.cut else { unreachable!("the caller has looked") };
-        for block in 0..self.blocks {
-            let start = blocks[block].start;
-            (blocks[block].start, blocks[block + 1].start) = match task.cuts {
-                // The last block takes all further segments.
-                Some(cuts) if task.purpose == Purpose::Segmented => {
-                    (cuts[block], cuts[cuts.len() - 1])
-                }
-                Some(cuts) => (start, start + cuts[block]),
-                None => (start, start + task.count / self.blocks),
-            };
+        let (all, mut end) = (&mut blocks[..self.blocks], 0);
+        if self.is_displaced {
+            for (block, bytes) in all.iter_mut().zip(task.blocks(self.rank)) {
+                (block.start, block.len) = (bytes.start, bytes.len());
+            }
+        } else {
+            for (index, block) in all.iter_mut().enumerate() {
+                let start;
+                (start, end) = match task.cuts {
+                    // The last block takes all further segments.
+                    Some(cuts) if task.purpose == Purpose::Segmented => {
+                        let last = cuts.len() - 1;
+                        (cuts[index], cuts[if index + 1 < self.blocks { index + 1 } else { last }])
+                    }
+                    Some(cuts) => (end, end + cuts[index]),
+                    None => (end, end + task.count / self.blocks),
+                };
+                (block.start, block.len) = (start, end - start);
+            }
         }
-        if !self.is_long {
-            let first = blocks[0].start;
-            return blocks.iter_mut().for_each(|block| block.packed = block.start - first);
+        if !self.is_long || self.is_by_pairs {
+            all.iter_mut().for_each(|block| block.chunk = self.chunk.min(block.len));
+            if self.is_by_pairs {
+                let longest = all.iter().map(|block| block.len).max().unwrap_or(0);
+                self.pieces = longest.div_ceil(self.chunk).max(1);
+            }
+            return pack(blocks, 0);
         }
-        let len =
-            |blocks: &[UnevenBlock], block: usize| blocks[block + 1].start - blocks[block].start;
         let stride = self.stride.min(task.count.div_ceil(self.chunk));
         self.pieces = 0;
         for set in (0..stride).map(|first| (first..self.blocks).step_by(stride)) {
-            let total: usize = set.clone().map(|block| len(blocks, block)).sum();
+            let total: usize = set.clone().map(|block| blocks[block].len).sum();
             let (parts, first_piece) = (total.div_ceil(self.chunk).max(1), self.pieces);
             for block in set {
-                let count = len(blocks, block);
+                let count = blocks[block].len;
                 let chunk = count.div_ceil(parts).next_multiple_of(self.grain).min(count);
                 (blocks[block].chunk, blocks[block].first_piece) = (chunk, first_piece);
                 self.pieces = self.pieces.max(first_piece + count.div_ceil(chunk.max(1)));
@@ -244,6 +275,19 @@ impl Layout {
     #[inline]
     pub(super) fn pieces(&self) -> usize {
         self.pieces
+    }
+
+    /// The pieces of `task` that follow this rank's last, on the ranks that have a longer block.
+    pub(super) fn pieces_of_others(&self, task: &Task<'_>, size: usize) -> usize {
+        match self.is_by_pairs {
+            true => (task.count / size).div_ceil(self.chunk).saturating_sub(self.pieces),
+            false => 0,
+        }
+    }
+
+    /// Whether only the two ends of a message know its length.
+    pub(super) fn is_by_pairs(&self) -> bool {
+        self.is_by_pairs
     }
 
     /// The elements in the selected piece.
@@ -259,6 +303,11 @@ impl Layout {
             Cut::Equal => block * self.len,
             Cut::Uneven(blocks) => blocks[block].start,
         }
+    }
+
+    /// The elements of `block`, which is one of the collective's own.
+    pub(super) fn len_of_block(&self, block: usize) -> usize {
+        if let Cut::Uneven(blocks) = &self.cut { blocks[block].len } else { self.len }
     }
 
     /// Selects a piece. Returns whether its edges differ from the edges of the piece that was
@@ -306,10 +355,8 @@ impl Layout {
         match (rule, &self.cut) {
             (EdgeRule::Packed(block), _) => self.packed(block),
             (EdgeRule::Position(block), Cut::Uneven(blocks)) => {
-                let UnevenBlock { start, chunk, first_piece, .. } = blocks[block];
-                blocks[block + 1]
-                    .start
-                    .min(start + self.selected.saturating_sub(first_piece) * chunk)
+                let UnevenBlock { start, len, chunk, first_piece, .. } = blocks[block];
+                start + len.min(self.selected.saturating_sub(first_piece) * chunk)
             }
             (EdgeRule::Position(block), _) => self.start_of_block(block),
             (EdgeRule::Fragment { start, end, width, index }, _) => {
@@ -338,8 +385,8 @@ impl Layout {
 /// Packs the chunks that `blocks` have in `piece` end to end.
 fn pack(blocks: &mut [UnevenBlock], piece: usize) {
     for block in 0..blocks.len() - 1 {
-        let UnevenBlock { start, chunk, first_piece, packed } = blocks[block];
-        let left = |done: usize| (blocks[block + 1].start - start).saturating_sub(done * chunk);
+        let UnevenBlock { len, chunk, first_piece, packed, .. } = blocks[block];
+        let left = |done: usize| len.saturating_sub(done * chunk);
         blocks[block + 1].packed =
             packed + piece.checked_sub(first_piece).map_or(0, left).min(chunk);
     }

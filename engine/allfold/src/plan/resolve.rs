@@ -5,7 +5,7 @@ use super::emitter::{Emitter, Traits};
 use super::extent::{Address, Base, EdgeRule, Extent, INPUT, Tile, VIEWS};
 use super::layout::Layout;
 use super::program::{Instruction, LONG_BYTES, Message, Program, Ways};
-use allfold_schedule::{Blocks, Expr, Fold, Form, Place, Receive, Schedule, Send, Step};
+use allfold_schedule::{Blocks, Expr, Fold, Form, MAX_FAN, Place, Receive, Schedule, Send, Step};
 
 /// The program that runs `schedule` on any piece of `layout`.
 pub(super) fn resolve(schedule: &Schedule, layout: &Layout, traits: &Traits) -> Program {
@@ -56,7 +56,14 @@ impl<'a> Emitter<'a> {
         };
         if !step.tags.is_empty() {
             let confirms = self.traits.may_lend && step.receives.iter().any(may_be_lent);
-            self.end_round(step.tags.end, confirms);
+            // A last release that reaches the call's end lets the transport prepare the next call's first
+            // slot, and not one that this rank skips. A round must not have more than `MAX_FAN` tags.
+            let may_reach_end =
+                |&end: &u64| std::ptr::eq(step, next) && end - step.tags.start <= MAX_FAN as u64;
+            self.end_round(
+                self.traits.call_tags.filter(may_reach_end).unwrap_or(step.tags.end),
+                confirms,
+            );
         }
     }
 

@@ -55,7 +55,7 @@ fn plan_on(
 
 fn operands(expr: &Expr) -> usize {
     match expr {
-        Expr::Read(..) => 1,
+        Expr::Read(..) | Expr::Move(..) => 1,
         Expr::Join(left, right) => operands(left) + operands(right),
     }
 }
@@ -136,7 +136,8 @@ fn on_4096_ranks_a_piece_has_most_of_a_kibibyte_of_each_of_its_blocks() {
     for collective in [Collective::ReduceScatter, Collective::Allgather] {
         let buffers = Buffers::new(None, &mut vector);
         let task = Task::new(Spec::of(collective), buffers, Kernel::bytes(), (0, size)).unwrap();
-        let mut layout = Layout::new(&task, (size, false), 512 << 10, &mut (0..=usize::MAX));
+        let mut layout =
+            Layout::new(&task, (size, false), (0, size), 512 << 10, &mut (0..=usize::MAX));
         layout.resize(&task);
         let mut taken = vec![0; size];
         for piece in 0..layout.pieces() {

@@ -27,10 +27,12 @@ impl Selector {
         Setting { size, link, any_order, forced, .. }: &Setting,
     ) -> Result<&Selection, Refusal> {
         let mut shape = task.shape(*size);
-        let for_the_job = forced.get(&task.collective).filter(|_| shape.reach == Reach::All);
+        let for_the_job = forced.get(&task.name()).filter(|_| shape.reach == Reach::All);
         let forced = task.options.algorithm.or(for_the_job.copied());
         if let Some(forced) = forced {
-            check(forced, shape, task.kernel.is_commutative())?;
+            let mut named = shape;
+            named.collective = task.name();
+            check(forced, named, task.kernel.is_commutative())?;
         }
         shape.root = 0;
         let known = self.known.entry((forced, shape, Vector::new(0, task.kernel))).or_default();

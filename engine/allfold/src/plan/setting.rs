@@ -13,7 +13,7 @@ pub(crate) enum Neighbours {
 }
 
 impl Neighbours {
-    pub(super) fn contains(&self, rank: usize) -> bool {
+    pub(crate) fn contains(&self, rank: usize) -> bool {
         match self {
             Self::None => false,
             Self::All => true,

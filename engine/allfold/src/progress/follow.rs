@@ -5,7 +5,9 @@
 //! threads, so a rank also keeps a [backlog](super::backlog) of its queues in each job. A thread advances the
 //! backlog when its own call is held up.
 
-use super::queue::{Queue, Shared};
+use super::queue::Queue;
+use super::shared::Shared;
+use crate::exec::Stalled;
 use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -48,14 +50,13 @@ pub(crate) struct Others {
 
 impl Others {
     /// Advances a queue that the caller is not waiting for.
-    fn advance(&mut self, queue: &mut Queue) {
-        let completed = queue.completed();
+    pub(super) fn advance(&mut self, queue: &mut Queue) -> Option<Stalled> {
         // Another queue's panic must not reach this caller. The panic has broken that queue's engine, so the
         // second attempt only hands the error to the queue's requests.
-        let stalled = catch_unwind(AssertUnwindSafe(|| queue.advance_all(0)))
-            .unwrap_or_else(|_| queue.advance_all(0));
+        let stalled = catch_unwind(AssertUnwindSafe(|| queue.advance_unawaited(&mut self.moved)))
+            .unwrap_or_else(|_| queue.advance_unawaited(&mut self.moved));
         self.pending |= stalled.is_some();
-        self.moved |= completed != queue.completed() || stalled.is_some_and(|stall| stall.moved);
+        stalled
     }
 }
 
@@ -72,7 +73,8 @@ pub(crate) fn follow(shared: &Arc<Shared>, queue: &mut Queue) {
     }
     // A thread that is ending will not wait again.
     let _ = STARTED.try_with(|started| {
-        let mut started = started.borrow_mut();
+        // The list is borrowed if a waker has started this call. The backlog has the call in any case.
+        let Ok(mut started) = started.try_borrow_mut() else { return };
         if !started.iter().any(|known| known.as_ptr() == Arc::as_ptr(shared)) {
             started.push(Arc::downgrade(shared));
         }
@@ -108,7 +110,7 @@ fn advance_followed(own: &Shared, keeps_own: bool) -> Others {
             return true;
         };
         others.advance(&mut queue);
-        queue.last_ticket().is_some()
+        !queue.is_idle()
     };
     let _ = STARTED.try_with(|started| {
         // The list is already borrowed if an operator that this function runs has called into allfold.
@@ -135,7 +137,7 @@ pub(crate) fn advance_backlog(own: &Shared, others: &mut Others) {
             continue;
         };
         others.advance(&mut queue);
-        if queue.last_ticket().is_none() {
+        if queue.is_idle() {
             queue.is_in_backlog = false;
             backlog.edit(|queues| queues.retain(|listed| listed.as_ptr() != Arc::as_ptr(&shared)));
         }

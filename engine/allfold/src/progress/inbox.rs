@@ -28,7 +28,8 @@ pub(crate) struct Inbox<T> {
 
 impl<T> Inbox<T> {
     pub(super) fn new() -> Self {
-        let state = State { items: Vec::new(), has_news: false, is_closed: false, sleep: Sleep::Awake };
+        let state =
+            State { items: Vec::new(), has_news: false, is_closed: false, sleep: Sleep::Awake };
         Self { state: Mutex::new(state), condition: Condvar::new() }
     }
 
@@ -75,7 +76,12 @@ impl<T> Inbox<T> {
     }
 
     /// Like `sleep`, but `peer` can end the sleep too. `ticket` is from arming `bell`.
-    pub(super) fn sleep_on(&self, bell: &Arc<dyn Bell>, (peer, ticket): (Rank, u32), limit: Duration) {
+    pub(super) fn sleep_on(
+        &self,
+        bell: &Arc<dyn Bell>,
+        (peer, ticket): (Rank, u32),
+        limit: Duration,
+    ) {
         let mut state = self.lock();
         if !state.has_news {
             state.sleep = Sleep::OnBell(Arc::clone(bell), peer);

@@ -1,211 +1,194 @@
-//! A communicator's started calls. They run one after another, in the order in which they were
-//! started, whichever of them is waited for.
+//! A communicator's started calls. Collectives run one after another, in the order in which they were started,
+//! whichever of them is waited for. Sends and receives run beside them.
 //!
-//! The engine moves into the queue with the first started call. The next blocking call waits for the queue to
-//! empty, and moves the engine back to the communicator. Requests can thus go to other threads, while a
-//! blocking call stays on its own thread and a program that only blocks takes no lock.
+//! The engine moves into the queue with the first started call. The next blocking collective waits for the
+//! earlier ones, and moves the engine back to the communicator if nothing else needs it. Requests can thus go to
+//! other threads, while a program that only makes blocking collectives takes no lock.
 
-use super::backlog::Backlog;
-use crate::base::{Error, ErrorKind, Result, Roster, Task};
-use crate::exec::{Engine, Stalled, Status};
-use crate::plan::PlanHandle;
-use allfold_transport::Bell;
-use std::cell::Cell;
+use crate::base::{Error, PairCall, PairTask, Result, Task};
+use crate::exec::{Engine, Stalled, Status, Turn};
+use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
-use std::fmt;
-use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::task::Waker;
+use std::thread::ThreadId;
+use std::time::Duration;
 
-thread_local! {
-    /// Whether this thread holds a queue's lock. A thread that locks a queue again is inside an operator.
-    static HOLDS_A_QUEUE: Cell<bool> = const { Cell::new(false) };
+/// The most collectives that are completed in one turn, which bounds the work of a test.
+const CALLS_PER_TURN: u64 = 64;
+
+/// A call that can be started.
+#[derive(Clone, Copy)]
+#[expect(clippy::large_enum_variant, reason = "a start must not allocate")]
+pub(crate) enum Work<'a> {
+    Collective(Task<'a>),
+    Pair(PairTask),
 }
 
-/// A call's number in its queue.
-pub(crate) type Ticket = u64;
-
-/// See [`Builder::while_waiting`](crate::Builder::while_waiting).
-#[derive(Clone)]
-pub(crate) struct Hook(pub(crate) Arc<dyn Fn() + Send + Sync>);
-
-impl fmt::Debug for Hook {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Hook")
+impl Work<'_> {
+    pub(crate) fn name(&self) -> String {
+        match self {
+            Self::Collective(task) => task.collective.to_string(),
+            Self::Pair(task) => task.route.to_string(),
+        }
     }
 }
 
-/// How one rank waits, on all its communicators in one job.
+/// A call that has been started.
 #[derive(Clone)]
-pub(crate) struct Waiting {
-    /// How often to retry a stalled instruction at once.
-    pub(crate) spins: u32,
-    pub(crate) hook: Option<Hook>,
-    pub(crate) backlog: Arc<Backlog<Shared>>,
+pub(crate) enum Ticket {
+    /// The collective's number in its queue.
+    Collective(u64),
+    Pair(Arc<PairCall>),
 }
 
-/// What a communicator shares with its requests.
-pub(crate) struct Shared {
-    queue: Mutex<Queue>,
-    pub(crate) bell: Arc<dyn Bell>,
-    pub(crate) roster: Roster,
-    pub(crate) waiting: Waiting,
+impl Ticket {
+    /// The length of the message that a complete call has received, if the call has a receive.
+    #[inline]
+    pub(crate) fn received_bytes(&self) -> Option<usize> {
+        if let Self::Pair(call) = self { call.received_bytes() } else { None }
+    }
+
+    fn identity(&self) -> (u64, *const PairCall) {
+        match self {
+            Self::Collective(number) => (*number, std::ptr::null()),
+            Self::Pair(call) => (0, Arc::as_ptr(call)),
+        }
+    }
+}
+
+impl PartialEq for Ticket {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Ticket {}
+
+impl Hash for Ticket {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Queue {
+    /// The first field, so that the engine is dropped before any waker frees a call's buffers.
     engine: Option<Box<dyn Engine>>,
-    /// The calls from ticket `completed` on. Not really `'static`: see `push`.
+    /// The collectives from number `completed` on. Not really `'static`: see `push`.
     tasks: VecDeque<Task<'static>>,
-    completed: Ticket,
+    completed: u64,
     first_has_begun: bool,
+    /// A blocking collective in the queue, and the one thread that may run it.
+    blocking: Option<(u64, ThreadId)>,
+    /// The number of sends and receives that have not ended.
+    pairs: usize,
+    turn: Turn,
     /// The error that has ended all incomplete calls.
     failure: Option<Error>,
-    /// Whether the communicator has been dropped.
-    orphaned: bool,
-    pub(crate) is_in_backlog: bool,
+    /// The communicator and its starters, as far as they have not been dropped.
+    handles: usize,
+    wakers: FxHashMap<Ticket, Waker>,
+    /// The wakers of the calls that have ended since the queue was locked.
+    pub(super) to_wake: Vec<Waker>,
+    pub(super) is_in_backlog: bool,
+    pub(crate) is_with_thread: bool,
+    /// Whether a caller has waited for a call since the progress thread last looked.
+    pub(super) is_awaited: bool,
 }
 
 // SAFETY: the caller of `push` guarantees that the task may run on any thread.
 unsafe impl Send for Queue {}
 
-#[cold]
-pub(crate) fn inside_an_operator() -> Error {
-    Error::local(ErrorKind::InvalidArgument, "an operator must not call into a communicator")
-}
-
-impl Shared {
-    pub(crate) fn new(bell: Arc<dyn Bell>, roster: Roster, waiting: Waiting) -> Self {
-        Self { queue: Mutex::default(), bell, roster, waiting }
-    }
-
-    /// No thread waits for a peer while it holds the lock. A thread never holds two queues, so two threads
-    /// cannot deadlock.
-    #[inline(always)]
-    pub(crate) fn lock(&self) -> Result<QueueGuard<'_>> {
-        let holding = Holding::begin()?;
-        // An operator's panic breaks the engine, but leaves the queue in order.
-        Ok(QueueGuard(self.queue.lock().unwrap_or_else(PoisonError::into_inner), holding))
-    }
-
-    /// Returns `None` if another thread holds the queue.
-    pub(crate) fn try_lock(&self) -> Result<Option<QueueGuard<'_>>> {
-        let holding = Holding::begin()?;
-        Ok(match self.queue.try_lock() {
-            Ok(guard) => Some(QueueGuard(guard, holding)),
-            Err(TryLockError::Poisoned(poisoned)) => {
-                Some(QueueGuard(poisoned.into_inner(), holding))
-            }
-            Err(TryLockError::WouldBlock) => None,
-        })
-    }
-
-    /// Gives up the call with `ticket`, unless the call is complete. Returns true once nothing accesses the
-    /// call's memory any more. Inside an operator that cannot be ensured, and the result is false.
-    pub(crate) fn abandon(&self, ticket: Ticket) -> bool {
-        let Ok(mut queue) = self.lock() else { return false };
-        if let Some(task) =
-            ticket.checked_sub(queue.completed).and_then(|n| queue.tasks.get(n as usize))
-        {
-            let (kind, how) = match std::thread::panicking() {
-                true => (ErrorKind::Panicked, "panicked during"),
-                false => (ErrorKind::Abandoned, "dropped the request of"),
-            };
-            let what = format!("{how} an unfinished {}", task.collective);
-            queue.fail(self.roster.own_fault(kind, what));
-        }
-        true
-    }
-}
-
-pub(crate) struct QueueGuard<'a>(
-    MutexGuard<'a, Queue>,
-    #[expect(dead_code, reason = "it need only be held")] Holding,
-);
-
-/// Keeps `HOLDS_A_QUEUE` set. It has the flag's address, which a shared library is slow to find.
-struct Holding(*const Cell<bool>);
-
-impl Holding {
-    #[inline(always)]
-    fn begin() -> Result<Self> {
-        HOLDS_A_QUEUE.with(|flag| match flag.replace(true) {
-            true => Err(inside_an_operator()),
-            false => Ok(Self(flag)),
-        })
-    }
-}
-
-impl Drop for Holding {
-    #[inline(always)]
-    fn drop(&mut self) {
-        // SAFETY: `self` cannot leave its thread, and a flag without a destructor lasts as long as that thread.
-        unsafe { (*self.0).set(false) };
-    }
-}
-
-impl Deref for QueueGuard<'_> {
-    type Target = Queue;
-
-    fn deref(&self) -> &Queue {
-        &self.0
-    }
-}
-
-impl DerefMut for QueueGuard<'_> {
-    fn deref_mut(&mut self) -> &mut Queue {
-        &mut self.0
-    }
-}
-
 impl Queue {
+    pub(super) fn new() -> Self {
+        Self { handles: 1, ..Self::default() }
+    }
+
     /// Moves the engine into the queue, if the communicator still has it.
+    #[inline]
     pub(crate) fn host(&mut self, home: &mut Option<Box<dyn Engine>>) {
         if self.engine.is_none() {
             self.engine = home.take();
         }
     }
 
-    /// Hands the engine back, if no call needs it.
+    /// Hands the engine back, if no call and no starter needs it.
     pub(crate) fn idle_engine(&mut self) -> Option<Box<dyn Engine>> {
-        self.engine.take_if(|_| self.tasks.is_empty())
+        let is_free = self.is_idle() && self.handles <= 1;
+        self.engine.take_if(|_| is_free)
     }
 
-    /// Notes that the communicator has been dropped. The engine is dropped when the last call ends.
-    pub(crate) fn orphan(&mut self) {
-        self.orphaned = true;
-        drop(self.idle_engine());
+    /// The engine, which must be here.
+    pub(crate) fn engine(&mut self) -> &mut dyn Engine {
+        self.engine.as_deref_mut().expect("the engine is here or with its communicator")
     }
 
+    pub(crate) fn add_handle(&mut self) {
+        self.handles += 1;
+    }
+
+    /// Notes that the communicator or a starter has been dropped. After the last, the engine is dropped as soon
+    /// as no call needs it.
+    pub(crate) fn drop_handle(&mut self) {
+        self.handles -= 1;
+        self.drop_unused_engine();
+    }
+
+    #[inline]
+    fn drop_unused_engine(&mut self) {
+        if self.handles == 0 && self.is_idle() {
+            self.engine = None;
+        }
+    }
+
+    /// Adds a call, and gives its ticket to `track`. Then takes the calls as far as they go without waiting, so
+    /// that the new call's first messages go out. The queue keeps any error from then on.
+    ///
     /// # Safety
     ///
-    /// The queue has the engine. All memory that `task` refers to may be used from any thread, and stays
-    /// valid and otherwise unused. That holds until `advance` has shown that the call has ended, or `abandon`
-    /// has returned true.
+    /// The queue has the engine. All memory that `work` refers to may be used from any thread, and stays
+    /// valid and otherwise unused. That holds until the call is seen to have ended, or has been abandoned.
     #[inline(always)]
-    pub(crate) unsafe fn push(&mut self, task: &Task<'_>) -> Result<Ticket> {
-        if let Some(failure) = self.engine.as_ref().and_then(|engine| engine.failure()) {
+    pub(crate) unsafe fn push(
+        &mut self,
+        work: &Work<'_>,
+        track: impl FnOnce(Ticket),
+    ) -> Result<()> {
+        if let Some(failure) = self.engine().failure() {
             return Err(failure.clone());
         }
-        // SAFETY: the task leaves the queue before the caller's promise ends.
-        self.tasks.push_back(unsafe { std::mem::transmute::<Task<'_>, Task<'static>>(*task) });
-        Ok(self.completed + self.tasks.len() as Ticket - 1)
-    }
-
-    /// Takes the calls as far as they go without waiting, so that the first messages of a call that has just
-    /// been pushed go out. The queue keeps any error.
-    #[inline]
-    pub(crate) fn advance_pushed(&mut self) {
-        let has_started = !self.first_has_begun;
-        let is_complete = self.start_first(0);
-        // After a stall, a second attempt would only find the same stall and start the watchdog.
-        if !has_started
-            || !is_complete && self.engine.as_ref().is_some_and(|of| of.failure().is_some())
-        {
-            self.advance_all(0);
+        match work {
+            Work::Collective(task) => {
+                track(Ticket::Collective(self.completed + self.tasks.len() as u64));
+                // SAFETY: the task leaves the queue before the caller's promise ends.
+                self.tasks
+                    .push_back(unsafe { std::mem::transmute::<Task<'_>, Task<'static>>(*task) });
+                let has_started = !self.first_has_begun && self.blocking.is_none();
+                // After a stall, a second attempt would only find the same stall and start the watchdog.
+                if !has_started || !self.start_first(0) && self.engine().failure().is_some() {
+                    self.advance_collectives(0);
+                }
+            }
+            Work::Pair(task) => {
+                let call = Arc::new(PairCall::new(*task));
+                track(Ticket::Pair(Arc::clone(&call)));
+                self.pairs += 1;
+                // SAFETY: passed on from our caller.
+                self.take_turn(|engine, turn| unsafe { engine.start_pair(&call, turn) });
+            }
         }
+        Ok(())
     }
 
-    /// Starts the first call, unless it has begun. Returns whether that has completed the call.
+    /// Lets only this thread run the collective that is pushed next.
+    pub(crate) fn reserve_next(&mut self) {
+        self.blocking =
+            Some((self.completed + self.tasks.len() as u64, std::thread::current().id()));
+    }
+
+    /// Starts the first collective, unless it has begun. Returns whether that has completed it.
     #[inline(always)]
     fn start_first(&mut self, spins: u32) -> bool {
         let (Some(engine), Some(task)) = (&mut self.engine, self.tasks.front()) else {
@@ -223,13 +206,30 @@ impl Queue {
     #[inline]
     fn complete_first(&mut self) {
         self.tasks.pop_front();
+        self.wake(|queue| Ticket::Collective(queue.completed));
+        self.blocking.take_if(|(number, _)| *number == self.completed);
         (self.completed, self.first_has_begun) = (self.completed + 1, false);
     }
 
-    /// Plans `task` ahead of time. The queue must have the engine.
-    pub(crate) fn pin(&mut self, task: &Task<'_>) -> Result<PlanHandle> {
-        let engine = self.engine.as_mut().expect("the engine is here or with its communicator");
-        engine.pin(task).map_err(|cause| self.fail(cause))
+    #[inline]
+    fn wake(&mut self, ticket: impl FnOnce(&Self) -> Ticket) {
+        if !self.wakers.is_empty() {
+            self.to_wake.extend(self.wakers.remove(&ticket(self)));
+        }
+    }
+
+    /// Has `waker` woken when the call with `ticket` ends, which it has not. It replaces any earlier waker.
+    pub(crate) fn set_waker(&mut self, ticket: Ticket, waker: Waker) {
+        // Dropping a waker runs the program's code, which must happen outside the lock.
+        self.to_wake.extend(self.wakers.insert(ticket, waker));
+    }
+
+    pub(crate) fn will_wake(&self, ticket: &Ticket, waker: &Waker) -> bool {
+        self.wakers.get(ticket).is_some_and(|set| set.will_wake(waker))
+    }
+
+    pub(super) fn has_wakers(&self) -> bool {
+        !self.wakers.is_empty()
     }
 
     pub(crate) fn make_room_for(&mut self, calls: usize) {
@@ -237,23 +237,35 @@ impl Queue {
     }
 
     /// The number of calls that have not ended.
+    #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.tasks.len()
+        self.tasks.len() + self.pairs
     }
 
-    /// The number of calls that are complete.
-    pub(crate) fn completed(&self) -> Ticket {
-        self.completed
+    #[inline]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.len() == 0
     }
 
-    /// The ticket of the last call, unless all have ended.
-    pub(crate) fn last_ticket(&self) -> Option<Ticket> {
-        self.tasks.len().checked_sub(1).map(|before| self.completed + before as Ticket)
+    /// The last collective, unless all have ended.
+    pub(crate) fn last_collective(&self) -> Option<Ticket> {
+        self.tasks
+            .len()
+            .checked_sub(1)
+            .map(|before| Ticket::Collective(self.completed + before as u64))
+    }
+
+    #[inline]
+    fn is_complete(&self, ticket: &Ticket) -> bool {
+        match ticket {
+            Ticket::Collective(number) => *number < self.completed,
+            Ticket::Pair(call) => call.is_complete(),
+        }
     }
 
     /// Whether the call with `ticket` is complete or has failed.
-    pub(crate) fn has_ended(&self, ticket: Ticket) -> bool {
-        ticket < self.completed || self.has_failed()
+    pub(crate) fn has_ended(&self, ticket: &Ticket) -> bool {
+        self.is_complete(ticket) || self.has_failed()
     }
 
     /// Whether an error has ended all incomplete calls.
@@ -261,33 +273,123 @@ impl Queue {
         self.failure.is_some()
     }
 
-    /// Runs calls until one stalls, and returns the status of the call with `ticket`. A ticket of `None`
-    /// counts as complete.
+    /// Takes back a receive that nothing has matched, since no peer counts on it. Returns the name of any other
+    /// call that has not ended.
+    pub(super) fn withdraw(&mut self, ticket: &Ticket) -> Option<String> {
+        match ticket {
+            _ if self.has_ended(ticket) => None,
+            Ticket::Collective(number) => {
+                Some(self.tasks[(number - self.completed) as usize].collective.to_string())
+            }
+            Ticket::Pair(call) if self.engine().withdraw(call) => {
+                call.complete_receive(0);
+                self.pairs -= 1;
+                self.wake(|_| ticket.clone());
+                self.drop_unused_engine();
+                None
+            }
+            Ticket::Pair(call) => Some(call.task.route.to_string()),
+        }
+    }
+
+    /// Takes a turn for all calls, and returns the status of the call with `ticket`.
     #[inline]
-    pub(crate) fn advance(&mut self, ticket: Option<Ticket>, spins: u32) -> Status {
-        let stalled = self.advance_all(spins);
+    pub(crate) fn advance(&mut self, ticket: &Ticket, spins: u32) -> Status {
+        let stalled = match ticket {
+            Ticket::Collective(_) if self.pairs == 0 => self.advance_collectives(spins),
+            Ticket::Collective(_) => self.advance_all(spins),
+            Ticket::Pair(call) => self.advance_pair(call, spins),
+        };
+        self.drop_unused_engine();
         match &self.failure {
-            _ if ticket < Some(self.completed) => Ok(None),
+            _ if self.is_complete(ticket) => Ok(None),
             Some(failure) => Err(failure.clone()),
             None => Ok(stalled),
         }
     }
 
-    /// Runs calls until one stalls.
-    pub(crate) fn advance_all(&mut self, spins: u32) -> Option<Stalled> {
-        loop {
-            while self.start_first(spins) {}
-            let Some(engine) = self.engine.as_mut().filter(|_| !self.tasks.is_empty()) else {
+    /// Takes a turn for all calls, none of which the caller waits for. Returns `None` if all have ended.
+    pub(super) fn advance_unawaited(&mut self, others_moved: &mut bool) -> Option<Stalled> {
+        let calls = self.len();
+        let stalled = self.advance_all(0);
+        *others_moved |= calls != self.len() || stalled.is_some_and(|stalled| stalled.moved);
+        self.drop_unused_engine();
+        stalled
+    }
+
+    #[inline(never)]
+    fn advance_all(&mut self, spins: u32) -> Option<Stalled> {
+        let collective = self.advance_collectives(spins);
+        let moved = self.pairs > 0 && self.take_turn(|engine, turn| engine.advance_pairs(turn));
+        let (peers, peer) = self.turn.awaited;
+        match collective.filter(|_| !self.has_failed()) {
+            None if self.pairs == 0 => None,
+            None => Some(Stalled::on(peer).beside(moved, peers > 1)),
+            Some(stalled) => Some(stalled.beside(moved, self.pairs > 0)),
+        }
+    }
+
+    /// Takes turns until `call` is complete, anything has moved, or `spins` turns have done nothing.
+    #[inline(never)]
+    fn advance_pair(&mut self, call: &PairCall, spins: u32) -> Option<Stalled> {
+        let collective = self.advance_collectives(0);
+        let mut moved = collective.is_some_and(|stalled| stalled.moved);
+        for _ in 0..=spins {
+            moved |= self.pairs > 0 && self.take_turn(|engine, turn| engine.advance_pairs(turn));
+            if call.is_complete() || self.has_failed() {
+                return None;
+            } else if moved {
                 break;
-            };
-            match engine.resume(spins) {
-                Ok(Some(stalled)) => return Some(stalled),
-                Ok(None) => self.complete_first(),
-                Err(cause) => drop(self.fail(cause)),
+            }
+            std::hint::spin_loop();
+        }
+        let stalled = self.engine().watch_pair(call).map_err(|cause| self.fail(cause)).ok()?;
+        Some(stalled.beside(moved, collective.is_some() || self.turn.awaited.0 > 1))
+    }
+
+    /// Looks for faults in the sends and receives that have wakers. Returns when to look again.
+    pub(super) fn watch_for_wakers(&mut self) -> Duration {
+        let mut recheck = Duration::MAX;
+        for ticket in self.wakers.keys() {
+            let (Ticket::Pair(call), Some(engine)) = (ticket, &mut self.engine) else { continue };
+            match engine.watch_pair(call) {
+                Ok(stalled) => recheck = recheck.min(stalled.recheck),
+                Err(cause) => return (self.fail(cause), Duration::ZERO).1,
             }
         }
-        if self.orphaned {
-            self.engine = None;
+        recheck
+    }
+
+    /// Has the engine take a turn for the sends and receives, and returns whether anything has moved.
+    #[inline]
+    fn take_turn(&mut self, step: impl FnOnce(&mut dyn Engine, &mut Turn) -> Result<()>) -> bool {
+        let engine = self.engine.as_deref_mut().expect("a call keeps the engine here");
+        let outcome = step(engine, &mut self.turn);
+        while let Some(call) = self.turn.complete.pop() {
+            self.pairs -= 1;
+            self.wake(|_| Ticket::Pair(call));
+        }
+        let _ = outcome.map_err(|cause| self.fail(cause));
+        std::mem::take(&mut self.turn.moved)
+    }
+
+    /// Runs collectives until one stalls or the turn is over.
+    fn advance_collectives(&mut self, spins: u32) -> Option<Stalled> {
+        let end = self.completed + CALLS_PER_TURN;
+        while !self.tasks.is_empty() {
+            let is_reserved =
+                |(number, owner)| number == self.completed && owner != std::thread::current().id();
+            if self.completed == end {
+                return Some(Stalled::PAUSE);
+            } else if self.blocking.is_some_and(is_reserved) {
+                return Some(Stalled::on(None));
+            } else if !self.start_first(spins) {
+                match self.engine().resume(spins) {
+                    Ok(Some(stalled)) => return Some(stalled),
+                    Ok(None) => self.complete_first(),
+                    Err(cause) => drop(self.fail(cause)),
+                }
+            }
         }
         None
     }
@@ -299,6 +401,8 @@ impl Queue {
             None => cause,
         };
         self.tasks.clear();
+        self.pairs = 0;
+        self.to_wake.extend(self.wakers.drain().map(|(_, waker)| waker));
         self.failure.get_or_insert(first).clone()
     }
 }

@@ -64,7 +64,15 @@ pub(crate) fn inside_an_operator() -> Error {
 impl Shared {
     pub(crate) fn new(bell: Arc<dyn Bell>, roster: Roster, waiting: Waiting) -> Self {
         let (turnstile, is_contended, is_interrupted) = Default::default();
-        Self { queue: Mutex::new(Queue::new()), turnstile, is_contended, is_interrupted, bell, roster, waiting }
+        Self {
+            queue: Mutex::new(Queue::new()),
+            turnstile,
+            is_contended,
+            is_interrupted,
+            bell,
+            roster,
+            waiting,
+        }
     }
 
     /// No thread waits for a peer while it holds the lock. A thread never holds two queues, so two threads
@@ -72,7 +80,11 @@ impl Shared {
     #[inline(always)]
     pub(crate) fn lock(&self) -> Result<QueueGuard<'_>> {
         let holding = Holding::begin()?;
-        Ok(QueueGuard(self.take_if_free().unwrap_or_else(|| self.take_in_turn()), holding, Wakers(None)))
+        Ok(QueueGuard(
+            self.take_if_free().unwrap_or_else(|| self.take_in_turn()),
+            holding,
+            Wakers(None),
+        ))
     }
 
     /// Returns `None` if another thread holds the queue, or waits for it.
@@ -179,4 +191,3 @@ impl DerefMut for QueueGuard<'_> {
         &mut self.0
     }
 }
-

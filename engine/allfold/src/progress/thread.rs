@@ -41,7 +41,9 @@ pub(crate) fn start_thread(waiting: &Waiting) -> Result<&ThreadHandle> {
     *thread = Some(ForkGuard::new((Arc::downgrade(&handle), id)));
     if let Some(cpu) = waiting.thread_cpu {
         CpuMask::new(&[cpu]).bind(id).map_err(|errno| {
-            let problem = format!("cannot bind the progress thread to CPU {cpu}: {errno}; check ALLFOLD_PROGRESS_CPU");
+            let problem = format!(
+                "cannot bind the progress thread to CPU {cpu}: {errno}; check ALLFOLD_PROGRESS_CPU"
+            );
             Error::local(ErrorKind::InvalidSetting, problem)
         })?;
     }
@@ -57,8 +59,9 @@ fn spawn() -> Result<(Arc<ThreadHandle>, Pid)> {
         // A waker or a buffer's destructor may panic, and the other calls still need the thread.
         while catch_unwind(AssertUnwindSafe(|| run(&inbox, &mut queues))).is_err() {}
     };
-    spawn_without_signals(NAME, body)
-        .map_err(|error| Error::local(ErrorKind::Resources, format!("cannot start the progress thread: {error}")))?;
+    spawn_without_signals(NAME, body).map_err(|error| {
+        Error::local(ErrorKind::Resources, format!("cannot start the progress thread: {error}"))
+    })?;
     Ok((handle, receiver.recv().expect("the thread sends its id first")))
 }
 
@@ -96,8 +99,13 @@ impl Pass {
         };
         let mut others = Others::default();
         let stalled = others.advance(&mut queue);
-        let recheck = if looks_for_faults && stalled.is_some() { queue.watch_for_wakers() } else { SHARED_SLEEP };
-        queue.is_with_thread = !queue.is_idle() && (shared.waiting.uses_thread || queue.has_wakers());
+        let recheck = if looks_for_faults && stalled.is_some() {
+            queue.watch_for_wakers()
+        } else {
+            SHARED_SLEEP
+        };
+        queue.is_with_thread =
+            !queue.is_idle() && (shared.waiting.uses_thread || queue.has_wakers());
         if std::mem::take(&mut queue.is_awaited) {
             // The caller advances the queue itself, with the data in its own cache.
             (self.is_contended, self.has_more) = (true, true);
@@ -120,8 +128,13 @@ fn run(inbox: &Inbox<Arc<Shared>>, queues: &mut Vec<Arc<Shared>>) {
         let is_held_up = !has_news && now - last_move >= CROWDED_YIELD_TIME;
         let looks_for_faults = is_held_up || now - last_look >= SHARED_SLEEP;
         last_look = if looks_for_faults { now } else { last_look };
-        let mut pass =
-            Pass { others: Others::default(), awaited: None, has_more: false, is_contended: false, recheck: Duration::MAX };
+        let mut pass = Pass {
+            others: Others::default(),
+            awaited: None,
+            has_more: false,
+            is_contended: false,
+            recheck: Duration::MAX,
+        };
         queues.retain(|shared| pass.visit(shared, looks_for_faults));
         if let Some((shared, _)) = pass.awaited.as_ref().filter(|_| is_held_up) {
             advance_backlog(shared, &mut pass.others);
@@ -130,7 +143,8 @@ fn run(inbox: &Inbox<Arc<Shared>>, queues: &mut Vec<Arc<Shared>>) {
             last_move = now;
         }
         let nap = ((now - last_move) / NAP_SHARE).clamp(NAP_RANGE[0], NAP_RANGE[1]);
-        let limit = if pass.has_more || pass.others.pending { pass.recheck.min(nap) } else { pass.recheck };
+        let limit =
+            if pass.has_more || pass.others.pending { pass.recheck.min(nap) } else { pass.recheck };
         match (pass.awaited, armed.take()) {
             _ if queues.is_empty() => inbox.sleep(None),
             _ if pass.others.moved => {}
@@ -138,10 +152,14 @@ fn run(inbox: &Inbox<Arc<Shared>>, queues: &mut Vec<Arc<Shared>>) {
             _ if !is_held_up => std::thread::yield_now(),
             (None, _) => inbox.sleep(Some(limit)),
             // One more pass follows the arming, to catch a message that came just before it.
-            (Some((shared, peer)), Some((on, of, ticket))) if (on, of) == (Arc::as_ptr(&shared), peer) => {
+            (Some((shared, peer)), Some((on, of, ticket)))
+                if (on, of) == (Arc::as_ptr(&shared), peer) =>
+            {
                 inbox.sleep_on(&shared.bell, (peer, ticket), limit);
             }
-            (Some((shared, peer)), _) => armed = Some((Arc::as_ptr(&shared), peer, shared.bell.arm(peer))),
+            (Some((shared, peer)), _) => {
+                armed = Some((Arc::as_ptr(&shared), peer, shared.bell.arm(peer)))
+            }
         }
     }
 }

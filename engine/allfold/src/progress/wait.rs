@@ -1,7 +1,8 @@
 //! Waiting for a peer: spin, then yield, then sleep.
 
 use super::follow;
-use super::queue::{Hook, Shared, Ticket};
+use super::queue::Ticket;
+use super::shared::{Hook, Shared};
 use crate::base::Result;
 use crate::exec::{Stalled, Status};
 use allfold_transport::Rank;
@@ -21,18 +22,18 @@ const YIELD_TIME: Duration = Duration::from_millis(1);
 
 /// The same where ranks share CPUs. A rank that yields still takes turns from the ranks that can go on. With
 /// a tenth of this time ranks would sleep in short calls too, and make those up to four times slower.
-const CROWDED_YIELD_TIME: Duration = Duration::from_micros(100);
+pub(super) const CROWDED_YIELD_TIME: Duration = Duration::from_micros(100);
 
-/// A thread sleeps on one bell. If other communicators have calls under way, the thread wakes this often.
-const SHARED_SLEEP: Duration = Duration::from_millis(1);
+/// A thread sleeps on one bell. If other calls are under way too, the thread wakes this often.
+pub(super) const SHARED_SLEEP: Duration = Duration::from_millis(1);
 
-/// Calls `attempt` until the call is complete, or returns `false` at `deadline`. Between attempts it advances
+/// Calls `attempt` until the call is complete, or returns `false` once `time_left` is zero. Between attempts it advances
 /// the calls that this thread has started in other queues. It advances other threads' calls only once
 /// spinning has not helped, since their data is better left in those threads' caches.
 #[inline(never)]
 pub(crate) fn until_complete(
     own: &Shared,
-    deadline: Option<Instant>,
+    time_left: impl Fn(Instant) -> Duration,
     mut attempt: impl FnMut() -> Status,
 ) -> Result<bool> {
     let Shared { bell, waiting, .. } = own;
@@ -46,13 +47,13 @@ pub(crate) fn until_complete(
     loop {
         let status = attempt();
         let mut others = follow::advance_started(own);
-        let Some(Stalled { peer, moved, recheck }) = status? else { return Ok(true) };
+        let Some(Stalled { peer, moved, has_more, recheck }) = status? else { return Ok(true) };
         let now = Instant::now();
         let last_move = last_move.get_or_insert(now);
-        let left = deadline.map_or(Duration::MAX, |deadline| deadline.duration_since(now));
-        // On shared CPUs an MPI library's progress yields too, which would double a short wait.
+        let left = time_left(now);
+        let is_a_pause = moved && peer.is_none();
         if let Some(Hook(hook)) = &waiting.hook
-            && (waiting.spins > 0 || now - *last_move >= yield_time || left.is_zero())
+            && (left.is_zero() || !is_a_pause && runs_hook(waiting.spins, now - *last_move))
         {
             hook();
         }
@@ -68,29 +69,58 @@ pub(crate) fn until_complete(
             waited if waited < spin_time => {}
             waited if waited < yield_time || waiting.hook.is_some() => std::thread::yield_now(),
             // One more attempt follows the arming, to catch a message that came just before it.
-            _ => match armed.take() {
-                Some((armed_on, ticket)) if armed_on == peer => {
-                    let shared = if others.pending { SHARED_SLEEP } else { Duration::MAX };
-                    bell.sleep(peer, ticket, recheck.min(left).min(shared));
+            _ => {
+                let limit = recheck.min(left).min(if has_more || others.pending {
+                    SHARED_SLEEP
+                } else {
+                    Duration::MAX
+                });
+                match (peer, armed.take()) {
+                    (None, _) => std::thread::sleep(limit),
+                    (Some(peer), Some((armed_on, ticket))) if armed_on == peer => {
+                        bell.sleep(peer, ticket, limit)
+                    }
+                    (Some(peer), _) => armed = Some((peer, bell.arm(peer))),
                 }
-                _ => armed = Some((peer, bell.arm(peer))),
-            },
+            }
         }
     }
 }
 
-/// Whether the call with `ticket`, if any, completed before `deadline`.
+/// Whether a rank that has `waited` runs its hook. On shared CPUs an MPI library's progress yields too, which
+/// would double a short wait.
+fn runs_hook(spins: u32, waited: Duration) -> bool {
+    spins > 0 || waited >= CROWDED_YIELD_TIME
+}
+
+/// Whether the call with `ticket` completed before `time_left` was zero.
 #[inline]
 pub(crate) fn wait_for(
     shared: &Shared,
-    ticket: Option<Ticket>,
-    deadline: Option<Instant>,
+    ticket: &Ticket,
+    time_left: impl Fn(Instant) -> Duration,
 ) -> Result<bool> {
-    let attempt = || shared.lock()?.advance(ticket, shared.waiting.spins);
+    let attempt = || {
+        let mut queue = shared.lock()?;
+        let status = queue.advance(ticket, shared.waiting.spins);
+        queue.is_awaited = matches!(status, Ok(Some(_)));
+        status
+    };
     // Most calls are complete at the first attempt, and the loop is slow to enter.
     if let Ok(None) = attempt() {
         follow::advance_started(shared);
         return Ok(true);
     }
-    until_complete(shared, deadline, attempt)
+    until_complete(shared, time_left, attempt)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_wait_on_shared_cpus_leaves_the_hook_out() {
+        let runs = |spins, micros| runs_hook(spins, Duration::from_micros(micros));
+        assert_eq!([runs(SPINS, 0), runs(0, 99), runs(0, 100)], [true, false, true]);
+    }
 }

@@ -2,6 +2,7 @@
 
 use nix::errno::Errno;
 use nix::libc::{self, c_ulong};
+use nix::unistd::Pid;
 
 const WORD_BITS: usize = c_ulong::BITS as usize;
 
@@ -46,9 +47,15 @@ impl CpuMask {
 
     /// Binds this thread to these CPUs. It does not allocate, so it may run between fork and exec.
     pub fn bind_this_thread(&self) -> nix::Result<()> {
+        self.bind(Pid::from_raw(0))
+    }
+
+    /// Binds the thread with that id to these CPUs.
+    pub fn bind(&self, thread: Pid) -> nix::Result<()> {
         // SAFETY: the call reads no more than the bytes that it is given.
-        let status =
-            unsafe { libc::sched_setaffinity(0, size_of_val(&*self.0), self.0.as_ptr().cast()) };
+        let status = unsafe {
+            libc::sched_setaffinity(thread.as_raw(), size_of_val(&*self.0), self.0.as_ptr().cast())
+        };
         Errno::result(status).map(drop)
     }
 

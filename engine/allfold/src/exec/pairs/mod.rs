@@ -101,13 +101,18 @@ impl Matcher {
     ///
     /// The call's buffers stay valid, and nothing else accesses them, until the call is complete or has been
     /// withdrawn, or `self` is dropped.
-    pub(super) unsafe fn push(&mut self, call: &Arc<PairCall>, turn: &mut Turn) -> Result<(), (Rank, Trouble)> {
+    pub(super) unsafe fn push(
+        &mut self,
+        call: &Arc<PairCall>,
+        turn: &mut Turn,
+    ) -> Result<(), (Rank, Trouble)> {
         if let Some(to) = call.task.route.to {
             self.activate(to).sender.push(Arc::clone(call));
         }
         let Some(from) = call.task.route.from else { return Ok(()) };
         // SAFETY: passed on from our caller.
-        let pushed = unsafe { self.activate(from).receiver.push(Arc::clone(call), &mut turn.complete) };
+        let pushed =
+            unsafe { self.activate(from).receiver.push(Arc::clone(call), &mut turn.complete) };
         pushed.map_err(|trouble| (from, trouble))
     }
 
@@ -121,7 +126,11 @@ impl Matcher {
     /// are not flushed, and a number that changes whenever anything happens between the two ranks.
     pub(super) fn watch(&mut self, peer: Rank) -> (&mut PairWatch, Option<u64>, u64) {
         let Peer { watch, packets, flushed, calls, .. } = &mut self.peers[self.indices[&peer]];
-        (watch, (*flushed == packets.posted).then_some(packets.popped), packets.popped + packets.posted + *calls)
+        (
+            watch,
+            (*flushed == packets.posted).then_some(packets.popped),
+            packets.popped + packets.posted + *calls,
+        )
     }
 
     /// Exchanges packets with every peer that has incomplete calls.
@@ -135,12 +144,18 @@ impl Matcher {
         // Backwards, so that a removal moves no unvisited peer.
         for position in (0..self.active.len()).rev() {
             let peer = &mut self.peers[self.active[position]];
-            let channels: &mut dyn Channels = if peer.rank == self.rank { &mut self.own_channel } else { channels };
+            let channels: &mut dyn Channels =
+                if peer.rank == self.rank { &mut self.own_channel } else { channels };
             peer.advance(channels, stager, turn).map_err(|trouble| (peer.rank, trouble))?;
             peer.is_sending = !peer.sender.is_idle();
             peer.is_active = peer.is_sending || !peer.receiver.is_idle();
             match peer.is_active {
-                true => turn.awaited = (turn.awaited.0 + 1, turn.awaited.1.or(Some(peer.rank).filter(|&rank| rank != self.rank))),
+                true => {
+                    turn.awaited = (
+                        turn.awaited.0 + 1,
+                        turn.awaited.1.or(Some(peer.rank).filter(|&rank| rank != self.rank)),
+                    )
+                }
                 false => _ = self.active.swap_remove(position),
             }
         }
@@ -150,23 +165,32 @@ impl Matcher {
 
 impl Peer {
     #[inline]
-    fn advance(&mut self, channels: &mut dyn Channels, stager: &mut Stager, turn: &mut Turn) -> Result<(), Trouble> {
+    fn advance(
+        &mut self,
+        channels: &mut dyn Channels,
+        stager: &mut Stager,
+        turn: &mut Turn,
+    ) -> Result<(), Trouble> {
         let Self { rank, is_near, is_sending, sender, receiver, packets, flushed, .. } = self;
         let before = *packets;
         let link = &mut Link { channels, peer: *rank, stager: is_near.then_some(stager), packets };
         for _ in 0..PACKETS_PER_TURN {
             // A credit may spare the next send its grant. A send that fits the window goes out without a look.
-            let has_replies = (*is_sending || sender.wants_replies()) && Self::take_packet(link, sender, receiver, turn)?;
+            let has_replies = (*is_sending || sender.wants_replies())
+                && Self::take_packet(link, sender, receiver, turn)?;
             // SAFETY: the caller of `push` keeps the buffers valid.
-            let has_posted = !has_replies && unless_waiting(unsafe { sender.post_next(link) })? == Some(true);
-            let has_received = !receiver.is_idle() && Self::take_packet(link, sender, receiver, turn)?;
+            let has_posted =
+                !has_replies && unless_waiting(unsafe { sender.post_next(link) })? == Some(true);
+            let has_received =
+                !receiver.is_idle() && Self::take_packet(link, sender, receiver, turn)?;
             unless_waiting(receiver.reply(link))?;
             if !(has_replies || has_posted || has_received) {
                 break;
             }
         }
         let (after, was_flushed) = (*link.packets, *flushed);
-        if after.posted > *flushed && unless_waiting(link.channels.flush_packets(*rank))?.is_some() {
+        if after.posted > *flushed && unless_waiting(link.channels.flush_packets(*rank))?.is_some()
+        {
             *flushed = after.posted;
             sender.complete_flushed(&mut turn.complete);
         }
@@ -179,14 +203,23 @@ impl Peer {
 
     /// Handles the next packet, and returns whether there was one.
     #[inline]
-    fn take_packet(link: &mut Link<'_>, sender: &mut Sender, receiver: &mut Receiver, turn: &mut Turn) -> Result<bool, Trouble> {
+    fn take_packet(
+        link: &mut Link<'_>,
+        sender: &mut Sender,
+        receiver: &mut Receiver,
+        turn: &mut Turn,
+    ) -> Result<bool, Trouble> {
         let Some((header, payload)) = unless_waiting(link.peek())? else { return Ok(false) };
         // SAFETY: the payload is valid until the pop, and the caller of `push` keeps the outputs valid.
         unsafe {
             match header {
-                Header::Start { tag, len, weight } => receiver.start((tag, len, weight), payload, &mut turn.complete)?,
+                Header::Start { tag, len, weight } => {
+                    receiver.start((tag, len, weight), payload, &mut turn.complete)?
+                }
                 Header::Data(number) => receiver.data(number, payload, &mut turn.complete)?,
-                Header::Grant(number) => sender.grant(number).then_some(()).ok_or(Trouble::Garbled)?,
+                Header::Grant(number) => {
+                    sender.grant(number).then_some(()).ok_or(Trouble::Garbled)?
+                }
                 Header::Credit(weight) => sender.credit(weight),
             }
         }

@@ -33,7 +33,9 @@ impl Header {
     #[inline]
     fn encode(self) -> [u64; 2] {
         match self {
-            Self::Start { tag, len, weight } => [u64::from(tag) << 32 | (weight as u64) << 2, len as u64],
+            Self::Start { tag, len, weight } => {
+                [u64::from(tag) << 32 | (weight as u64) << 2, len as u64]
+            }
             Self::Data(number) => [1, number],
             Self::Grant(number) => [2, number],
             Self::Credit(weight) => [3, weight as u64],
@@ -43,7 +45,11 @@ impl Header {
     #[inline]
     fn decode([first, second]: [u64; 2]) -> Self {
         match first & 3 {
-            0 => Self::Start { tag: (first >> 32) as u32, len: second as usize, weight: first as u32 as usize >> 2 },
+            0 => Self::Start {
+                tag: (first >> 32) as u32,
+                len: second as usize,
+                weight: first as u32 as usize >> 2,
+            },
             1 => Self::Data(second),
             2 => Self::Grant(second),
             _ => Self::Credit(second as usize),
@@ -102,7 +108,9 @@ impl Link<'_> {
     /// The next packet's header and payload. The payload is valid until the link is next used.
     #[inline]
     pub(super) fn peek(&mut self) -> Poll<(Header, NonNull<[u8]>)> {
-        self.channels.peek_packet(self.peer).map(|packet| (Header::decode(packet.header), packet.payload))
+        self.channels
+            .peek_packet(self.peer)
+            .map(|packet| (Header::decode(packet.header), packet.payload))
     }
 
     #[inline]

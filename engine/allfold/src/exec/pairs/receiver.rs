@@ -71,8 +71,14 @@ impl Receiver {
     /// # Safety
     ///
     /// The outputs of `call` and of all incomplete receives can be written.
-    pub(super) unsafe fn push(&mut self, call: Arc<PairCall>, complete: &mut Vec<Arc<PairCall>>) -> Result<(), Trouble> {
-        let fits = |message: &Incoming| message.tag == call.task.route.tag && matches!(message.target, Target::Buffer(_));
+    pub(super) unsafe fn push(
+        &mut self,
+        call: Arc<PairCall>,
+        complete: &mut Vec<Arc<PairCall>>,
+    ) -> Result<(), Trouble> {
+        let fits = |message: &Incoming| {
+            message.tag == call.task.route.tag && matches!(message.target, Target::Buffer(_))
+        };
         let Some(index) = self.incoming.iter().position(fits) else {
             self.posted.push_back(call);
             return Ok(());
@@ -99,7 +105,13 @@ impl Receiver {
 
     /// Gives a message to the receive that matches it.
     #[inline]
-    fn accept(&mut self, call: Arc<PairCall>, number: u64, len: usize, weight: usize) -> Result<Target, Trouble> {
+    fn accept(
+        &mut self,
+        call: Arc<PairCall>,
+        number: u64,
+        len: usize,
+        weight: usize,
+    ) -> Result<Target, Trouble> {
         let (room, item_bytes) = (call.task.output.len(), call.task.item_bytes);
         if len != room && (len > room || !len.is_multiple_of(item_bytes)) {
             return Err(Trouble::Misfit(len, call));
@@ -123,7 +135,8 @@ impl Receiver {
         payload: NonNull<[u8]>,
         complete: &mut Vec<Arc<PairCall>>,
     ) -> Result<(), Trouble> {
-        let (number, index) = (self.messages, self.posted.iter().position(|call| call.task.route.tag == tag));
+        let (number, index) =
+            (self.messages, self.posted.iter().position(|call| call.task.route.tag == tag));
         let target = match index.and_then(|index| self.posted.remove(index)) {
             _ if weight > WINDOW => return Err(Trouble::Garbled),
             Some(call) => self.accept(call, number, len, weight)?,
@@ -134,7 +147,11 @@ impl Receiver {
         let mut message = Incoming { number, tag, len, weight, arrived: 0, awaits_data, target };
         // SAFETY: passed on from our caller.
         unsafe { message.append(payload) }?;
-        if message.is_received() { self.complete(message, complete) } else { self.incoming.push_back(message) }
+        if message.is_received() {
+            self.complete(message, complete)
+        } else {
+            self.incoming.push_back(message)
+        }
         Ok(())
     }
 
@@ -149,7 +166,10 @@ impl Receiver {
         payload: NonNull<[u8]>,
         complete: &mut Vec<Arc<PairCall>>,
     ) -> Result<(), Trouble> {
-        let index = self.incoming.binary_search_by_key(&number, |message| message.number).or(Err(Trouble::Garbled))?;
+        let index = self
+            .incoming
+            .binary_search_by_key(&number, |message| message.number)
+            .or(Err(Trouble::Garbled))?;
         self.incoming[index].awaits_data = false;
         // SAFETY: passed on from our caller.
         unsafe { self.incoming[index].append(payload) }?;
@@ -162,7 +182,9 @@ impl Receiver {
 
     #[inline]
     fn complete(&mut self, message: Incoming, complete: &mut Vec<Arc<PairCall>>) {
-        let Target::Receive(call) = message.target else { unreachable!("the message has been received") };
+        let Target::Receive(call) = message.target else {
+            unreachable!("the message has been received")
+        };
         self.matched -= 1;
         call.complete_receive(message.len);
         complete.extend(call.is_complete().then_some(call));
@@ -195,7 +217,9 @@ impl Incoming {
     #[inline]
     unsafe fn append(&mut self, payload: NonNull<[u8]>) -> Result<(), Trouble> {
         let (to, room) = match &mut self.target {
-            Target::Buffer(buffer) => (buffer.slot(), self.len.min(self.weight.saturating_sub(MESSAGE_WEIGHT))),
+            Target::Buffer(buffer) => {
+                (buffer.slot(), self.len.min(self.weight.saturating_sub(MESSAGE_WEIGHT)))
+            }
             Target::Receive(call) => (call.task.output.cast(), self.len),
         };
         if payload.len() > room - self.arrived {

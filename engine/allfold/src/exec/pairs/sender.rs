@@ -36,7 +36,13 @@ pub(super) struct Sender {
 
 impl Sender {
     pub(super) fn push(&mut self, call: Arc<PairCall>) {
-        self.ready.push_back(Outgoing { call, number: self.messages, posted: None, allowed: 0, needs_grant: true });
+        self.ready.push_back(Outgoing {
+            call,
+            number: self.messages,
+            posted: None,
+            allowed: 0,
+            needs_grant: true,
+        });
         self.messages += 1;
     }
 
@@ -46,7 +52,8 @@ impl Sender {
 
     /// Whether a grant or a credit would help a send.
     pub(super) fn wants_replies(&self) -> bool {
-        let exceeds_window = |next: &Outgoing| self.spent + MESSAGE_WEIGHT + next.call.task.input.len() > WINDOW;
+        let exceeds_window =
+            |next: &Outgoing| self.spent + MESSAGE_WEIGHT + next.call.task.input.len() > WINDOW;
         !self.offered.is_empty() || self.ready.front().is_some_and(exceeds_window)
     }
 
@@ -57,7 +64,10 @@ impl Sender {
                 self.ready.extend(self.offered.remove(index));
                 self.ready.back_mut()
             }
-            Err(_) => self.ready.front_mut().filter(|first| first.number == number && first.posted.is_some()),
+            Err(_) => self
+                .ready
+                .front_mut()
+                .filter(|first| first.number == number && first.posted.is_some()),
         };
         let Some(message) = message else { return false };
         (message.allowed, message.needs_grant) = (message.call.task.input.len(), false);
@@ -78,7 +88,9 @@ impl Sender {
         let Some(message) = self.ready.front_mut() else { return Ok(false) };
         let (input, tag) = (message.call.task.input, message.call.task.route.tag);
         let packet_bytes = match link.stager {
-            Some(_) => (input.len() / LEAST_PACKETS).next_multiple_of(MAX_ALIGN).clamp(LONG_BYTES, PACKET_BYTES),
+            Some(_) => (input.len() / LEAST_PACKETS)
+                .next_multiple_of(MAX_ALIGN)
+                .clamp(LONG_BYTES, PACKET_BYTES),
             None => PACKET_BYTES,
         };
         let from = input.cast::<u8>().as_ptr();
@@ -90,14 +102,21 @@ impl Sender {
                 posted + len
             }
             None => {
-                let eager = (WINDOW - self.spent).checked_sub(MESSAGE_WEIGHT).map(|room| room.min(input.len()));
+                let eager = (WINDOW - self.spent)
+                    .checked_sub(MESSAGE_WEIGHT)
+                    .map(|room| room.min(input.len()));
                 // A part that ends on a cache line keeps the rest aligned.
-                let eager = eager.map(|bytes| if bytes < input.len() { bytes - bytes % MAX_ALIGN } else { bytes });
-                let (weight, allowed) = eager.map_or((0, 0), |bytes| (MESSAGE_WEIGHT + bytes, bytes));
+                let eager =
+                    eager.map(
+                        |bytes| if bytes < input.len() { bytes - bytes % MAX_ALIGN } else { bytes },
+                    );
+                let (weight, allowed) =
+                    eager.map_or((0, 0), |bytes| (MESSAGE_WEIGHT + bytes, bytes));
                 let len = packet_bytes.min(allowed);
                 // SAFETY: as above.
                 unsafe { link.post(Header::Start { tag, len: input.len(), weight }, from, len) }?;
-                (message.allowed, message.needs_grant) = (allowed, needs_grant(input.len(), weight));
+                (message.allowed, message.needs_grant) =
+                    (allowed, needs_grant(input.len(), weight));
                 self.spent += weight;
                 len
             }

@@ -4,7 +4,7 @@
 use crate::base::{Purpose, Task};
 use crate::plan::call::Plan;
 use crate::plan::extent::{BASES, Base, INPUT, OUTPUT, SCRATCH, VIEWS};
-use allfold_schedule::Collective::{Allgather, Broadcast, ReduceScatter};
+use allfold_schedule::Collective::{Allgather, Broadcast, Gather, ReduceScatter, Scatter};
 use std::ops::Range;
 
 /// What is wrong with an instruction.
@@ -101,8 +101,8 @@ pub(super) struct Memory<'a> {
     starts: [usize; 2],
     task: &'a Task<'a>,
     buffers: [Buffer; BASES],
-    /// The bytes of the output buffer that the call may write.
-    result: Range<usize>,
+    /// Its initialised bytes are those of the output buffer that the call may write.
+    result: Buffer,
     /// Where the program's scratch registers start.
     registers: Vec<usize>,
     /// The elements that the executor adds to positions in the input and the output.
@@ -114,21 +114,31 @@ impl<'a> Memory<'a> {
     /// The memory at the start of `task`, on `rank` of `size`.
     pub(super) fn new(task: &'a Task<'a>, plan: &Plan, (rank, size): (usize, usize)) -> Self {
         let element = task.kernel.element_size();
-        let edge = |block: usize| match task.cuts {
-            Some(counts) => counts[..block].iter().sum::<usize>() * element,
-            None => task.count / size * block * element,
-        };
-        let result = match (task.collective, task.cuts) {
-            (Broadcast, _) if rank == task.root => 0..0,
-            (ReduceScatter, _) if task.in_place => edge(rank)..edge(rank + 1),
-            (_, Some(offsets)) if task.purpose == Purpose::Segmented => {
-                offsets[0] * element..offsets[offsets.len() - 1] * element
+        let own = match (task.lists, task.cuts) {
+            (Some(_), _) => task.blocks(rank).nth(rank).expect("each rank has a block"),
+            (None, Some(counts)) if task.collective == ReduceScatter => {
+                let start = counts[..rank].iter().sum::<usize>() * element;
+                start..start + counts[rank] * element
             }
-            _ => 0..task.result_bytes.unwrap_or(0),
+            _ => task.count / size * rank * element..task.count / size * (rank + 1) * element,
         };
-        let input = match task.collective {
+        let mut result = Buffer::default();
+        match (
+            task.collective.without_counts(),
+            task.cuts,
+            task.lists.and_then(|lists| lists.output),
+        ) {
+            (.., Some(list)) => list.blocks().for_each(|block| result.initialise(block)),
+            (Broadcast, ..) if rank == task.root => {}
+            (ReduceScatter | Scatter, ..) if task.in_place => result.initialise(own.clone()),
+            (_, Some(offsets), _) if task.purpose == Purpose::Segmented => {
+                result.initialise(offsets[0] * element..offsets[offsets.len() - 1] * element);
+            }
+            _ => result.initialise(0..task.result_bytes.unwrap_or(0)),
+        }
+        let input = match task.collective.without_counts() {
             Broadcast if rank != task.root => 0..0,
-            Allgather if task.in_place => edge(rank)..edge(rank + 1),
+            Allgather | Gather if task.in_place => own,
             _ => 0..task.input.len(),
         };
         let mut memory = Self {
@@ -188,8 +198,7 @@ impl<'a> Memory<'a> {
     pub(super) fn writable(&self, at: Location, len: usize) -> Result<Span, Violation> {
         require(at.base != INPUT && at.base < VIEWS, Violation::ReadOnly)?;
         let span = self.span(at, len)?;
-        let is_result = self.result.start <= span.bytes.start && span.bytes.end <= self.result.end;
-        require(at.base != OUTPUT || is_result, Violation::ReadOnly)?;
+        require(at.base != OUTPUT || self.result.is_initialised(&span.bytes), Violation::ReadOnly)?;
         let is_locked = self.locks.iter().any(|(_, locked)| locked.overlaps(&span));
         require(!is_locked, Violation::InUse).map(|()| span)
     }
