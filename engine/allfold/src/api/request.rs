@@ -40,6 +40,7 @@ use std::time::Duration;
 /// A request that owns its buffers can be awaited on any executor, and gives what [`wait`](Self::wait) gives.
 /// The progress thread then advances the rank's started calls, may run their operators, and wakes the task once, at
 /// the call's end. After its first poll a request is detached on drop, so a time-out or a `select!` breaks nothing.
+/// A request that a [scope](crate::scope) has started is never detached.
 #[must_use = "dropping a request that is not complete breaks its communicator"]
 pub struct Request<'a, I, O> {
     /// Boxes, kept as pointers because the queue points into them. `None` once they are freed.
@@ -47,6 +48,8 @@ pub struct Request<'a, I, O> {
     pub(crate) pending: Pending,
     /// If the call is to go on after a drop: what turns its memory into a waker that frees the memory.
     detach: Option<Detach<I, O>>,
+    /// Whether the call was started with the lifetime `'static`, and so borrows nothing.
+    is_static: bool,
     buffers: PhantomData<(I, O)>,
 }
 
@@ -125,8 +128,20 @@ impl Communicator {
         I: Input<T> + Send + 'static,
         O: AsMut<[T]> + Send + 'static,
     {
+        Request::start_static(&self.calls, call)
+    }
+}
+
+impl<I, O> Request<'static, I, O> {
+    pub(crate) fn start_static<T: 'static>(calls: &Dispatcher, call: Call<'static, T, I, O>) -> Self
+    where
+        I: Input<T> + Send + 'static,
+        O: AsMut<[T]> + Send + 'static,
+    {
         // SAFETY: all that the call borrows is `'static`.
-        unsafe { Request::start(&self.calls, call, |_| {}) }
+        let mut request = unsafe { Self::start(calls, call, |_| {}) };
+        request.is_static = true;
+        request
     }
 }
 
@@ -161,7 +176,7 @@ impl<'a, I, O> Request<'a, I, O> {
         let arguments: NonNull<Arguments<'a, T>> =
             NonNull::from(Box::leak(Box::new(call.arguments)));
         let (owned, pending) = (Some(Owned { buffers, arguments }), Pending::new(calls));
-        (Self { owned, pending, detach: None, buffers: PhantomData }, arguments)
+        (Self { owned, pending, detach: None, is_static: false, buffers: PhantomData }, arguments)
     }
 
     /// The input and the output. They may be touched only while no call is under way.
@@ -270,10 +285,13 @@ impl<I: Send + 'static, O: Send + 'static> Request<'static, I, O> {
         self.allow_detaching();
         self
     }
+}
 
+impl<I: Send + 'static, O: Send + 'static> Request<'_, I, O> {
+    /// Does nothing for a scope's request, whose operator and counts may be borrowed.
     fn allow_detaching(&mut self) {
-        self.detach = Some(|owned| {
-            // SAFETY: the owner is this request, whose lifetime is `'static`.
+        self.detach = self.is_static.then_some(|owned| {
+            // SAFETY: the owner is this request, which was started with the lifetime `'static`.
             let owned =
                 unsafe { std::mem::transmute::<Owned<'_, I, O>, Owned<'static, I, O>>(owned) };
             Arc::new(Detached(Some(owned))).into()
@@ -281,7 +299,9 @@ impl<I: Send + 'static, O: Send + 'static> Request<'static, I, O> {
     }
 }
 
-impl<I: Send + 'static, O: Send + 'static> Future for Request<'static, I, O> {
+// The compiler forgets lifetimes when it checks that an async block is `Send`. If only `Request<'static>` were a
+// future, a spawned task could not pass a request to a combinator such as `join`.
+impl<I: Send + 'static, O: Send + 'static> Future for Request<'_, I, O> {
     type Output = Result<Outcome<I, O>>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {

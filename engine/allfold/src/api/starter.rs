@@ -72,8 +72,7 @@ impl Starter {
         I: Input<T> + Send + 'static,
         O: AsMut<[T]> + Send + 'static,
     {
-        // SAFETY: all that the call borrows is `'static`.
-        self.with_dispatcher(|calls| unsafe { Request::start(calls, call, |_| {}) })
+        self.with_dispatcher(|calls| Request::start_static(calls, call))
     }
 
     /// Not part of the stable API.
