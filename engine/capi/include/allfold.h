@@ -2,9 +2,9 @@
  * allfold: fast, reproducible reductions across processes.
  *
  * Functions that return an int give ALLFOLD_OK or an error code, unless they say otherwise. All ranks of
- * a communicator make the same calls in the same order. After an error the communicator is broken: the
- * peers are told why, and later calls fail at once. One thread at a time may use a communicator, or a
- * request.
+ * a communicator make the same collective calls in the same order. After an error other than
+ * ALLFOLD_ERR_INTERRUPTED the communicator is broken: the peers are told why, and later calls fail at once.
+ * One thread at a time may use a communicator, or a request.
  *
  * SPDX-License-Identifier: MIT OR Apache-2.0
  */
@@ -70,8 +70,9 @@ typedef struct allfold_comm allfold_comm;
 
 /**
  * A stored call, which can be started once or many times. The call is under way from a start until a test or
- * wait has found it complete or has failed. During that time its buffers belong to allfold. It makes
- * progress inside allfold's functions, and on any progress thread. Any thread may test it or wait for it.
+ * wait has found it complete or has failed. An interrupted wait has not failed. While the call is under way its
+ * buffers belong to allfold. It makes progress inside allfold's functions, and on any progress thread. Any thread
+ * may test it or wait for it.
  */
 typedef struct allfold_request allfold_request;
 
@@ -206,6 +207,8 @@ typedef struct allfold_call {
   int from;
   /** The tag of a send or a receive. */
   uint32_t tag;
+  /** For later releases. */
+  uint32_t reserved_half;
   /** For later releases. */
   void *reserved[3];
 } allfold_call;
@@ -470,7 +473,8 @@ int allfold_connect(const struct allfold_startup *startup,
 
 /**
  * The error that has broken the communicator, or else the latest error that a function has returned for it, or
- * NULL. Unlike allfold_last_error it does not depend on the thread. It is valid until the next call on `comm`.
+ * NULL. Unlike allfold_last_error it does not depend on the thread, but no other thread may be using `comm`. It is
+ * valid until the next call on `comm`.
  */
 const struct allfold_error *allfold_comm_error(const struct allfold_comm *comm);
 
@@ -490,8 +494,8 @@ int allfold_size(const struct allfold_comm *comm);
 const char *allfold_transport(const struct allfold_comm *comm);
 
 /**
- * The algorithm of the latest call if that was a blocking collective with nothing beside it, and otherwise "". The string is valid until
- * this function is next called for `comm`.
+ * The algorithm of the latest call if that was a blocking collective with nothing beside it, and otherwise "". The
+ * string is valid until this function is next called for `comm`.
  */
 const char *allfold_last_algorithm(const struct allfold_comm *comm);
 
@@ -598,7 +602,8 @@ int allfold_finish(struct allfold_comm *comm);
 
 /**
  * Gives every rank all inputs of `bytes` each, end to end in rank order. Here and below, block x of a buffer is
- * rank x's. A call is in place if `in == out`, or if one buffer is the rank's own block of the other.
+ * rank x's. A call is in place if one buffer is the rank's own block of the other. With `in == out` it is in place
+ * too: the buffer has all blocks, or only its own on a rank that is not the root.
  */
 int allfold_allgather(struct allfold_comm *comm,
                       const void *in,
@@ -727,7 +732,8 @@ int allfold_start(struct allfold_comm *comm,
 
 /**
  * Checks and plans `call` for allfold_restart. A restart then never plans, and only the first restart
- * allocates, except in a send or a receive, and in a gatherv, scatterv or alltoallv of long blocks. This function does not send, wait, or touch the buffers. Other ranks need not call it.
+ * allocates, except in a send or a receive, and in a gatherv, scatterv or alltoallv of long blocks. This function
+ * does not send, wait, or touch the buffers. Other ranks need not call it.
  */
 int allfold_prepare(struct allfold_comm *comm,
                     const struct allfold_call *call,
@@ -781,7 +787,7 @@ void allfold_request_free(struct allfold_request *request);
  * It sets `*index` to that request, and returns its outcome. The requests may belong to different communicators.
  *
  * It leaves out NULL, and requests that are not under way. `*index` is ALLFOLD_NO_REQUEST if the time runs out, the
- * wait is interrupted, or no request is left.
+ * wait is interrupted, or no request is left. Only the request at `*index` has ended, whatever this function returns.
  */
 int allfold_wait_any(struct allfold_request *const *requests,
                      size_t count,
@@ -791,7 +797,9 @@ int allfold_wait_any(struct allfold_request *const *requests,
 /**
  * Sets `*descriptor` to a non-blocking eventfd for an event loop. It becomes readable whenever a call ends that is
  * started on `comm` from now on, and the progress thread advances those calls. Read 8 bytes to clear it, and then
- * test the requests. Do not close it: it lasts as long as `comm`, and each call of this function gives the same one.
+ * test the requests. A test finds every end that the descriptor has signalled. The descriptor may also be readable
+ * for an end that a test has already found. Do not close it: it lasts as long as `comm`, and each call of this
+ * function gives the same one. After an error `*descriptor` is -1.
  */
 int allfold_descriptor(struct allfold_comm *comm,
                        int *descriptor);

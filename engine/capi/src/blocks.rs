@@ -92,7 +92,8 @@ impl WithCounts {
 }
 
 /// Gives every rank all inputs of `bytes` each, end to end in rank order. Here and below, block x of a buffer is
-/// rank x's. A call is in place if `in == out`, or if one buffer is the rank's own block of the other.
+/// rank x's. A call is in place if one buffer is the rank's own block of the other. With `in == out` it is in place
+/// too: the buffer has all blocks, or only its own on a rank that is not the root.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_allgather(
     comm: *mut allfold_comm,

@@ -123,8 +123,15 @@ pub struct allfold_call {
     /// The tag of a send or a receive.
     pub tag: u32,
     /// For later releases.
+    pub reserved_half: u32,
+    /// For later releases.
     pub reserved: [*mut c_void; 3],
 }
+
+// Programs that were compiled against release 0.1 pass this many bytes, and all from `output_counts` on are zero.
+// New members must therefore take the room of reserved ones.
+const _: () = assert!(size_of::<allfold_call>() == 192);
+const _: () = assert!(std::mem::offset_of!(allfold_call, output_counts) == 128);
 
 /// Runs `call`, and blocks until it is complete. To learn the length of a message, use allfold_receive or a request.
 #[unsafe(no_mangle)]

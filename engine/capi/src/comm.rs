@@ -12,6 +12,7 @@ use std::cell::{Cell, RefCell};
 use std::ffi::{CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
+use std::task::Waker;
 
 /// The color of a rank that is to be in no group after allfold_split.
 pub const ALLFOLD_NO_COLOR: c_int = -1;
@@ -21,6 +22,14 @@ pub const ALLFOLD_NO_COLOR: c_int = -1;
 pub(crate) struct Common {
     pub(crate) buffers: Buffers,
     pub(crate) descriptor: OnceLock<Arc<Descriptor>>,
+}
+
+impl Common {
+    /// What makes the descriptor readable, if there is a descriptor.
+    #[inline(always)]
+    pub(crate) fn waker(&self) -> Option<Waker> {
+        self.descriptor.get().map(|descriptor| Arc::clone(descriptor).into())
+    }
 }
 
 /// One rank's end of a group of ranks.
@@ -107,7 +116,8 @@ pub(crate) fn break_on_panic(
 }
 
 /// The error that has broken the communicator, or else the latest error that a function has returned for it, or
-/// NULL. Unlike allfold_last_error it does not depend on the thread. It is valid until the next call on `comm`.
+/// NULL. Unlike allfold_last_error it does not depend on the thread, but no other thread may be using `comm`. It is
+/// valid until the next call on `comm`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_comm_error(comm: *const allfold_comm) -> *const allfold_error {
     // SAFETY: the caller's promise.
@@ -154,8 +164,8 @@ pub unsafe extern "C" fn allfold_transport(comm: *const allfold_comm) -> *const 
     unsafe { comm.as_ref() }.map_or(c"", |handle| &handle.transport).as_ptr()
 }
 
-/// The algorithm of the latest call if that was a blocking collective with nothing beside it, and otherwise "". The string is valid until
-/// this function is next called for `comm`.
+/// The algorithm of the latest call if that was a blocking collective with nothing beside it, and otherwise "". The
+/// string is valid until this function is next called for `comm`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_last_algorithm(comm: *const allfold_comm) -> *const c_char {
     // SAFETY: the caller's promise.

@@ -314,6 +314,7 @@ impl allfold_call {
             "to": self.to != 0, sends;
             "from": self.from != 0, receives;
             "tag": self.tag != 0, sends || receives;
+            "reserved_half": self.reserved_half != 0, false;
         }
         Ok(())
     }

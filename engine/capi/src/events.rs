@@ -29,7 +29,7 @@ impl Wake for Descriptor {
 /// It sets `*index` to that request, and returns its outcome. The requests may belong to different communicators.
 ///
 /// It leaves out NULL, and requests that are not under way. `*index` is ALLFOLD_NO_REQUEST if the time runs out, the
-/// wait is interrupted, or no request is left.
+/// wait is interrupted, or no request is left. Only the request at `*index` has ended, whatever this function returns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_wait_any(
     requests: *const *mut allfold_request,
@@ -74,17 +74,21 @@ pub unsafe extern "C" fn allfold_wait_any(
 
 /// Sets `*descriptor` to a non-blocking eventfd for an event loop. It becomes readable whenever a call ends that is
 /// started on `comm` from now on, and the progress thread advances those calls. Read 8 bytes to clear it, and then
-/// test the requests. Do not close it: it lasts as long as `comm`, and each call of this function gives the same one.
+/// test the requests. A test finds every end that the descriptor has signalled. The descriptor may also be readable
+/// for an end that a test has already found. Do not close it: it lasts as long as `comm`, and each call of this
+/// function gives the same one. After an error `*descriptor` is -1.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_descriptor(
     comm: *mut allfold_comm,
     descriptor: *mut c_int,
 ) -> c_int {
+    // SAFETY: the caller's promise.
+    let mut out = unsafe { descriptor.as_mut() };
+    if let Some(out) = &mut out {
+        **out = -1;
+    }
     let get = |handle: &allfold_comm| {
-        // SAFETY: the caller's promise.
-        let out = unsafe { descriptor.as_mut() }
-            .ok_or_else(|| Failure::argument(&null("the out-parameter descriptor")))?;
-        *out = -1;
+        let out = out.ok_or_else(|| Failure::argument(&null("the out-parameter descriptor")))?;
         let own = match handle.common.descriptor.get() {
             Some(own) => own,
             None => {

@@ -13,8 +13,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// A stored call, which can be started once or many times. The call is under way from a start until a test or
-/// wait has found it complete or has failed. During that time its buffers belong to allfold. It makes
-/// progress inside allfold's functions, and on any progress thread. Any thread may test it or wait for it.
+/// wait has found it complete or has failed. An interrupted wait has not failed. While the call is under way its
+/// buffers belong to allfold. It makes progress inside allfold's functions, and on any progress thread. Any thread
+/// may test it or wait for it.
 pub struct allfold_request {
     pub(crate) pending: Pending,
     /// Not really `'static`: it refers to the description.
@@ -89,8 +90,8 @@ impl allfold_request {
     pub(crate) unsafe fn start(&mut self, calls: &Dispatcher) -> engine::Result<()> {
         // SAFETY: passed on from our caller; the request keeps all else that the call refers to.
         unsafe { self.call.start(calls, &mut self.pending) }?;
-        if let Some(descriptor) = self.common.descriptor.get() {
-            self.pending.wake_at_end(Arc::clone(descriptor).into());
+        if let Some(descriptor) = self.common.waker() {
+            self.pending.wake_at_end(descriptor);
         }
         Ok(())
     }
@@ -152,7 +153,8 @@ pub unsafe extern "C" fn allfold_start(
 }
 
 /// Checks and plans `call` for allfold_restart. A restart then never plans, and only the first restart
-/// allocates, except in a send or a receive, and in a gatherv, scatterv or alltoallv of long blocks. This function does not send, wait, or touch the buffers. Other ranks need not call it.
+/// allocates, except in a send or a receive, and in a gatherv, scatterv or alltoallv of long blocks. This function
+/// does not send, wait, or touch the buffers. Other ranks need not call it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_prepare(
     comm: *mut allfold_comm,
@@ -224,7 +226,14 @@ unsafe fn report_done(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_test(request: *mut allfold_request, done: *mut c_int) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { report_done(request, done, Ok(|pending: &mut Pending| Ok(pending.test()?))) }
+    let descriptor = unsafe { request.as_ref() }.and_then(|request| request.common.waker());
+    // `test` gives up if another thread holds the queue. An event loop would then miss an end that the descriptor
+    // signals only once. `poll` waits for its turn at the queue.
+    let test = |pending: &mut Pending| {
+        Ok(pending.test()? || descriptor.as_ref().map_or(Ok(false), |waker| pending.poll(waker))?)
+    };
+    // SAFETY: as above.
+    unsafe { report_done(request, done, Ok(test)) }
 }
 
 /// Waits until the call is complete. The request stays, to be started again or freed.

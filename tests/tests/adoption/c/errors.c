@@ -1,30 +1,12 @@
 /* Whatever goes wrong between two ranks is an error code on both. */
 
-#include "check.h"
+#include "faults.h"
 #include <pthread.h>
 #include <unistd.h>
 
-static allfold_comm *comm;
 static double data[4];
 
-static void renew(void) {
-    OK(allfold_barrier(world));
-    allfold_free(comm);
-    OK(allfold_duplicate(world, &comm));
-}
-
-/* Rank 1 makes the call. Rank 0, which waits in a barrier, must learn the same. */
-#define BREAKS(call, code, words)                                                                        \
-    do {                                                                                                 \
-        renew();                                                                                         \
-        FAILS(rank == 1 ? (call) : allfold_barrier(comm), code, words);                                  \
-        CHECK(allfold_last_error_rank(0) == 1 && allfold_last_error_rank(1) == -1);                      \
-        FAILS(allfold_barrier(comm), code, words);                                                       \
-    } while (0)
-
-#define REFUSED(call, words) BREAKS(call, ALLFOLD_ERR_ARGUMENT, words)
 #define SUM(...) CALL(ALLFOLD_ALLREDUCE, data, data, 1, ALLFOLD_F64, ALLFOLD_SUM, __VA_ARGS__)
-#define NO_COMM(call) FAILS(call, ALLFOLD_ERR_ARGUMENT, "is a null pointer")
 
 static void null_handles(void) {
     allfold_comm *group = world;
@@ -95,7 +77,7 @@ static void bad_arguments(void) {
     REFUSED(allfold_run(comm, SUM(.algorithm = "best")), "names are flat");
     REFUSED(allfold_prepare(comm, CALL(ALLFOLD_BARRIER, .algorithm = "sliced"), &request), "sliced");
     REFUSED(allfold_run(comm, SUM(.timeout = NAN)), "not a number of seconds");
-    REFUSED(allfold_run(comm, SUM(.reserved = {[7] = data})), "reserved");
+    REFUSED(allfold_run(comm, SUM(.reserved = {[2] = data})), "reserved");
     REFUSED(allfold_run(comm, SUM(.function = fails_on_rank_1)), "more than one of");
     REFUSED(allfold_run(comm, CALL(ALLFOLD_SCAN, data, data, 1, .function = fails_on_rank_1)), "have 0 bytes");
     REFUSED(allfold_run(comm, CALL(ALLFOLD_SCAN, data, data, 1, ALLFOLD_F64, .ops = (allfold_op[]){9})), "9 is not");
