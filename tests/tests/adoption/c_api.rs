@@ -24,6 +24,32 @@ fn every_fault_is_an_error_code() {
     check("errors", "allfold run -n 2 --", 2);
 }
 
+fn check_with_and_without_the_thread(program: &str, ranks: usize) {
+    for progress in ["", "ALLFOLD_PROGRESS=thread"] {
+        check(program, &format!("{progress} allfold run -n {ranks} --"), ranks);
+    }
+}
+
+#[test]
+fn every_collective_that_moves_blocks() {
+    check_with_and_without_the_thread("blocks", 3);
+}
+
+#[test]
+fn sends_and_receives() {
+    check_with_and_without_the_thread("pairs", 3);
+}
+
+#[test]
+fn event_loops_interrupts_and_threads() {
+    check_with_and_without_the_thread("events", 2);
+}
+
+#[test]
+fn bad_blocks_and_messages_are_error_codes() {
+    check_with_and_without_the_thread("transfer_errors", 2);
+}
+
 #[test]
 fn a_runtime_brings_its_own_exchange_and_progress() {
     check("embedded", "", 1);
@@ -42,9 +68,9 @@ fn all_the_manuals_examples_link() {
     let printed = run(&format!(
         "cat >all.c <<'END'\n{source}END
         mpicc.openmpi -Wall -Werror -include mpi.h all.c {SHARED}
-        nm --just-symbols a.out | grep -x -e count_hits -e connect_like"
+        nm --just-symbols a.out | grep -x -e count_hits -e connect_like -e serve"
     ));
-    assert_eq!(printed, "connect_like\ncount_hits\n");
+    assert_eq!(printed, "connect_like\ncount_hits\nserve\n");
 }
 
 #[test]
