@@ -15,7 +15,10 @@ in_full cargo test --workspace --features loom --test loom
 
 cargo build --examples --bins
 target="${CARGO_TARGET_DIR:-target}/debug"
-example() { "$target/allfold" run -n 4 -- "$target/examples/$1"; }
-example conjugate_gradient | grep '^1000 points'
+example() { "$target/allfold" run -n "${2:-4}" -- "$target/examples/$1"; }
+example conjugate_gradient | grep '^96 x 96 points on 2 x 2 ranks'
+example conjugate_gradient 5 | grep '^96 x 96 points on 1 x 5 ranks'
+example sample_sort | grep '^400000 keys are in order on 4 ranks'
+example tokio_tasks | grep '^the allreduce outlived its time-out, and 4 tasks'
 example global_offsets | grep -x 'rank 3 has primes 132..168 of 168'
 example linear_recurrence | grep -x 'rank 3 reaches 1234'
