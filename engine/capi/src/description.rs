@@ -67,12 +67,12 @@ impl Description {
             (call.timeout != 0.0).then(|| duration(call.timeout)).transpose().map_err(reject)?;
         Ok(match call.pair_call().map_err(reject)? {
             Some(pair) => PairCall { timeout, ..pair }.check(calls)?,
-            // SAFETY: as above.
-            None => Call {
-                timeout,
-                ..unsafe { self.copy(call, calls.rank_and_size()) }.map_err(reject)?
+            None => {
+                // SAFETY: as above.
+                let collective =
+                    unsafe { self.copy(call, calls.rank_and_size()) }.map_err(reject)?;
+                Call { timeout, ..collective }.check(calls)?
             }
-            .check(calls)?,
         })
     }
 

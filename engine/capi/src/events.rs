@@ -46,8 +46,8 @@ pub unsafe extern "C" fn allfold_wait_any(
         // SAFETY: as above.
         let requests = unsafe { list("requests", requests, count) }.map_err(refuse)?;
         let limit = duration(if seconds < 0.0 { 0.0 } else { seconds }).map_err(refuse)?;
-        // SAFETY: as above.
         let pending = |(position, request): (usize, &*mut allfold_request)| {
+            // SAFETY: as above.
             Some((position, &unsafe { request.as_ref() }?.pending))
         };
         let all = Vec::from_iter(
