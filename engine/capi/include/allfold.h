@@ -195,22 +195,26 @@ typedef struct allfold_call {
   const char *algorithm;
   /** The time-out, in seconds without progress. 0 means ALLFOLD_TIMEOUT, and INFINITY means no limit. */
   double timeout;
-  /** The counts of an alltoallv's output. */
-  const size_t *output_counts;
-  /** The offsets of an alltoallv's output. */
-  const size_t *output_offsets;
-  /** The most bytes that a receive takes. */
-  size_t capacity;
-  /** The rank that a send goes to. */
-  int to;
-  /** The rank that a receive comes from. */
-  int from;
-  /** The tag of a send or a receive. */
-  uint32_t tag;
-  /** For later releases. */
-  uint32_t reserved_half;
-  /** For later releases. */
-  void *reserved[3];
+  __extension__ union {
+    /** The members below, as words. */
+    void *reserved[8];
+    __extension__ struct {
+      /** The counts of an alltoallv's output. */
+      const size_t *output_counts;
+      /** The offsets of an alltoallv's output. */
+      const size_t *output_offsets;
+      /** The most bytes that a receive takes. */
+      size_t capacity;
+      /** The rank that a send goes to. */
+      int to;
+      /** The rank that a receive comes from. */
+      int from;
+      /** The tag of a send or a receive. */
+      uint32_t tag;
+      /** For later releases. */
+      uint32_t spare[7];
+    };
+  };
 } allfold_call;
 
 /** int8_t */

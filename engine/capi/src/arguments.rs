@@ -1,6 +1,6 @@
 //! Checks of the arguments that C passes. Each error says what is wrong with the argument.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int};
 use std::time::Duration;
 use std::{ptr, slice};
 
@@ -48,8 +48,8 @@ pub(crate) fn duration(seconds: f64) -> Result<Duration, String> {
     }
 }
 
-pub(crate) fn check_reserved(reserved: &[*mut c_void]) -> Result<(), String> {
-    match reserved.iter().all(|word| word.is_null()) {
+pub(crate) fn check_reserved(are_zero: bool) -> Result<(), String> {
+    match are_zero {
         true => Ok(()),
         false => {
             Err("the reserved members are not zero; start from an initialiser, or from {0}".into())

@@ -123,13 +123,11 @@ pub struct allfold_call {
     /// The tag of a send or a receive.
     pub tag: u32,
     /// For later releases.
-    pub reserved_half: u32,
-    /// For later releases.
-    pub reserved: [*mut c_void; 3],
+    pub spare: [u32; 7],
 }
 
 // Programs that were compiled against release 0.1 pass this many bytes, and all from `output_counts` on are zero.
-// New members must therefore take the room of reserved ones.
+// New members must therefore take the room of `spare`. The header also gives those bytes their name of that release.
 const _: () = assert!(size_of::<allfold_call>() == 192);
 const _: () = assert!(std::mem::offset_of!(allfold_call, output_counts) == 128);
 

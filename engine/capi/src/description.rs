@@ -12,6 +12,7 @@ use engine::foreign::{
 };
 use engine::{Algorithm, Collective, DataType, Operator};
 use std::ffi::{CString, c_int, c_void};
+use std::ops::BitOr;
 
 /// The caller's function, with its context.
 pub(crate) struct Callback(
@@ -53,7 +54,7 @@ impl Description {
     /// # Safety
     ///
     /// `call` is null, or what the header says.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) unsafe fn read(
         &mut self,
         calls: &Dispatcher,
@@ -62,7 +63,7 @@ impl Description {
         let reject = |problem: String| calls.reject("a call", problem);
         // SAFETY: passed on from our caller.
         let call = unsafe { call.as_ref() }.ok_or_else(|| reject(null("it")))?;
-        check_reserved(&call.reserved).and_then(|()| call.check_unused()).map_err(reject)?;
+        check_reserved(call.spare == [0; 7]).and_then(|()| call.check_unused()).map_err(reject)?;
         let timeout =
             (call.timeout != 0.0).then(|| duration(call.timeout)).transpose().map_err(reject)?;
         Ok(match call.pair_call().map_err(reject)? {
@@ -159,6 +160,59 @@ unsafe fn copy_lists(
 }
 
 impl allfold_call {
+    /// The call, if it is an allreduce with a built-in operator and no option. Most calls are, and reading all members
+    /// one by one would add a third to the time of a short one.
+    #[inline(always)]
+    pub(crate) fn as_plain_allreduce(&self) -> Option<Call<'static>> {
+        let &Self {
+            ops,
+            function,
+            context,
+            element_size,
+            commutative,
+            root,
+            counts,
+            dimension,
+            offsets,
+            segments,
+            ..
+        } = self;
+        let &Self {
+            algorithm,
+            timeout,
+            output_counts,
+            output_offsets,
+            capacity,
+            to,
+            from,
+            tag,
+            spare,
+            ..
+        } = self;
+        let pointers = [
+            ops.addr(),
+            context.addr(),
+            counts.addr(),
+            offsets.addr(),
+            algorithm.addr(),
+            output_counts.addr(),
+        ];
+        let words =
+            [output_offsets.addr(), element_size, segments, capacity, timeout.to_bits() as usize];
+        let halves = [commutative, root, dimension, to, from]
+            .map(c_int::cast_unsigned)
+            .into_iter()
+            .chain([tag])
+            .chain(spare);
+        let others = pointers.into_iter().chain(words).fold(0, BitOr::bitor)
+            | halves.fold(0, BitOr::bitor) as usize;
+        if self.collective != ALLFOLD_ALLREDUCE || function.is_some() || others != 0 {
+            return None;
+        }
+        let operation = Operation::BuiltIn(data_type(self.r#type).ok()?, operator(self.op).ok()?);
+        Some(call_of(Routine::Allreduce, (self.input, self.output, self.count), Some(operation)))
+    }
+
     #[inline(always)]
     fn is_a_reduction(&self) -> bool {
         (ALLFOLD_ALLREDUCE..=ALLFOLD_SEGMENTED_ALLREDUCE).contains(&self.collective)
@@ -314,7 +368,6 @@ impl allfold_call {
             "to": self.to != 0, sends;
             "from": self.from != 0, receives;
             "tag": self.tag != 0, sends || receives;
-            "reserved_half": self.reserved_half != 0, false;
         }
         Ok(())
     }

@@ -63,14 +63,12 @@ impl allfold_request {
         }
         // SAFETY: passed on from our caller; and a description that the call refers to lasts as long as the call.
         unsafe {
-            let needs_description = call.as_ref().is_some_and(allfold_call::needs_description);
-            let description = needs_description
-                .then(|| OwnedDescription(Box::leak(Box::<Description>::default()).into()));
-            let mut unneeded = Description::default();
-            let mut place =
-                description.as_ref().map_or(NonNull::from(&mut unneeded), |owned| owned.0);
+            let mut description = None;
             let mut request = Box::new(Self {
-                call: place.as_mut().read(calls, call)?,
+                call: match call.as_ref().and_then(allfold_call::as_plain_allreduce) {
+                    Some(plain) => plain.check(calls)?,
+                    None => Self::describe(calls, call, &mut description)?,
+                },
                 pending: Pending::new(calls),
                 _description: description,
                 _plan: None,
@@ -81,6 +79,31 @@ impl allfold_request {
             out.write(Box::into_raw(request));
         }
         Ok(())
+    }
+
+    /// Checks `call`, and sets `description` to the copy that the result refers to, if it needs one.
+    ///
+    /// # Safety
+    ///
+    /// `call` is what the header says, and the result is used only while `description` lasts.
+    #[inline(never)]
+    unsafe fn describe(
+        calls: &Dispatcher,
+        call: *const allfold_call,
+        description: &mut Option<OwnedDescription>,
+    ) -> Result<Checked<'static>, Failure> {
+        // SAFETY: passed on from our caller.
+        unsafe {
+            let needs_description = call.as_ref().is_some_and(allfold_call::needs_description);
+            *description = needs_description
+                .then(|| OwnedDescription(Box::leak(Box::<Description>::default()).into()));
+            let mut unneeded = Description::default();
+            description
+                .as_ref()
+                .map_or(NonNull::from(&mut unneeded), |owned| owned.0)
+                .as_mut()
+                .read(calls, call)
+        }
     }
 
     /// # Safety

@@ -95,7 +95,8 @@ impl allfold_startup {
     ///
     /// Its members are what the header says.
     unsafe fn connect(&self) -> Result<Communicator, Failure> {
-        check_reserved(&self.reserved).map_err(|problem| Failure::argument(&problem))?;
+        check_reserved(self.reserved.iter().all(|word| word.is_null()))
+            .map_err(|problem| Failure::argument(&problem))?;
         let exchange = self.exchange.ok_or_else(|| Failure::argument(&null("the exchange")))?;
         let (Ok(rank), Ok(size)) = (self.rank.try_into(), self.size.try_into()) else {
             return Err(Failure::argument(&format!(

@@ -25,7 +25,25 @@ fn generated() -> String {
             _ => lines.push(line.to_owned()),
         }
     }
+    keep_the_reserved_words(&mut lines);
     lines.join("\n") + "\n"
+}
+
+/// Release 0.1 ended `allfold_call` in `reserved[8]`, which its programs may name. cbindgen has no anonymous unions.
+fn keep_the_reserved_words(lines: &mut Vec<String>) {
+    let find = |member: &str| lines.iter().position(|line| line.ends_with(member)).unwrap();
+    let members = find("*output_counts;") - 1..find("spare[7];") + 1;
+    let inner = Vec::from_iter(lines[members.clone()].iter().map(|line| format!("    {line}")));
+    let before = [
+        "  __extension__ union {",
+        "    /** The members below, as words. */",
+        "    void *reserved[8];",
+        "    __extension__ struct {",
+    ];
+    lines.splice(
+        members,
+        [&before.map(String::from)[..], &inner, &["    };", "  };"].map(String::from)].concat(),
+    );
 }
 
 #[test]

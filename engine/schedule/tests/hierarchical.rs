@@ -38,7 +38,8 @@ fn assert_right(method: &Method, collective: Collective, random: &mut impl FnMut
 /// Every collective with the default tree, and those that can with a tree of nodes.
 fn calls() -> impl Iterator<Item = (Collective, bool)> {
     let regrouped = [Allreduce, Reduce, ReduceScatter].map(|collective| (collective, true));
-    let served = Collective::ALL.iter().filter(|&&of| of == of.without_counts() && Hierarchical.serves(of));
+    let served =
+        Collective::ALL.iter().filter(|&&of| of == of.without_counts() && Hierarchical.serves(of));
     served.map(|&collective| (collective, false)).chain(regrouped)
 }
 

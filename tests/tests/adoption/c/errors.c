@@ -77,7 +77,7 @@ static void bad_arguments(void) {
     REFUSED(allfold_run(comm, SUM(.algorithm = "best")), "names are flat");
     REFUSED(allfold_prepare(comm, CALL(ALLFOLD_BARRIER, .algorithm = "sliced"), &request), "sliced");
     REFUSED(allfold_run(comm, SUM(.timeout = NAN)), "not a number of seconds");
-    REFUSED(allfold_run(comm, SUM(.reserved = {[2] = data})), "reserved");
+    REFUSED(allfold_run(comm, SUM(.reserved = {[7] = data})), "reserved");
     REFUSED(allfold_run(comm, SUM(.function = fails_on_rank_1)), "more than one of");
     REFUSED(allfold_run(comm, CALL(ALLFOLD_SCAN, data, data, 1, .function = fails_on_rank_1)), "have 0 bytes");
     REFUSED(allfold_run(comm, CALL(ALLFOLD_SCAN, data, data, 1, ALLFOLD_F64, .ops = (allfold_op[]){9})), "9 is not");

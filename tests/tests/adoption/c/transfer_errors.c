@@ -85,7 +85,7 @@ static void bad_arguments(void) {
 static void unused_members(void) {
     UNUSED(ALLFOLD_ALLREDUCE, output_counts, ONES);
     UNUSED(ALLFOLD_ALLREDUCE, tag, 1);
-    UNUSED(ALLFOLD_BARRIER, reserved_half, 1);
+    REFUSED(allfold_run(comm, &(allfold_call){.collective = ALLFOLD_BARRIER, .spare = {1}}), "reserved");
     UNUSED(ALLFOLD_GATHER, counts, ONES);
     UNUSED(ALLFOLD_SCATTER, element_size, 4);
     UNUSED(ALLFOLD_ALLTOALL, root, 1);
