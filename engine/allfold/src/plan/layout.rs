@@ -88,15 +88,17 @@ impl Layout {
         let element_bytes = task.kernel.element_size();
         let widest = element_bytes.max(task.kernel.partial_size());
         let room = round_bytes / widest;
+        let is_by_pairs = task.collective.exchange_of_counts().is_some();
+        // An alltoallv has twice the blocks on the ranks whose output is separate.
+        let common_blocks = if is_by_pairs { size } else { blocks };
         let grain = match LINE_BYTES >> (element_bytes | LINE_BYTES).trailing_zeros() {
-            grain if room >= 4 * blocks * grain => grain,
+            grain if room >= 4 * common_blocks * grain => grain,
             _ => 1,
         };
         let row = if repeats { blocks * grain } else { 1 };
         let room = if room >= row { room - room % row } else { room };
 
         let short = room.min((LONG_BYTES - 1) / widest);
-        let is_by_pairs = task.collective.exchange_of_counts().is_some();
         let (is_short, is_long) =
             (task.count <= short && !is_by_pairs, task.count > room || is_by_pairs);
         let (least, most) = counts.clone().into_inner();
