@@ -42,6 +42,8 @@ mod lower;
 mod method;
 mod names;
 mod placement;
+#[doc(hidden)]
+pub mod records;
 mod refusal;
 mod shape;
 mod step;

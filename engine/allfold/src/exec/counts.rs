@@ -8,16 +8,11 @@
 use crate::base::{BlockList, Buffers, Purpose, Spec, Task};
 use allfold_kernels::Kernel;
 use allfold_schedule::Collective::{Alltoallv, Gatherv, Scatterv};
+use allfold_schedule::records::{HEADER_BYTES, record_bytes};
 use allfold_transport::Rank;
 use std::mem::MaybeUninit;
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 use std::ptr::NonNull;
-
-/// A rank's records together have about this many bytes, which still makes a short call.
-const ALL_RECORDS_BYTES: usize = 4000;
-
-/// Longer records spare more calls their second part, and slow all calls.
-const RECORD_BYTES: RangeInclusive<usize> = 48..=256;
 
 /// The start of the record for one peer. The block for that peer may follow.
 #[derive(Clone, Copy)]
@@ -29,6 +24,8 @@ struct Header {
     /// The longest block that the writer answers for.
     longest: usize,
 }
+
+const _: () = assert!(size_of::<Header>() == HEADER_BYTES);
 
 /// Two ranks that give a block different lengths.
 pub(super) struct CountMismatch {
@@ -62,22 +59,16 @@ impl CountExchange {
     }
 
     fn record_bytes(&self, task: &Task<'_>) -> usize {
-        let share = (ALL_RECORDS_BYTES / self.rank_and_size.1)
-            .clamp(*RECORD_BYTES.start(), *RECORD_BYTES.end());
-        // The blocks of a gatherv go the other way than its records.
-        if task.collective == Gatherv {
-            size_of::<Header>()
-        } else {
-            share - share % align_of::<Header>()
-        }
+        record_bytes(task.collective, self.rank_and_size.1)
     }
 
     /// The outgoing and the incoming records.
     fn buffers(&mut self, task: &Task<'_>) -> [NonNull<[u8]>; 2] {
         let size = self.rank_and_size.1;
-        let most = ALL_RECORDS_BYTES.max(size * RECORD_BYTES.start()).div_ceil(size_of::<Header>());
+        let most = (size * record_bytes(Alltoallv, size)).div_ceil(HEADER_BYTES);
         if self.records.is_empty() {
-            self.records.resize(2 * most, MaybeUninit::uninit());
+            // The unused end of a record is sent too, and must not show what the heap has held.
+            self.records.resize(2 * most, MaybeUninit::zeroed());
         }
         let incoming = if task.collective == Alltoallv { size } else { 1 };
         [(0, size), (most, incoming)].map(|(start, records)| {
@@ -126,7 +117,7 @@ impl CountExchange {
             unsafe {
                 let header = records.cast::<u8>().add(peer * record_bytes).cast::<Header>();
                 header.write(Header { sent: sent.len(), expected: expected.len(), longest });
-                if task.collective != Gatherv && longest <= record_bytes - size_of::<Header>() {
+                if task.collective != Gatherv && longest <= record_bytes - HEADER_BYTES {
                     header.add(1).cast().copy_from_nonoverlapping(
                         task.input.cast::<u8>().add(sent.start),
                         sent.len(),
@@ -170,7 +161,7 @@ impl CountExchange {
                 });
             }
         }
-        let room = record_bytes - size_of::<Header>();
+        let room = record_bytes - HEADER_BYTES;
         if longest > room {
             return Ok(Some(Task { count: longest.saturating_mul(size), ..task }));
         }
