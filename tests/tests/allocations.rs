@@ -8,6 +8,9 @@ use bytemuck::Pod;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
+const ROOT: usize = 1;
+const MOST_RANKS: usize = 18;
+
 thread_local! {
     /// The bytes that this thread has asked for. No allocation is of zero bytes.
     static ALLOCATED: Cell<usize> = const { Cell::new(0) };
@@ -62,30 +65,54 @@ impl<T: Pod> Buffers<T> {
     fn call(&mut self, comm: &Communicator, of: Collective, in_place: bool, op: impl Op<T> + Send) {
         let (input, output) = (&self.input[..], &mut self.output[..]);
         match of {
-            _ if in_place => call(comm, of, InPlace, output, op),
-            ReduceScatter => call(comm, of, input, &mut output[..self.block], op),
-            Allgather => call(comm, of, &input[..self.block], output, op),
-            _ => call(comm, of, input, output, op),
+            _ if in_place => call_in_place(comm, of, output, op),
+            ReduceScatter | Scatter | Scatterv => {
+                call(comm, (of, self.block), input, &mut output[..self.block], op)
+            }
+            Allgather | Allgatherv | Gather | Gatherv => {
+                call(comm, (of, self.block), &input[..self.block], output, op)
+            }
+            _ => call(comm, (of, self.block), input, output, op),
         }
     }
 }
 
+fn call_in_place<T: Pod>(
+    comm: &Communicator,
+    of: Collective,
+    vector: &mut [T],
+    op: impl Op<T> + Send,
+) {
+    let block = vector.len() / comm.size();
+    let has_one_block = of.has_root() && of.has_blocks() && comm.rank() != ROOT;
+    let len = if has_one_block { block } else { vector.len() };
+    call(comm, (of, block), InPlace, &mut vector[..len], op);
+}
+
 fn call<T: Pod>(
     comm: &Communicator,
-    collective: Collective,
+    (collective, block): (Collective, usize),
     input: impl Input<T>,
     output: &mut [T],
     op: impl Op<T> + Send,
 ) {
+    let counts = &[block; MOST_RANKS][..comm.size()];
     let result = match collective {
         Allreduce => comm.allreduce(input, output, op),
-        Reduce => comm.reduce(input, output, op, 1).map(drop),
+        Reduce => comm.reduce(input, output, op, ROOT).map(drop),
         Scan => comm.scan(input, output, op),
         Exscan => comm.exscan(input, output, op).map(drop),
         ReduceScatter => comm.reduce_scatter_block(input, output, op),
         Barrier => comm.barrier(),
-        Broadcast => comm.broadcast(output, 1),
+        Broadcast => comm.broadcast(output, ROOT),
         Allgather => comm.allgather(input, output),
+        Gather => comm.gather(input, output, ROOT).map(drop),
+        Scatter => comm.scatter(input, output, ROOT),
+        Alltoall => comm.alltoall(input, output),
+        Allgatherv => comm.allgatherv(input, output, counts),
+        Gatherv => comm.gatherv(input, output, counts, ROOT).map(drop),
+        Scatterv => comm.scatterv(input, counts, output, ROOT),
+        Alltoallv => comm.alltoallv(input, counts, output, counts),
         _ => panic!("this test does not know how to call {collective}"),
     };
     result.unwrap();
@@ -116,7 +143,7 @@ fn a_repeated_call_allocates_nothing() {
 
 #[test]
 fn nor_does_it_with_any_algorithm() {
-    for (&collective, size) in Collective::ALL.iter().flat_map(|of| [(of, 3), (of, 18)]) {
+    for (&collective, size) in Collective::ALL.iter().flat_map(|of| [(of, 3), (of, MOST_RANKS)]) {
         for algorithm in choices(collective).iter().filter_map(|choice| choice.algorithm) {
             let mut job = Job::new(size, Medium::SharedMemory).pieces_of(1024);
             job.config.algorithms.insert(collective, algorithm);
@@ -151,7 +178,7 @@ fn nor_does_a_count_that_has_never_been_seen() {
         let mut vector = vec![0.0_f64; 1 << 20];
         let mut calls = |count: usize| {
             for &of in Collective::ALL {
-                call(&comm, of, InPlace, &mut vector[..3 * count], Sum);
+                call_in_place(&comm, of, &mut vector[..3 * count], Sum);
             }
             let uneven = [count + 1, 2 * count, 0];
             comm.reduce_scatter(InPlace, &mut vector[..3 * count + 1], &uneven, Sum).unwrap();

@@ -8,7 +8,6 @@ use crate::{Choice, Guarded, random};
 use allfold::Collective::{self, *};
 use allfold::op::{Op, PerElement};
 use allfold::{Call, Communicator, InPlace, Input, Operator, Result};
-use bytemuck::AnyBitPattern;
 use std::ops::Range;
 
 /// The collectives that have an operator.
@@ -25,7 +24,8 @@ pub struct Case {
     pub collective: Collective,
     /// The elements of the vector, or of each block if it has blocks.
     pub count: usize,
-    /// A reduce-scatter's block counts, which replace `count`.
+    /// Block counts that replace `count`. An alltoallv has a row of them for each sender. Without
+    /// them, a form with counts has seeded counts of 0 to 1.5 times `count`.
     pub uneven: Option<Vec<usize>>,
     /// Ignored by collectives that have none.
     pub root: usize,
@@ -113,7 +113,11 @@ impl Case {
 
     /// Moves `vector` to a shared buffer, if this rank's bit in `shared` is set. Allocation is
     /// collective, so all ranks allocate.
-    fn share_if_asked<T: Value>(&self, comm: &Communicator, vector: Option<&mut Guarded<T>>) {
+    pub(crate) fn share_if_asked<T: Value>(
+        &self,
+        comm: &Communicator,
+        vector: Option<&mut Guarded<T>>,
+    ) {
         if self.shared != 0 {
             let buffer =
                 comm.shared_buffer(vector.as_deref().map_or(0, Guarded::len_with_guards)).unwrap();
@@ -172,30 +176,7 @@ impl Case {
         self.compare(rank, output, result_len, expected);
     }
 
-    /// Checks a broadcast or an allgather.
-    #[inline(never)]
-    pub fn check_copy<T: Value + AnyBitPattern>(&self, comm: &Communicator) {
-        let (rank, len) = (comm.rank(), self.len(comm.size()));
-        let owner =
-            |index| if self.collective == Broadcast { self.root } else { index / self.count };
-        let expected: Vec<T> = (0..len).map(|index| self.operand(owner(index), index)).collect();
-        let in_place = self.collective == Broadcast || has_bit(self.in_place, rank);
-        // In an in-place call, this rank's own elements are right from the start.
-        let start = |index| self.operand(if in_place { rank } else { comm.size() }, index);
-        let mut output = self.buffer(rank, (0..len).map(start));
-        self.share_if_asked(comm, Some(&mut output));
-        let result = match self.collective {
-            Broadcast => self.make(comm, Call::broadcast(output.get(), self.root)),
-            Allgather if in_place => self.make(comm, Call::allgather(InPlace, output.get())),
-            Allgather => {
-                self.make(comm, Call::allgather(&expected[self.block(rank)], output.get()))
-            }
-            other => panic!("{other} does more than copy"),
-        };
-        self.compare(rank, &mut output, self.expect_ok(result), Some(expected));
-    }
-
-    fn expect_ok(&self, outcome: Result<Option<usize>>) -> Option<usize> {
+    pub(crate) fn expect_ok(&self, outcome: Result<Option<usize>>) -> Option<usize> {
         outcome.unwrap_or_else(|error| panic!("{error:?}, in {self:?}"))
     }
 
@@ -215,13 +196,17 @@ impl Case {
         edge(rank)..edge(rank + 1)
     }
 
-    fn operand<T: Value>(&self, rank: usize, index: usize) -> T {
+    pub(crate) fn operand<T: Value>(&self, rank: usize, index: usize) -> T {
         let element = random(self.seed, index);
         let bits = random(element, rank);
         if element.is_multiple_of(EDGE_ODDS) { T::edge(bits) } else { T::plain(bits) }
     }
 
-    fn buffer<T: Value>(&self, rank: usize, content: impl Iterator<Item = T>) -> Guarded<T> {
+    pub(crate) fn buffer<T: Value>(
+        &self,
+        rank: usize,
+        content: impl Iterator<Item = T>,
+    ) -> Guarded<T> {
         Guarded::new(content, random(self.seed.rotate_left(32), rank))
     }
 
@@ -243,7 +228,7 @@ impl Case {
     }
 
     /// Returns the length of this rank's result, if the engine says that it has one.
-    fn make<'a, T: Value, I: Input<T> + Send + 'a>(
+    pub(crate) fn make<'a, T: Value, I: Input<T> + Send + 'a>(
         &self,
         comm: &Communicator,
         mut call: Call<'a, T, I, &'a mut [T]>,
@@ -260,7 +245,7 @@ impl Case {
         }
     }
 
-    fn compare<T: Value>(
+    pub(crate) fn compare<T: Value>(
         &self,
         rank: usize,
         output: &mut Guarded<T>,
@@ -280,6 +265,6 @@ impl Case {
     }
 }
 
-fn has_bit(ranks: u64, rank: usize) -> bool {
+pub(crate) fn has_bit(ranks: u64, rank: usize) -> bool {
     ranks >> (rank % 64) & 1 == 1
 }

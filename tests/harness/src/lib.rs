@@ -5,6 +5,7 @@
 
 mod algorithms;
 mod case;
+mod copies;
 mod guarded;
 mod job;
 pub mod limits;

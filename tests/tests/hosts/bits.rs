@@ -53,6 +53,12 @@ fn every_collective(comm: Communicator) {
         cases(collective, comm.size()).iter().for_each(|case| check(&comm, case));
         comm.barrier().unwrap();
     }
+    for collective in [Gather, Scatter, Alltoall, Allgatherv, Gatherv, Scatterv, Alltoallv] {
+        for (root, count) in [1, 900, 25_001].into_iter().enumerate() {
+            let plain = Case { root: 2 * root % comm.size(), ..Case::new(collective, count) };
+            check(&comm, &Case { in_place: 0b010110, started: 0b100101, shared: 0b11, ..plain });
+        }
+    }
     comm.finish().unwrap();
 }
 

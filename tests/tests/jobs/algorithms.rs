@@ -12,7 +12,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 fn check_every_algorithm(comm: &Communicator) {
     let size = comm.size();
     for &collective in Collective::ALL.iter().filter(|&&collective| collective != Barrier) {
-        for (choice, turn) in choices(collective).into_iter().zip(1..) {
+        // A form with counts has the schedules of the form without, and `blocks` forces each on it.
+        let most = if collective == collective.without_counts() { usize::MAX } else { 1 };
+        for (choice, turn) in choices(collective).into_iter().take(most).zip(1..) {
             let count = if collective.has_blocks() { 70_usize.div_ceil(size) } else { 70 };
             let root = (turn * 5) % size;
             let apart = Case { choice, root, ..Case::new(collective, count) };

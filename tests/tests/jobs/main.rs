@@ -4,6 +4,7 @@ mod abort;
 mod algorithms;
 mod arguments;
 mod arrival;
+mod blocks;
 mod embedding;
 mod faults;
 mod float_mode;

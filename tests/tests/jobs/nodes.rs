@@ -20,7 +20,9 @@ fn round_robin(size: usize, nodes: usize) -> Vec<usize> {
 /// Compares with the reference, which knows nothing of nodes.
 fn check_every_collective(comm: &Communicator, count: usize) {
     let size = comm.size();
-    for (turn, &collective) in Collective::ALL.iter().enumerate() {
+    for (turn, &collective) in
+        Collective::ALL.iter().filter(|&&of| Hierarchical.serves(of)).enumerate()
+    {
         let count = if collective.has_blocks() { count.div_ceil(size) } else { count };
         let root = (turn + count) % size;
         let apart = Case { choice: FORCED, root, ..Case::new(collective, count) };
@@ -30,7 +32,9 @@ fn check_every_collective(comm: &Communicator, count: usize) {
         }
         match collective {
             Barrier => drop(comm.run(allfold::Call::barrier().algorithm(Hierarchical)).unwrap()),
-            Broadcast | Allgather => [apart, mixed].iter().for_each(|x| x.check_copy::<u64>(comm)),
+            Broadcast | Allgather | Allgatherv => {
+                [apart, mixed].iter().for_each(|x| x.check_copy::<u64>(comm))
+            }
             _ => {
                 apart.check::<f16>(comm, Operator::Avg);
                 apart.check::<i32>(comm, Operator::Sum);

@@ -1,14 +1,15 @@
 //! Seeded random jobs, whose every result must have the reference's bits.
 
 use crate::strategies::{check, check_unshrunk, scripts};
-use allfold::Collective::{self, Allgather, Broadcast};
+use allfold::Collective::{self, *};
 use allfold_harness::types::{COPIED, Closure, EXACT, OWN, Operators, ROUNDED, Type};
 use allfold_harness::{Medium, REDUCTIONS};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-const COPIES: &[Collective] = &[Broadcast, Allgather];
+const COPIES: &[Collective] =
+    &[Broadcast, Allgather, Gather, Scatter, Alltoall, Allgatherv, Gatherv, Scatterv, Alltoallv];
 
 fn one_operator(kind: &Type<Operators>) -> impl Strategy<Value = Operators> + use<> {
     select(kind.operators).prop_map(Operators::One)
@@ -48,8 +49,9 @@ fn closures_see_aligned_operands_in_order() {
 }
 
 #[test]
-fn broadcast_and_allgather_copy_every_byte() {
-    check(100, scripts(Medium::THREADS, 8, COPIES, COPIED, |_| Just(())));
+fn collectives_with_no_operator_copy_every_byte() {
+    check(100, scripts(Medium::THREADS, 8, &COPIES[..2], COPIED, |_| Just(())));
+    check(60, scripts(Medium::THREADS, 8, &COPIES[2..], COPIED, |_| Just(())));
 }
 
 #[test]
