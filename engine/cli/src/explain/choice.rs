@@ -78,6 +78,7 @@ fn remark(case: &Case<'_>, one: Algorithm, estimate: &Estimate, chosen: &Estimat
     let is_candidate = |any_order| {
         Model::candidates(case.shape, &case.vector, any_order).any(|other| other == one)
     };
+    let weight = |algorithm, estimate| Model::weight(algorithm, case.shape, estimate);
     match case.forced_by {
         Some(_) if one == case.method.algorithm => "forced",
         Some(_) if one == case.automatic => "the automatic choice",
@@ -90,10 +91,13 @@ fn remark(case: &Case<'_>, one: Algorithm, estimate: &Estimate, chosen: &Estimat
         _ if !is_candidate(case.any_order) => "own reduction order: needs ALLFOLD_ORDER=any",
         // Automatic selection skips an algorithm if pricing its schedule may take longer than the
         // call.
-        _ if estimate.total() < Model::weight(case.automatic, chosen) => {
+        _ if weight(one, estimate) < weight(case.automatic, chosen) => {
             "not considered for so short a call"
         }
-        _ if estimate.total() < chosen.total() => "not enough ahead of hierarchical",
+        _ if estimate.total() < chosen.total() => match case.automatic {
+            Algorithm::Hierarchical => "not enough ahead of hierarchical",
+            _ => "not enough ahead to pay for passing blocks on",
+        },
         _ => "",
     }
 }

@@ -101,13 +101,15 @@ impl Model {
     }
 
     /// The time by which automatic selection ranks `algorithm`: its `estimate`, with a discount for
-    /// `hierarchical`.
-    pub fn weight(algorithm: Algorithm, estimate: &Estimate) -> Picos {
-        let time = estimate.total();
-        if algorithm == Algorithm::Hierarchical {
-            time - time / HIERARCHICAL_DISCOUNT
-        } else {
-            time
+    /// `hierarchical`, and a surcharge for a gather or a scatter in which ranks pass blocks on.
+    pub fn weight(algorithm: Algorithm, shape: Shape, estimate: &Estimate) -> Picos {
+        let (time, is_personalised) = (estimate.total(), shape.collective.is_personalised());
+        let surcharged = time.saturating_add(estimate.transfer / RELAY_SURCHARGE);
+        match algorithm {
+            Algorithm::Hierarchical => time - time / HIERARCHICAL_DISCOUNT,
+            Algorithm::Binomial if is_personalised && shape.size > 2 => surcharged,
+            Algorithm::Flat if is_personalised && shape.size > MAX_FAN => surcharged,
+            _ => time,
         }
     }
 
@@ -143,7 +145,7 @@ impl Model {
                     continue;
                 }
                 let method = self.method(one, shape, vector, any_order, link);
-                let time = Self::weight(one, &self.estimate(method, shape, vector, link));
+                let time = Self::weight(one, shape, &self.estimate(method, shape, vector, link));
                 if best.is_none_or(|(least, first, _)| (time, order) < (least, first)) {
                     best = Some((time, order, one));
                 }
@@ -266,10 +268,9 @@ impl Model {
         let profile = (self.profiles.entry((method.key(), shape, link.shared_slots, is_crowded)))
             .or_insert_with(|| Profile::new(method, shape, tiers));
         let may_shorten = profile.is_a_pipeline(shape.collective);
-        let shorter = |&bytes: &usize| {
-            Some(bytes / 2)
-                .filter(|&half| may_shorten && half >= LEAST_PIECE_BYTES.max(vector.partial_bytes))
-        };
+        let chunks = if shape.collective.is_personalised() { self.size } else { 0 };
+        let least = LEAST_PIECE_BYTES.max(vector.partial_bytes).max(chunks * LEAST_CHUNK_BYTES);
+        let shorter = |&bytes: &usize| Some(bytes / 2).filter(|&half| may_shorten && half >= least);
         (std::iter::successors(Some(longest_piece(method, shape, link)), shorter))
             .map(|bytes| (bytes, profile.time(vector, vector.pieces(bytes), &tier_costs)))
             .min_by_key(|(_, estimate)| estimate.total())
@@ -280,6 +281,15 @@ impl Model {
 fn longest_piece(method: &Method, shape: Shape, link: &Link) -> usize {
     link.piece_bytes.saturating_mul(method.rounds_in_a_piece(shape))
 }
+
+/// A piece of a gather or a scatter has a chunk of every block, and is not shortened beyond chunks of this
+/// many bytes. Each chunk takes a copy of its own, whose start estimates do not price.
+const LEAST_CHUNK_BYTES: usize = 1 << 10;
+
+/// The transfer time of a gather's or a scatter's tree is raised by one part in this many. A tree copies a
+/// block at each level, and estimates hide those copies behind the root's, as if memory and fabric had
+/// bandwidth to spare. A larger surcharge would also take short blocks away from the trees.
+const RELAY_SURCHARGE: u64 = 8;
 
 /// The estimate of `hierarchical` is lowered by one part in this many. That algorithm sends the
 /// least over the fabric, and estimates ignore congestion there. A larger discount would also
