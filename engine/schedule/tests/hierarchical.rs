@@ -38,7 +38,8 @@ fn assert_right(method: &Method, collective: Collective, random: &mut impl FnMut
 /// Every collective with the default tree, and those that can with a tree of nodes.
 fn calls() -> impl Iterator<Item = (Collective, bool)> {
     let regrouped = [Allreduce, Reduce, ReduceScatter].map(|collective| (collective, true));
-    let served = Collective::ALL.iter().filter(|&&of| of == of.without_counts() && Hierarchical.serves(of));
+    let served =
+        Collective::ALL.iter().filter(|&&of| of == of.without_counts() && Hierarchical.serves(of));
     served.map(|&collective| (collective, false)).chain(regrouped)
 }
 
@@ -278,12 +279,12 @@ fn what_is_chosen_on_two_tiers_is_nearly_the_fastest_in_the_simulator() {
     let cluster = Cluster { node: Costs::SHARED, fabric: Costs::FABRIC, piece_bytes: PIECE_BYTES };
     for placement in [&[3, 2, 1][..], &[8; 3], &[12; 6]].map(Placement::blocks) {
         let mut model = Model::on_nodes(placement.clone(), Costs::SHARED);
-        for &collective in Collective::ALL {
+        for &collective in Collective::ALL.iter().filter(|&&of| of == of.without_counts()) {
             let shape = Shape::new(collective, placement.size());
             let others = Model::candidates(shape, &doubles(8), false)
                 .map(|one: Algorithm| Method { placement: Some(placement.clone()), ..one.into() });
-            let all =
-                Variant::all().map(|variant| method(&placement, variant, false)).chain(others);
+            let variants = Variant::all().filter(|_| Hierarchical.serves(collective));
+            let all = variants.map(|variant| method(&placement, variant, false)).chain(others);
             let all =
                 Vec::from_iter(all.map(|one| (Simulator::new(&one, shape, cluster).unwrap(), one)));
             for (bits, chosen) in (3..=21).zip(choices(&placement, collective)).step_by(3) {

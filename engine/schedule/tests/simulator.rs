@@ -180,6 +180,8 @@ fn the_cost_model_is_near_the_simulator_on_a_uniform_machine() {
         let cluster = Cluster { piece_bytes, ..uniform(costs) };
         let (link, mut model) = (Link { costs, shared_slots, piece_bytes }, Model::new(ranks));
         let all = Algorithm::ALL.iter().flat_map(|&a| Collective::ALL.iter().map(move |&c| (a, c)));
+        // The forms with counts have the same schedules.
+        let all = all.filter(|&(_, of)| of == of.without_counts());
         for (algorithm, collective) in all.filter(|(algorithm, of)| algorithm.serves(*of)) {
             let shape = Shape::new(collective, ranks);
             let method = placed(algorithm, ranks, ranks_per_node);
@@ -203,6 +205,31 @@ fn the_cost_model_is_near_the_simulator_on_a_uniform_machine() {
 }
 
 #[test]
+fn short_blocks_are_passed_on_and_long_blocks_go_straight() {
+    const RANKS: usize = 128;
+    for (costs, shared_slots) in [(Costs::SHARED, true), (Costs::FABRIC, false)] {
+        let (link, mut model) =
+            (Link { costs, shared_slots, piece_bytes: 256 << 10 }, Model::new(RANKS));
+        for (collective, for_short) in
+            [(Gather, [Flat, Binomial]), (Scatter, [Flat, Binomial]), (Alltoall, [Bruck; 2])]
+        {
+            let [short, long] = [8, 1 << 20].map(|block| {
+                model.choose(
+                    Shape::new(collective, RANKS),
+                    &doubles(block * RANKS as u64),
+                    false,
+                    &link,
+                )
+            });
+            assert!(
+                for_short.contains(&short) && long == Pairwise,
+                "{collective}: {short}, {long}, {link:?}"
+            );
+        }
+    }
+}
+
+#[test]
 fn what_is_too_large_is_refused() {
     let new = |algorithm, ranks, on| Simulator::new(algorithm, Shape::new(Allreduce, ranks), on);
     assert_eq!(new(Pairwise, 4096, T3E).err(), Some(TooLarge::Piece));
@@ -220,7 +247,9 @@ fn no_algorithm_that_the_choice_skips_would_have_won() {
     {
         let link = Link { costs, shared_slots, piece_bytes: 256 << 10 };
         let mut model = Model::new(size);
-        for collective in [Allreduce, Reduce, Scan, Exscan, ReduceScatter] {
+        for collective in
+            [Allreduce, Reduce, Scan, Exscan, ReduceScatter, Gather, Scatter, Alltoall]
+        {
             let shape = Shape::new(collective, size);
             for vector in (3..=27).step_by(2).map(|bits| doubles(1 << bits)) {
                 let choice = model.choose(shape, &vector, true, &link);

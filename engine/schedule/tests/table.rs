@@ -111,7 +111,7 @@ fn every_algorithm_survives_being_printed_and_being_packed() {
         assert_eq!(unpack(pack(algorithm)), Some(algorithm));
         assert!((1..1 << 40).contains(&pack(algorithm)));
     }
-    assert_eq!([0, 16, 1 << 8 | 1].map(unpack), [None; 3]);
+    assert_eq!([0, 17, 1 << 8 | 1].map(unpack), [None; 3]);
 }
 
 #[test]
@@ -135,7 +135,8 @@ fn names_are_read_as_people_type_them() {
             error.starts_with(&format!("unknown algorithm {text:?}; the valid names are flat, "))
         );
         assert!(
-            error.ends_with("multiring:M, ring, chain, hierarchical (K at least 2, M not 0)"),
+            error
+                .ends_with("multiring:M, ring, chain, hierarchical, bruck (K at least 2, M not 0)"),
             "{error}"
         );
     }

@@ -152,3 +152,27 @@ fn the_reduction_order_of_another_algorithm() {
     });
     assert!(flaw.ends_with("is ((a+b)+c), not (a+(b+c))"), "{flaw}");
 }
+
+#[test]
+fn an_alltoall_that_sends_a_rank_another_rank_s_block() {
+    let flaw = flaw(Algorithm::Bruck, Shape::new(Collective::Alltoall, 6), |all| {
+        let mut folds = all[0].steps.iter_mut().flat_map(|step| &mut step.folds);
+        let first = folds.find(|fold| fold.expr == Expr::Move(Place::Input, 1)).unwrap();
+        first.expr = Expr::Move(Place::Input, 2);
+    });
+    assert_eq!(flaw, "rank 1, step 3: block 0 of the output is a[2], not a[1]");
+}
+
+#[test]
+fn an_alltoall_that_stores_a_block_under_another_number() {
+    let flaw = flaw(Algorithm::Pairwise, Shape::new(Collective::Alltoall, 3), |all| {
+        let folds = &mut all[0].steps[0].folds;
+        let [.., one, other] = &mut folds[..] else { panic!("{folds:?}") };
+        for fold in [&mut *one, &mut *other] {
+            let Expr::Read(place, _) = fold.expr else { panic!("{fold:?}") };
+            fold.expr = Expr::Move(place, fold.blocks.start);
+        }
+        std::mem::swap(&mut one.blocks, &mut other.blocks);
+    });
+    assert_eq!(flaw, "rank 0, step 1: block 1 of the output is c[0], not b[0]");
+}

@@ -21,14 +21,25 @@ pub(crate) fn assert_right(algorithm: Algorithm, shape: Shape) {
 pub(crate) fn verify_all(size: usize, roots: &[usize]) {
     // The forms with counts have the same schedules.
     for &collective in Collective::ALL.iter().filter(|&&one| one == one.without_counts()) {
-        let roots = if collective.has_root() { roots } else { &[0] };
+        let roots = match collective {
+            // Their trees are those of a reduce, which is verified with every root.
+            Collective::Gather | Collective::Scatter if roots.len() > 24 => {
+                &[0, size / 3, size - 1]
+            }
+            _ if collective.has_root() => roots,
+            _ => &[0],
+        };
         // `hierarchical` has steps of its own only on a placement, and tests of its own for them.
         let all = Algorithm::ALL.iter().filter(|&&one| one != Hierarchical).chain(MORE);
         for &algorithm in all.filter(|algorithm| algorithm.serves(collective)) {
             // Finishing changes no message's route, so further roots alternate between finishing
             // and not.
             let turns = roots.iter().enumerate().map(|(turn, &root)| (root, turn % 2 == 1));
-            for (root, finishes) in turns.chain([(roots[0], true)]) {
+            let turns = turns.chain([(roots[0], true)]);
+            // With no operator there is nothing to finish.
+            for (root, finishes) in
+                turns.take(roots.len() + usize::from(collective.is_a_reduction()))
+            {
                 let mut shape = Shape::new(collective, size);
                 (shape.root, shape.finishes) = (root, finishes);
                 assert_right(algorithm, shape);
