@@ -6,6 +6,7 @@ use allfold::op::{Dynamic, Op, Sum};
 use allfold::{Algorithm, Call, Collective, Communicator, DataType, InPlace, Input, Operator};
 use bytemuck::{cast_slice, cast_slice_mut};
 use memmap2::MmapMut;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 /// Everything about a call except its size.
@@ -62,7 +63,8 @@ impl<'a> Workload<'a> {
         let Case { collective, data_type, operator, root, .. } = case;
         let (rank, ranks) = (comm.rank(), comm.size());
         let operands = match collective {
-            Collective::Reduce if rank != root => 0,
+            Collective::Reduce | Collective::Gather | Collective::Gatherv if rank != root => 0,
+            Collective::Scatter | Collective::Scatterv if rank == root && case.in_place => 0,
             Collective::Scan => rank + 1,
             Collective::Exscan => rank,
             _ if reduces(collective) => ranks,
@@ -80,60 +82,80 @@ impl<'a> Workload<'a> {
         self.bytes = bytes;
     }
 
-    /// The offset and length of this rank's block if the case's collective is `collective`.
-    /// Otherwise, those of the whole vector.
-    fn block_in(&self, collective: Collective) -> (usize, usize) {
-        if self.case.collective != collective {
-            return (0, self.bytes);
+    /// The bytes of the whole vector that this rank's input holds, and those that its output holds.
+    fn parts(&self) -> [Range<usize>; 2] {
+        let (rank, block) = (self.comm.rank(), self.bytes / self.comm.size());
+        let (own, all) = (rank * block..(rank + 1) * block, 0..self.bytes);
+        let is_root = rank == self.case.root;
+        match self.case.collective.without_counts() {
+            Collective::Broadcast if !is_root => [0..0, all],
+            Collective::Gather if !is_root => [own, 0..0],
+            Collective::Scatter if !is_root => [0..0, own],
+            Collective::Allgather | Collective::Gather => [own, all],
+            Collective::ReduceScatter | Collective::Scatter => [all, own],
+            _ => [all.clone(), all],
         }
-        let block = self.bytes / self.comm.size();
-        (self.comm.rank() * block, block)
     }
 
     /// Writes an input that differs from the last one.
     pub(crate) fn rewrite(&mut self) {
         self.start += 1;
-        if self.case.collective == Collective::Broadcast && self.comm.rank() != self.case.root {
-            return;
-        }
-        let (offset, len) = self.block_in(Collective::Allgather);
+        let [input, output] = self.parts();
         let buffer = match self.case.in_place {
-            true => &mut self.buffers.output[offset..][..len],
-            false => &mut self.buffers.input[..len],
+            true if output.len() == self.bytes => &mut self.buffers.output[input.clone()],
+            true => &mut self.buffers.output[..input.len()],
+            false => &mut self.buffers.input[..input.len()],
         };
-        self.input.write(self.start + offset / self.case.data_type.size(), buffer);
+        let start = |offset| self.start + offset / self.case.data_type.size();
+        if self.case.collective.without_counts() != Collective::Alltoall {
+            return self.input.write(start(input.start), buffer);
+        }
+        // The outputs of all ranks, end to end, then form the pattern.
+        let block = self.bytes / self.comm.size();
+        for (reader, part) in buffer.chunks_mut(block.max(1)).enumerate() {
+            self.input.write(start(reader * self.bytes + self.comm.rank() * block), part);
+        }
     }
 
     /// Reads this rank's result, and counts the elements that are wrong for the latest input.
     pub(crate) fn count_wrong(&self) -> u64 {
-        let (offset, len) = self.block_in(Collective::ReduceScatter);
+        let [_, part] = self.parts();
+        let offset = match self.case.collective.without_counts() {
+            Collective::Alltoall => self.comm.rank() * self.bytes,
+            _ => part.start,
+        };
         let start = self.start + offset / self.case.data_type.size();
-        let output = &self.buffers.output[..len];
+        let output = &self.buffers.output[..part.len()];
         self.result.as_ref().map_or(0, |result| result.count_wrong(start, output))
     }
 
     /// The call's input, unless it is in place, and its output.
     pub(crate) fn arguments(&mut self) -> (Option<&[u8]>, &mut [u8]) {
-        if self.case.in_place {
-            return (None, &mut self.buffers.output[..self.bytes]);
+        let [input, output] = self.parts().map(|part| part.len());
+        match self.case.in_place {
+            true => (None, &mut self.buffers.output[..input.max(output)]),
+            false => (Some(&self.buffers.input[..input]), &mut self.buffers.output[..output]),
         }
-        let (_, input) = self.block_in(Collective::Allgather);
-        let (_, output) = self.block_in(Collective::ReduceScatter);
-        (Some(&self.buffers.input[..input]), &mut self.buffers.output[..output])
+    }
+
+    /// Equal counts of bytes, if the collective takes counts.
+    fn counts(&self) -> Vec<usize> {
+        let (collective, ranks) = (self.case.collective, self.comm.size());
+        vec![self.bytes / ranks; if collective == collective.without_counts() { 0 } else { ranks }]
     }
 
     /// Like [`time_call`](Self::time_call), with `algorithm` forced if there is one.
     pub(crate) fn time_with(&mut self, algorithm: Option<Algorithm>) -> Result<Duration> {
-        let (comm, case) = (self.comm, self.case);
+        let (comm, case, counts) = (self.comm, self.case, &self.counts());
         match self.arguments() {
-            (None, output) => time_forced(comm, case, (InPlace, output), algorithm),
-            (Some(input), output) => time_forced(comm, case, (input, output), algorithm),
+            (None, output) => time_forced(comm, case, (InPlace, output, counts), algorithm),
+            (Some(input), output) => time_forced(comm, case, (input, output, counts), algorithm),
         }
     }
 
     /// Passes a barrier, makes the call, and returns how long the call took on this rank.
     pub(crate) fn time_call(&mut self) -> Result<Duration> {
-        let (comm, case) = (self.comm, self.case);
+        let (comm, case, counts) = (self.comm, self.case, &self.counts());
         let Case { collective, data_type, operator, root, .. } = case;
         let dynamic = Dynamic::new(data_type, operator);
         // The default case uses the typed call that a user would write, with no dispatch at run
@@ -142,8 +164,12 @@ impl<'a> Workload<'a> {
         match (collective, self.arguments()) {
             (Collective::Barrier, _) => timed(comm, || comm.barrier()),
             (Collective::Broadcast, (_, buffer)) => timed(comm, || comm.broadcast(buffer, root)),
-            (Collective::Allgather, (None, all)) => timed(comm, || comm.allgather(InPlace, all)),
-            (Collective::Allgather, (Some(mine), all)) => timed(comm, || comm.allgather(mine, all)),
+            (_, (None, output)) if !reduces(collective) => {
+                time_blocks(comm, case, (InPlace, output, counts))
+            }
+            (_, (Some(input), output)) if !reduces(collective) => {
+                time_blocks(comm, case, (input, output, counts))
+            }
             (_, (None, output)) if is_typed => {
                 time_reduction::<f64>(comm, case, InPlace, cast_slice_mut(output), Sum)
             }
@@ -162,7 +188,7 @@ impl<'a> Workload<'a> {
 fn time_forced<'a, I: Input<u8>>(
     comm: &Communicator,
     case: Case,
-    (input, output): (I, &'a mut [u8]),
+    (input, output, counts): (I, &'a mut [u8], &'a [usize]),
     algorithm: Option<Algorithm>,
 ) -> Result<Duration> {
     fn time<I: Input<u8>, O: AsMut<[u8]>>(
@@ -178,6 +204,13 @@ fn time_forced<'a, I: Input<u8>>(
         Collective::Barrier => return time(comm, Call::barrier(), algorithm),
         Collective::Broadcast => return time(comm, Call::broadcast(output, case.root), algorithm),
         Collective::Allgather => Call::allgather(input, output),
+        Collective::Gather => Call::gather(input, output, case.root),
+        Collective::Scatter => Call::scatter(input, output, case.root),
+        Collective::Alltoall => Call::alltoall(input, output),
+        Collective::Allgatherv => Call::allgatherv(input, output, counts),
+        Collective::Gatherv => Call::gatherv(input, output, counts, case.root),
+        Collective::Scatterv => Call::scatterv(input, counts, output, case.root),
+        Collective::Alltoallv => Call::alltoallv(input, counts, output, counts),
         Collective::Allreduce => Call::allreduce(input, output, op),
         Collective::Reduce => Call::reduce(input, output, op, case.root),
         Collective::Scan => Call::scan(input, output, op),
@@ -190,7 +223,25 @@ fn time_forced<'a, I: Input<u8>>(
 
 /// Whether a collective takes an operator.
 pub fn reduces(collective: Collective) -> bool {
-    !matches!(collective, Collective::Barrier | Collective::Broadcast | Collective::Allgather)
+    collective.is_a_reduction()
+}
+
+fn time_blocks(
+    comm: &Communicator,
+    Case { collective, root, .. }: Case,
+    (input, output, counts): (impl Input<u8>, &mut [u8], &[usize]),
+) -> Result<Duration> {
+    match collective {
+        Collective::Allgather => timed(comm, || comm.allgather(input, output)),
+        Collective::Gather => timed(comm, || comm.gather(input, output, root).map(drop)),
+        Collective::Scatter => timed(comm, || comm.scatter(input, output, root)),
+        Collective::Alltoall => timed(comm, || comm.alltoall(input, output)),
+        Collective::Allgatherv => timed(comm, || comm.allgatherv(input, output, counts)),
+        Collective::Gatherv => timed(comm, || comm.gatherv(input, output, counts, root).map(drop)),
+        Collective::Scatterv => timed(comm, || comm.scatterv(input, counts, output, root)),
+        Collective::Alltoallv => timed(comm, || comm.alltoallv(input, counts, output, counts)),
+        other => unreachable!("the benchmark does not know the collective {other}"),
+    }
 }
 
 fn time_reduction<T>(
@@ -247,10 +298,10 @@ mod tests {
                 comm.barrier().unwrap();
                 workload.count_wrong()
             });
-            let expected = match collective {
-                Collective::Reduce => [0, 6, 0],
+            let expected = match collective.without_counts() {
+                Collective::Reduce | Collective::Gather => [0, 6, 0],
                 Collective::Exscan => [0, 6, 6],
-                Collective::ReduceScatter => [2, 2, 2],
+                Collective::ReduceScatter | Collective::Scatter => [2, 2, 2],
                 Collective::Broadcast => [6, 0, 6],
                 _ => [6, 6, 6],
             };

@@ -115,7 +115,7 @@ impl Row {
         let eligible =
             forced.clone().filter(|&candidate| timed.algorithms[candidate].keeps_default_bits());
         let best = eligible.max_by(|&a, &b| timed.ratio(0, a).total_cmp(&timed.ratio(0, b)));
-        let best = best.expect("flat serves every collective");
+        let best = best.expect("every collective has an algorithm with the default order");
         Self {
             size_bytes,
             datatype: case.data_type.to_string(),

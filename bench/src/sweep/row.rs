@@ -69,12 +69,12 @@ pub(crate) fn unit_bytes(case: Case, ranks: usize) -> usize {
 }
 
 /// The factors in nccl-tests' `doc/PERFORMANCE.md`. That page has no scans, so they get the factor
-/// of a reduce.
+/// of a reduce. Every collective with a block for each rank gets the factor of an allgather.
 fn bus_factor(collective: Collective, ranks: usize) -> f64 {
     let others = (ranks - 1) as f64 / ranks as f64;
     match collective {
         Collective::Allreduce => 2.0 * others,
-        Collective::ReduceScatter | Collective::Allgather => others,
+        _ if collective.has_blocks() => others,
         _ => 1.0,
     }
 }
@@ -101,6 +101,8 @@ mod tests {
             (Collective::Allreduce, 1000, 3.0),
             (Collective::ReduceScatter, 250, 1.5),
             (Collective::Allgather, 250, 1.5),
+            (Collective::Gather, 250, 1.5),
+            (Collective::Alltoallv, 250, 1.5),
             (Collective::Reduce, 1000, 2.0),
             (Collective::Broadcast, 1000, 2.0),
             (Collective::Scan, 1000, 2.0),

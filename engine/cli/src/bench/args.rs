@@ -24,7 +24,8 @@ pub(crate) struct Args {
     #[command(subcommand)]
     pub(super) subcommand: Option<Subcommand>,
 
-    /// allreduce, reduce, scan, exscan, reduce-scatter, barrier, broadcast or allgather
+    /// allreduce, reduce, scan, exscan, reduce-scatter, barrier, broadcast, allgather, gather, scatter,
+    /// alltoall, allgatherv, gatherv, scatterv or alltoallv
     #[arg(required = true, value_parser = parse_collective)]
     pub(super) collective: Option<Collective>,
 
@@ -130,7 +131,7 @@ pub(super) struct Sweep {
     #[arg(short = 'o', long, default_value = "sum")]
     op: Choice<Operator>,
 
-    /// The root of a reduce or a broadcast
+    /// The root of a reduce, a broadcast, a gather or a scatter
     #[arg(short = 'r', long, value_name = "RANK", default_value_t = 0)]
     root: usize,
 

@@ -15,7 +15,8 @@ const MOST_BYTES: usize = 1 << 40;
 /// An option that the collective has no use for is ignored.
 #[derive(Debug, clap::Args)]
 pub(crate) struct CallArgs {
-    /// allreduce, reduce, scan, exscan, reduce-scatter, barrier, broadcast or allgather
+    /// allreduce, reduce, scan, exscan, reduce-scatter, barrier, broadcast, allgather, gather, scatter,
+    /// alltoall, allgatherv, gatherv, scatterv or alltoallv
     collective: Collective,
 
     /// The elements' type; `allfold info` lists them
@@ -30,7 +31,7 @@ pub(crate) struct CallArgs {
     #[arg(long, conflicts_with = "op")]
     non_commutative: bool,
 
-    /// The root of a reduce or a broadcast
+    /// The root of a reduce, a broadcast, a gather or a scatter
     #[arg(short = 'r', long, value_name = "RANK", default_value_t = 0)]
     root: usize,
 }

@@ -4,6 +4,7 @@ mod args;
 pub(crate) mod call;
 mod case;
 mod choice;
+mod counts;
 pub(crate) mod fabric;
 pub(crate) mod nodes;
 mod order;
@@ -48,7 +49,8 @@ impl Args {
         let case = Case::new(self, &Config::from_env()?)?;
         let sample = Sample::of(&case);
 
-        let mut sections = vec![choice::algorithm(&case), choice::estimates(&case)];
+        let mut sections = Vec::from_iter(counts::section(&case));
+        sections.extend([choice::algorithm(&case), choice::estimates(&case)]);
         sections.extend(case.call.reduces().then(|| order::section(&case, sample.blocks())));
         sections.extend([sample.outline(&case), sample.traffic(&case)]);
         sections.extend(case.placement().map(|nodes| fabric::section(&case, &sample, nodes)));

@@ -32,7 +32,7 @@ pub(crate) struct Args {
     size: Option<usize>,
 
     /// The algorithms, such as auto,ring,tree:4 [default: auto, and those with the default
-    /// reduction order, except pairwise, and except hierarchical on one tier]
+    /// reduction order, except pairwise in a reduction, and except hierarchical on one tier]
     #[arg(long, alias = "algorithms", value_name = "LIST", value_delimiter = ',')]
     algorithm: Vec<Selection>,
 
@@ -70,11 +70,12 @@ impl Args {
             let is_tiered =
                 |shape: &Shape| self.machine.on_nodes.placement(shape.size).has_two_tiers();
             let has_two_tiers = shapes.iter().any(is_tiered);
-            // The messages of pairwise grow as the square of the ranks.
+            // The messages of pairwise grow as the square of the ranks. Only the collectives that
+            // have few other algorithms get a column for it.
             let usual = Algorithm::ALL.iter().copied().filter(|&one| {
                 one.serves(call.collective())
                     && one.keeps_default_bits()
-                    && one != Algorithm::Pairwise
+                    && (one != Algorithm::Pairwise || call.collective().is_personalised())
                     && (one != Algorithm::Hierarchical || has_two_tiers)
             });
             return Ok([Selection::Auto].into_iter().chain(usual.map(Selection::Forced)).collect());

@@ -36,6 +36,9 @@ impl Args {
         let mut machine = self.machine.describe(most);
         let placement = self.machine.on_nodes.placement(most);
         machine.extend(placement_warning(&call, &vectors[0], self.any_order, &placement));
+        machine.extend(call.collective().exchange_of_counts().map(|exchange| {
+            format!("the times leave out the exchange of counts, which is a short {exchange}")
+        }));
         let report = Report {
             title: format!("Simulated, not measured: {call}"),
             machine,

@@ -6,7 +6,7 @@ use super::support::refused;
 fn a_bad_request_is_refused_before_ranks_start() {
     for (arguments, cause) in [
         ("", "required"),
-        ("alltoall", "the valid names are allreduce"),
+        ("shuffle", "the valid names are allreduce"),
         ("allreduce -n 0", "from 1 to"),
         ("allreduce -n -2", "from 1 to"),
         ("allreduce -b lots", "expected a number of bytes"),

@@ -7,7 +7,10 @@ use super::support::{BRIEFLY, shell, succeeds};
 #[test]
 fn every_collective_is_right_on_one_two_and_three_ranks() {
     for &collective in Collective::ALL {
-        for (ranks, mode) in [(1, ""), (2, ""), (3, ""), (3, "--in-place")] {
+        // A form with counts has the buffers of the form without.
+        let skipped = if collective == collective.without_counts() { 0 } else { 2 };
+        let jobs = [(1, ""), (2, ""), (3, ""), (3, "--in-place")];
+        for (ranks, mode) in jobs.into_iter().skip(skipped) {
             let root = ranks - 1;
             let ran = succeeds(&format!(
                 "allfold bench {collective} -n {ranks} -r {root} -b 48 -e 192K -f 64 {mode} {BRIEFLY}"

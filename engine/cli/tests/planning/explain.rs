@@ -158,6 +158,20 @@ fn every_algorithm_is_explained_for_all_that_it_serves() {
 }
 
 #[test]
+fn the_exchange_of_counts_is_explained_and_priced() {
+    let title = "first, an exchange of counts";
+    let records = "alltoall of a record of 256 B for each rank, by pairwise: an estimated";
+    says("allfold explain alltoallv -n 4 -s 928", &[title, records, "this call ends there"]);
+    says("allfold explain scatterv -n 4 -s 936", &[title, "more than 232 B", "what follows"]);
+    says(
+        "allfold explain gatherv -n 4 -s 32",
+        &[title, "scatter of a record of 24 B", "what follows"],
+    );
+    assert!(!says("allfold explain allgatherv -n 4", &[]).contains(title));
+    says("allfold simulate gatherv -n 4 -s 1K", &["leave out the exchange of counts", "pairwise"]);
+}
+
+#[test]
 fn long_schedules_are_sampled_and_cut_short() {
     let phrases = ["from a sample of", "messages of rank 0", "more rounds"];
     let stdout = says("allfold explain allreduce -n 4096 --algorithm pairwise", &phrases);

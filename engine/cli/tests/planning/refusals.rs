@@ -15,7 +15,7 @@ fn all_refused(command: &str, requests: &[(&str, &str)]) {
 fn a_bad_call_is_refused() {
     let requests = [
         ("allreduce", "required"),
-        ("alltoall -n 2", "the valid names are allreduce"),
+        ("shuffle -n 2", "the valid names are allreduce"),
         ("allreduce -n 0", "from 1 to"),
         ("allreduce -n -2", "from 1 to"),
         ("allreduce -n 2 -s -4K", "expected a number of bytes"),
