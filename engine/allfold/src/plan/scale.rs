@@ -41,6 +41,8 @@ fn plan_on(
     };
     let mut vector = vec![0_i64; if collective.has_blocks() { 65_536 } else { 100 }];
     let kernel = Op::<i64>::kernel(&Sum, Kernels::best()).unwrap();
+    let moves_blocks = collective.has_blocks() && !collective.is_a_reduction();
+    let kernel = if moves_blocks { Kernel::bytes() } else { kernel };
     let buffers = Buffers::new(None, &mut vector);
     let task = Task::new(Spec::of(collective), buffers, kernel, (rank, size)).unwrap();
 
@@ -62,21 +64,32 @@ fn operands(expr: &Expr) -> usize {
 
 #[test]
 fn a_forced_reduction_or_scan_takes_as_much_for_each_step_on_65536_ranks_as_on_256() {
-    check_forced_plans(&Collective::ALL[..4]);
+    check_forced_plans(&Collective::ALL[..4], 65_536);
 }
 
 #[test]
 fn any_other_forced_plan_takes_as_much_for_each_step_on_65536_ranks_as_on_256() {
-    check_forced_plans(&Collective::ALL[4..]);
+    check_forced_plans(&Collective::ALL[4..8], 65_536);
 }
 
-fn check_forced_plans(collectives: &[Collective]) {
+/// The forms with counts have the same schedules.
+#[test]
+fn so_does_a_gather_a_scatter_or_an_alltoall_on_4096_ranks() {
+    check_forced_plans(&[Collective::Gather, Collective::Scatter, Collective::Alltoall], 4096);
+}
+
+fn check_forced_plans(collectives: &[Collective], most_ranks: usize) {
     for &collective in collectives {
         for &algorithm in Algorithm::ALL.iter().filter(|one| one.serves(collective)) {
-            // In a reduce the root has the most steps, so it is measured too.
-            let thirds = if collective == Collective::Reduce { 0..2 } else { 1..2 };
+            // The root has the most steps. A vector with a block for each of so many ranks is long, and
+            // to choose its pieces any rank of a gather or a scatter reads the root's schedule.
+            let thirds = match collective {
+                Collective::Reduce => 0..2,
+                Collective::Gather | Collective::Scatter => 0..1,
+                _ => 1..2,
+            };
             for third in thirds {
-                let [few, many] = [256, 65_536].map(|size| {
+                let [few, many] = [256, most_ranks].map(|size| {
                     let [bytes, items] = plan(collective, Some(algorithm), size / 3 * third, size);
                     bytes / items
                 });

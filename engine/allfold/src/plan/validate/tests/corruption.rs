@@ -1,7 +1,7 @@
 //! Damages valid plans, to see each of the validator's checks fail.
 
-use super::fixture::{fabric, plan, shared_memory, task};
-use crate::base::{Spec, Task};
+use super::fixture::{fabric, lists, plan, shared_memory, task};
+use crate::base::{BlockList, Spec, Task};
 use crate::plan::call::Plan;
 use crate::plan::express;
 use crate::plan::extent::{Address, Base, Edge, INPUT, OUTPUT, SCRATCH, Tile, VIEWS};
@@ -38,9 +38,12 @@ fn network(rank: usize, size: usize) -> Setting {
     fabric(rank, size, ROUND_BYTES)
 }
 
-/// A sum of `count` doubles, with separate buffers and root 0.
+/// A call on `count` doubles, with separate buffers and root 0.
 fn call(algorithm: Algorithm, of: Collective, count: usize, setting: Setting) -> Call<'static> {
-    let task = task(Spec::of(of), sum_of(DataType::F64), count, of == Broadcast, &setting);
+    let task = match of {
+        Allgather => task(Spec::of(of), Kernel::bytes(), 8 * count, false, &setting),
+        _ => task(Spec::of(of), sum_of(DataType::F64), count, of == Broadcast, &setting),
+    };
     Call { algorithm, task, setting }
 }
 
@@ -254,11 +257,21 @@ fn express_programs_are_checked_too() {
 #[test]
 fn short_calls_are_express_with_any_operands_rounds_and_transport() {
     for setting in [node, network] {
-        for &collective in Collective::ALL.iter().filter(|&&of| of != Barrier) {
+        // The short calls of the other forms with counts are exchanges of counts.
+        let is_one_part = |of: Collective| of != Barrier && of.exchange_of_counts().is_none();
+        for &collective in Collective::ALL.iter().filter(|&&of| is_one_part(of)) {
             for &algorithm in Algorithm::ALL.iter().filter(|one| one.serves(collective)) {
-                let plan = |count| {
-                    let Call { task, setting, .. } =
-                        call(algorithm, collective, count, setting(5, 73));
+                let plan = |count: usize| {
+                    let kernel = if collective.is_a_reduction() {
+                        sum_of(DataType::F64)
+                    } else {
+                        Kernel::bytes()
+                    };
+                    let (setting, counts) = (setting(5, 73), [8 * count / 73; 73]);
+                    let list = BlockList { counts: &counts, displacements: None, item_bytes: 1 };
+                    let spec = Spec { lists: lists(collective, [list; 2]), ..Spec::of(collective) };
+                    let count = 8 * count / kernel.element_size();
+                    let task = task(spec, kernel, count, collective == Broadcast, &setting);
                     plan((&task, 0..=usize::MAX), algorithm, &setting)
                 };
                 let is_express = [7 * 73, 8 * 73].map(|count| plan(count).express.is_some());
@@ -266,4 +279,17 @@ fn short_calls_are_express_with_any_operands_rounds_and_transport() {
             }
         }
     }
+}
+
+#[test]
+fn a_block_may_not_reach_into_the_gap_after_it() {
+    let list = BlockList { counts: &[10, 10], displacements: Some(&[20, 0]), item_bytes: 1 };
+    let (spec, setting) =
+        (Spec { lists: lists(Gatherv, [list; 2]), ..Spec::of(Gatherv) }, node(0, 2));
+    let task = task(spec, Kernel::bytes(), 0, true, &setting);
+    let mut plan = plan((&task, 0..=usize::MAX), Pairwise, &setting);
+    check_plan(&mut plan, &task, &setting).unwrap();
+    let moved = BlockList { displacements: Some(&[20, 1]), ..list };
+    let moved = Task { lists: Some(lists(Gatherv, [moved; 2])), ..task };
+    assert_eq!(check_plan(&mut plan, &moved, &setting).unwrap_err().0, ReadOnly);
 }

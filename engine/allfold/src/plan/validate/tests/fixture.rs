@@ -1,11 +1,12 @@
 //! Calls for the validator's tests to plan. No call is run, so the buffers are mere addresses.
 
-use crate::base::{Buffers, Spec, Task};
+use crate::base::{BlockList, BlockLists, Buffers, Spec, Task};
 use crate::plan::call::Plan;
 use crate::plan::setting::{Neighbours, Setting};
 use allfold_kernels::Kernel;
+use allfold_schedule::Collective::{self, *};
+use allfold_schedule::Method;
 use allfold_schedule::cost::{Costs, Link, Selection};
-use allfold_schedule::{Collective, Method};
 use std::num::NonZero;
 use std::ops::RangeInclusive;
 use std::ptr::NonNull;
@@ -32,7 +33,8 @@ pub(super) fn fabric(rank: usize, size: usize, round_bytes: usize) -> Setting {
     Setting { link, direct: true, neighbours, ..shared_memory(rank, size, round_bytes) }
 }
 
-/// A call whose whole vector has `count` elements.
+/// A call whose whole vector has `count` elements, unless `spec` has lists of blocks. Such a call has
+/// exchanged its counts.
 pub(super) fn task<'a>(
     spec: Spec<'a>,
     kernel: Kernel<'a>,
@@ -45,15 +47,40 @@ pub(super) fn task<'a>(
         let start = NonNull::without_provenance(NonZero::new(address).unwrap());
         NonNull::slice_from_raw_parts(start, count * item_bytes)
     };
-    let own_block = || spec.counts.map_or(count / size, |counts| counts[rank]);
-    let input = if spec.collective == Collective::Allgather { own_block() } else { count };
-    let result = spec.result_len(rank, count, own_block).unwrap_or(0);
+    let lists = [spec.lists.input, spec.lists.output];
+    let counts = spec.counts.or(lists.iter().flatten().next().map(|list| list.counts));
+    let own_block = || counts.map_or(count / size, |counts| counts[rank]);
+    let [all_in, all_out] = lists.map(|list| list.map_or(count, |list| list.extent() / item_bytes));
+    let is_root = rank == spec.root;
+    let (input, output, only) = match spec.collective.without_counts() {
+        Gather if !is_root => (own_block(), 0, own_block()),
+        Allgather | Gather => (own_block(), all_out, all_out),
+        Scatter => (all_in, own_block(), if is_root { all_in } else { own_block() }),
+        Alltoall => (all_in, all_out, all_out),
+        _ => (count, spec.result_len(rank, count, own_block).unwrap_or(0), count),
+    };
     let buffers = Buffers {
         input: (!in_place).then(|| buffer(usize::MAX / 2 + 1, input)),
-        output: buffer(4096, if in_place { count } else { result }),
+        output: buffer(4096, if in_place { only } else { output }),
         item_bytes,
     };
-    Task::new(spec, buffers, kernel, (rank, size)).unwrap()
+    let mut task = Task::new(spec, buffers, kernel, (rank, size)).unwrap();
+    if spec.collective.exchange_of_counts().is_some() {
+        let blocks = lists.into_iter().flatten().flat_map(BlockList::blocks);
+        task.count = size * blocks.map(|block| block.len()).max().unwrap();
+    }
+    task
+}
+
+/// The lists that `collective` takes, of `input` and `output`.
+pub(super) fn lists<'a>(
+    collective: Collective,
+    [input, output]: [BlockList<'a>; 2],
+) -> BlockLists<'a> {
+    BlockLists {
+        input: matches!(collective, Scatterv | Alltoallv).then_some(input),
+        output: matches!(collective, Allgatherv | Gatherv | Alltoallv).then_some(output),
+    }
 }
 
 /// The plan for `task` and other `counts`, with `method`, in pieces as long as the transport's rounds.
@@ -62,6 +89,7 @@ pub(super) fn plan(
     method: impl Into<Method>,
     setting: &Setting,
 ) -> Plan {
-    let (method, piece_bytes) = (method.into(), setting.link.piece_bytes);
+    let (method, piece_bytes): (Method, _) = (method.into(), setting.link.piece_bytes);
+    let piece_bytes = piece_bytes * method.rounds_in_a_piece(task.shape(setting.size));
     Plan::new(task, &Selection { method, piece_bytes, counts }, setting)
 }

@@ -1,7 +1,7 @@
 //! Validates the plans of seeded random calls, for every algorithm and collective.
 
-use super::fixture::{fabric, plan, shared_memory, task};
-use crate::base::Spec;
+use super::fixture::{fabric, lists, plan, shared_memory, task};
+use crate::base::{BlockList, Spec};
 use crate::plan::call::{Plan, STREAM_BYTES};
 use crate::plan::program::Instruction;
 use crate::plan::setting::{Neighbours, Setting};
@@ -86,6 +86,18 @@ fn random_cuts(rng: &mut Rng, spec: Spec<'_>, count: usize, cuts: usize) -> Vec<
     offsets
 }
 
+/// Displacements that put blocks of `counts` in a random order, with gaps.
+fn random_displacements(rng: &mut Rng, counts: &[usize]) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..counts.len());
+    rng.shuffle(&mut order);
+    let (mut displacements, mut end) = (vec![0; counts.len()], 0);
+    for block in order {
+        displacements[block] = end + rng.usize(..3);
+        end = displacements[block] + counts[block];
+    }
+    displacements
+}
+
 /// Plans one call, and checks the plan at several counts. Adds the name of each feature that its plan has to `seen`.
 fn check_random_call(
     (algorithm, collective): (Algorithm, Collective),
@@ -100,7 +112,7 @@ fn check_random_call(
     // An element of many rounds would only make the program long.
     let is_small = |kernel: &Kernel<'_>| kernel.element_size() <= 3 * link.piece_bytes;
     let kernel = match collective {
-        Barrier | Broadcast | Allgather => Kernel::bytes(),
+        _ if !collective.is_a_reduction() => Kernel::bytes(),
         _ => pick(rng, &Vec::from_iter(kernels.iter().copied().filter(is_small))),
     };
     let per_round = link.piece_bytes / kernel.partial_size();
@@ -112,7 +124,11 @@ fn check_random_call(
         _ => up_to(rng, per_round + size),
     };
 
-    let root = if collective.has_root() { rng.usize(..size) } else { 0 };
+    let root = match collective.has_root() {
+        true if collective.has_blocks() && rng.bool() => setting.rank,
+        true => rng.usize(..size),
+        false => 0,
+    };
     let (spec, cuts) = match (algorithm, collective, rng.u8(..3)) {
         (_, ReduceScatter, 0) => (Spec::of(collective), size),
         (Algorithm::Hypercube, _, 0) => (Spec::subcube(rng.usize(..=Reach::dimension(size))), 0),
@@ -132,15 +148,28 @@ fn check_random_call(
     for _ in 0..COUNTS {
         let cuts = (cuts > 0).then(|| random_cuts(rng, spec, count, cuts));
         count -= if cuts.is_none() && collective.has_blocks() { count % size } else { 0 };
-        let task =
-            task(Spec { counts: cuts.as_deref(), ..spec }, kernel, count, in_place, &setting);
+        let mut blocks = [(); 2].map(|()| random_counts(rng, count, size));
+        blocks[1][setting.rank] = blocks[0][setting.rank];
+        let displacements =
+            blocks.each_ref().map(|of| rng.bool().then(|| random_displacements(rng, of)));
+        let lists = lists(
+            collective,
+            [0, 1].map(|side| BlockList {
+                counts: &blocks[side],
+                displacements: displacements[side].as_deref(),
+                item_bytes: 1,
+            }),
+        );
+        let spec = Spec { counts: cuts.as_deref(), lists, ..spec };
+        let task = task(spec, kernel, count, in_place, &setting);
         if check(algorithm, task.shape(size), kernel.is_commutative()).is_err() {
             return;
         }
+        let counts = 0..=task.count.max(*counts.end());
         let reused = latest.take().filter(|plan| plan.serves(&task));
         let is_reused = reused.is_some();
-        let plan = latest
-            .insert(reused.unwrap_or_else(|| plan((&task, counts.clone()), &method, &setting)));
+        let plan =
+            latest.insert(reused.unwrap_or_else(|| plan((&task, counts), &method, &setting)));
         plan.resize(&task);
         if let Err(invalid) = check_plan(plan, &task, &setting) {
             let call = plan.signature;
@@ -205,6 +234,23 @@ fn the_plans_of_random_calls_are_valid() {
         }
     }
     assert_eq!(seen.len(), 14, "the sweep reaches only {seen:?}");
+}
+
+/// Only a separate output has blocks of its own in the schedule, and ranks may differ in that.
+#[test]
+fn an_alltoallv_is_cut_alike_in_place_and_apart() {
+    let list = BlockList { counts: &[5000; 3], displacements: None, item_bytes: 1 };
+    let spec =
+        Spec { lists: lists(Collective::Alltoallv, [list; 2]), ..Spec::of(Collective::Alltoallv) };
+    for round_bytes in (64..2000).step_by(50) {
+        let setting = shared_memory(0, 3, round_bytes);
+        let [apart, in_place] = [false, true].map(|in_place| {
+            let task = task(spec, Kernel::bytes(), 0, in_place, &setting);
+            let plan = plan((&task, 0..=usize::MAX), Algorithm::Pairwise, &setting);
+            (plan.layout.most(&(0..1)), plan.runs, plan.tags_per_run)
+        });
+        assert_eq!(apart, in_place, "in rounds of {round_bytes} bytes");
+    }
 }
 
 /// `hierarchical` sends one range of blocks to several ranks in a round, and counts on blocks of one length.
