@@ -177,7 +177,7 @@ impl<'a> Emitter<'a> {
     /// Reserves the slot of `next` that `fold` writes to, unless an `earlier` fold has.
     pub(super) fn reserve_for(&mut self, fold: &Fold, next: &Step, earlier: &[Fold]) {
         if let Place::Outgoing(index) = fold.target
-            && earlier.iter().all(|other| other.target != fold.target)
+            && earlier.iter().rev().all(|other| other.target != fold.target)
         {
             self.reserve(next, index);
         }

@@ -70,6 +70,11 @@ impl<'a> Emitter<'a> {
     /// Each pass waits only for the segments that it reads, so that the rest of a long message
     /// moves while the pass runs.
     fn receive_and_fold(&mut self, step: &Step, next: &Step) {
+        // The rank's own block is copied while the messages are on their way. In place it stays where it is.
+        let is_own_block = |fold: &Fold| {
+            (fold.target, &fold.expr, fold.finish) == (Place::Output, &Expr::Read(Place::Input, Form::Raw), None)
+        };
+        step.folds.iter().filter(|fold| is_own_block(fold)).for_each(|fold| self.fold(fold));
         for (index, receive) in step.receives.iter().enumerate() {
             self.in_parts[index] =
                 self.most_bytes(&receive.blocks, receive.form) > self.traits.segment_bytes;
@@ -79,7 +84,7 @@ impl<'a> Emitter<'a> {
             }
         }
         let fills_ahead = self.traits.may_fill_ahead && self.fill_ahead(step);
-        for (index, fold) in step.folds.iter().enumerate() {
+        for (index, fold) in step.folds.iter().enumerate().filter(|(_, fold)| !is_own_block(fold)) {
             self.reserve_for(fold, next, &step.folds[..index]);
             self.fold(fold);
         }
