@@ -4,6 +4,7 @@
 //! buffers those bytes until a receive matches the message. It then gives the window back in a *credit*, and
 //! sends a *grant* if the message has more bytes. So a short send need not wait for its receive, and a reader
 //! buffers at most a window of bytes for each peer, and one header for each send that is still under way.
+//! If credits make room for the rest of a message before its grant comes, the sender goes on without the grant.
 
 mod packet;
 mod receiver;
@@ -61,7 +62,7 @@ pub(super) struct Matcher {
     /// The peers that any call has involved, and the index of each.
     peers: Vec<Peer>,
     indices: FxHashMap<Rank, usize>,
-    /// The indices of the peers that have incomplete calls.
+    /// The indices of the peers that have incomplete calls, or to which a credit has yet to go out.
     active: Vec<usize>,
     own_channel: OwnChannel,
 }
@@ -133,7 +134,7 @@ impl Matcher {
         )
     }
 
-    /// Exchanges packets with every peer that has incomplete calls.
+    /// Exchanges packets with every active peer.
     pub(super) fn advance(
         &mut self,
         channels: &mut dyn Channels,
@@ -148,15 +149,12 @@ impl Matcher {
                 if peer.rank == self.rank { &mut self.own_channel } else { channels };
             peer.advance(channels, stager, turn).map_err(|trouble| (peer.rank, trouble))?;
             peer.is_sending = !peer.sender.is_idle();
-            peer.is_active = peer.is_sending || !peer.receiver.is_idle();
-            match peer.is_active {
-                true => {
-                    turn.awaited = (
-                        turn.awaited.0 + 1,
-                        turn.awaited.1.or(Some(peer.rank).filter(|&rank| rank != self.rank)),
-                    )
-                }
-                false => _ = self.active.swap_remove(position),
+            if peer.is_sending || !peer.receiver.is_idle() {
+                let (peers, one) = turn.awaited;
+                turn.awaited = (peers + 1, one.or((peer.rank != self.rank).then_some(peer.rank)));
+            } else if !peer.receiver.owes_replies() && peer.flushed == peer.packets.posted {
+                peer.is_active = false;
+                self.active.swap_remove(position);
             }
         }
         Ok(())
@@ -217,6 +215,10 @@ impl Peer {
                     receiver.start((tag, len, weight), payload, &mut turn.complete)?
                 }
                 Header::Data(number) => receiver.data(number, payload, &mut turn.complete)?,
+                Header::Rest(number) => {
+                    receiver.expect_rest(number)?;
+                    receiver.data(number, payload, &mut turn.complete)?
+                }
                 Header::Grant(number) => {
                     sender.grant(number).then_some(()).ok_or(Trouble::Garbled)?
                 }

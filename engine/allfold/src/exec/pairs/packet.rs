@@ -23,6 +23,9 @@ pub(super) enum Header {
     Start { tag: u32, len: usize, weight: usize },
     /// Carries the next bytes of the message with this number.
     Data(u64),
+    /// Like `Data`, from a sender that no longer waits for the message's grant. The sender has now spent the
+    /// whole message's weight.
+    Rest(u64),
     /// A receive has matched the message with this number, so the sender may send the rest.
     Grant(u64),
     /// Gives the sender back this much of its window.
@@ -37,6 +40,7 @@ impl Header {
                 [u64::from(tag) << 32 | (weight as u64) << 2, len as u64]
             }
             Self::Data(number) => [1, number],
+            Self::Rest(number) => [5, number],
             Self::Grant(number) => [2, number],
             Self::Credit(weight) => [3, weight as u64],
         }
@@ -50,7 +54,8 @@ impl Header {
                 len: second as usize,
                 weight: first as u32 as usize >> 2,
             },
-            1 => Self::Data(second),
+            1 if first == 1 => Self::Data(second),
+            1 => Self::Rest(second),
             2 => Self::Grant(second),
             _ => Self::Credit(second as usize),
         }

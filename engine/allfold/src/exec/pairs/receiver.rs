@@ -66,6 +66,11 @@ impl Receiver {
         self.posted.is_empty() && self.matched == 0
     }
 
+    /// Whether a grant or a credit is due.
+    pub(super) fn owes_replies(&self) -> bool {
+        !self.grants.is_empty() || self.credit >= CREDIT_WEIGHT
+    }
+
     /// Matches `call` with the oldest message that has its tag, or else keeps it for the next such message.
     ///
     /// # Safety
@@ -155,6 +160,35 @@ impl Receiver {
         Ok(())
     }
 
+    fn index_of(&self, number: u64) -> Result<usize, Trouble> {
+        let index = self.incoming.binary_search_by_key(&number, |message| message.number);
+        index.or(Err(Trouble::Garbled))
+    }
+
+    /// Prepares for the rest of the message with that `number`, which comes without a grant.
+    pub(super) fn expect_rest(&mut self, number: u64) -> Result<(), Trouble> {
+        let index = self.index_of(number)?;
+        let message = &mut self.incoming[index];
+        let weight = message.len.saturating_add(MESSAGE_WEIGHT);
+        if weight > WINDOW || weight <= message.weight {
+            return Err(Trouble::Garbled);
+        }
+        match &mut message.target {
+            Target::Buffer(early) => {
+                let mut whole = OwnedPacket::new(message.len);
+                // SAFETY: both buffers have room for the bytes that have arrived.
+                unsafe { whole.slot().copy_from_nonoverlapping(early.slot(), message.arrived) };
+                *early = whole;
+            }
+            Target::Receive(_) => {
+                self.credit += weight - message.weight;
+                self.grants.retain(|&granted| granted != number);
+            }
+        }
+        message.weight = weight;
+        Ok(())
+    }
+
     /// Takes a further packet of the message with that `number`.
     ///
     /// # Safety
@@ -166,10 +200,7 @@ impl Receiver {
         payload: NonNull<[u8]>,
         complete: &mut Vec<Arc<PairCall>>,
     ) -> Result<(), Trouble> {
-        let index = self
-            .incoming
-            .binary_search_by_key(&number, |message| message.number)
-            .or(Err(Trouble::Garbled))?;
+        let index = self.index_of(number)?;
         self.incoming[index].awaits_data = false;
         // SAFETY: passed on from our caller.
         unsafe { self.incoming[index].append(payload) }?;

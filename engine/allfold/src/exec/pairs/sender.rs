@@ -19,6 +19,10 @@ struct Outgoing {
     /// The bytes that may be posted before a further grant.
     allowed: usize,
     needs_grant: bool,
+    /// The part of the message's weight for which the window had no room.
+    excess: usize,
+    /// Whether the next packet must tell the reader that the excess has been spent.
+    announces_rest: bool,
 }
 
 #[derive(Default)]
@@ -42,6 +46,8 @@ impl Sender {
             posted: None,
             allowed: 0,
             needs_grant: true,
+            excess: 0,
+            announces_rest: false,
         });
         self.messages += 1;
     }
@@ -57,7 +63,8 @@ impl Sender {
         !self.offered.is_empty() || self.ready.front().is_some_and(exceeds_window)
     }
 
-    /// Returns false if no message with that number waits for a grant.
+    /// Returns false if there has been no message with that number. A grant may come after the message's rest
+    /// has gone out on a credit.
     pub(super) fn grant(&mut self, number: u64) -> bool {
         let message = match self.offered.binary_search_by_key(&number, |message| message.number) {
             Ok(index) => {
@@ -69,13 +76,30 @@ impl Sender {
                 .front_mut()
                 .filter(|first| first.number == number && first.posted.is_some()),
         };
-        let Some(message) = message else { return false };
+        let Some(message) = message else { return number < self.messages };
         (message.allowed, message.needs_grant) = (message.call.task.input.len(), false);
         true
     }
 
     pub(super) fn credit(&mut self, weight: usize) {
         self.spent = self.spent.saturating_sub(weight);
+    }
+
+    /// Lets the oldest message that waits for a grant go on without one, if the window now has room. Otherwise
+    /// two ranks whose sends overtake each other's credits would both wait for a receive.
+    #[inline]
+    fn spend_on_offered(&mut self) {
+        let room = WINDOW - self.spent;
+        if let Some(message) = self.offered.pop_front_if(|message| message.excess <= room) {
+            self.spent += message.excess;
+            let allowed = message.call.task.input.len();
+            self.ready.push_back(Outgoing {
+                allowed,
+                needs_grant: false,
+                announces_rest: true,
+                ..message
+            });
+        }
     }
 
     /// Posts the next packet, and returns whether any message was ready.
@@ -85,6 +109,7 @@ impl Sender {
     /// The inputs of all incomplete sends can be read.
     #[inline]
     pub(super) unsafe fn post_next(&mut self, link: &mut Link<'_>) -> Poll<bool> {
+        self.spend_on_offered();
         let Some(message) = self.ready.front_mut() else { return Ok(false) };
         let (input, tag) = (message.call.task.input, message.call.task.route.tag);
         let packet_bytes = match link.stager {
@@ -97,8 +122,10 @@ impl Sender {
         let posted = match message.posted {
             Some(posted) => {
                 let len = packet_bytes.min(message.allowed - posted);
+                let header = if message.announces_rest { Header::Rest } else { Header::Data };
                 // SAFETY: the bytes lie in the input.
-                unsafe { link.post(Header::Data(message.number), from.add(posted), len) }?;
+                unsafe { link.post(header(message.number), from.add(posted), len) }?;
+                message.announces_rest = false;
                 posted + len
             }
             None => {
@@ -117,6 +144,7 @@ impl Sender {
                 unsafe { link.post(Header::Start { tag, len: input.len(), weight }, from, len) }?;
                 (message.allowed, message.needs_grant) =
                     (allowed, needs_grant(input.len(), weight));
+                message.excess = MESSAGE_WEIGHT + input.len() - weight;
                 self.spent += weight;
                 len
             }
