@@ -172,13 +172,15 @@ impl Pending {
     }
 
     /// Has the progress thread go on with the call, and wake `waker` when the call ends. If it has ended, `waker`
-    /// is woken now. Inside an operator `waker` is leaked, since it may own the call's memory.
+    /// is woken now. Inside an operator or a forked child `waker` is leaked, since it may own the call's memory.
     pub fn wake_at_end(&self, waker: Waker) {
         let Ok(Some(ticket)) = &self.ticket else { return waker.wake() };
         let Ok(mut queue) = self.shared.lock() else { return std::mem::forget(waker) };
         if queue.has_ended(ticket) {
             drop(queue);
             return waker.wake();
+        } else if self.shared.process.is_inherited() {
+            return std::mem::forget(waker);
         }
         queue.set_waker(ticket.clone(), waker);
         progress::enlist(&self.shared, &mut queue);

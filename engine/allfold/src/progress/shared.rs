@@ -5,9 +5,11 @@ use super::inbox::Handle;
 use super::queue::{Queue, Ticket};
 use crate::base::{Error, ErrorKind, Result, Roster};
 use allfold_transport::Bell;
+use allfold_transport::support::ForkGuard;
 use std::cell::Cell;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
@@ -39,8 +41,11 @@ pub(crate) struct Waiting {
     pub(crate) uses_thread: bool,
     pub(crate) thread_cpu: Option<usize>,
     /// The progress thread, once the job has needed it.
-    pub(crate) thread: Arc<OnceLock<Arc<Handle<Arc<Shared>>>>>,
+    pub(crate) thread: Arc<OnceLock<Arc<ThreadHandle>>>,
 }
+
+/// Keeps the progress thread running. A forked child lacks the thread, and must not touch the thread's locks.
+pub(crate) type ThreadHandle = ForkGuard<Handle<Arc<Shared>>>;
 
 pub(crate) struct Shared {
     queue: Mutex<Queue>,
@@ -54,6 +59,7 @@ pub(crate) struct Shared {
     pub(crate) bell: Arc<dyn Bell>,
     pub(crate) roster: Roster,
     pub(crate) waiting: Waiting,
+    pub(crate) process: ForkGuard,
 }
 
 #[cold]
@@ -72,6 +78,7 @@ impl Shared {
             bell,
             roster,
             waiting,
+            process: ForkGuard::new(()),
         }
     }
 
@@ -80,11 +87,8 @@ impl Shared {
     #[inline(always)]
     pub(crate) fn lock(&self) -> Result<QueueGuard<'_>> {
         let holding = Holding::begin()?;
-        Ok(QueueGuard(
-            self.take_if_free().unwrap_or_else(|| self.take_in_turn()),
-            holding,
-            Wakers(None),
-        ))
+        let queue = self.take_if_free().map_or_else(|| self.take_in_turn(), Ok)?;
+        Ok(QueueGuard(queue, holding, Wakers(None)))
     }
 
     /// Returns `None` if another thread holds the queue, or waits for it.
@@ -104,12 +108,17 @@ impl Shared {
     }
 
     #[cold]
-    fn take_in_turn(&self) -> MutexGuard<'_, Queue> {
+    fn take_in_turn(&self) -> Result<MutexGuard<'_, Queue>> {
+        // The holder may be a thread that the child lacks.
+        if self.process.is_inherited() {
+            let problem = "a forked child must not use its parent's communicator";
+            return Err(Error::local(ErrorKind::InvalidArgument, problem));
+        }
         let _turn = self.turnstile.lock().unwrap_or_else(PoisonError::into_inner);
         self.is_contended.store(true, Relaxed);
         let queue = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
         self.is_contended.store(false, Relaxed);
-        queue
+        Ok(queue)
     }
 
     /// Gives up the call with `ticket`, unless the call has ended. Returns true once nothing accesses the
@@ -151,7 +160,11 @@ impl Drop for Wakers {
     fn drop(&mut self) {
         #[inline(never)]
         fn wake(wakers: Vec<Waker>) {
-            wakers.into_iter().for_each(Waker::wake);
+            // A waker, or the destructor of a detached buffer, may panic. That concerns neither the other
+            // wakers nor this thread's own call.
+            for waker in wakers {
+                let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+            }
         }
         self.0.take().map(wake);
     }

@@ -4,7 +4,7 @@
 use super::follow::{Others, advance_backlog};
 use super::inbox::{Handle, Inbox};
 use super::queue::Queue;
-use super::shared::{Shared, Waiting};
+use super::shared::{Shared, ThreadHandle, Waiting};
 use super::wait::{CROWDED_YIELD_TIME, SHARED_SLEEP};
 use crate::base::{Error, ErrorKind, Result};
 use allfold_transport::Rank;
@@ -22,7 +22,9 @@ const NAME: &str = "allfold-prog";
 const NAP_SHARE: u32 = 16;
 const NAP_RANGE: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(10)];
 
-type ThreadHandle = Handle<Arc<Shared>>;
+/// The longest sleep while a call is under way. No peer rings when this rank withdraws or fails a call, and an
+/// outside transport's bell may ignore interrupts.
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
 /// The process's thread and its id. A forked child starts its own.
 static THREAD: Mutex<Option<ForkGuard<(Weak<ThreadHandle>, Pid)>>> = Mutex::new(None);
@@ -52,11 +54,11 @@ pub(crate) fn start_thread(waiting: &Waiting) -> Result<&ThreadHandle> {
 
 fn spawn() -> Result<(Arc<ThreadHandle>, Pid)> {
     let (inbox, (sender, receiver)) = (Arc::new(Inbox::new()), mpsc::channel());
-    let handle = Arc::new(Handle(Arc::clone(&inbox)));
+    let handle = Arc::new(ForkGuard::new(Handle(Arc::clone(&inbox))));
     let body = move || {
         let _ = sender.send(gettid());
         let mut queues = Vec::new();
-        // A waker or a buffer's destructor may panic, and the other calls still need the thread.
+        // An outside transport may panic, and the other calls still need the thread.
         while catch_unwind(AssertUnwindSafe(|| run(&inbox, &mut queues))).is_err() {}
     };
     spawn_without_signals(NAME, body).map_err(|error| {
@@ -70,9 +72,9 @@ fn spawn() -> Result<(Arc<ThreadHandle>, Pid)> {
 #[inline(never)]
 pub(crate) fn enlist(shared: &Arc<Shared>, queue: &mut Queue) {
     match start_thread(&shared.waiting) {
-        Ok(Handle(inbox)) => {
+        Ok(handle) => {
             let is_new = !std::mem::replace(&mut queue.is_with_thread, true);
-            inbox.notify(is_new.then(|| Arc::clone(shared)));
+            handle.0.notify(is_new.then(|| Arc::clone(shared)));
         }
         Err(error) => drop(queue.fail(shared.roster.own_fault(error.kind(), error))),
     }
@@ -133,7 +135,7 @@ fn run(inbox: &Inbox<Arc<Shared>>, queues: &mut Vec<Arc<Shared>>) {
             awaited: None,
             has_more: false,
             is_contended: false,
-            recheck: Duration::MAX,
+            recheck: LONGEST_SLEEP,
         };
         queues.retain(|shared| pass.visit(shared, looks_for_faults));
         if let Some((shared, _)) = pass.awaited.as_ref().filter(|_| is_held_up) {
