@@ -8,6 +8,7 @@ mod faults;
 mod footprint;
 mod limits;
 mod losses;
+mod pairs;
 mod process;
 mod setup;
 mod strangers;

@@ -5,9 +5,12 @@
 mod causes;
 mod containers;
 mod ends;
+#[path = "../jobs/executor.rs"]
+mod executor;
 mod forks;
 mod harness;
 mod mismatches;
+mod pairs;
 mod regions;
 mod startup;
 mod waiting;

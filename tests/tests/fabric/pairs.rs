@@ -1,0 +1,47 @@
+//! Sends and receives over the fabric.
+
+#[path = "../jobs/traffic.rs"]
+mod traffic;
+
+use crate::{job, run};
+use allfold::ErrorKind::Died;
+use allfold::Progress;
+use allfold_harness::{assert_fails, exit};
+use traffic::{every_length, message, random_traffic, ring_of_blocking_sends};
+
+#[test]
+fn every_length_and_random_traffic_arrive() {
+    for (size, progress) in [(2, Progress::Caller), (3, Progress::Thread)] {
+        let mut job = job(size);
+        job.config.progress = progress;
+        run(&job, |comm| {
+            every_length(&comm);
+            (0..5).for_each(|seed| random_traffic(&comm, seed));
+            comm.finish().unwrap();
+        });
+    }
+}
+
+/// Over a network a send often overtakes the credit for the one before.
+#[test]
+fn a_ring_of_blocking_sends_within_the_promise_never_deadlocks() {
+    for size in [2, 3] {
+        run(&job(size), |comm| ring_of_blocking_sends(&comm, 1000));
+    }
+}
+
+#[test]
+fn a_sender_may_exit_right_after_its_last_send() {
+    for lens in [&[8][..], &[1000; 100], &[40_000], &[8, 5 << 20]] {
+        run(&job(2), |comm| {
+            if comm.rank() == 0 {
+                lens.iter().for_each(|&len| comm.send(&message(len, len), 1, 0).unwrap());
+                exit();
+            }
+            for &len in lens {
+                assert!(*comm.receive(&mut vec![0_u8; len], 0, 0).unwrap() == message(len, len));
+            }
+            assert_fails(comm.receive(&mut [0], 0, 0).map(drop), Died, &[0], &[]);
+        });
+    }
+}

@@ -1,0 +1,111 @@
+//! Sends and receives that fail, and peers that leave.
+
+use crate::traffic::message;
+use allfold::Call;
+use allfold::ErrorKind::{Abandoned, Aborted, InvalidArgument, Left, Mismatch, TimedOut};
+use allfold_harness::{Job, Medium, assert_fails, on_every_medium};
+use std::time::Duration;
+
+#[test]
+fn a_message_that_does_not_fit_names_both_ranks_on_both() {
+    for (len, problem) in
+        [(9, "room for only 8 bytes"), (200_000, "room for only 8"), (7, "whole elements of 4")]
+    {
+        for is_buffered in [false, true] {
+            Job::new(2, if is_buffered { Medium::SharedMemory } else { Medium::Starved }).run(
+                |comm| {
+                    let (mut room, sent) = ([5_u32; 3], format!("rank 0 sent {len} bytes"));
+                    let outcome = if comm.rank() == 0 {
+                        let _long = comm.start(Call::send(message(0, len), 1, 0));
+                        comm.send(&[0], 1, 1).and_then(|()| comm.barrier())
+                    } else {
+                        is_buffered
+                            .then(|| comm.receive(&mut [0], 0, 1).map(drop))
+                            .transpose()
+                            .unwrap();
+                        comm.receive(&mut room[..2], 0, 0).map(drop)
+                    };
+                    let error =
+                        assert_fails(outcome, Mismatch, &[0, 1], &[&sent, "of rank 1", problem]);
+                    assert_eq!((room, comm.send(&[0], 0, 0)), ([5; 3], Err(error)));
+                },
+            );
+        }
+    }
+}
+
+#[test]
+fn a_peer_out_of_range_is_refused() {
+    allfold::loopback(1, |comm| {
+        assert_fails(comm.send(&[0], 1, 0), InvalidArgument, &[0], &["to rank 1"])
+    });
+}
+
+#[test]
+fn what_a_peer_sent_before_it_left_arrives_and_then_the_peer_is_named() {
+    on_every_medium(2, |comm| {
+        let (twin, bytes) = (comm.duplicate().unwrap(), message(0, 40_000));
+        if comm.rank() == 0 {
+            comm.send(&bytes, 1, 0).unwrap();
+            return drop((comm, twin));
+        }
+        assert_fails(twin.barrier(), Left, &[0], &[]);
+        let mut room = vec![0; bytes.len()];
+        assert!(*comm.receive(&mut room, 0, 0).unwrap() == bytes);
+        assert_fails(comm.receive::<u8>(&mut room, 0, 0).map(drop), Left, &[0], &["rank 0"]);
+    });
+}
+
+#[test]
+fn a_long_send_names_a_peer_that_has_left() {
+    for medium in [Medium::StarvedFabric, Medium::Processes] {
+        Job::new(2, medium).run(|comm| {
+            if comm.rank() == 0 {
+                assert_fails(comm.send(&message(0, 1 << 20), 1, 0), Left, &[1], &["rank 1"]);
+            }
+        });
+    }
+}
+
+#[test]
+fn a_call_that_nothing_matches_times_out_and_names_its_peer() {
+    let short = Duration::from_millis(20);
+    for (is_send, peer) in [(false, 1), (true, 1), (false, 0), (true, 0)] {
+        Job::new(2, Medium::SharedMemory).run(|comm| {
+            let twin = comm.duplicate().unwrap();
+            if comm.rank() == 0 {
+                let outcome = match is_send {
+                    true => {
+                        twin.run(Call::send(message(0, 1 << 20), peer, 7).timeout(short)).map(drop)
+                    }
+                    false => twin.run(Call::receive([0], peer, 7).timeout(short)).map(drop),
+                };
+                assert_fails(outcome, TimedOut, &[peer], &["tag 7"]);
+            }
+            comm.barrier().unwrap();
+        });
+    }
+}
+
+#[test]
+fn an_abort_ends_a_receive_on_both_ranks() {
+    on_every_medium(2, |comm| {
+        let receive = comm.start(Call::receive([0], 1 - comm.rank(), 0).timeout(Duration::MAX));
+        if comm.rank() == 1 {
+            let handle = comm.abort_handle();
+            std::thread::spawn(move || handle.abort("enough"));
+        }
+        assert_fails(receive.wait().map(drop), Aborted, &[1], &["enough"]);
+    });
+}
+
+#[test]
+fn a_dropped_send_breaks_the_communicator() {
+    on_every_medium(2, |comm| {
+        if comm.rank() == 0 {
+            drop(comm.start(Call::send(message(0, 1 << 20), 1, 0)));
+        }
+        let outcome = comm.receive(&mut vec![0_u8; 1 << 20], 0, 1).map(drop);
+        assert_fails(outcome, Abandoned, &[0], &["send(to rank 1, tag 0)"]);
+    });
+}
