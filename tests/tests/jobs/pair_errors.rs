@@ -87,6 +87,30 @@ fn a_call_that_nothing_matches_times_out_and_names_its_peer() {
     }
 }
 
+/// Rank 0 waits for rank 1, which waits for rank 2, which waits for rank 3. Only rank 0's time-out is short.
+#[test]
+fn a_time_out_names_the_end_of_a_chain_of_waiting_ranks() {
+    for is_collective in [false, true] {
+        let outside = std::sync::Barrier::new(2);
+        Job::new(4, Medium::SharedMemory).run(|comm| match comm.rank() {
+            0 => {
+                let timeout = Duration::from_secs(1);
+                let outcome = match is_collective {
+                    true => comm.run(Call::broadcast([0], 1).timeout(timeout)),
+                    false => comm.run(Call::receive([0], 1, 0).timeout(timeout)),
+                };
+                outside.wait();
+                assert_fails(outcome.map(drop), TimedOut, &[3], &[]);
+            }
+            3 => _ = outside.wait(),
+            // A receive depends only on its peer, so it outlasts the error of rank 0.
+            rank => {
+                _ = assert_fails(comm.receive(&mut [0], rank + 1, 0).map(drop), Left, &[3], &[])
+            }
+        });
+    }
+}
+
 #[test]
 fn an_abort_ends_a_receive_on_both_ranks() {
     on_every_medium(2, |comm| {

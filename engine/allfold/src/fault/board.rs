@@ -142,11 +142,18 @@ pub(super) struct Blocker {
 
 /// Shows where this rank has stalled and which rank holds it up, or that the rank has moved on.
 pub(super) fn post_wait(board: &Board, wait: Option<(Position, Blocker)>) {
-    let blocker = wait.map_or(0, |(position, Blocker { rank, has_entered, is_confirmed })| {
+    if let Some((position, _)) = wait {
         board[POSITION].store(position.0, Release);
+    }
+    post_blocker(board, wait.map(|(_, blocker)| blocker));
+}
+
+/// Shows only which rank holds this one up, since a send or a receive has no position.
+pub(super) fn post_blocker(board: &Board, blocker: Option<Blocker>) {
+    let word = blocker.map_or(0, |Blocker { rank, has_entered, is_confirmed }| {
         (rank as u64 + 1) << 2 | u64::from(has_entered) << 1 | u64::from(is_confirmed)
     });
-    board[BLOCKER].store(blocker, Release);
+    board[BLOCKER].store(word, Release);
 }
 
 /// The packets that a rank has posted to one peer.

@@ -93,6 +93,11 @@ pub(super) enum Fault {
     Stuck(Rank),
     /// A time-out of a send or a receive, with the peer that has not made the matching call.
     Unmatched(Rank),
+    /// The same, but the peer is itself waiting, and this other rank is at the end of that chain.
+    HeldUp {
+        peer: Rank,
+        by: Rank,
+    },
 }
 
 /// The recent history of a watched peer. Times are the time that this rank has waited.

@@ -67,6 +67,9 @@ pub(super) fn diagnose(
         Fault::Unmatched(rank) => {
             timed_out(&[rank], "has not made the matching call, or is not advancing it")
         }
+        Fault::HeldUp { peer, by } => {
+            timed_out(&[by], &format!("holds up {}, which has to act", roster.name(peer)))
+        }
         Fault::Stuck(rank) => timed_out(&[rank], "entered it but has not answered"),
     }
 }

@@ -9,11 +9,13 @@
 //! | has given up, left or died | are not shown, or not flushed | that fault, after a grace |
 //! | is lost | any | a death, after a grace |
 //! | any other | are flushed, or the peer is waiting, but some do not arrive for the silence | a broken connection |
+//!
+//! A time-out names the peer. If the peer is waiting itself, and not for this rank, it names the peer's blocker.
 
-use super::board::Posted;
+use super::board::{Blocker, Posted};
 use super::detector::{Fault, GRACE, HEARTBEAT_GAP, Report, check_presence};
 use super::timer::Timer;
-use allfold_transport::Presence;
+use allfold_transport::{Presence, Rank};
 use std::time::Duration;
 
 /// The recent history of a peer that a send or a receive waits for. Times are the time that this rank has waited.
@@ -27,14 +29,15 @@ pub(super) struct History {
 
 impl History {
     /// Checks on the peer of `report`. This rank has taken `popped` of the peer's packets, and its latest
-    /// attempt has found no more.
+    /// attempt has found no more. Returns the rank that holds this one up.
     pub(super) fn check(
         &mut self,
         timer: &Timer,
+        (rank, size): (Rank, usize),
         report: &Report,
         (posted, popped): (Option<Posted>, u32),
         longest_transit: Duration,
-    ) -> Result<(), Fault> {
+    ) -> Result<Blocker, Fault> {
         let (now, peer, beat) = (timer.waited, report.rank, report.head.heartbeat());
         let changed = self
             .heartbeat
@@ -63,7 +66,18 @@ impl History {
             }
             self.suspicion = Some((fault, since));
         }
-        if timer.time_left().is_zero() { Err(Fault::Unmatched(peer)) } else { Ok(()) }
+        let inherited = report
+            .head
+            .blocker(size)
+            .filter(|blocker| is_waiting && ![rank, peer].contains(&blocker.rank));
+        let direct = Blocker { rank: peer, has_entered: false, is_confirmed: !is_waiting };
+        match inherited {
+            _ if !timer.time_left().is_zero() => {
+                Ok(Blocker { has_entered: false, ..inherited.unwrap_or(direct) })
+            }
+            Some(blocker) => Err(Fault::HeldUp { peer, by: blocker.rank }),
+            None => Err(Fault::Unmatched(peer)),
+        }
     }
 }
 
@@ -84,8 +98,9 @@ mod tests {
             timer.tick(start + Duration::from_millis(10 * tick), wait);
             let head = Head([0, 0, tick * u64::from(is_waiting), 0, 0]);
             let report = Report { presence, head, ..Report::of(1) };
-            let fault =
-                history.check(&timer, &report, (posted, 7), Duration::from_secs(5)).err()?;
+            let fault = history
+                .check(&timer, (0, 2), &report, (posted, 7), Duration::from_secs(5))
+                .err()?;
             Some((fault, timer.waited.as_millis() / 100))
         };
         (1..).find_map(check).unwrap()

@@ -1,7 +1,7 @@
 //! Runs the detector for a stalled call: reads the peers' boards for it, and writes its findings on this
 //! rank's board. A check allocates nothing unless a peer has gone or a time-out is near.
 
-use super::board::{Journal, Position, Snapshot, post_wait};
+use super::board::{Journal, Position, Snapshot, post_blocker, post_wait};
 use super::detector::{Detector, Fault, Report};
 use super::diagnosis::diagnose;
 use super::pair::History;
@@ -127,7 +127,8 @@ impl Watchdog {
     }
 
     /// Notes that the send or receive on `route` has stalled, with `popped` of the peer's packets taken, and
-    /// checks on the peer if that is due. Without `popped`, the call may need nothing more from the peer. Returns how long the rank may sleep.
+    /// checks on the peer if that is due. Without `popped`, the call may need nothing more from the peer.
+    /// Returns how long the rank may sleep.
     pub(crate) fn check_pair(
         &self,
         (boards, journal): (&mut dyn Boards, &mut Journal),
@@ -150,13 +151,15 @@ impl Watchdog {
                 (report.head, report.notice, posted) =
                     (theirs.head(), theirs.notice(), theirs.posted_to(self.roster.rank));
             }
-            (history.check(
-                timer,
-                &report,
-                (posted.filter(|_| popped.is_some()), popped.unwrap_or(0) as u32),
-                self.detector.longest_transit,
-            ))
-            .map_err(|fault| diagnose(fault, &self.roster, route, wait.timeout))?;
+            let packets = (posted.filter(|_| popped.is_some()), popped.unwrap_or(0) as u32);
+            let own = (self.roster.rank, self.roster.size());
+            let blocker = history
+                .check(timer, own, &report, packets, self.detector.longest_transit)
+                .map_err(|fault| diagnose(fault, &self.roster, route, wait.timeout))?;
+            // A collective under way shows its own blocker.
+            if !journal.is_in_call() {
+                post_blocker(boards.board(), Some(blocker));
+            }
         }
         Ok(timer.longest_sleep())
     }
