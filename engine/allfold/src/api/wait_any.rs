@@ -13,8 +13,10 @@ pub trait Waitable: sealed::Waitable {}
 impl<W: sealed::Waitable + ?Sized> Waitable for W {}
 
 mod sealed {
+    use crate::api::pending::Pending;
+
     pub trait Waitable {
-        fn pending(&mut self) -> &mut super::Pending;
+        fn pending(&mut self) -> &mut Pending;
     }
 }
 
