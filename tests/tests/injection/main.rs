@@ -3,6 +3,7 @@
 //! `TEST_SEED` sets the seed. The seed picks media, roots, inputs, and the ranks that call in place
 //! or start a request. Every algorithm, rank and step is tried with any seed.
 
+mod exchanges;
 mod scenario;
 mod trial;
 
@@ -10,7 +11,7 @@ use scenario::Scenario;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Mutex, mpsc};
+use std::sync::{Mutex, RwLock, mpsc};
 use std::{env, thread};
 use trial::Trial;
 
@@ -21,8 +22,12 @@ const STARTERS: usize = 8;
 /// No more trials are started after so many have failed.
 const SHOWN_FAILURES: usize = 10;
 
+/// The sweep of the reductions needs the cores to itself. The shorter sweeps share them.
+static CORES: RwLock<()> = RwLock::new(());
+
 #[test]
 fn every_fault_at_every_step_ends_in_the_right_result_or_the_right_error() {
+    let _cores = CORES.write();
     let seed = env::var("TEST_SEED").map_or(1, |seed| seed.parse().expect("TEST_SEED is a number"));
     // What `eprintln!` prints is captured.
     writeln!(io::stderr(), "TEST_SEED={seed}").unwrap();

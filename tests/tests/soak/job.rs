@@ -68,12 +68,23 @@ pub(crate) struct Job {
     pub(crate) calls: u64,
     /// A limit on the length of a piece, which makes vectors of many pieces cheap to check.
     pub(crate) piece_bytes: Option<usize>,
+    /// Whether the ranks use the progress thread.
+    pub(crate) has_thread: bool,
     pub(crate) kill: Option<Kill>,
 }
 
 impl Job {
     pub(crate) fn without_kill(transport: Transport, workers: Vec<usize>, seed: u64) -> Self {
-        Self { transport, workers, seed, calls: CALLS_WITHOUT_KILL, piece_bytes: None, kill: None }
+        // The first jobs have the thread, so that its stack and its heap do not count as growth later.
+        Self {
+            transport,
+            workers,
+            seed,
+            calls: CALLS_WITHOUT_KILL,
+            piece_bytes: None,
+            has_thread: true,
+            kill: None,
+        }
     }
 
     pub(crate) fn draw(number: u64, calls_per_kill: u64, rng: &mut Rng) -> Self {
@@ -95,6 +106,7 @@ impl Job {
 
         let mut job = Self::without_kill(transport, workers, rng.u64(..));
         job.piece_bytes = rng.bool().then(|| 256 << rng.usize(..5));
+        job.has_thread = rng.usize(..3) == 0;
         if rng.usize(..10) > 0 {
             let victim = job.workers.iter().position(|&worker| worker == killable[0]).unwrap();
             let trigger = match rng.usize(..7) {

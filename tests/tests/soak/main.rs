@@ -1,6 +1,7 @@
 //! Runs jobs of real processes one after another. Most jobs end with a rank being killed. The
 //! survivors go on to the next job, so that their leaks add up. `ci/soak.sh` runs this program.
 
+mod exchanges;
 mod footprint;
 mod job;
 mod pool;
@@ -18,7 +19,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 use supervisor::Goal;
 
-/// Mixes collectives, sizes, algorithms and sub-communicators with random kills, and checks every
+/// Mixes collectives, messages, sizes, algorithms and sub-communicators with random kills, and checks every
 /// result, every error, and what is left afterwards
 #[derive(Parser)]
 #[command(bin_name = "ci/soak.sh")]

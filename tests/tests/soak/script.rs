@@ -1,6 +1,7 @@
 //! The calls and splits of a job, which all ranks generate from one seed, and the checks of their
 //! outcomes.
 
+use crate::exchanges;
 use crate::job::{Job, Transport, Trigger};
 use crate::status::{Phase, Status};
 use allfold::ErrorKind::{Died, Left};
@@ -24,6 +25,9 @@ const OVERLAP_ODDS: u32 = 8;
 
 /// One burst in this many is a single call with a vector of several full-length pieces.
 const HUGE_ODDS: u32 = 1000;
+
+/// One burst in this many has sends and receives, and the collectives that move blocks, instead of a reduction.
+const EXCHANGE_ODDS: u32 = 4;
 
 /// No piece of `job` is longer than this.
 fn longest_piece(job: &Job) -> usize {
@@ -163,10 +167,20 @@ impl Burst {
     fn make(&self, comm: &Communicator, status: &Status) -> Result<()> {
         let mut kind = Rng::with_seed(self.kind);
         match kind.u32(..4) {
+            _ if kind.u32(..EXCHANGE_ODDS) == 0 => self.exchange(comm, status),
             0 => self.make_with::<i32>(comm, status, kind),
             1 => self.make_with::<f16>(comm, status, kind),
             _ => self.make_with::<f64>(comm, status, kind),
         }
+    }
+
+    fn exchange(&self, comm: &Communicator, status: &Status) -> Result<()> {
+        let mut rng = Rng::with_seed(self.seed);
+        for _ in 0..self.calls {
+            status.during(Phase::Call, || exchanges::make(comm, rng.u64(..)))?;
+            count_call(comm, status, false);
+        }
+        Ok(())
     }
 
     fn make_with<T: BuiltIn>(&self, comm: &Communicator, status: &Status, kind: Rng) -> Result<()> {

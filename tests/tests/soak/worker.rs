@@ -5,7 +5,7 @@ use crate::job::{Job, Transport, Trigger};
 use crate::protocol::{self, Report, Request};
 use crate::status::{Phase, Status};
 use crate::{sandbox, script};
-use allfold::{Builder, Config, ErrorKind, Result, TransportKind};
+use allfold::{Builder, Config, ErrorKind, Progress, Result, TransportKind};
 use nix::sys::{prctl, signal::Signal};
 use std::io;
 use std::os::fd::AsFd;
@@ -41,6 +41,7 @@ fn take_part(job: &Job, rank: usize, status: &Status, report: &dyn Fn(Report)) -
     let mut config = Config::default();
     (config.timeout, config.piece_bytes) = (Some(TIMEOUT), job.piece_bytes);
     (config.provider, config.interface) = (Some("tcp".into()), Some("lo".into()));
+    config.progress = if job.has_thread { Progress::Thread } else { Progress::Caller };
     if job.transport == Transport::Ofi {
         config.transport = TransportKind::Ofi;
     }
