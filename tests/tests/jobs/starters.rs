@@ -41,7 +41,7 @@ fn threads_exchange_messages_while_a_blocking_operator_stays_on_its_own_thread()
                 });
                 for _ in 0..20 {
                     let mut vector = [1; 1000];
-                    comm.allreduce(InPlace, &mut vector, &add).unwrap();
+                    comm.allreduce(InPlace, &mut vector, add).unwrap();
                     assert_eq!(vector, [3; 1000]);
                 }
             });

@@ -20,7 +20,6 @@ const CALLS_PER_TURN: u64 = 64;
 
 /// A call that can be started.
 #[derive(Clone, Copy)]
-#[expect(clippy::large_enum_variant, reason = "a start must not allocate")]
 pub(crate) enum Work<'a> {
     Collective(Task<'a>),
     Pair(PairTask),

@@ -166,7 +166,9 @@ impl Drop for Wakers {
                 let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
             }
         }
-        self.0.take().map(wake);
+        if let Some(wakers) = self.0.take() {
+            wake(wakers);
+        }
     }
 }
 

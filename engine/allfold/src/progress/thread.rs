@@ -26,8 +26,11 @@ const NAP_RANGE: [Duration; 2] = [Duration::from_micros(50), Duration::from_mill
 /// outside transport's bell may ignore interrupts.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
-/// The process's thread and its id. A forked child starts its own.
-static THREAD: Mutex<Option<ForkGuard<(Weak<ThreadHandle>, Pid)>>> = Mutex::new(None);
+/// A thread and its id.
+type Running = (Weak<ThreadHandle>, Pid);
+
+/// The process's thread. A forked child starts its own.
+static THREAD: Mutex<Option<ForkGuard<Running>>> = Mutex::new(None);
 
 /// Starts the process's thread, unless it runs already, and binds it as the job of `waiting` asks.
 pub(crate) fn start_thread(waiting: &Waiting) -> Result<&ThreadHandle> {
