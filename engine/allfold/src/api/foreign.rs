@@ -250,9 +250,8 @@ unsafe fn admit(
 ) -> Result<()> {
     let Some(operation) = operation else { return Ok(()) };
     // SAFETY: passed on from our caller.
-    operation
-        .admit(unsafe { task.input.as_ref() })
-        .map_err(|unfit| calls.reject(task.collective, unfit))
+    let input = unsafe { task.input.as_ref() };
+    operation.admit(input).map_err(|unfit| calls.reject(task.collective, unfit))
 }
 
 impl Checked<'_> {

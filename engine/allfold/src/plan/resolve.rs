@@ -72,7 +72,8 @@ impl<'a> Emitter<'a> {
     fn receive_and_fold(&mut self, step: &Step, next: &Step) {
         // The rank's own block is copied while the messages are on their way. In place it stays where it is.
         let is_own_block = |fold: &Fold| {
-            (fold.target, &fold.expr, fold.finish) == (Place::Output, &Expr::Read(Place::Input, Form::Raw), None)
+            (fold.target, &fold.expr, fold.finish)
+                == (Place::Output, &Expr::Read(Place::Input, Form::Raw), None)
         };
         step.folds.iter().filter(|fold| is_own_block(fold)).for_each(|fold| self.fold(fold));
         for (index, receive) in step.receives.iter().enumerate() {
