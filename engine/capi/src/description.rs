@@ -199,13 +199,10 @@ impl allfold_call {
         ];
         let words =
             [output_offsets.addr(), element_size, segments, capacity, timeout.to_bits() as usize];
-        let halves = [commutative, root, dimension, to, from]
-            .map(c_int::cast_unsigned)
-            .into_iter()
-            .chain([tag])
-            .chain(spare);
-        let others = pointers.into_iter().chain(words).fold(0, BitOr::bitor)
-            | halves.fold(0, BitOr::bitor) as usize;
+        let halves = (commutative | root | dimension | to | from).cast_unsigned()
+            | spare.iter().fold(tag, BitOr::bitor);
+        let others = pointers.iter().fold(0, BitOr::bitor)
+            | words.iter().fold(halves as usize, BitOr::bitor);
         if self.collective != ALLFOLD_ALLREDUCE || function.is_some() || others != 0 {
             return None;
         }

@@ -9,6 +9,7 @@ use std::ptr;
 /// A send's buffer, its bytes and its peer, or the same for a receive.
 pub(crate) type Half = Option<(*const c_void, usize, c_int)>;
 
+#[inline(always)]
 pub(crate) fn pair_call(send: Half, receive: Half, tag: u32) -> Result<PairCall, String> {
     let peer = |half: Half| half.map(|(.., peer)| natural("peer", peer)).transpose();
     let bytes = |half: Half| {
@@ -35,7 +36,7 @@ unsafe fn run(
         let code = allfold_comm::with(comm, |handle| {
             let call = pair_call(send, receive, tag)
                 .map_err(|problem| handle.reject("a send or receive", problem))?;
-            bytes = call.check(handle.calls())?.run(handle.calls())?;
+            bytes = call.run(handle.calls())?;
             Ok(())
         });
         if !received.is_null() {

@@ -10,7 +10,7 @@
 //! Sleepers are woken through the outbox's bell, by the protocol in `mailbox`.
 
 use crate::channel_memory::{
-    AtomicU64, CELLS, ChannelMemory, INLINE_BYTES, RING_BYTES, claim, fetch,
+    AtomicU64, CELLS, ChannelMemory, INLINE_BYTES, LONG_PAYLOAD_BYTES, claim, fetch,
 };
 use crate::mailbox::PREFETCH_BYTES;
 use allfold_transport::{MAX_ALIGN, Packet, Rank, Tag};
@@ -139,15 +139,27 @@ impl Writer {
 
     #[inline(never)]
     fn reserve_in_ring(&mut self, len: usize) -> io::Result<Option<NonNull<u8>>> {
-        assert!(len <= RING_BYTES / 2, "a payload of {len} bytes is longer than a packet");
-        if self.ring_head + len > self.ring_committed || self.ring_used + len > RING_BYTES {
+        let is_long = len >= LONG_PAYLOAD_BYTES;
+        if is_long && self.memory.may_lengthen_ring() {
             self.retire_popped();
+            if self.ring_used == 0 {
+                self.memory.lengthen_ring();
+            }
         }
-        let (offset, taken) = match RING_BYTES - self.ring_head {
+        let capacity = self.memory.ring_bytes();
+        assert!(len <= capacity / 2, "a payload of {len} bytes is longer than a packet");
+        if self.ring_head + len > self.ring_committed || self.ring_used + len > capacity {
+            self.retire_popped();
+            // Short payloads start an empty ring again, so that they make it grow only while the reader lags.
+            if self.ring_used == 0 && !is_long {
+                self.ring_head = 0;
+            }
+        }
+        let (offset, taken) = match capacity - self.ring_head {
             to_end if to_end < len => (0, to_end + len),
             _ => (self.ring_head, len),
         };
-        if self.ring_used + taken > RING_BYTES {
+        if self.ring_used + taken > capacity {
             return Ok(None);
         }
         if offset + len > self.ring_committed {
@@ -167,10 +179,6 @@ impl Writer {
             self.ring_used -=
                 std::mem::take(&mut self.taken[self.popped as usize % CELLS]) as usize;
             self.popped = self.popped.wrapping_add(1);
-        }
-        // An empty ring starts again, so that it grows only while the reader lags.
-        if self.ring_used == 0 {
-            self.ring_head = 0;
         }
     }
 
@@ -196,11 +204,12 @@ impl Writer {
     }
 
     /// Prefetches the next payload's lines for writing, assuming that it is as long as the last. This is
-    /// done while the rank waits for an answer, since in `post` it would delay the packet's own lines.
+    /// done while the rank waits for an answer, since in `post` it would delay the packet's own lines. A long
+    /// payload is not prefetched: it may be streamed, and its lines would have to leave the cache again.
     #[inline]
     pub(crate) fn claim_payload(&mut self) {
-        let len = std::mem::take(&mut self.posted_len).min(PREFETCH_BYTES);
-        if len > 0 {
+        let len = std::mem::take(&mut self.posted_len);
+        if (1..=PREFETCH_BYTES).contains(&len) {
             let offset =
                 if self.ring_head + len > self.ring_committed { 0 } else { self.ring_head };
             self.memory.in_ring(offset, len).inspect(|slot| claim(slot.as_ptr(), len));

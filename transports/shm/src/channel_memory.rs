@@ -17,10 +17,10 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 pub(crate) use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 /// The packets that a channel holds. More would take memory in every pair that talks.
 pub(crate) const CELLS: usize = CHANNEL_PACKETS;
@@ -29,10 +29,17 @@ const _: () = assert!(CELLS.is_power_of_two() && CELLS <= 1 << u8::BITS);
 /// The longest payload that shares the cache line of its stamp and header.
 pub(crate) const INLINE_BYTES: usize = MAX_ALIGN - 3 * size_of::<u64>();
 
-/// The ring for longer payloads. A longer ring lets the writer's copying run further ahead of the reader's,
-/// but would not stay in L2. The contract's bytes must fit, with their padding and a gap at the ring's end.
-pub(crate) const RING_BYTES: usize = 256 << 10;
-const _: () = assert!(RING_BYTES >= CHANNEL_BYTES + CELLS * MAX_ALIGN + PACKET_BYTES);
+/// The ring for longer payloads. The contract's bytes must fit, with their padding and a gap at the ring's end.
+const SHORT_RING_BYTES: usize = 128 << 10;
+const _: () = assert!(SHORT_RING_BYTES >= CHANNEL_BYTES + CELLS * MAX_ALIGN + PACKET_BYTES);
+
+/// The ring of a channel that carries payloads of at least `LONG_PAYLOAD_BYTES`. Its lines have left the reader's
+/// L2 by the time that they are written again, which makes long messages a fifth faster.
+const RING_BYTES: usize = 1 << 20;
+pub(crate) const LONG_PAYLOAD_BYTES: usize = 4 << 10;
+
+/// The most long rings that a rank writes. More would speed up more pairs, and take a megabyte each.
+const LONG_RINGS: usize = 8;
 // A stamp has 16 bits for a payload's length, and 16 for its first line.
 const _: () = assert!(PACKET_BYTES < 1 << u16::BITS && RING_BYTES / MAX_ALIGN < 1 << u16::BITS);
 
@@ -69,18 +76,27 @@ pub(crate) struct ChannelFile {
     next: AtomicU64,
     /// The distance between this rank's channels.
     stride: u64,
+    /// Each of this rank's long rings holds a reference. `None` if `/dev/shm` has no room to spare.
+    long_rings: Option<Arc<()>>,
 }
 
 impl ChannelFile {
     /// `file` is that of the job's first `region`, in which this rank is `rank`.
     pub(crate) fn new(file: Arc<File>, region: &Region, rank: Rank) -> Self {
         let first = (region.len() + rank * SPAN_BYTES) as u64;
-        Self { file, next: first.into(), stride: (region.ranks() * SPAN_BYTES) as u64 }
+        Self {
+            file,
+            next: first.into(),
+            stride: (region.ranks() * SPAN_BYTES) as u64,
+            long_rings: region.is_roomy().then(Arc::default),
+        }
     }
 
     /// Memory of zeros for a new channel. Its ring is not committed.
     pub(crate) fn create(&self) -> io::Result<ChannelMemory> {
-        let memory = self.map(self.next.fetch_add(self.stride, Relaxed))?;
+        let mut memory = self.map(self.next.fetch_add(self.stride, Relaxed))?;
+        memory.ring =
+            self.long_rings.as_ref().map_or(Ring::Short, |all| Ring::MayGrow(Arc::downgrade(all)));
         memory.commit(0..size_of::<Head>())?;
         Ok(memory)
     }
@@ -88,7 +104,7 @@ impl ChannelFile {
     /// Maps the channel that a peer has created at `position`.
     pub(crate) fn map(&self, position: u64) -> io::Result<ChannelMemory> {
         let map = MmapOptions::new().offset(position).len(SPAN_BYTES).map_raw(&*self.file)?;
-        Ok(ChannelMemory { map, position, file: Arc::clone(&self.file) })
+        Ok(ChannelMemory { map, position, file: Arc::clone(&self.file), ring: Ring::Short })
     }
 }
 
@@ -97,9 +113,39 @@ pub(crate) struct ChannelMemory {
     map: MmapRaw,
     position: u64,
     file: Arc<File>,
+    ring: Ring,
+}
+
+/// How much of its ring a writer uses.
+enum Ring {
+    Short,
+    MayGrow(Weak<()>),
+    Long(#[expect(dead_code, reason = "it need only be held")] Arc<()>),
 }
 
 impl ChannelMemory {
+    /// The bytes of the ring that the writer uses.
+    #[inline]
+    pub(crate) fn ring_bytes(&self) -> usize {
+        if let Ring::Long(_) = self.ring { RING_BYTES } else { SHORT_RING_BYTES }
+    }
+
+    /// Whether [`lengthen_ring`](Self::lengthen_ring) has yet to be tried.
+    #[inline]
+    pub(crate) fn may_lengthen_ring(&self) -> bool {
+        matches!(self.ring, Ring::MayGrow(_))
+    }
+
+    /// Makes the ring long, unless this rank has its share of long rings. The ring must be empty.
+    pub(crate) fn lengthen_ring(&mut self) {
+        if let Ring::MayGrow(all) = &self.ring {
+            self.ring = all
+                .upgrade()
+                .filter(|all| Arc::strong_count(all) <= 1 + LONG_RINGS)
+                .map_or(Ring::Short, Ring::Long);
+        }
+    }
+
     #[inline]
     fn head(&self) -> &Head {
         // SAFETY: the mapping is page-aligned, and its head was committed when the channel was created. Any
@@ -154,7 +200,7 @@ impl ChannelMemory {
     /// Commits memory for these bytes of the ring, and perhaps more. Returns the end of what is committed.
     #[cold]
     pub(crate) fn commit_ring(&self, bytes: Range<usize>) -> io::Result<usize> {
-        let end = bytes.end.next_power_of_two().clamp(LEAST_RING_BYTES, RING_BYTES);
+        let end = bytes.end.next_power_of_two().clamp(LEAST_RING_BYTES, self.ring_bytes());
         self.commit(size_of::<Head>() + bytes.start..size_of::<Head>() + end).map(|()| end)
     }
 

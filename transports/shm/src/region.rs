@@ -141,6 +141,11 @@ impl Region {
         self.edges[rank + 1] - self.edges[rank]
     }
 
+    /// Whether the folder had much space to spare when the region was made.
+    pub(crate) fn is_roomy(&self) -> bool {
+        !self.is_committed
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.map.len()
     }

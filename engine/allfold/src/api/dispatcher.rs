@@ -1,7 +1,9 @@
 //! Hands a communicator's calls to its engine, or to its queue.
 
-use crate::base::{Buffers, Error, ErrorKind, MAX_CALLS_IN_FLIGHT, Rejection, Result, Spec, Task};
-use crate::exec::Engine;
+use crate::base::{
+    Buffers, Error, ErrorKind, MAX_CALLS_IN_FLIGHT, PairTask, Rejection, Result, Spec, Task,
+};
+use crate::exec::{Engine, SHORTCUT_BYTES};
 use crate::plan::PlanHandle;
 use crate::progress::{self, Queue, Shared, Ticket, Work, inside_an_operator};
 use allfold_kernels::op::Op;
@@ -99,9 +101,40 @@ impl Dispatcher {
         unsafe {
             match work {
                 Work::Collective(task) => self.block_on(*task).map(|()| task.result_bytes),
-                Work::Pair(_) => self.block_in_queue(work),
+                Work::Pair(task) => self.block_on_pair(*task),
             }
         }
+    }
+
+    /// Runs a send or a receive to completion, and returns the length of any message received.
+    ///
+    /// # Safety
+    ///
+    /// As for `block_on`.
+    #[inline(always)]
+    pub(crate) unsafe fn block_on_pair(&self, mut task: PairTask) -> Result<Option<usize>> {
+        if task.input.len().max(task.output.len()) <= SHORTCUT_BYTES {
+            let mut own_engine = self.engine.try_borrow_mut().map_err(|_| inside_an_operator())?;
+            if own_engine.is_none() {
+                *own_engine = self.take_idle_engine()?;
+            }
+            // SAFETY: passed on from our caller. No call is under way while the communicator holds the engine.
+            let received =
+                own_engine.as_mut().map(|engine| unsafe { engine.try_pair(&mut task, self.spins) });
+            if let (Some(received), None, None) =
+                (received.transpose()?, task.route.to, task.route.from)
+            {
+                progress::advance_after_blocking(&self.shared);
+                return Ok(received);
+            }
+        }
+        // SAFETY: passed on from our caller.
+        unsafe { self.block_in_queue(&Work::Pair(task)) }
+    }
+
+    #[inline(never)]
+    fn take_idle_engine(&self) -> Result<Option<Box<dyn Engine>>> {
+        Ok(self.shared.lock()?.idle_engine())
     }
 
     /// Waits for the queued collectives to end, and takes the engine from the queue unless it is needed there.
@@ -111,7 +144,7 @@ impl Dispatcher {
         let Some(last) = queue.last_collective() else { return Ok(queue.idle_engine()) };
         drop(queue);
         progress::wait_for(&self.shared, &last, |_| Duration::MAX)?;
-        Ok(self.shared.lock()?.idle_engine())
+        self.take_idle_engine()
     }
 
     #[inline(never)]

@@ -215,25 +215,33 @@ impl<'a> Call<'a> {
 }
 
 impl PairCall {
+    #[inline(always)]
+    fn task(&self, calls: &Dispatcher) -> Result<PairTask> {
+        let Self { route, input, output, timeout } = *self;
+        let input = region("input", input.cast_mut().cast(), input.len(), 1);
+        let output = region("output", output.cast(), output.len(), 1);
+        let buffers = input
+            .and_then(|input| Ok(Buffers { input: Some(input), output: output?, item_bytes: 1 }));
+        let options = Options { algorithm: None, timeout };
+        let task = buffers
+            .and_then(|buffers| PairTask::new(route, buffers, options, calls.rank_and_size.1));
+        task.map_err(|rejection| calls.reject(route, rejection))
+    }
+
     /// Checks the arguments. A bad call breaks the communicator.
-    #[inline]
     pub fn check(&self, calls: &Dispatcher) -> Result<Checked<'static>> {
-        let task = || {
-            let input = Some(region("input", self.input.cast_mut().cast(), self.input.len(), 1)?);
-            let buffers = Buffers {
-                input,
-                output: region("output", self.output.cast(), self.output.len(), 1)?,
-                item_bytes: 1,
-            };
-            PairTask::new(
-                self.route,
-                buffers,
-                Options { algorithm: None, timeout: self.timeout },
-                calls.rank_and_size.1,
-            )
-        };
-        let task = task().map_err(|rejection| calls.reject(self.route, rejection))?;
-        Ok(Checked { work: Work::Pair(task), operation: None })
+        Ok(Checked { work: Work::Pair(self.task(calls)?), operation: None })
+    }
+
+    /// Runs the call, blocks until it is complete, and returns the length of any message received.
+    ///
+    /// # Safety
+    ///
+    /// Each buffer is null or has its length. Nothing else touches the buffers until this method returns.
+    #[inline(always)]
+    pub unsafe fn run(&self, calls: &Dispatcher) -> Result<Option<usize>> {
+        // SAFETY: passed on from our caller.
+        unsafe { calls.block_on_pair(self.task(calls)?) }
     }
 }
 

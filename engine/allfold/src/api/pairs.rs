@@ -2,7 +2,6 @@
 
 use super::communicator::Communicator;
 use crate::base::{Buffers, Options, PairTask, Result, Route};
-use crate::progress::Work;
 use bytemuck::AnyBitPattern;
 
 /// A receive takes the oldest message that its peer has sent with its tag. There are no wildcards. Messages do not
@@ -69,10 +68,11 @@ impl Communicator {
     }
 
     /// Returns the number of items received. The caller has borrowed `buffers`.
+    #[inline]
     fn run_pair(&self, route: Route, buffers: Buffers) -> Result<usize> {
         let task = PairTask::new(route, buffers, Options::default(), self.size());
         let task = task.map_err(|rejection| self.calls.reject(route, rejection))?;
         // SAFETY: our callers have borrowed the buffers until we return.
-        Ok(unsafe { self.calls.run(&Work::Pair(task)) }?.unwrap_or(0) / buffers.item_bytes)
+        Ok(unsafe { self.calls.block_on_pair(task) }?.unwrap_or(0) / buffers.item_bytes)
     }
 }

@@ -48,6 +48,8 @@ pub(crate) struct PairTask {
     /// A message must be a whole number of items.
     pub(crate) item_bytes: usize,
     pub(crate) timeout: Option<Duration>,
+    /// Whether the input has already been posted, and has only to be flushed.
+    pub(crate) is_posted: bool,
 }
 
 impl PairTask {
@@ -66,7 +68,13 @@ impl PairTask {
         buffers.check_apart()?;
         let Buffers { input, output, item_bytes } = buffers;
         let input = input.unwrap_or(NonNull::slice_from_raw_parts(NonNull::dangling(), 0));
-        Ok(Self { route, input, output, item_bytes, timeout: options.timeout })
+        Ok(Self { route, input, output, item_bytes, timeout: options.timeout, is_posted: false })
+    }
+
+    /// Whether the output takes a message of `len` bytes.
+    #[inline]
+    pub(crate) fn takes(&self, len: usize) -> bool {
+        len == self.output.len() || len < self.output.len() && len.is_multiple_of(self.item_bytes)
     }
 }
 

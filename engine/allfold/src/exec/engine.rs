@@ -4,8 +4,10 @@
 use super::counts::{CountExchange, CountMismatch};
 use super::executor::{Executor, PAUSED};
 use super::interface::{Engine, Stalled, Status};
-use super::pairs::{Matcher, Trouble, Turn};
-use crate::base::{AbortHandle, Config, Error, ErrorKind, PairCall, Purpose, Result, Roster, Task};
+use super::pairs::{Matcher, Shortcut, Trouble, Turn};
+use crate::base::{
+    AbortHandle, Config, Error, ErrorKind, PairCall, PairTask, Purpose, Result, Roster, Task,
+};
 use crate::fault::{ErrorLog, Journal, Posted, Wait, Watchdog, post_notice, post_packets};
 use crate::plan::{PlanHandle, Plans, Setting};
 use allfold_kernels::Kernels;
@@ -36,7 +38,7 @@ pub(crate) fn engine(transport: impl Transport, setup: Setup<'_>) -> Box<dyn Eng
     Box::new(Core {
         executor: Executor::new(kernels),
         counts: CountExchange::new((roster.rank, roster.size())),
-        matcher: Matcher::new(roster.rank, setting.neighbours.clone()),
+        matcher: Matcher::new(roster.rank, setting.neighbours.clone(), kernels),
         plans: Plans::new(setting),
         journal: Journal::default(),
         watchdog: Watchdog::new(roster.clone(), config.longest_silence()),
@@ -161,16 +163,34 @@ impl<T: Transport> Engine for Core<T> {
         self.advance_pairs(turn)
     }
 
+    unsafe fn try_pair(&mut self, task: &mut PairTask, spins: u32) -> Result<Option<usize>> {
+        self.check_usable()?;
+        if let (Some(to), Some(channels)) = (task.route.to, self.transport.channels()) {
+            // SAFETY: passed on from our caller.
+            let sent = unsafe {
+                self.matcher.send_at_once((channels, &mut self.executor.stager), (to, task))
+            };
+            match self.end_shortcut(to, sent)?.posted {
+                Some((_, true)) => task.route.to = None,
+                posted => task.is_posted = posted.is_some(),
+            }
+        }
+        let (None, Some(from), Some(channels)) =
+            (task.route.to, task.route.from, self.transport.channels())
+        else {
+            return Ok(None);
+        };
+        // SAFETY: as above.
+        let outcome = unsafe { self.matcher.receive_at_once(channels, (from, task), spins) };
+        Ok(self.end_shortcut(from, outcome)?.received.inspect(|_| task.route.from = None))
+    }
+
     fn advance_pairs(&mut self, turn: &mut Turn) -> Result<()> {
         self.check_usable()?;
         let channels = self.transport.channels().expect("a transport keeps its channels");
         let outcome = self.matcher.advance(channels, &mut self.executor.stager, turn);
         while let Some((peer, packets, are_flushed)) = turn.posted.pop() {
-            post_packets(
-                self.transport.board(),
-                peer,
-                Posted { packets: packets as u32, are_flushed },
-            );
+            self.show_posted(peer, packets, are_flushed);
         }
         self.transport.ring();
         outcome.map_err(|trouble| self.fail_pair(trouble))
@@ -284,6 +304,22 @@ impl<T: Transport> Core<T> {
     #[inline]
     fn check_usable(&mut self) -> Result<()> {
         self.check_abort().map_err(|cause| self.fail(cause))
+    }
+
+    #[inline(always)]
+    fn show_posted(&self, peer: Rank, packets: u64, are_flushed: bool) {
+        post_packets(self.transport.board(), peer, Posted { packets: packets as u32, are_flushed });
+    }
+
+    /// Shows and announces what a shortcut has done with `peer`.
+    #[inline(always)]
+    fn end_shortcut(&mut self, peer: Rank, outcome: Result<Shortcut, Trouble>) -> Result<Shortcut> {
+        let done = outcome.map_err(|trouble| self.fail_pair((peer, trouble)))?;
+        if let Some((packets, are_flushed)) = done.posted {
+            self.show_posted(peer, packets, are_flushed);
+        }
+        self.transport.ring();
+        Ok(done)
     }
 
     #[cold]

@@ -1,7 +1,7 @@
 //! What the layers above see of an engine.
 
 use super::pairs::Turn;
-use crate::base::{Error, PairCall, Result, Task};
+use crate::base::{Error, PairCall, PairTask, Result, Task};
 use crate::plan::PlanHandle;
 use allfold_schedule::Algorithm;
 use allfold_transport::{Memory, Rank};
@@ -67,6 +67,14 @@ pub(crate) trait Engine: Send {
     /// The call's buffers stay valid, and nothing else accesses them, until the call is complete or has been
     /// withdrawn, or the engine has failed or been dropped.
     unsafe fn start_pair(&mut self, call: &Arc<PairCall>, turn: &mut Turn) -> Result<()>;
+
+    /// Does as much of a blocking send or receive as is possible at once, with `spins` retries, and removes that part
+    /// from `task`. Returns the bytes of any message that it has received. No send or receive is under way.
+    ///
+    /// # Safety
+    ///
+    /// The task's buffers are valid. If any of the task is left, it is started next.
+    unsafe fn try_pair(&mut self, task: &mut PairTask, spins: u32) -> Result<Option<usize>>;
 
     /// Takes all sends and receives further, by a bounded amount of work, and adds what it has done to `turn`.
     fn advance_pairs(&mut self, turn: &mut Turn) -> Result<()>;

@@ -13,4 +13,4 @@ mod stager;
 pub(crate) use engine::{Setup, engine};
 pub(crate) use executor::FIRST_TAG;
 pub(crate) use interface::{Engine, Stalled, Status};
-pub(crate) use pairs::Turn;
+pub(crate) use pairs::{SHORTCUT_BYTES, Turn};

@@ -17,7 +17,7 @@ use std::sync::Arc;
 /// When input and output together have this many bytes, stores to the output bypass the cache. Such
 /// an output would not fit in a rank's share of the cache, and would evict the slots. A smaller
 /// output is better left in the cache, where the caller finds it.
-pub(super) const STREAM_BYTES: usize = 12 << 20;
+pub(crate) const STREAM_BYTES: usize = 12 << 20;
 
 /// The executor pauses after pieces of about this many bytes, which bounds the work of a test and lets the
 /// thread advance other calls. A pause takes as long as moving a few kilobytes.

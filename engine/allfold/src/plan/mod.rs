@@ -18,5 +18,5 @@ mod setting;
 mod validate;
 
 pub(crate) use cache::Plans;
-pub(crate) use call::{Plan, PlanHandle};
+pub(crate) use call::{Plan, PlanHandle, STREAM_BYTES};
 pub(crate) use setting::{Neighbours, Setting};

@@ -18,6 +18,10 @@ use std::time::Duration;
 /// The most collectives that are completed in one turn, which bounds the work of a test.
 const CALLS_PER_TURN: u64 = 64;
 
+/// The most further turns that a wait takes for a message that is moving, before it unlocks the queue. Fewer would
+/// put clock readings between the packets.
+const BUSY_TURNS: u32 = 16;
+
 /// A call that can be started.
 #[derive(Clone, Copy)]
 pub(crate) enum Work<'a> {
@@ -328,18 +332,21 @@ impl Queue {
         }
     }
 
-    /// Takes turns until `call` is complete, anything has moved, or `spins` turns have done nothing.
+    /// Takes turns until `call` is complete, `spins` turns in a row have done nothing, or enough has moved.
     #[inline(never)]
     fn advance_pair(&mut self, call: &PairCall, spins: u32) -> Option<Stalled> {
         let collective = self.advance_collectives(0);
         let mut moved = collective.is_some_and(|stalled| stalled.moved);
-        for _ in 0..=spins {
-            moved |= self.pairs > 0 && self.take_turn(|engine, turn| engine.advance_pairs(turn));
+        let (mut idle_turns, mut busy_turns) = (0, 0);
+        while idle_turns <= spins && busy_turns <= spins.min(BUSY_TURNS) {
+            let is_busy =
+                self.pairs > 0 && self.take_turn(|engine, turn| engine.advance_pairs(turn));
             if call.is_complete() || self.has_failed() {
                 return None;
-            } else if moved {
-                break;
             }
+            (idle_turns, busy_turns) =
+                if is_busy { (0, busy_turns + 1) } else { (idle_turns + 1, busy_turns) };
+            moved |= is_busy;
             std::hint::spin_loop();
         }
         let stalled = self.engine().watch_pair(call).map_err(|cause| self.fail(cause)).ok()?;

@@ -8,12 +8,12 @@ use allfold_transport::Bell;
 use allfold_transport::support::ForkGuard;
 use std::cell::Cell;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
-use std::task::Waker;
 
 thread_local! {
     /// Whether this thread holds a queue's lock. A thread that locks a queue again is inside an operator.
@@ -88,13 +88,13 @@ impl Shared {
     pub(crate) fn lock(&self) -> Result<QueueGuard<'_>> {
         let holding = Holding::begin()?;
         let queue = self.take_if_free().map_or_else(|| self.take_in_turn(), Ok)?;
-        Ok(QueueGuard(queue, holding, Wakers(None)))
+        Ok(QueueGuard(ManuallyDrop::new((queue, holding))))
     }
 
     /// Returns `None` if another thread holds the queue, or waits for it.
     pub(crate) fn try_lock(&self) -> Result<Option<QueueGuard<'_>>> {
         let holding = Holding::begin()?;
-        Ok(self.take_if_free().map(|queue| QueueGuard(queue, holding, Wakers(None))))
+        Ok(self.take_if_free().map(|queue| QueueGuard(ManuallyDrop::new((queue, holding)))))
     }
 
     /// An operator's panic breaks the engine, but leaves the queue in order. Poisoning is therefore ignored.
@@ -136,39 +136,28 @@ impl Shared {
     }
 }
 
-/// The fields are dropped in this order, so the wakers of the calls that have ended run outside the lock.
-pub(crate) struct QueueGuard<'a>(
-    MutexGuard<'a, Queue>,
-    #[expect(dead_code, reason = "it need only be held")] Holding,
-    Wakers,
-);
+/// Wakes the wakers of the calls that have ended, once it has unlocked the queue.
+pub(crate) struct QueueGuard<'a>(ManuallyDrop<(MutexGuard<'a, Queue>, Holding)>);
 
 impl Drop for QueueGuard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if !self.0.to_wake.is_empty() {
-            self.2.0 = Some(std::mem::take(&mut self.0.to_wake));
+        // SAFETY: the guard is not used again.
+        let held = unsafe { ManuallyDrop::take(&mut self.0) };
+        if !held.0.to_wake.is_empty() {
+            unlock_and_wake(held);
         }
     }
 }
 
-/// Wakes its wakers when it is dropped.
-struct Wakers(Option<Vec<Waker>>);
-
-impl Drop for Wakers {
-    #[inline(always)]
-    fn drop(&mut self) {
-        #[inline(never)]
-        fn wake(wakers: Vec<Waker>) {
-            // A waker, or the destructor of a detached buffer, may panic. That concerns neither the other
-            // wakers nor this thread's own call.
-            for waker in wakers {
-                let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
-            }
-        }
-        if let Some(wakers) = self.0.take() {
-            wake(wakers);
-        }
+#[inline(never)]
+fn unlock_and_wake(mut held: (MutexGuard<'_, Queue>, Holding)) {
+    let wakers = std::mem::take(&mut held.0.to_wake);
+    drop(held);
+    // A waker, or the destructor of a detached buffer, may panic. That concerns neither the other wakers nor this
+    // thread's own call.
+    for waker in wakers {
+        let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
     }
 }
 
@@ -197,12 +186,12 @@ impl Deref for QueueGuard<'_> {
     type Target = Queue;
 
     fn deref(&self) -> &Queue {
-        &self.0
+        &self.0.0
     }
 }
 
 impl DerefMut for QueueGuard<'_> {
     fn deref_mut(&mut self) -> &mut Queue {
-        &mut self.0
+        &mut self.0.0
     }
 }

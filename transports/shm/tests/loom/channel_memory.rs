@@ -15,6 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 pub(crate) const CELLS: usize = 2;
 pub(crate) const INLINE_BYTES: usize = 40;
 pub(crate) const RING_BYTES: usize = 6 * LINE;
+pub(crate) const LONG_PAYLOAD_BYTES: usize = 2 * LINE;
 const LINE: usize = 64;
 /// Addresses are only numbers here; `ChannelMemory::lines` gives them content.
 const BASE: usize = 4096;
@@ -50,6 +51,16 @@ fn address(offset: usize) -> NonNull<u8> {
 }
 
 impl ChannelMemory {
+    pub(crate) fn ring_bytes(&self) -> usize {
+        RING_BYTES
+    }
+
+    pub(crate) fn may_lengthen_ring(&self) -> bool {
+        false
+    }
+
+    pub(crate) fn lengthen_ring(&mut self) {}
+
     pub(crate) fn at(position: u64) -> Self {
         Self(Arc::default(), position)
     }

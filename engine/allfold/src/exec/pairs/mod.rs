@@ -6,6 +6,7 @@
 //! buffers at most a window of bytes for each peer, and one header for each send that is still under way.
 //! If credits make room for the rest of a message before its grant comes, the sender goes on without the grant.
 
+mod express;
 mod packet;
 mod receiver;
 mod sender;
@@ -14,7 +15,10 @@ use super::stager::Stager;
 use crate::base::PairCall;
 use crate::fault::PairWatch;
 use crate::plan::Neighbours;
+use allfold_kernels::Kernels;
 use allfold_transport::{Channels, Poll, Rank, Stall};
+pub(crate) use express::SHORTCUT_BYTES;
+pub(super) use express::Shortcut;
 use packet::{Header, Link, OwnChannel, Packets};
 use receiver::Receiver;
 pub(super) use receiver::Trouble;
@@ -23,10 +27,9 @@ use sender::Sender;
 use std::sync::Arc;
 
 /// The most packets that go each way between two ranks in one turn, which bounds the work of a test.
-const PACKETS_PER_TURN: usize = 32;
+const PACKETS_PER_TURN: usize = 16;
 
 /// This rank's dealings with one peer.
-#[derive(Default)]
 struct Peer {
     rank: Rank,
     is_near: bool,
@@ -59,6 +62,7 @@ pub(crate) struct Turn {
 pub(super) struct Matcher {
     rank: Rank,
     neighbours: Neighbours,
+    kernels: Kernels,
     /// The peers that any call has involved, and the index of each.
     peers: Vec<Peer>,
     indices: FxHashMap<Rank, usize>,
@@ -77,15 +81,15 @@ fn unless_waiting<T>(outcome: Poll<T>) -> Result<Option<T>, Trouble> {
 }
 
 impl Matcher {
-    pub(super) fn new(rank: Rank, neighbours: Neighbours) -> Self {
+    pub(super) fn new(rank: Rank, neighbours: Neighbours, kernels: Kernels) -> Self {
         let (peers, indices, active, own_channel) = Default::default();
-        Self { rank, neighbours, peers, indices, active, own_channel }
+        Self { rank, neighbours, kernels, peers, indices, active, own_channel }
     }
 
     fn activate(&mut self, rank: Rank) -> &mut Peer {
         let index = *self.indices.entry(rank).or_insert_with(|| {
             let is_near = rank != self.rank && self.neighbours.contains(rank);
-            self.peers.push(Peer { rank, is_near, ..Peer::default() });
+            self.peers.push(Peer::new(rank, is_near, self.kernels));
             self.peers.len() - 1
         });
         let peer = &mut self.peers[index];
@@ -162,6 +166,22 @@ impl Matcher {
 }
 
 impl Peer {
+    fn new(rank: Rank, is_near: bool, kernels: Kernels) -> Self {
+        let (is_active, is_sending, sender, packets, flushed, calls, watch) = Default::default();
+        Self {
+            rank,
+            is_near,
+            is_active,
+            is_sending,
+            sender,
+            receiver: Receiver::new(kernels),
+            packets,
+            flushed,
+            calls,
+            watch,
+        }
+    }
+
     #[inline]
     fn advance(
         &mut self,

@@ -33,6 +33,12 @@ pub(super) enum Header {
 }
 
 impl Header {
+    /// The header of a packet that holds a whole message of `len` bytes.
+    #[inline]
+    pub(super) fn whole(tag: u32, len: usize) -> Self {
+        Self::Start { tag, len, weight: MESSAGE_WEIGHT + len }
+    }
+
     #[inline]
     fn encode(self) -> [u64; 2] {
         match self {

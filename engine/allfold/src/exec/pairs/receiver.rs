@@ -2,7 +2,8 @@
 
 use super::packet::{Header, Link, MESSAGE_WEIGHT, WINDOW, needs_grant};
 use crate::base::PairCall;
-use crate::exec::copying::copy;
+use crate::plan::STREAM_BYTES;
+use allfold_kernels::Kernels;
 use allfold_transport::support::OwnedPacket;
 use allfold_transport::{Poll, Stall};
 use std::collections::VecDeque;
@@ -47,8 +48,8 @@ enum Target {
     Receive(Arc<PairCall>),
 }
 
-#[derive(Default)]
 pub(super) struct Receiver {
+    kernels: Kernels,
     /// The receives that no message has matched, oldest first.
     posted: VecDeque<Arc<PairCall>>,
     /// By number.
@@ -62,11 +63,30 @@ pub(super) struct Receiver {
 }
 
 impl Receiver {
+    pub(super) fn new(kernels: Kernels) -> Self {
+        let (posted, incoming, grants) = Default::default();
+        Self { kernels, posted, incoming, matched: 0, messages: 0, grants, credit: 0 }
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.posted.is_empty() && self.matched == 0
     }
 
+    /// Whether no receive is waiting, and no message is waiting for one.
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.posted.is_empty() && self.incoming.is_empty()
+    }
+
+    /// Notes that the caller has received the next message, which had `len` bytes and came whole.
+    #[inline(always)]
+    pub(super) fn note_whole(&mut self, link: &mut Link<'_>, len: usize) -> Poll<()> {
+        (self.messages, self.credit) = (self.messages + 1, self.credit + MESSAGE_WEIGHT + len);
+        self.reply(link)
+    }
+
     /// Whether a grant or a credit is due.
+    #[inline]
     pub(super) fn owes_replies(&self) -> bool {
         !self.grants.is_empty() || self.credit >= CREDIT_WEIGHT
     }
@@ -117,8 +137,7 @@ impl Receiver {
         len: usize,
         weight: usize,
     ) -> Result<Target, Trouble> {
-        let (room, item_bytes) = (call.task.output.len(), call.task.item_bytes);
-        if len != room && (len > room || !len.is_multiple_of(item_bytes)) {
+        if !call.task.takes(len) {
             return Err(Trouble::Misfit(len, call));
         }
         (self.matched, self.credit) = (self.matched + 1, self.credit + weight);
@@ -151,7 +170,7 @@ impl Receiver {
         let awaits_data = len == 0 && needs_grant(len, weight);
         let mut message = Incoming { number, tag, len, weight, arrived: 0, awaits_data, target };
         // SAFETY: passed on from our caller.
-        unsafe { message.append(payload) }?;
+        unsafe { message.append(payload, self.kernels) }?;
         if message.is_received() {
             self.complete(message, complete)
         } else {
@@ -203,7 +222,7 @@ impl Receiver {
         let index = self.index_of(number)?;
         self.incoming[index].awaits_data = false;
         // SAFETY: passed on from our caller.
-        unsafe { self.incoming[index].append(payload) }?;
+        unsafe { self.incoming[index].append(payload, self.kernels) }?;
         if self.incoming[index].is_received() {
             let message = self.incoming.remove(index).expect("it has just been found");
             self.complete(message, complete);
@@ -246,7 +265,7 @@ impl Incoming {
     ///
     /// `payload` can be read. If the target is a receive, its output can be written.
     #[inline]
-    unsafe fn append(&mut self, payload: NonNull<[u8]>) -> Result<(), Trouble> {
+    unsafe fn append(&mut self, payload: NonNull<[u8]>, kernels: Kernels) -> Result<(), Trouble> {
         let (to, room) = match &mut self.target {
             Target::Buffer(buffer) => {
                 (buffer.slot(), self.len.min(self.weight.saturating_sub(MESSAGE_WEIGHT)))
@@ -257,7 +276,14 @@ impl Incoming {
             return Err(Trouble::Garbled);
         }
         // SAFETY: the bytes fit the buffer, or the message, which `accept` has found to fit the output.
-        unsafe { copy(payload.cast().as_ptr(), to.add(self.arrived).as_ptr(), payload.len()) };
+        unsafe {
+            let (from, to) = (payload.cast::<u8>().as_ptr(), to.add(self.arrived).as_ptr());
+            // The sender's input takes as much of the cache as the output.
+            match self.len >= STREAM_BYTES / 2 {
+                true => kernels.copy_streaming(from, to, payload.len()),
+                false => from.copy_to_nonoverlapping(to, payload.len()),
+            }
+        }
         self.arrived += payload.len();
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! A rank's sends to one peer.
 
 use super::packet::{Header, Link, MESSAGE_WEIGHT, WINDOW, needs_grant};
-use crate::base::PairCall;
+use crate::base::{PairCall, PairTask};
 use crate::plan::program::LONG_BYTES;
 use allfold_transport::{MAX_ALIGN, PACKET_BYTES, Poll};
 use std::collections::VecDeque;
@@ -10,6 +10,9 @@ use std::sync::Arc;
 /// In shared memory a message is cut into at least this many packets, so that the reader copies one while the
 /// writer fills the next. More packets would each cost a transfer of their header's cache line.
 const LEAST_PACKETS: usize = 4;
+
+/// The same trade decides the longest packet in shared memory.
+const NEAR_PACKET_BYTES: usize = 16 << 10;
 
 struct Outgoing {
     call: Arc<PairCall>,
@@ -40,6 +43,9 @@ pub(super) struct Sender {
 
 impl Sender {
     pub(super) fn push(&mut self, call: Arc<PairCall>) {
+        if call.task.is_posted {
+            return self.unflushed.push(call);
+        }
         self.ready.push_back(Outgoing {
             call,
             number: self.messages,
@@ -102,6 +108,24 @@ impl Sender {
         }
     }
 
+    /// Posts the message of `task` as one packet, if the window has room. No other send is under way.
+    ///
+    /// # Safety
+    ///
+    /// The task's input can be read.
+    #[inline(always)]
+    pub(super) unsafe fn post_whole(&mut self, link: &mut Link<'_>, task: &PairTask) -> Poll<()> {
+        let len = task.input.len();
+        if self.spent + MESSAGE_WEIGHT + len <= WINDOW {
+            // SAFETY: passed on from our caller.
+            unsafe {
+                link.post(Header::whole(task.route.tag, len), task.input.cast().as_ptr(), len)
+            }?;
+            (self.messages, self.spent) = (self.messages + 1, self.spent + MESSAGE_WEIGHT + len);
+        }
+        Ok(())
+    }
+
     /// Posts the next packet, and returns whether any message was ready.
     ///
     /// # Safety
@@ -115,7 +139,7 @@ impl Sender {
         let packet_bytes = match link.stager {
             Some(_) => (input.len() / LEAST_PACKETS)
                 .next_multiple_of(MAX_ALIGN)
-                .clamp(LONG_BYTES, PACKET_BYTES),
+                .clamp(LONG_BYTES, NEAR_PACKET_BYTES),
             None => PACKET_BYTES,
         };
         let from = input.cast::<u8>().as_ptr();
