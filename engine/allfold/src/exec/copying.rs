@@ -31,7 +31,7 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 /// As for [`copy`]; `len` is not 0.
 #[inline(never)]
 unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
-    let part = if len < STRING_COPY_BYTES { VECTOR_COPY_BYTES } else { len };
+    let part = if len <= STRING_COPY_BYTES { VECTOR_COPY_BYTES } else { len };
     for done in (0..len).step_by(part) {
         // SAFETY: the parts make up the `len` bytes.
         unsafe { from.add(done).copy_to_nonoverlapping(to.add(done), part.min(len - done)) };

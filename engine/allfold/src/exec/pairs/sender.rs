@@ -11,9 +11,6 @@ use std::sync::Arc;
 /// writer fills the next. More packets would each cost a transfer of their header's cache line.
 const LEAST_PACKETS: usize = 4;
 
-/// The same trade decides the longest packet in shared memory.
-const NEAR_PACKET_BYTES: usize = 16 << 10;
-
 struct Outgoing {
     call: Arc<PairCall>,
     number: u64,
@@ -139,7 +136,7 @@ impl Sender {
         let packet_bytes = match link.stager {
             Some(_) => (input.len() / LEAST_PACKETS)
                 .next_multiple_of(MAX_ALIGN)
-                .clamp(LONG_BYTES, NEAR_PACKET_BYTES),
+                .clamp(LONG_BYTES, PACKET_BYTES),
             None => PACKET_BYTES,
         };
         let from = input.cast::<u8>().as_ptr();
