@@ -8,7 +8,7 @@ source ci/suite.sh
 cargo test
 python3 -B -m unittest discover -s bench/race
 
-for target in sweep injection transfers; do
+for target in sweep starved injection transfers; do
     in_full cargo test --workspace --test "$target"
 done
 in_full cargo test --workspace --features loom --test loom

@@ -12,6 +12,7 @@ pub mod limits;
 pub mod namespaces;
 mod processes;
 pub mod reference;
+mod sweep;
 mod threads;
 pub mod types;
 mod watchdog;
@@ -21,6 +22,7 @@ pub use case::{Buffers, Case, REDUCTIONS};
 pub use guarded::Guarded;
 pub use job::{FABRICS, Job, Medium, on_every_medium};
 pub use processes::{Process, die, exit, launch};
+pub use sweep::check_every_size;
 
 use allfold::{Error, ErrorKind, Result};
 use std::fmt::Debug;

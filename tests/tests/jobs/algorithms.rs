@@ -1,55 +1,18 @@
 //! Covers systematically what the random jobs only sample: every algorithm at every size, and every
 //! kernel.
 
-use allfold::Collective::{self, *};
+use allfold::Collective::*;
 use allfold::op::{Sum, from_fn};
-use allfold::{Call, Communicator, InPlace, Operator, Order, f16};
-use allfold_harness::types::{Closure, EXACT, Operators, ROUNDED, check_closure, instruction_sets};
-use allfold_harness::{Case, Job, Medium, Process, REDUCTIONS, choices, launch, on_every_medium};
+use allfold::{Call, Communicator, InPlace, Operator, Order};
+use allfold_harness::types::{EXACT, Operators, ROUNDED, instruction_sets};
+use allfold_harness::{
+    Case, Job, Medium, Process, REDUCTIONS, check_every_size, choices, launch, on_every_medium,
+};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-
-/// Two whole pieces of 256 bytes and a part of one, or an element or two for each block.
-fn check_every_algorithm(comm: &Communicator) {
-    let size = comm.size();
-    for &collective in Collective::ALL.iter().filter(|&&collective| collective != Barrier) {
-        // A form with counts has the schedules of the form without, and `blocks` forces each on it.
-        let most = if collective == collective.without_counts() { usize::MAX } else { 1 };
-        for (choice, turn) in choices(collective).into_iter().take(most).zip(1..) {
-            let count = if collective.has_blocks() { 70_usize.div_ceil(size) } else { 70 };
-            let root = (turn * 5) % size;
-            let apart = Case { choice, root, ..Case::new(collective, count) };
-            let in_place = Case { in_place: u64::MAX, root: size - 1 - root, ..apart.clone() };
-            if REDUCTIONS.contains(&collective) {
-                let closure = Closure { commutative: false, on_slices: size.is_multiple_of(2) };
-                check_closure::<u64>(&in_place, comm, &closure);
-                apart.check::<f16>(comm, Operator::Avg);
-            } else {
-                [apart, in_place].iter().for_each(|case| case.check_copy::<u64>(comm));
-            }
-        }
-    }
-}
-
-/// Beyond 16 ranks the algorithms work in groups, which the `large` sizes fill unevenly.
-fn check_every_size(medium: Medium, large: &[usize]) {
-    for size in (1..=17).chain(large.iter().copied()) {
-        Job::new(size, medium).pieces_of(256).run(|comm| check_every_algorithm(&comm));
-    }
-}
 
 #[test]
 fn every_algorithm_at_every_size_on_shared_memory() {
     check_every_size(Medium::SharedMemory, &[18, 31, 33, 40]);
-}
-
-#[test]
-fn every_algorithm_at_every_size_with_the_least_buffering() {
-    check_every_size(Medium::Starved, &[33]);
-}
-
-#[test]
-fn every_algorithm_at_every_size_on_a_fabric() {
-    check_every_size(Medium::StarvedFabric, &[19]);
 }
 
 /// A scan's round carries the rank's own block many times, and some blocks are longer than others.

@@ -28,6 +28,11 @@ fn file() -> Metadata {
     fs::metadata(open.find(|link| fs::read_link(link).is_ok_and(is_region)).unwrap()).unwrap()
 }
 
+fn is_roomy() -> bool {
+    let folder = nix::sys::statvfs::statvfs("/dev/shm").unwrap();
+    folder.blocks() == 0 || folder.blocks_available() * folder.fragment_size() >= 4 << 30
+}
+
 fn write(end: &mut Shm, reader: usize, len: usize) -> Poll<()> {
     end.reserve_packet(reader, len).map(|_| end.post_packet(reader, [0; 2], len))
 }
@@ -44,7 +49,7 @@ fn a_channel_grows_only_while_its_reader_lags_and_is_freed_by_its_last_end() {
     let [mut writer, mut reader] = connect(job.each_ref().map(Shm::connector));
     assert_eq!(reader.peek_packet(0).err(), Some(Stall::Waiting(0)));
     assert_takes(0);
-    for (len, kib) in [(40, 17), (41, 17 + 16), (PACKET_BYTES, 17 + 32)] {
+    for (len, kib) in [(40, 17), (41, 17 + 16), (4032, 17 + 16)] {
         for _ in 0..1000 {
             write(&mut writer, 1, len).unwrap();
             reader.peek_packet(0).unwrap();
@@ -54,7 +59,7 @@ fn a_channel_grows_only_while_its_reader_lags_and_is_freed_by_its_last_end() {
     }
     while write(&mut writer, 1, PACKET_BYTES).is_ok() {}
     drop(writer);
-    assert_takes(17 + 256);
+    assert_takes(17 + if is_roomy() { 1024 } else { 128 });
     // A channel to a rank that has left is freed by its writer alone.
     write(&mut reader, 0, 0).unwrap();
     drop(reader);
@@ -64,6 +69,25 @@ fn a_channel_grows_only_while_its_reader_lags_and_is_freed_by_its_last_end() {
     write(&mut writer, 1, 0).unwrap();
     drop((writer, reader));
     assert_takes(0);
+}
+
+#[test]
+fn a_rank_has_at_most_eight_long_rings() {
+    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let job = connect(Default::default());
+    let fill = || {
+        let mut ends = connect(job.each_ref().map(Shm::connector));
+        let packets = (0..).take_while(|_| write(&mut ends[0], 1, PACKET_BYTES).is_ok()).count();
+        ((packets * PACKET_BYTES) >> 10, ends)
+    };
+    let (long, mut all) =
+        (if is_roomy() { 1024 } else { 128 }, Vec::from_iter((0..10).map(|_| fill())));
+    assert_eq!(
+        Vec::from_iter(all.iter().map(|&(kib, _)| kib)),
+        [&[long; 8][..], &[128; 2]].concat()
+    );
+    all.remove(0);
+    assert_eq!(fill().0, long);
 }
 
 #[test]

@@ -270,13 +270,11 @@ impl Checked<'_> {
     /// The input can be read.
     #[inline(always)]
     unsafe fn admitted(&self, calls: &Dispatcher) -> Result<&Work<'_>> {
-        match &self.work {
+        if let Work::Collective(task) = &self.work {
             // SAFETY: passed on from our caller.
-            Work::Collective(task) => {
-                unsafe { admit(self.operation, task, calls) }.map(|()| &self.work)
-            }
-            Work::Pair(_) => Ok(&self.work),
+            unsafe { admit(self.operation, task, calls) }?;
         }
+        Ok(&self.work)
     }
 
     /// Runs the call, blocks until it is complete, and returns the bytes of this rank's result.

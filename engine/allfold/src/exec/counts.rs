@@ -5,7 +5,7 @@
 //! learn the longest block, which fixes the call's pieces and tags. If all blocks are short they travel in the
 //! records, and the call ends with the exchange.
 
-use crate::base::{BlockList, Buffers, Purpose, Spec, Task};
+use crate::base::{BlockList, Buffers, Error, ErrorKind, Purpose, Roster, Spec, Task};
 use allfold_kernels::Kernel;
 use allfold_schedule::Collective::{Alltoallv, Gatherv, Scatterv};
 use allfold_schedule::records::{HEADER_BYTES, record_bytes};
@@ -29,8 +29,20 @@ const _: () = assert!(size_of::<Header>() == HEADER_BYTES);
 
 /// Two ranks that give a block different lengths.
 pub(super) struct CountMismatch {
-    pub(super) sender: (Rank, usize),
-    pub(super) receiver: (Rank, usize),
+    sender: (Rank, usize),
+    receiver: (Rank, usize),
+}
+
+impl CountMismatch {
+    /// The error of `call`. Both ranks word it alike.
+    pub(super) fn diagnose(self, roster: &Roster, call: &str) -> Error {
+        let Self { sender: (from, sent), receiver: (to, expected) } = self;
+        let [sender, receiver] = [from, to].map(|rank| roster.name(rank));
+        let message = format!(
+            "{sender} sends {sent} bytes to {receiver}, which expects {expected} bytes, in {call}"
+        );
+        roster.blame(ErrorKind::Mismatch, &[from, to], message)
+    }
 }
 
 pub(super) struct CountExchange {

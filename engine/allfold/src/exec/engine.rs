@@ -1,7 +1,7 @@
 //! One rank's end of a communicator: it runs one collective at a time, with sends and receives beside it, and
 //! remembers why it broke.
 
-use super::counts::{CountExchange, CountMismatch};
+use super::counts::CountExchange;
 use super::executor::{Executor, PAUSED};
 use super::interface::{Engine, Stalled, Status};
 use super::pairs::{Matcher, Shortcut, Trouble, Turn};
@@ -165,24 +165,17 @@ impl<T: Transport> Engine for Core<T> {
 
     unsafe fn try_pair(&mut self, task: &mut PairTask, spins: u32) -> Result<Option<usize>> {
         self.check_usable()?;
-        if let (Some(to), Some(channels)) = (task.route.to, self.transport.channels()) {
-            // SAFETY: passed on from our caller.
-            let sent = unsafe {
-                self.matcher.send_at_once((channels, &mut self.executor.stager), (to, task))
-            };
-            match self.end_shortcut(to, sent)?.posted {
+        // SAFETY: passed on from our caller.
+        let shortcut =
+            |this: &mut Self, peer, task: &PairTask| unsafe { this.shortcut(peer, task, spins) };
+        if let Some(to) = task.route.to {
+            match shortcut(self, to, task)?.posted {
                 Some((_, true)) => task.route.to = None,
                 posted => task.is_posted = posted.is_some(),
             }
         }
-        let (None, Some(from), Some(channels)) =
-            (task.route.to, task.route.from, self.transport.channels())
-        else {
-            return Ok(None);
-        };
-        // SAFETY: as above.
-        let outcome = unsafe { self.matcher.receive_at_once(channels, (from, task), spins) };
-        Ok(self.end_shortcut(from, outcome)?.received.inspect(|_| task.route.from = None))
+        let (None, Some(from)) = (task.route.to, task.route.from) else { return Ok(None) };
+        Ok(shortcut(self, from, task)?.received.inspect(|_| task.route.from = None))
     }
 
     fn advance_pairs(&mut self, turn: &mut Turn) -> Result<()> {
@@ -311,9 +304,18 @@ impl<T: Transport> Core<T> {
         post_packets(self.transport.board(), peer, Posted { packets: packets as u32, are_flushed });
     }
 
-    /// Shows and announces what a shortcut has done with `peer`.
+    /// Takes the matcher's shortcut with `peer`, and shows and announces what it has done.
+    ///
+    /// # Safety
+    ///
+    /// The task's buffers are valid.
     #[inline(always)]
-    fn end_shortcut(&mut self, peer: Rank, outcome: Result<Shortcut, Trouble>) -> Result<Shortcut> {
+    unsafe fn shortcut(&mut self, peer: Rank, task: &PairTask, spins: u32) -> Result<Shortcut> {
+        let Some(channels) = self.transport.channels() else { return Ok(Shortcut::default()) };
+        // SAFETY: passed on from our caller.
+        let outcome = unsafe {
+            self.matcher.shortcut((channels, &mut self.executor.stager), (peer, task), spins)
+        };
         let done = outcome.map_err(|trouble| self.fail_pair((peer, trouble)))?;
         if let Some((packets, are_flushed)) = done.posted {
             self.show_posted(peer, packets, are_flushed);
@@ -324,27 +326,7 @@ impl<T: Transport> Core<T> {
 
     #[cold]
     fn fail_pair(&mut self, (peer, trouble): (Rank, Trouble)) -> Error {
-        let (roster, me) = (&self.roster, self.roster.rank);
-        let cause = match trouble {
-            Trouble::Failed => self.transport_error(),
-            Trouble::Garbled => {
-                roster.fault(ErrorKind::Transport, peer, "has sent a packet that came garbled")
-            }
-            Trouble::Misfit(len, call) => {
-                let (task, [sender, receiver]) =
-                    (&call.task, [peer, me].map(|rank| roster.name(rank)));
-                let problem = match len > task.output.len() {
-                    true => format!("has room for only {} bytes", task.output.len()),
-                    false => format!("takes whole elements of {} bytes", task.item_bytes),
-                };
-                let message = format!(
-                    "{sender} sent {len} bytes, but the {} of {receiver} {problem}",
-                    task.route
-                );
-                roster.blame(ErrorKind::Mismatch, &[peer, me], message)
-            }
-        };
-        self.fail(cause)
+        self.fail(trouble.diagnose(&self.roster, peer).unwrap_or_else(|| self.transport_error()))
     }
 
     /// Goes on with a call whose counts have been exchanged. It pauses unless the call is complete.
@@ -355,13 +337,8 @@ impl<T: Transport> Core<T> {
         let task = match unsafe { self.counts.end() } {
             Ok(Some(task)) => task,
             Ok(None) => return Ok(()),
-            Err(CountMismatch { sender: (from, sent), receiver: (to, expected) }) => {
-                let (call, [sender, receiver]) =
-                    (self.journal.describe_call(), [from, to].map(|rank| self.roster.name(rank)));
-                let message = format!(
-                    "{sender} sends {sent} bytes to {receiver}, which expects {expected} bytes, in {call}"
-                );
-                self.fail(self.roster.blame(ErrorKind::Mismatch, &[from, to], message));
+            Err(mismatch) => {
+                self.fail(mismatch.diagnose(&self.roster, &self.journal.describe_call()));
                 return Err(PAUSED);
             }
         };

@@ -4,10 +4,11 @@
 //! The shortcut speaks the same protocol. What it cannot finish at once it leaves to the general path.
 
 use super::packet::{Header, Link};
-use super::{Matcher, Peer, Trouble, unless_waiting};
+use super::peer::{Peer, unless_waiting};
+use super::receiver::Trouble;
 use crate::base::PairTask;
 use crate::exec::stager::Stager;
-use allfold_transport::{Channels, Rank};
+use allfold_transport::Channels;
 
 /// The longest message that takes the shortcut, as one packet. A longer one gains more from being cut into packets,
 /// whose copies overlap.
@@ -22,54 +23,48 @@ pub(in crate::exec) struct Shortcut {
     pub(in crate::exec) posted: Option<(u64, bool)>,
 }
 
-impl Matcher {
-    /// The index of `rank`, if the shortcut can serve `bytes` with that peer.
-    #[inline(always)]
-    fn idle_peer(&self, rank: Rank, bytes: usize) -> Option<usize> {
-        let is_idle = |&index: &usize| self.peers[index].is_near && !self.peers[index].is_active;
-        self.indices.get(&rank).copied().filter(|index| bytes <= SHORTCUT_BYTES && is_idle(index))
-    }
-
-    /// Posts the message of `task` to rank `to`, if that is possible at once.
+impl Peer {
+    /// Posts the message of `task`, which is short, if that is possible at once.
     ///
     /// # Safety
     ///
     /// The task's input can be read.
     #[inline(always)]
-    pub(in crate::exec) unsafe fn send_at_once(
+    pub(super) unsafe fn send_at_once(
         &mut self,
-        (channels, stager): (&mut dyn Channels, &mut Stager),
-        (to, task): (Rank, &PairTask),
+        channels: &mut dyn Channels,
+        stager: &mut Stager,
+        task: &PairTask,
     ) -> Result<Shortcut, Trouble> {
-        let Some(index) = self.idle_peer(to, task.input.len()) else {
-            return Ok(Shortcut::default());
+        let link = &mut Link {
+            channels,
+            peer: self.rank,
+            stager: Some(stager),
+            packets: &mut self.packets,
         };
-        let Peer { sender, packets, .. } = &mut self.peers[index];
-        let link = &mut Link { channels, peer: to, stager: Some(stager), packets };
         // SAFETY: passed on from our caller.
-        unless_waiting(unsafe { sender.post_whole(link, task) })?;
-        Ok(Shortcut { received: None, posted: self.flush(index, channels)? })
+        unless_waiting(unsafe { self.sender.post_whole(link, task) })?;
+        Ok(Shortcut { received: None, posted: self.flush(channels)? })
     }
 
-    /// Receives the message of `task` from rank `from`, if it is the peer's next and comes within `spins` retries.
+    /// Receives the message of `task`, if it is the peer's next, is one packet, and comes within `spins` retries.
     ///
     /// # Safety
     ///
     /// The task's output can be written.
     #[inline(always)]
-    pub(in crate::exec) unsafe fn receive_at_once(
+    pub(super) unsafe fn receive_at_once(
         &mut self,
         channels: &mut dyn Channels,
-        (from, task): (Rank, &PairTask),
+        task: &PairTask,
         spins: u32,
     ) -> Result<Shortcut, Trouble> {
-        let index = self
-            .idle_peer(from, task.output.len())
-            .filter(|&index| self.peers[index].receiver.is_empty());
-        let Some(index) = index else { return Ok(Shortcut::default()) };
-        let Peer { sender, receiver, packets, .. } = &mut self.peers[index];
+        let Self { rank, sender, receiver, packets, .. } = self;
+        if !receiver.is_empty() {
+            return Ok(Shortcut::default());
+        }
         let (link, mut received) =
-            (&mut Link { channels, peer: from, stager: None, packets }, None);
+            (&mut Link { channels, peer: *rank, stager: None, packets }, None);
         for _ in 0..=spins {
             match unless_waiting(link.peek())? {
                 None => std::hint::spin_loop(),
@@ -95,26 +90,17 @@ impl Matcher {
                 Some(_) => break,
             }
         }
-        Ok(Shortcut { received, posted: self.flush(index, channels)? })
+        Ok(Shortcut { received, posted: self.flush(channels)? })
     }
 
-    /// Flushes what has been posted to the peer at `index`. If anything is left to do, later turns do it.
+    /// Flushes any packets that have been posted, if that is possible at once.
     #[inline(always)]
-    fn flush(
-        &mut self,
-        index: usize,
-        channels: &mut dyn Channels,
-    ) -> Result<Option<(u64, bool)>, Trouble> {
-        let peer = &mut self.peers[index];
-        let has_posted = peer.packets.posted > peer.flushed;
-        if has_posted && unless_waiting(channels.flush_packets(peer.rank))?.is_some() {
-            peer.flushed = peer.packets.posted;
+    fn flush(&mut self, channels: &mut dyn Channels) -> Result<Option<(u64, bool)>, Trouble> {
+        if self.packets.posted == self.flushed {
+            return Ok(None);
         }
-        let is_flushed = peer.flushed == peer.packets.posted;
-        if !is_flushed || peer.receiver.owes_replies() {
-            peer.is_active = true;
-            self.active.push(index);
-        }
-        Ok(has_posted.then_some((peer.packets.posted, is_flushed)))
+        let is_flushed = unless_waiting(channels.flush_packets(self.rank))?.is_some();
+        self.flushed = if is_flushed { self.packets.posted } else { self.flushed };
+        Ok(Some((self.packets.posted, is_flushed)))
     }
 }

@@ -1,11 +1,11 @@
 //! A rank's receives from one peer, and that peer's messages that have not been received in full.
 
 use super::packet::{Header, Link, MESSAGE_WEIGHT, WINDOW, needs_grant};
-use crate::base::PairCall;
+use crate::base::{Error, ErrorKind, PairCall, Roster};
 use crate::plan::STREAM_BYTES;
 use allfold_kernels::Kernels;
 use allfold_transport::support::OwnedPacket;
-use allfold_transport::{Poll, Stall};
+use allfold_transport::{Poll, Rank, Stall};
 use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -22,6 +22,31 @@ pub(in crate::exec) enum Trouble {
     Garbled,
     /// The transport has failed.
     Failed,
+}
+
+impl Trouble {
+    /// The error for this trouble with `peer`. `None` if the transport has to say what is wrong.
+    pub(in crate::exec) fn diagnose(self, roster: &Roster, peer: Rank) -> Option<Error> {
+        let (len, task) = match self {
+            Self::Failed => return None,
+            Self::Garbled => {
+                return Some(roster.fault(
+                    ErrorKind::Transport,
+                    peer,
+                    "has sent a packet that came garbled",
+                ));
+            }
+            Self::Misfit(len, call) => (len, call.task),
+        };
+        let problem = match len > task.output.len() {
+            true => format!("has room for only {} bytes", task.output.len()),
+            false => format!("takes whole elements of {} bytes", task.item_bytes),
+        };
+        let [sender, receiver] = [peer, roster.rank].map(|rank| roster.name(rank));
+        let message =
+            format!("{sender} sent {len} bytes, but the {} of {receiver} {problem}", task.route);
+        Some(roster.blame(ErrorKind::Mismatch, &[peer, roster.rank], message))
+    }
 }
 
 impl From<Stall> for Trouble {

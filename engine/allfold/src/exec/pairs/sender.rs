@@ -113,7 +113,7 @@ impl Sender {
     #[inline(always)]
     pub(super) unsafe fn post_whole(&mut self, link: &mut Link<'_>, task: &PairTask) -> Poll<()> {
         let len = task.input.len();
-        if self.spent + MESSAGE_WEIGHT + len <= WINDOW {
+        if len <= PACKET_BYTES && self.spent + MESSAGE_WEIGHT + len <= WINDOW {
             // SAFETY: passed on from our caller.
             unsafe {
                 link.post(Header::whole(task.route.tag, len), task.input.cast().as_ptr(), len)
