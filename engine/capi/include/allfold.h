@@ -769,6 +769,12 @@ int allfold_wait_for(struct allfold_request *request,
                      int *done);
 
 /**
+ * Takes back a receive that no message has matched, and returns 1. The call is then complete, with 0 bytes. For any
+ * other call, or NULL, this returns 0 and changes nothing: wait for that call before you free it.
+ */
+int allfold_cancel(struct allfold_request *request);
+
+/**
  * The bytes of this rank's result, which after a receive are those of the message. It is 0 unless a test or a wait
  * has found the call complete.
  */

@@ -282,6 +282,20 @@ pub unsafe extern "C" fn allfold_wait_for(
     unsafe { report_done(request, done, query) }
 }
 
+/// Takes back a receive that no message has matched, and returns 1. The call is then complete, with 0 bytes. For any
+/// other call, or NULL, this returns 0 and changes nothing: wait for that call before you free it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_cancel(request: *mut allfold_request) -> c_int {
+    let mut is_withdrawn = false;
+    guard(|| {
+        // SAFETY: the caller's promise.
+        is_withdrawn =
+            unsafe { request.as_mut() }.is_some_and(|request| request.pending.withdraw());
+        Ok(())
+    });
+    is_withdrawn.into()
+}
+
 /// The bytes of this rank's result, which after a receive are those of the message. It is 0 unless a test or a wait
 /// has found the call complete.
 #[unsafe(no_mangle)]

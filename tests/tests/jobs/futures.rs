@@ -133,3 +133,32 @@ fn a_waker_that_panics_keeps_no_other_from_being_woken() {
         assert_eq!(wakes.iter().count(), 3);
     });
 }
+
+#[test]
+fn an_abandoned_receive_whose_message_never_comes_breaks_nothing() {
+    Job::new(3, Medium::SharedMemory).run(|comm| {
+        match comm.rank() {
+            0 => {}
+            1 => return assert_eq!(comm.receive(&mut [0_u8], 0, 1).unwrap(), [5]),
+            _ => return,
+        }
+        // Rank 1 stays until the time-out has passed, and rank 2 leaves.
+        for (from, timeout) in [(1, Duration::from_millis(20)), (2, Duration::MAX)] {
+            let (sender, dropped) = mpsc::channel();
+            drop(
+                comm.start(Call::receive(Reported(vec![0], sender), from, 0).timeout(timeout))
+                    .detach_on_drop(),
+            );
+            assert_eq!(dropped.recv(), Ok(vec![0]));
+        }
+        comm.send(&[5_u8], 1, 1).unwrap();
+    });
+}
+
+/// It need only compile.
+#[expect(dead_code)]
+fn a_request_is_covariant<'a>(
+    request: allfold::Request<'static, &'static [u8], Vec<u8>>,
+) -> allfold::Request<'a, &'a [u8], Vec<u8>> {
+    request
+}

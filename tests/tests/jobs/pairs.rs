@@ -235,3 +235,46 @@ fn random_traffic_arrives_with_and_without_the_thread() {
         }
     }
 }
+
+#[test]
+fn only_a_receive_that_nothing_has_matched_can_be_cancelled() {
+    on_every_medium(2, |comm| {
+        if comm.rank() == 1 {
+            comm.barrier().unwrap();
+            return [0, 1].into_iter().for_each(|tag| comm.send(&[7_u8], 0, tag).unwrap());
+        }
+        let [mut early, mut matched] = [0, 1].map(|_| comm.start(Call::receive([0_u8], 1, 0)));
+        assert!(early.cancel() && !early.cancel());
+        assert_eq!(early.wait().unwrap().result::<u8>(), None);
+        let mut barrier = comm.start(Call::barrier());
+        assert!(!barrier.cancel());
+        comm.receive(&mut [0_u8], 1, 1).unwrap();
+        assert!(!matched.cancel());
+        assert_eq!(matched.wait().unwrap().result(), Some(&[7_u8][..]));
+        barrier.wait().unwrap();
+    });
+}
+
+/// Rank 1's channel is full when its credit is due, and rank 1 then makes only a collective call.
+#[test]
+fn a_credit_that_had_to_wait_goes_out_during_a_collective() {
+    for medium in [Medium::Loopback, Medium::SharedMemory] {
+        let has_received = Barrier::new(2);
+        Job::new(2, medium).run(|comm| {
+            let (peer, mut room) = (1 - comm.rank(), vec![0_u8; 60 << 10]);
+            if comm.rank() == 0 {
+                comm.send(&room, peer, 0).unwrap();
+                has_received.wait();
+                comm.send(&room[..40 << 10], peer, 0).unwrap();
+                comm.barrier().unwrap();
+                (0..256).for_each(|_| _ = comm.receive::<u8>(&mut [], peer, 0).unwrap());
+            } else {
+                (0..256).for_each(|_| comm.send::<u8>(&[], peer, 0).unwrap());
+                comm.receive(&mut room, peer, 0).unwrap();
+                has_received.wait();
+                comm.barrier().unwrap();
+                assert_eq!(comm.receive(&mut room, peer, 0).unwrap().len(), 40 << 10);
+            }
+        });
+    }
+}

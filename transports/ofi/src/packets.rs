@@ -25,7 +25,7 @@ use crate::transfers::{Operation, Purpose, Transfers};
 use crate::wire::{Format, PACKET_TAG};
 use allfold_ofi_sys::FI_EIO;
 use allfold_transport::support::OwnedPacket;
-use allfold_transport::{CHANNEL_BYTES, CHANNEL_PACKETS, PACKET_BYTES, Packet, Rank};
+use allfold_transport::{CHANNEL_BYTES, CHANNEL_PACKETS, MAX_ALIGN, PACKET_BYTES, Packet, Rank};
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
 
@@ -45,6 +45,10 @@ const SENDS: usize = 16;
 /// The receives that stay posted, each with room for the longest packet. The provider buffers any further
 /// packets, at the cost of a copy.
 const RECEIVES: usize = 4;
+
+/// An arena holds as many of the longest packets as there are receives, and no registered page is wasted.
+const ARENA_BYTES: usize =
+    RECEIVES * (size_of::<Prefix>() + PACKET_BYTES).next_multiple_of(MAX_ALIGN);
 
 /// The sender's rank, the weight that has arrived from the receiver, and the weight that has been popped.
 /// All words on the wire are little-endian.
@@ -112,8 +116,8 @@ impl Packets {
             due: Vec::new(),
             reserved: None,
             sends: 0,
-            slots: Pool::default(),
-            buffers: Pool::default(),
+            slots: Pool::with_arenas_of(ARENA_BYTES),
+            buffers: Pool::with_arenas_of(ARENA_BYTES),
         }
     }
 

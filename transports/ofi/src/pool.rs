@@ -22,14 +22,25 @@ struct Arena {
     allocations: usize,
 }
 
-#[derive(Default)]
 pub(crate) struct Pool {
     arenas: Vec<Arena>,
+    least_arena_bytes: usize,
     /// Whether the memory must stay mapped and unchanged for ever, because a peer may still read it.
     pub(crate) is_leaked: bool,
 }
 
+impl Default for Pool {
+    fn default() -> Self {
+        Self::with_arenas_of(MIN_ARENA_BYTES)
+    }
+}
+
 impl Pool {
+    /// A pool whose arenas have `bytes`, unless one allocation needs more.
+    pub(crate) fn with_arenas_of(bytes: usize) -> Self {
+        Self { arenas: Vec::new(), least_arena_bytes: bytes, is_leaked: false }
+    }
+
     /// Allocates `len` bytes, aligned to [`MAX_ALIGN`].
     #[inline]
     pub(crate) fn allocate(
@@ -64,7 +75,11 @@ impl Pool {
     fn grow(&mut self, endpoint: &mut Endpoint, bytes: usize) -> Result<&mut Arena, Failure> {
         // The idle arenas are too short, and the new one replaces them.
         self.arenas.retain(|arena| arena.allocations > 0);
-        let len = bytes.next_power_of_two().max(MIN_ARENA_BYTES);
+        let len = if bytes <= self.least_arena_bytes {
+            self.least_arena_bytes
+        } else {
+            bytes.next_power_of_two()
+        };
         let memory = MmapMut::map_anon(len).or(Err(Failure::new("mmap", FI_ENOMEM)))?.into();
         let mut arena = Arena { registration: None, memory, used: 0, allocations: 0 };
         if endpoint.needs_registration() {

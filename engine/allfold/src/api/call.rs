@@ -333,7 +333,7 @@ impl<I, O> Outcome<I, O> {
     /// This rank's result. That is the whole output, or its start: the rank's block after an in-place
     /// reduce-scatter, and the message after a receive.
     ///
-    /// `None` after a send, on rank 0 of an exscan, on every rank of a reduce or a gather but the root, and on
+    /// `None` after a send or a cancelled receive, on rank 0 of an exscan, on every rank of a reduce or a gather but the root, and on
     /// the root of an in-place scatter.
     pub fn result<T>(&self) -> Option<&[T]>
     where

@@ -186,6 +186,23 @@ impl Pending {
         progress::enlist(&self.shared, &mut queue);
     }
 
+    /// Like [`wake_at_end`](Self::wake_at_end), for a call that nobody will ask about again.
+    pub(crate) fn detach(&self, waker: Waker) {
+        if let Ok(Some(Ticket::Pair(call))) = &self.ticket {
+            call.detach();
+        }
+        self.wake_at_end(waker);
+    }
+
+    /// Takes back a receive that no message has matched, and returns whether the call was one. It is then complete.
+    pub fn withdraw(&mut self) -> bool {
+        let Ok(Some(ticket)) = &self.ticket else { return false };
+        let is_withdrawn = self.shared.lock().is_ok_and(|mut queue| queue.withdraw(ticket));
+        (self.is_complete, self.is_reported) =
+            (self.is_complete | is_withdrawn, self.is_reported | is_withdrawn);
+        is_withdrawn
+    }
+
     /// Whether the communicator has been interrupted since this was last asked.
     pub fn take_interrupt(&self) -> bool {
         self.shared.is_interrupted.swap(false, Relaxed)

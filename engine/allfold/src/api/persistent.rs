@@ -117,6 +117,11 @@ impl<'a, T: 'a, I, O> Persistent<'a, T, I, O> {
         self.wait_for(Duration::MAX).map(drop)
     }
 
+    /// See [`Request::cancel`].
+    pub fn cancel(&mut self) -> bool {
+        self.request.cancel()
+    }
+
     /// See [`Request::wait_for`].
     pub fn wait_for(&mut self, limit: Duration) -> Result<bool> {
         self.request.wait_for(limit)

@@ -47,7 +47,7 @@ pub struct Request<'a, I, O> {
     owned: Option<Owned<'a, I, O>>,
     pub(crate) pending: Pending,
     /// If the call is to go on after a drop: what turns its memory into a waker that frees the memory.
-    detach: Option<Detach<I, O>>,
+    detach: Option<Detach>,
     /// Whether the call was started with the lifetime `'static`, and so borrows nothing.
     is_static: bool,
     buffers: PhantomData<(I, O)>,
@@ -58,7 +58,8 @@ struct Owned<'a, I, O> {
     arguments: NonNull<dyn Send + 'a>,
 }
 
-type Detach<I, O> = unsafe fn(Owned<'_, I, O>) -> Waker;
+/// Takes an [`Owned`] with the buffers' type erased, since naming that type would make a request invariant in it.
+type Detach = unsafe fn(NonNull<()>, NonNull<dyn Send + '_>) -> Waker;
 
 /// The memory of a call whose request is gone. The queue drops it when the call has ended.
 struct Detached<I, O>(Option<Owned<'static, I, O>>);
@@ -257,6 +258,12 @@ impl<'a, I, O> Request<'a, I, O> {
         self.pending.wait_for(limit)
     }
 
+    /// Takes back a receive that no message has matched, and returns true. The call is then complete, and has no
+    /// result. Any other call is left as it is: wait for it, or its message is lost.
+    pub fn cancel(&mut self) -> bool {
+        self.pending.withdraw()
+    }
+
     /// Gives the input and the output back, whether or not the call succeeded. If the call is still
     /// under way, its communicator breaks, as when the request is dropped.
     ///
@@ -278,7 +285,8 @@ impl<'a, I, O> Request<'a, I, O> {
 
 impl<I: Send + 'static, O: Send + 'static> Request<'static, I, O> {
     /// Lets the call go on if the request is dropped, instead of breaking the communicator. The progress thread then
-    /// completes the call and drops its buffers. A receive still takes its message, and can still time out.
+    /// completes the call and drops its buffers. A receive still takes its message, if that comes before
+    /// the time-out. To keep the message for a later receive, [`cancel`](Self::cancel) first.
     ///
     /// A future needs this only if it may be dropped before its first poll.
     pub fn detach_on_drop(mut self) -> Self {
@@ -290,10 +298,12 @@ impl<I: Send + 'static, O: Send + 'static> Request<'static, I, O> {
 impl<I: Send + 'static, O: Send + 'static> Request<'_, I, O> {
     /// Does nothing for a scope's request, whose operator and counts may be borrowed.
     fn allow_detaching(&mut self) {
-        self.detach = self.is_static.then_some(|owned| {
+        self.detach = self.is_static.then_some(|buffers, arguments| {
             // SAFETY: the owner is this request, which was started with the lifetime `'static`.
-            let owned =
-                unsafe { std::mem::transmute::<Owned<'_, I, O>, Owned<'static, I, O>>(owned) };
+            let arguments = unsafe {
+                std::mem::transmute::<NonNull<dyn Send + '_>, NonNull<dyn Send>>(arguments)
+            };
+            let owned = Owned::<I, O> { buffers: buffers.cast(), arguments };
             Arc::new(Detached(Some(owned))).into()
         });
     }
@@ -315,15 +325,13 @@ impl<I: Send + 'static, O: Send + 'static> Future for Request<'_, I, O> {
 
 impl<I, O> Drop for Request<'_, I, O> {
     fn drop(&mut self) {
-        match self
-            .detach
-            .filter(|_| self.pending.is_under_way())
-            .and_then(|detach| Some((detach, self.owned.take()?)))
+        if let Some(detach) = self.detach.filter(|_| self.pending.is_under_way())
+            && let Some(Owned { buffers, arguments }) = self.owned.take()
         {
             // SAFETY: the function was made for this request's memory, and the waker lasts until the call has ended.
-            Some((detach, owned)) => self.pending.wake_at_end(unsafe { detach(owned) }),
-            None => drop(self.reclaim()),
+            self.pending.detach(unsafe { detach(buffers.cast(), arguments) });
         }
+        self.reclaim();
     }
 }
 

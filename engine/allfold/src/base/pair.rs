@@ -78,14 +78,16 @@ impl PairTask {
     }
 }
 
-/// A pair call that has been started, which its request shares with the engine. The atomics are written under
-/// the lock of the communicator's queue, and read under that lock or after it. They pair with nothing else.
+/// A pair call that has been started, which its request shares with the engine. The lock of the communicator's
+/// queue orders the atomics, which pair with nothing else.
 #[derive(Debug)]
 pub(crate) struct PairCall {
     pub(crate) task: PairTask,
     is_sending: AtomicBool,
     is_receiving: AtomicBool,
+    /// One more than the length of the message received, or 0 if there is none.
     received: AtomicUsize,
+    is_detached: AtomicBool,
 }
 
 // SAFETY: only the engine follows the task's pointers, and the caller that starts the call lets any thread do so.
@@ -97,7 +99,7 @@ impl PairCall {
     pub(crate) fn new(task: PairTask) -> Self {
         let [is_sending, is_receiving] =
             [task.route.to, task.route.from].map(|peer| peer.is_some().into());
-        Self { task, is_sending, is_receiving, received: AtomicUsize::new(0) }
+        Self { task, is_sending, is_receiving, received: 0.into(), is_detached: false.into() }
     }
 
     /// The peers of the receive and of the send, as far as those are not complete.
@@ -115,13 +117,23 @@ impl PairCall {
         self.is_sending.store(false, Relaxed);
     }
 
-    pub(crate) fn complete_receive(&self, bytes: usize) {
-        self.received.store(bytes, Relaxed);
+    /// Ends the receive with a message of `bytes`, or with none.
+    pub(crate) fn complete_receive(&self, bytes: Option<usize>) {
+        self.received.store(bytes.map_or(0, |bytes| bytes + 1), Relaxed);
         self.is_receiving.store(false, Relaxed);
     }
 
-    /// The length of the message that a complete call has received, if the call has a receive.
+    /// The length of the message that a complete call has received, if any.
     pub(crate) fn received_bytes(&self) -> Option<usize> {
-        self.task.route.from.map(|_| self.received.load(Relaxed))
+        self.received.load(Relaxed).checked_sub(1)
+    }
+
+    /// Notes that the call's request is gone.
+    pub(crate) fn detach(&self) {
+        self.is_detached.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_detached(&self) -> bool {
+        self.is_detached.load(Relaxed)
     }
 }

@@ -189,21 +189,28 @@ impl<T: Transport> Engine for Core<T> {
         outcome.map_err(|trouble| self.fail_pair(trouble))
     }
 
-    fn watch_pair(&mut self, call: &PairCall) -> Result<Stalled> {
-        let (now, timeout) =
-            (Instant::now(), call.task.timeout.or(self.default_timeout).unwrap_or(Duration::MAX));
+    fn watch_pair(&mut self, call: &Arc<PairCall>) -> Status {
+        let (now, PairTask { route, timeout, .. }) = (Instant::now(), call.task);
+        let timeout = timeout.or(self.default_timeout).unwrap_or(Duration::MAX);
         let mut stalled = Stalled::on(call.awaited().find(|&peer| peer != self.roster.rank));
         for peer in call.awaited() {
             let (watch, popped, events) = self.matcher.watch(peer);
-            let (wait, own) = (
-                Wait { peer, instruction: (events, 0), timeout },
-                (&mut self.transport as _, &mut self.journal),
-            );
-            let recheck =
-                self.watchdog.check_pair(own, watch, (now, wait), (call.task.route, popped));
-            stalled.recheck = stalled.recheck.min(recheck.map_err(|cause| self.fail(cause))?);
+            let wait = Wait { peer, instruction: (events, 0), timeout };
+            let own = (&mut self.transport as _, &mut self.journal);
+            match self.watchdog.check_pair(own, watch, (now, wait), (route, popped)) {
+                Ok(recheck) => stalled.recheck = stalled.recheck.min(recheck),
+                Err(cause) => {
+                    let is_harmless = call.is_detached()
+                        && matches!(cause.kind(), ErrorKind::Left | ErrorKind::TimedOut);
+                    return if is_harmless && self.withdraw(call) {
+                        Ok(None)
+                    } else {
+                        Err(self.fail(cause))
+                    };
+                }
+            }
         }
-        Ok(stalled)
+        Ok(Some(stalled))
     }
 
     fn withdraw(&mut self, call: &Arc<PairCall>) -> bool {
@@ -434,6 +441,10 @@ impl<T: Transport> Core<T> {
             _ => return Err(self.transport_error()),
         };
         self.check_abort()?;
+        if self.matcher.has_only_leftovers() {
+            // A peer's send may be waiting for the credit, and this collective for that peer.
+            self.advance_pairs(&mut Turn::default())?;
+        }
         let Self { transport, executor, plans, journal, watchdog, .. } = self;
         let timeout = self.timeout.or(self.default_timeout).unwrap_or(Duration::MAX);
         let wait = Wait { peer, instruction: executor.instruction(), timeout };

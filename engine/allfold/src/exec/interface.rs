@@ -79,8 +79,9 @@ pub(crate) trait Engine: Send {
     /// Takes all sends and receives further, by a bounded amount of work, and adds what it has done to `turn`.
     fn advance_pairs(&mut self, turn: &mut Turn) -> Result<()>;
 
-    /// Looks for a fault in a send or a receive that the last turn has not completed.
-    fn watch_pair(&mut self, call: &PairCall) -> Result<Stalled>;
+    /// Looks for a fault in a send or a receive that the last turn has not completed. A detached receive whose
+    /// message will not come is withdrawn instead, and the result is then `None`.
+    fn watch_pair(&mut self, call: &Arc<PairCall>) -> Status;
 
     /// Takes back a receive, unless a message has matched it. Returns whether that was possible.
     fn withdraw(&mut self, call: &Arc<PairCall>) -> bool;

@@ -47,7 +47,7 @@ pub(crate) enum Ticket {
 }
 
 impl Ticket {
-    /// The length of the message that a complete call has received, if the call has a receive.
+    /// The length of the message that a complete call has received, if any.
     #[inline]
     pub(crate) fn received_bytes(&self) -> Option<usize> {
         if let Self::Pair(call) = self { call.received_bytes() } else { None }
@@ -168,10 +168,11 @@ impl Queue {
                 // SAFETY: the task leaves the queue before the caller's promise ends.
                 self.tasks
                     .push_back(unsafe { std::mem::transmute::<Task<'_>, Task<'static>>(*task) });
-                let has_started = !self.first_has_begun && self.blocking.is_none();
-                // After a stall, a second attempt would only find the same stall and start the watchdog.
-                if !has_started || !self.start_first(0) && self.engine().failure().is_some() {
+                if self.first_has_begun || self.blocking.is_some() {
                     self.advance_collectives(0);
+                } else if !self.start_first(0) {
+                    // After a stall, a second attempt would only find the same stall and start the watchdog.
+                    self.engine().failure().cloned().map(|cause| self.fail(cause));
                 }
             }
             Work::Pair(task) => {
@@ -276,23 +277,30 @@ impl Queue {
         self.failure.is_some()
     }
 
-    /// Takes back a receive that nothing has matched, since no peer counts on it. Returns the name of any other
-    /// call that has not ended.
-    pub(super) fn withdraw(&mut self, ticket: &Ticket) -> Option<String> {
-        match ticket {
-            _ if self.has_ended(ticket) => None,
-            Ticket::Collective(number) => {
-                Some(self.tasks[(number - self.completed) as usize].collective.to_string())
-            }
-            Ticket::Pair(call) if self.engine().withdraw(call) => {
-                call.complete_receive(0);
-                self.pairs -= 1;
-                self.wake(|_| ticket.clone());
-                self.drop_unused_engine();
-                None
-            }
-            Ticket::Pair(call) => Some(call.task.route.to_string()),
+    /// Takes back a receive that nothing has matched, since no peer counts on it. Returns whether `ticket` was one.
+    pub(crate) fn withdraw(&mut self, ticket: &Ticket) -> bool {
+        let is_withdrawn = !self.has_ended(ticket)
+            && matches!(ticket, Ticket::Pair(call) if self.engine().withdraw(call));
+        if is_withdrawn {
+            self.forget_withdrawn(ticket);
         }
+        is_withdrawn
+    }
+
+    fn forget_withdrawn(&mut self, ticket: &Ticket) {
+        self.pairs -= 1;
+        self.wake(|_| ticket.clone());
+        self.drop_unused_engine();
+    }
+
+    /// The name of the call with `ticket`, unless the call has ended.
+    pub(super) fn name_of(&self, ticket: &Ticket) -> Option<String> {
+        (!self.has_ended(ticket)).then(|| match ticket {
+            Ticket::Collective(number) => {
+                self.tasks[(number - self.completed) as usize].collective.to_string()
+            }
+            Ticket::Pair(call) => call.task.route.to_string(),
+        })
     }
 
     /// Takes a turn for all calls, and returns the status of the call with `ticket`.
@@ -334,7 +342,7 @@ impl Queue {
 
     /// Takes turns until `call` is complete, `spins` turns in a row have done nothing, or enough has moved.
     #[inline(never)]
-    fn advance_pair(&mut self, call: &PairCall, spins: u32) -> Option<Stalled> {
+    fn advance_pair(&mut self, call: &Arc<PairCall>, spins: u32) -> Option<Stalled> {
         let collective = self.advance_collectives(0);
         let mut moved = collective.is_some_and(|stalled| stalled.moved);
         let (mut idle_turns, mut busy_turns) = (0, 0);
@@ -349,7 +357,7 @@ impl Queue {
             moved |= is_busy;
             std::hint::spin_loop();
         }
-        let stalled = self.engine().watch_pair(call).map_err(|cause| self.fail(cause)).ok()?;
+        let stalled = self.engine().watch_pair(call).map_err(|cause| self.fail(cause)).ok()??;
         Some(stalled.beside(moved, collective.is_some() || self.turn.awaited.0 > 1))
     }
 
@@ -359,7 +367,8 @@ impl Queue {
         for ticket in self.wakers.keys() {
             let (Ticket::Pair(call), Some(engine)) = (ticket, &mut self.engine) else { continue };
             match engine.watch_pair(call) {
-                Ok(stalled) => recheck = recheck.min(stalled.recheck),
+                Ok(Some(stalled)) => recheck = recheck.min(stalled.recheck),
+                Ok(None) => return (self.forget_withdrawn(&ticket.clone()), Duration::ZERO).1,
                 Err(cause) => return (self.fail(cause), Duration::ZERO).1,
             }
         }

@@ -125,7 +125,8 @@ impl Shared {
     /// call's memory any more. Inside an operator that cannot be ensured, and the result is false.
     pub(crate) fn abandon(&self, ticket: &Ticket) -> bool {
         let Ok(mut queue) = self.lock() else { return false };
-        if let Some(name) = queue.withdraw(ticket) {
+        queue.withdraw(ticket);
+        if let Some(name) = queue.name_of(ticket) {
             let (kind, how) = match std::thread::panicking() {
                 true => (ErrorKind::Panicked, "panicked during"),
                 false => (ErrorKind::Abandoned, "dropped the request of"),

@@ -53,6 +53,10 @@ static void a_receive_can_be_withdrawn(void) {
     allfold_request *request;
     OK(allfold_start(world, CALL(ALLFOLD_RECEIVE, NULL, &first, .capacity = sizeof first, .from = rank), &request));
     allfold_request_free(request);
+    OK(allfold_start(world, CALL(ALLFOLD_RECEIVE, NULL, &first, .capacity = sizeof first, .from = rank), &request));
+    CHECK(allfold_cancel(request) == 1 && allfold_cancel(request) == 0 && allfold_cancel(NULL) == 0);
+    OK(allfold_wait(request));
+    allfold_request_free(request);
     OK(allfold_send_receive(world, &rank, sizeof rank, rank, &second, sizeof second, rank, 0, NULL));
     CHECK(first == -1 && second == rank);
 }

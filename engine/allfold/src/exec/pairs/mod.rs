@@ -114,7 +114,12 @@ impl Matcher {
     /// Takes back a call that only receives, unless a message has matched it. Returns whether that was possible.
     pub(super) fn withdraw(&mut self, call: &Arc<PairCall>) -> bool {
         let from = call.task.route.from.filter(|_| call.task.route.to.is_none());
-        from.is_some_and(|from| self.peers[self.indices[&from]].receiver.withdraw(call))
+        let is_withdrawn =
+            from.is_some_and(|from| self.peers[self.indices[&from]].receiver.withdraw(call));
+        if is_withdrawn {
+            call.complete_receive(None);
+        }
+        is_withdrawn
     }
 
     /// The fault detector's state for `peer`, the packets that have come from the peer unless this rank's own
@@ -126,6 +131,14 @@ impl Matcher {
             (*flushed == packets.posted).then_some(packets.popped),
             packets.popped + packets.posted + *calls,
         )
+    }
+
+    /// Whether a credit has yet to go out, and no call is under way that would cause a turn.
+    pub(super) fn has_only_leftovers(&self) -> bool {
+        let is_idle = |&index: &usize| {
+            self.peers[index].sender.is_idle() && self.peers[index].receiver.is_idle()
+        };
+        !self.active.is_empty() && self.active.iter().all(is_idle)
     }
 
     /// Exchanges packets with every active peer.

@@ -261,7 +261,7 @@ impl Receiver {
             unreachable!("the message has been received")
         };
         self.matched -= 1;
-        call.complete_receive(message.len);
+        call.complete_receive(Some(message.len));
         complete.extend(call.is_complete().then_some(call));
     }
 
