@@ -34,6 +34,8 @@ Api = dict[str, set[str]]
 
 def plain(markup: str) -> str:
     """One line of Rust, without the names of parameters and the values of constants."""
+    # rustdoc marks a returned type that is an iterator or a future.
+    markup = markup.replace("\N{CIRCLED LATIN SMALL LETTER I}", "")
     text = " ".join(html.unescape(re.sub(r"<[^>]*>", "", re.sub(r"</?div[^>]*>", " ", markup))).split())
     text = re.sub(r"(\(|, ) ?(mut )?[a-z_][a-z0-9_]*: ", r"\1", text) if "fn " in text else text
     text = re.sub(r"(const \w+: [^=]*) = .*", r"\1", text)

@@ -259,16 +259,18 @@ fn only_a_receive_that_nothing_has_matched_can_be_cancelled() {
 #[test]
 fn a_credit_that_had_to_wait_goes_out_during_a_collective() {
     for medium in [Medium::Loopback, Medium::SharedMemory] {
-        let has_received = Barrier::new(2);
+        let (has_sent, has_received) = (Barrier::new(2), Barrier::new(2));
         Job::new(2, medium).run(|comm| {
             let (peer, mut room) = (1 - comm.rank(), vec![0_u8; 60 << 10]);
             if comm.rank() == 0 {
                 comm.send(&room, peer, 0).unwrap();
+                has_sent.wait();
                 has_received.wait();
                 comm.send(&room[..40 << 10], peer, 0).unwrap();
                 comm.barrier().unwrap();
                 (0..256).for_each(|_| _ = comm.receive::<u8>(&mut [], peer, 0).unwrap());
             } else {
+                has_sent.wait();
                 (0..256).for_each(|_| comm.send::<u8>(&[], peer, 0).unwrap());
                 comm.receive(&mut room, peer, 0).unwrap();
                 has_received.wait();

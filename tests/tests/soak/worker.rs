@@ -21,6 +21,9 @@ const TIMEOUT: Duration = Duration::from_secs(45);
 /// or error.
 pub(crate) fn serve(node: &Path, status: &Path) {
     prctl::set_pdeathsig(Signal::SIGKILL).unwrap();
+    // `malloc_trim` cannot shrink the arena of a second thread, whose free memory would look like a leak.
+    // SAFETY: `mallopt` asks nothing of its caller.
+    assert_eq!(unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) }, 1);
     let status = Status::open(status);
     sandbox::move_to(node);
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned().unwrap());

@@ -207,6 +207,14 @@ impl<'a, T, I: Input<T>, O: AsMut<[T]>> Call<'a, T, I, O> {
         call
     }
 
+    /// See [`Communicator::allgather`].
+    pub fn allgather(input: I, output: O) -> Self
+    where
+        T: AnyBitPattern,
+    {
+        Self::new(Collective::Allgather, input, output)
+    }
+
     /// Forces an algorithm for this collective. All ranks must force the same algorithm. An algorithm
     /// that cannot serve the call is an [invalid argument](crate::ErrorKind::InvalidArgument).
     pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
@@ -223,11 +231,6 @@ impl<'a, T, I: Input<T>, O: AsMut<[T]>> Call<'a, T, I, O> {
 }
 
 impl<'a, T: AnyBitPattern, I: Input<T>, O: AsMut<[T]>> Call<'a, T, I, O> {
-    /// See [`Communicator::allgather`].
-    pub fn allgather(input: I, output: O) -> Self {
-        Self::new(Collective::Allgather, input, output)
-    }
-
     /// See [`Communicator::gather`].
     pub fn gather(input: I, output: O, root: usize) -> Self {
         Self::new(Collective::Gather, input, output).with_root(root)
