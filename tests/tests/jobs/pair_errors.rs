@@ -133,3 +133,20 @@ fn a_dropped_send_breaks_the_communicator() {
         assert_fails(outcome, Abandoned, &[0], &["send(to rank 1, tag 0)"]);
     });
 }
+
+/// Rank 0 waits for a message from rank 1, which is in a barrier. Only one rank's time-out is short.
+#[test]
+fn a_collective_names_the_rank_whose_receive_waits_for_one_of_its_members() {
+    for impatient in [1, 2] {
+        Job::new(3, Medium::SharedMemory).run(|comm| {
+            let outcome = match comm.rank() {
+                0 => comm.receive(&mut [0], 1, 0).map(drop),
+                rank if rank == impatient => {
+                    comm.run(Call::barrier().timeout(Duration::from_secs(1))).map(drop)
+                }
+                _ => comm.barrier(),
+            };
+            assert_fails(outcome, TimedOut, &[0], &["rank 0 never entered it"]);
+        });
+    }
+}

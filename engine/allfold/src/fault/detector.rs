@@ -327,12 +327,22 @@ impl Detector {
     /// Names the ranks that have not entered the call and are not waiting in an earlier one, if there are any.
     fn time_out(&self, timer: &Timer, call: u64, blocker: Blocker) -> Fault {
         let is_surveyed = |rank| (rank + self.size - self.rank) % self.size <= SURVEYED_RANKS;
+        let is_waiting = |watch: &Watch| watch.is_waiting(timer.waited, longest_gap(timer));
+        let waits_here = |watch: &Watch| is_waiting(watch) && watch.head.calls_entered() >= call;
+        // A send or a receive may wait for a rank that waits in this call. The ranks in those calls are absent.
+        let is_deadlock = !blocker.has_entered
+            && (blocker.rank == self.rank
+                || self
+                    .watches
+                    .iter()
+                    .any(|watch| watch.rank == blocker.rank && waits_here(watch)));
         let absent = self.watches.iter().filter(|watch| {
-            let is_waiting = watch.is_waiting(timer.waited, longest_gap(timer));
-            is_surveyed(watch.rank) && watch.head.calls_entered() < call && !is_waiting
+            is_surveyed(watch.rank)
+                && watch.head.calls_entered() < call
+                && (is_deadlock || !is_waiting(watch))
         });
         let mut ranks = Vec::from_iter(absent.map(|watch| watch.rank));
-        ranks.extend((!blocker.has_entered).then_some(blocker.rank));
+        ranks.extend((!blocker.has_entered && !is_deadlock).then_some(blocker.rank));
         ranks.sort_unstable();
         ranks.dedup();
         let have_answered =
