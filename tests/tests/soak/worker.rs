@@ -6,6 +6,7 @@ use crate::protocol::{self, Report, Request};
 use crate::status::{Phase, Status};
 use crate::{sandbox, script};
 use allfold::{Builder, Config, ErrorKind, Progress, Result, TransportKind};
+use nix::libc;
 use nix::sys::{prctl, signal::Signal};
 use std::io;
 use std::os::fd::AsFd;
