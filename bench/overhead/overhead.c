@@ -9,6 +9,8 @@
  *     blocks, and each figure is a median over the turns.
  */
 
+#include "../median.h"
+
 #include <allfold.h>
 #include <signal.h>
 #include <stdio.h>
@@ -56,16 +58,6 @@ static double time_calls(enum way way) {
     for (int i = 0; i < calls; i++) make_call(way, i % 2);
     clock_gettime(CLOCK_MONOTONIC, &ended);
     return (1e9 * (double)(ended.tv_sec - began.tv_sec) + (double)(ended.tv_nsec - began.tv_nsec)) / calls;
-}
-
-static int ascending(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-static double median(double *values, int count) {
-    qsort(values, count, sizeof *values, ascending);
-    return values[count / 2];
 }
 
 static double count_instructions(enum way way) {

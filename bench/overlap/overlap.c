@@ -7,6 +7,8 @@
  * The blocking and the started call take turns. Each figure is the median over the turns of the slowest rank's time.
  */
 
+#include "../median.h"
+
 #include <allfold.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,16 +35,6 @@ static double microseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return 1e6 * (double)now.tv_sec + 1e-3 * (double)now.tv_nsec;
-}
-
-static int ascending(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-static double median(double *values, int count) {
-    qsort(values, count, sizeof *values, ascending);
-    return values[count / 2];
 }
 
 static void take_turn(const struct timespec *sleep, double times[PARTS]) {
