@@ -1,5 +1,6 @@
 //! Where the ranks of a job listen, and the key that admits a caller to each.
 
+use crate::interface::Interface;
 use crate::{Claim, Deadline, Key, Listener, explain, random};
 use allfold_transport::support::agree;
 use allfold_transport::{ConnectError, Exchange, Group, Rank};
@@ -12,23 +13,26 @@ const MAX_PENDING: usize = 64;
 pub(super) struct Directory {
     /// Each rank's IPv4 or IPv6 address and then its port, in the order of the job's first group.
     addresses: Vec<u8>,
+    interface: Interface,
     secret: [u8; 16],
     pub(super) claim: Claim,
 }
 
 impl Directory {
-    /// Listens at `ip`, and exchanges the addresses, all of one IP version. Rank 0 chooses the secret.
+    /// Listens at `interface`, and exchanges the addresses, all of one IP version. Rank 0 chooses the
+    /// secret.
     pub(super) fn exchange(
         group: &Group,
         exchange: &mut dyn Exchange,
-        ip: IpAddr,
+        interface: &Interface,
     ) -> Result<(Self, Listener), ConnectError> {
         let mut listener = Listener::new(Key::new(None), MAX_PENDING);
+        let ip = interface.ip;
         let octets = match ip {
             IpAddr::V4(ip) => ip.octets().to_vec(),
             IpAddr::V6(ip) => ip.octets().to_vec(),
         };
-        let mine = listener.bind(&SocketAddr::new(ip, 0).into()).and_then(|address| {
+        let mine = listener.bind(&interface.socket_address(ip, 0).into()).and_then(|address| {
             let port = address.as_socket().ok_or(InvalidData)?.port().to_le_bytes();
             Ok([&random()?[..if group.rank == 0 { 16 } else { 0 }], &octets, &port].concat())
         });
@@ -37,7 +41,8 @@ impl Directory {
         let (&secret, addresses) = all.split_first_chunk().ok_or(io::Error::from(InvalidData))?;
         let (rank, size) = (group.job_ranks[group.rank], group.size());
         let claim = Claim { rank, size, deadline: Deadline::after(None) };
-        let directory = Self { addresses: addresses.into(), secret, claim };
+        let directory =
+            Self { addresses: addresses.into(), interface: interface.clone(), secret, claim };
         listener.key = directory.key(rank);
         Ok((directory, listener))
     }
@@ -48,7 +53,7 @@ impl Directory {
         let (ip, &port) = entries.nth(index)?.split_last_chunk()?;
         let v4 = <[u8; 4]>::try_from(ip).map(IpAddr::from);
         let ip = v4.or(<[u8; 16]>::try_from(ip).map(IpAddr::from)).ok()?;
-        Some(SocketAddr::new(ip, u16::from_le_bytes(port)))
+        Some(self.interface.socket_address(ip, u16::from_le_bytes(port)))
     }
 
     /// Each rank has its own key, since two hosts may have the same address on an unshared network.

@@ -8,6 +8,7 @@ mod driver;
 mod link;
 
 use crate::explain;
+use crate::interface::Interface;
 use crate::protocol::{Members, Protocol};
 use allfold_transport::support::{ForkGuard, SharedBoard, Ulimit, agree, spawn_without_signals};
 use allfold_transport::{ConnectError, Exchange, Group, Rank};
@@ -15,7 +16,6 @@ use directory::Directory;
 use driver::{CONNECT_TIMEOUT, Driver};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -108,15 +108,15 @@ impl Drop for Running {
 pub struct Channel(ForkGuard<Running>);
 
 impl Channel {
-    /// Listens at `ip`, and links this rank to its neighbours. All ranks of the job call this together.
-    /// A host may be silent for `silence`.
+    /// Listens at `interface`, and links this rank to its neighbours. All ranks of the job call this
+    /// together. A host may be silent for `silence`.
     pub fn connect(
         group: &Group,
         exchange: &mut dyn Exchange,
-        ip: IpAddr,
+        interface: &Interface,
         silence: Duration,
     ) -> Result<Arc<Self>, ConnectError> {
-        let driver = Driver::new(group, Directory::exchange(group, exchange, ip)?, silence);
+        let driver = Driver::new(group, Directory::exchange(group, exchange, interface)?, silence);
         let started = Self::start(driver).map_err(|error| {
             let limit = Ulimit::to_blame(&error, 0).or(Ulimit::without_room_for(STACK_BYTES));
             let cure = limit.map_or(String::new(), |limit| format!("; {}", limit.cure()));
