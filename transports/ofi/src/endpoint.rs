@@ -1,14 +1,18 @@
 //! One libfabric endpoint with its completion queue and address vector, and the calls on them.
 
+#![allow(dead_code, reason = "the data path does not use RMA and untagged messages yet")]
+
 use crate::failure::{Failure, checked, noting_shortage};
 use crate::health::ShortageWatch;
 use crate::info::Info;
 use allfold_ofi_sys::*;
 use allfold_transport::support::Ulimit;
 use memmap2::MmapMut;
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::mem::{MaybeUninit, zeroed};
 use std::ptr::{self, NonNull, null_mut};
+use std::rc::{Rc, Weak};
 use std::time::Instant;
 
 /// More completions than a rank can have pending: one for each segment of a round.
@@ -20,9 +24,13 @@ const NAME_BYTES: usize = 256;
 /// More than a provider allocates at once: ofi_rxm grows its pools of buffers by 17 MiB.
 const POOL_GROWTH_BYTES: usize = 32 << 20;
 
+/// The flags that say how far an operation has got when it completes.
+const COMPLETION_LEVELS: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
+
 /// What [`Endpoint::poll`] found in the completion queue.
 pub(crate) enum Polled<'a> {
-    Completions(&'a [fi_cq_msg_entry]),
+    /// A peer's write with data has `FI_REMOTE_WRITE` in its flags, and no context of ours.
+    Completions(&'a [fi_cq_data_entry]),
     /// An operation has failed. Its context may be null, or the provider's own.
     Error(*mut c_void, Failure),
 }
@@ -76,13 +84,45 @@ impl<T> Drop for Object<T> {
     }
 }
 
+/// An open memory region, or `None` once its endpoint has closed it. See [`BoundRegions`].
+type Region = Cell<Option<Object<fid_mr>>>;
+
 /// A memory registration. It must be dropped before its memory is freed, and before its [`Domain`].
-pub(crate) struct Registration(Object<fid_mr>);
+/// Dropping it calls the provider, so no other thread may be using the domain.
+pub(crate) struct Registration {
+    _region: Rc<Region>,
+    descriptor: *mut c_void,
+    key: u64,
+    /// The local address that peers call 0.
+    origin: usize,
+}
 
 impl Registration {
     pub(crate) fn descriptor(&self) -> *mut c_void {
-        // SAFETY: the registration is open.
-        unsafe { (*self.0.raw()).mem_desc }
+        self.descriptor
+    }
+
+    /// How a peer names the registered byte at `start`. The bytes after it have the following addresses.
+    pub(crate) fn remote(&self, start: NonNull<u8>) -> Remote {
+        Remote { address: (start.addr().get() - self.origin) as u64, key: self.key }
+    }
+}
+
+/// A place in a peer's registered memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Remote {
+    pub(crate) address: u64,
+    pub(crate) key: u64,
+}
+
+/// The regions that are bound to an endpoint under `FI_MR_ENDPOINT`. The provider refuses to close an
+/// endpoint that still has one, so dropping this closes them, even if their registrations live on.
+#[derive(Default)]
+struct BoundRegions(Vec<Weak<Region>>);
+
+impl Drop for BoundRegions {
+    fn drop(&mut self) {
+        self.0.iter().filter_map(Weak::upgrade).for_each(|region| region.set(None));
     }
 }
 
@@ -92,6 +132,35 @@ pub(crate) struct Span {
     pub(crate) start: NonNull<u8>,
     pub(crate) len: usize,
     pub(crate) descriptor: *mut c_void,
+}
+
+impl Span {
+    #[inline]
+    fn iovec(&self) -> iovec {
+        iovec { iov_base: self.start.as_ptr().cast(), iov_len: self.len }
+    }
+}
+
+/// Calls `post` with libfabric's description of one write or read.
+#[inline]
+fn describe_rma<R>(
+    mut local: Span,
+    peer: fi_addr_t,
+    remote: Remote,
+    cq_data: u32,
+    context: *mut fi_context2,
+    post: impl FnOnce(&fi_msg_rma) -> R,
+) -> R {
+    post(&fi_msg_rma {
+        msg_iov: &local.iovec(),
+        desc: &mut local.descriptor,
+        iov_count: 1,
+        addr: peer,
+        rma_iov: &fi_rma_iov { addr: remote.address, len: local.len, key: remote.key },
+        rma_iov_count: 1,
+        context: context.cast(),
+        data: cq_data.into(),
+    })
 }
 
 /// The parent object of an endpoint and its registrations. The fields are closed in this order.
@@ -124,6 +193,7 @@ impl Domain {
 
 /// The fields are closed in this order. After that, the provider touches no operation's memory.
 pub(crate) struct Endpoint {
+    bound: BoundRegions,
     ep: Object<fid_ep>,
     cq: Object<fid_cq>,
     av: Object<fid_av>,
@@ -131,6 +201,10 @@ pub(crate) struct Endpoint {
     mr_mode: c_int,
     /// The last registration's key, for providers that let the caller choose keys.
     key: u64,
+    /// The bits of a key that the provider keeps.
+    key_mask: u64,
+    /// The completion level of a send or write whose caller asks for none.
+    default_level: u64,
     shortage: ShortageWatch,
 }
 
@@ -143,13 +217,18 @@ impl Endpoint {
     pub(crate) unsafe fn open(on: &mut Domain, ranks: usize) -> Result<Self, Failure> {
         let (domain, none) = (on.domain.raw(), null_mut());
         let (av_type, mr_mode) = (on.info.domain().av_type, on.info.domain().mr_mode);
+        let key_mask = u64::MAX >> (64 - 8 * on.info.key_bytes());
+        // A key is all that guards registered memory from whoever can reach the endpoint.
+        let key = getrandom::u64().or(Err(Failure::new("getrandom", FI_EIO)))?;
+        let default_level = on.info.transmit().op_flags & COMPLETION_LEVELS;
         // SAFETY: the domain is open, and zero is the default of every attribute.
         unsafe {
             let mut attr = fi_av_attr { type_: av_type, count: ranks, ..zeroed() };
             let av = Object::open("fi_av_open", |out| {
                 call!((*domain).ops, av_open(domain, &mut attr, out, none))
             })?;
-            let mut attr = fi_cq_attr { size: QUEUE_ENTRIES, format: FI_CQ_FORMAT_MSG, ..zeroed() };
+            let mut attr =
+                fi_cq_attr { size: QUEUE_ENTRIES, format: FI_CQ_FORMAT_DATA, ..zeroed() };
             let cq = Object::open("fi_cq_open", |out| {
                 call!((*domain).ops, cq_open(domain, &mut attr, out, none))
             })?;
@@ -159,7 +238,8 @@ impl Endpoint {
             ep.bind(&av, 0)?;
             ep.bind(&cq, FI_TRANSMIT | FI_RECV)?;
             ep.enable()?;
-            Ok(Self { ep, cq, av, domain, mr_mode, key: 0, shortage: ShortageWatch::default() })
+            let (bound, shortage) = Default::default();
+            Ok(Self { bound, ep, cq, av, domain, mr_mode, key, key_mask, default_level, shortage })
         }
     }
 
@@ -203,7 +283,9 @@ impl Endpoint {
         self.needs_registration() && Ulimit::LockedMemory.value().is_some()
     }
 
-    /// Registers `len` bytes for `access`, which is `FI_SEND`, `FI_RECV` or both.
+    /// Registers `len` bytes for `access`: any of `FI_SEND`, `FI_RECV`, `FI_WRITE` (the source of a write),
+    /// `FI_READ` (the destination of a read), `FI_REMOTE_WRITE` and `FI_REMOTE_READ`. Remote access needs a
+    /// registration on every provider.
     ///
     /// # Safety
     ///
@@ -214,16 +296,146 @@ impl Endpoint {
         len: usize,
         access: u64,
     ) -> Result<Registration, Failure> {
-        self.key += 1;
+        // A key of all ones would mean `FI_KEY_NOTAVAIL`.
+        self.key = (self.key % self.key_mask + 1) % self.key_mask;
+        let origin = if self.mr_mode & FI_MR_VIRT_ADDR == 0 { start.addr().get() } else { 0 };
         let (domain, start) = (self.domain, start.as_ptr().cast());
         // SAFETY: passed on from our caller.
-        let registration = Object::open("fi_mr_reg", |out| unsafe {
+        let region = Object::open("fi_mr_reg", |out| unsafe {
             call!(
                 (*domain).mr,
                 reg(domain.cast(), start, len, access, 0, self.key, 0, out, null_mut())
             )
         })?;
-        Ok(Registration(registration))
+        let is_bound = self.mr_mode & FI_MR_ENDPOINT != 0;
+        if is_bound {
+            region.bind(&self.ep, 0)?;
+            region.enable()?;
+        }
+        // SAFETY: the region is open. Its key is ours, or under `FI_MR_PROV_KEY` the provider's, which
+        // is known only now that the region is enabled.
+        let (descriptor, key) = unsafe { ((*region.raw()).mem_desc, (*region.raw()).key) };
+        let region = Rc::new(Cell::new(Some(region)));
+        if is_bound {
+            self.bound.0.retain(|region| region.strong_count() > 0);
+            self.bound.0.push(Rc::downgrade(&region));
+        }
+        Ok(Registration { _region: region, descriptor, key, origin })
+    }
+
+    /// As [`inject`](Self::inject), without a tag.
+    ///
+    /// # Safety
+    ///
+    /// As for [`inject`](Self::inject).
+    #[inline]
+    pub(crate) unsafe fn inject_message(
+        &mut self,
+        data: Span,
+        to: fi_addr_t,
+    ) -> Result<bool, Failure> {
+        let (ep, start) = (self.ep.raw(), data.start.as_ptr().cast());
+        // SAFETY: passed on from our caller.
+        self.submit("fi_inject", || unsafe { call!((*ep).msg, inject(ep, start, data.len, to)) })
+    }
+
+    /// As [`send`](Self::send), without a tag. `flags` is 0, `FI_TRANSMIT_COMPLETE` or `FI_DELIVERY_COMPLETE`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`send`](Self::send).
+    #[inline]
+    pub(crate) unsafe fn send_message(
+        &mut self,
+        mut data: Span,
+        to: fi_addr_t,
+        context: *mut fi_context2,
+        flags: u64,
+    ) -> Result<bool, Failure> {
+        let (ep, flags) = (self.ep.raw(), self.completing(flags));
+        let message = fi_msg {
+            msg_iov: &data.iovec(),
+            desc: &mut data.descriptor,
+            iov_count: 1,
+            addr: to,
+            context: context.cast(),
+            data: 0,
+        };
+        // SAFETY: passed on from our caller. The provider copies the description of the message.
+        self.submit("fi_sendmsg", || unsafe { call!((*ep).msg, sendmsg(ep, &message, flags)) })
+    }
+
+    /// Posts a receive for the next message without a tag, from any peer.
+    ///
+    /// # Safety
+    ///
+    /// As for [`send`](Self::send).
+    #[inline]
+    pub(crate) unsafe fn receive_message(
+        &mut self,
+        buffer: Span,
+        context: *mut fi_context2,
+    ) -> Result<bool, Failure> {
+        let (ep, Span { start, len, descriptor }) = (self.ep.raw(), buffer);
+        // SAFETY: passed on from our caller.
+        self.submit("fi_recv", || unsafe {
+            call!(
+                (*ep).msg,
+                recv(ep, start.as_ptr().cast(), len, descriptor, FI_ADDR_UNSPEC, context.cast())
+            )
+        })
+    }
+
+    /// Posts a write into a peer's memory. With `cq_data`, the peer gets a completion once all bytes
+    /// are there. `flags` is as for [`send_message`](Self::send_message).
+    ///
+    /// # Safety
+    ///
+    /// As for [`send`](Self::send).
+    #[inline]
+    pub(crate) unsafe fn write(
+        &mut self,
+        source: Span,
+        to: fi_addr_t,
+        remote: Remote,
+        cq_data: Option<u32>,
+        context: *mut fi_context2,
+        flags: u64,
+    ) -> Result<bool, Failure> {
+        let ep = self.ep.raw();
+        let flags = self.completing(flags) | cq_data.map_or(0, |_| FI_REMOTE_CQ_DATA);
+        describe_rma(source, to, remote, cq_data.unwrap_or(0), context, |message| {
+            // SAFETY: passed on from our caller. The provider copies the description of the write.
+            self.submit("fi_writemsg", || unsafe { call!((*ep).rma, writemsg(ep, message, flags)) })
+        })
+    }
+
+    /// Posts a read of a peer's memory. It completes when all bytes are in `destination`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`send`](Self::send).
+    #[inline]
+    pub(crate) unsafe fn read(
+        &mut self,
+        destination: Span,
+        from: fi_addr_t,
+        remote: Remote,
+        context: *mut fi_context2,
+    ) -> Result<bool, Failure> {
+        let ep = self.ep.raw();
+        describe_rma(destination, from, remote, 0, context, |message| {
+            // SAFETY: passed on from our caller. The provider copies the description of the read.
+            self.submit("fi_readmsg", || unsafe {
+                call!((*ep).rma, readmsg(ep, message, FI_COMPLETION))
+            })
+        })
+    }
+
+    /// The flags for a call that takes its own, which replace the endpoint's defaults.
+    #[inline]
+    fn completing(&self, flags: u64) -> u64 {
+        FI_COMPLETION | flags | if flags & COMPLETION_LEVELS == 0 { self.default_level } else { 0 }
     }
 
     /// Sends a copy of `data`, and leaves no completion. Returns whether the provider has accepted it.
@@ -294,7 +506,7 @@ impl Endpoint {
     #[inline]
     pub(crate) fn poll<'a>(
         &mut self,
-        buffer: &'a mut [MaybeUninit<fi_cq_msg_entry>],
+        buffer: &'a mut [MaybeUninit<fi_cq_data_entry>],
     ) -> Result<Polled<'a>, Failure> {
         let cq = self.cq.raw();
         // SAFETY: the queue has this format, and writes at most as many entries as fit.

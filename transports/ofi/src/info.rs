@@ -21,6 +21,11 @@ pub(crate) const DEFAULTS: &[(&str, &str)] = &[
     ("FI_OFI_RXM_MSG_RX_SIZE", "512"),
 ];
 
+/// What the transport needs of every provider, and what more of the classes that it sends long messages on
+/// by RDMA writes.
+const MESSAGES: u64 = FI_MSG | FI_TAGGED | FI_SEND | FI_RECV;
+const WRITES: u64 = FI_RMA | FI_WRITE | FI_REMOTE_WRITE;
+
 /// One `fi_info`, or a list of them, with all its attributes.
 #[derive(Debug)]
 pub(crate) struct Info {
@@ -59,20 +64,36 @@ impl Info {
         provider: Option<&str>,
         is_remote: bool,
     ) -> Result<Vec<Self>, Failure> {
+        let reach = if is_remote { FI_REMOTE_COMM } else { 0 };
+        let is_written = |one: &Self| ProviderClass::of(&one.provider()) != ProviderClass::Other;
+        let mut offers = Self::with_capabilities(library, provider, MESSAGES | WRITES | reach)?;
+        offers.retain(is_written);
+        let others = Self::with_capabilities(library, provider, MESSAGES | reach)?;
+        offers.extend(others.into_iter().filter(|one| !is_written(one)));
+        Ok(offers)
+    }
+
+    fn with_capabilities(
+        library: &'static Library,
+        provider: Option<&str>,
+        capabilities: u64,
+    ) -> Result<Vec<Self>, Failure> {
         let Ok(provider) = provider.map(CString::new).transpose() else { return Ok(Vec::new()) };
         // SAFETY: a copy of null is an empty `fi_info` that has all its attributes. The provider's
         // name is removed from the hints before they are freed.
         unsafe {
             let hints = Self::copy_of(library, ptr::null())?;
             let wanted = &mut *hints.raw.as_ptr();
-            wanted.caps = FI_TAGGED | if is_remote { FI_REMOTE_COMM } else { 0 };
+            wanted.caps = capabilities;
             wanted.mode = FI_CONTEXT | FI_CONTEXT2;
             (*wanted.ep_attr).type_ = FI_EP_RDM;
             let domain = &mut *wanted.domain_attr;
             (domain.threading, domain.resource_mgmt) = (FI_THREAD_DOMAIN, FI_RM_ENABLED);
             (domain.control_progress, domain.data_progress) =
                 (FI_PROGRESS_MANUAL, FI_PROGRESS_MANUAL);
-            domain.mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+            domain.mr_mode =
+                FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+            domain.cq_data_size = if capabilities & FI_RMA == 0 { 0 } else { size_of::<u32>() };
             let name = &raw mut (*wanted.fabric_attr).prov_name;
             *name = provider.as_ref().map_or(ptr::null_mut(), |name| name.as_ptr().cast_mut());
             let offers =
@@ -164,9 +185,21 @@ impl Info {
         self.domain().mr_mode & FI_MR_LOCAL != 0
     }
 
+    pub(crate) fn transmit(&self) -> &fi_tx_attr {
+        // SAFETY: every offer has these attributes.
+        unsafe { &*self.get().tx_attr }
+    }
+
     pub(crate) fn inject_bytes(&self) -> usize {
-        // SAFETY: as above.
-        unsafe { (*self.get().tx_attr).inject_size }
+        self.transmit().inject_size
+    }
+
+    /// The length of a registration's key. A provider without RMA may report none.
+    pub(crate) fn key_bytes(&self) -> usize {
+        match self.domain().mr_key_size {
+            bytes @ 1..=8 => bytes,
+            _ => 8,
+        }
     }
 
     /// The address that an endpoint would have, if the provider uses IP addresses.
