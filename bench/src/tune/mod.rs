@@ -62,10 +62,10 @@ pub fn vector_bytes(ranks: usize, most_bytes: usize) -> usize {
 /// Refuses a job whose links are not all alike, since a tuning file holds the costs of one kind.
 pub fn check(transport: &str) -> Result<()> {
     match transport {
-        "shm" | "ofi" => Ok(()),
+        "shm" | "tcp" | "ofi" => Ok(()),
         _ => Err(Error::Refused(format!(
             "tune measures one kind of link, but this job's transport is {transport}: run all ranks \
-             on one host, one on each host, or all with --transport ofi"
+             on one host, one on each host, or all with --transport tcp or ofi"
         ))),
     }
 }

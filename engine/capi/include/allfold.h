@@ -494,7 +494,7 @@ int allfold_rank(const struct allfold_comm *comm);
 /** The number of ranks; -1 for NULL. */
 int allfold_size(const struct allfold_comm *comm);
 
-/** What connects the ranks: "shm", "ofi" or "shm+ofi"; "" for NULL. */
+/** What connects the ranks: "shm", "tcp", "ofi", "shm+tcp" or "shm+ofi"; "" for NULL. */
 const char *allfold_transport(const struct allfold_comm *comm);
 
 /**

@@ -157,7 +157,7 @@ pub unsafe extern "C" fn allfold_size(comm: *const allfold_comm) -> c_int {
     unsafe { comm.as_ref() }.map_or(-1, |handle| handle.comm.size() as c_int)
 }
 
-/// What connects the ranks: "shm", "ofi" or "shm+ofi"; "" for NULL.
+/// What connects the ranks: "shm", "tcp", "ofi", "shm+tcp" or "shm+ofi"; "" for NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_transport(comm: *const allfold_comm) -> *const c_char {
     // SAFETY: the caller's promise.

@@ -8,10 +8,12 @@ use allfold_bench::{Error, Result};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum Transport {
-    /// Shared memory within a host, and the fabric between hosts
+    /// Shared memory within a host, and an RDMA fabric or else TCP between hosts
     Auto,
     /// Shared memory only
     Shm,
+    /// Plain TCP only, also within a host
+    Tcp,
     /// libfabric only, also within a host
     Ofi,
 }
@@ -44,10 +46,17 @@ impl Connection {
         config.transport = match self.transport {
             Some(Transport::Auto) => TransportKind::Auto,
             Some(Transport::Shm) => TransportKind::Shm,
+            Some(Transport::Tcp) => TransportKind::Tcp,
             None if self.fabric_flag().is_none() => config.transport,
+            None if config.transport == TransportKind::Tcp && self.fabric_flag() == Some("--interface") => config.transport,
             // Otherwise a run on one host would measure shared memory.
             Some(Transport::Ofi) | None => TransportKind::Ofi,
         };
+        if let (TransportKind::Tcp, Some(flag @ ("--provider" | "--device"))) = (config.transport, self.fabric_flag()) {
+            return Err(Error::Refused(format!(
+                "{flag} would go unused, since the transport tcp does not use libfabric: leave out --transport"
+            )));
+        }
         let settings = [&mut config.provider, &mut config.device, &mut config.interface];
         for (setting, (_, name)) in settings.into_iter().zip(self.names()) {
             if let Some(name) = name {
@@ -108,7 +117,7 @@ pub(crate) fn note_unused(comm: &Communicator, config: &Config) {
         // stop.
         let _ = writeln!(
             io::stderr(),
-            "allfold: {set} went unused: within a host, only the transport ofi uses the fabric"
+            "allfold: {set} went unused: within a host, only the transports ofi and tcp use the network"
         );
     }
 }

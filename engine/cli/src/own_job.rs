@@ -43,7 +43,11 @@ impl OwnJob {
         let is_rank = is_rank(asked);
         let to_start = asked.unwrap_or_else(|| DEFAULT_RANKS.parse().expect("it is in range"));
         if let Some(tuning) = config.tuning.take_if(|_| !is_rank) {
-            let transport = if config.transport == TransportKind::Ofi { "ofi" } else { "shm" };
+            let transport = match config.transport {
+                TransportKind::Ofi => "ofi",
+                TransportKind::Tcp => "tcp",
+                _ => "shm",
+            };
             tuning.costs_for(to_start.get(), transport)?;
         }
         let comm = Communicator::from_env_with(config)?;

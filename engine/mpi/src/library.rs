@@ -2,7 +2,7 @@
 
 use crate::abi::{self, Abi, Constant, Handle, Numbers, Status};
 use crate::predefined::Predefined;
-use allfold::Config;
+use allfold::{Config, TransportKind};
 use libloading::os::unix::{Library, RTLD_LAZY};
 use nix::libc;
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
@@ -157,7 +157,7 @@ impl Mpi {
 fn settings() -> allfold::Result<Config> {
     let mut config = Config::from_env()?;
     let is_set = |name| std::env::var(name).is_ok_and(|seconds| !seconds.trim().is_empty());
-    let is_on_fabric = config.transport == allfold::TransportKind::Ofi;
+    let is_on_fabric = matches!(config.transport, TransportKind::Ofi | TransportKind::Tcp);
     config.timeout = config.timeout.filter(|_| is_set("ALLFOLD_TIMEOUT"));
     config.silence = config.silence.filter(|_| is_on_fabric || is_set("ALLFOLD_SILENCE"));
     Ok(config)

@@ -3,6 +3,7 @@
 use crate::failure::{Failure, exhausted_limit};
 use crate::info::{self, Info};
 use crate::wire::MIN_TAG_BITS;
+use allfold_net::Fabric;
 use allfold_ofi_sys::Library;
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
@@ -26,19 +27,6 @@ pub struct Wish {
     pub interface: Option<String>,
 }
 
-/// A provider, device and interface through which a rank reaches a fabric.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fabric {
-    /// libfabric's provider, followed by any that is layered over it: `verbs;ofi_rxm`, say.
-    pub provider: String,
-    /// What libfabric calls the domain.
-    pub device: String,
-    /// The network interface at whose address the rank is reached.
-    pub interface: String,
-    /// The version of libfabric.
-    pub version: String,
-}
-
 /// A usable result of `fi_getinfo`, paired with an interface.
 #[derive(Clone, Debug)]
 pub(crate) struct Offer {
@@ -47,22 +35,21 @@ pub(crate) struct Offer {
     pub(crate) info: Arc<Info>,
 }
 
-impl Fabric {
-    /// What a rank on this host would use in a job that spans hosts.
-    pub fn choose(request: &Wish) -> Result<Self, String> {
-        choose(info::load(1)?, request, true).map(|offer| offer.fabric)
-    }
+/// What a rank on this host would use in a job that spans hosts.
+pub fn choose_here(request: &Wish) -> Result<Fabric, String> {
+    choose(info::load(1)?, request, true).map(|offer| offer.fabric)
+}
 
-    /// All that the default providers offer here, or those in `FI_PROVIDER`, in order of preference.
-    pub fn available() -> Result<Vec<Self>, String> {
-        let library = info::load(1)?;
-        offers(library, None, true).map(distinct).map_err(|failure| failure.explain(library, false))
-    }
+/// All that the default providers offer here, or those in `FI_PROVIDER`, in order of preference.
+pub fn available() -> Result<Vec<Fabric>, String> {
+    let library = info::load(1)?;
+    offers(library, None, true).map(distinct).map_err(|failure| failure.explain(library, false))
+}
 
-    /// The provider's name without the name of any layer over it.
-    fn core_provider(&self) -> &str {
-        self.provider.split(';').next().unwrap_or_default()
-    }
+/// Whether a provider or device is asked for, or this host has an RDMA device.
+pub fn wants_fabric(request: &Wish) -> bool {
+    let has_device = || std::fs::read_dir("/sys/class/infiniband").is_ok_and(|it| it.count() > 0);
+    request.provider.is_some() || request.device.is_some() || variable("FI_PROVIDER").is_some() || has_device()
 }
 
 /// The best offer that matches `request`. A job on one host prefers the loopback interface.
@@ -126,7 +113,7 @@ fn offers(
     }
     // Equal offers keep libfabric's order, which puts the faster interface first.
     offers.sort_by_key(|Offer { fabric, ip, .. }| {
-        let preference = DEFAULT_PROVIDERS.iter().position(|&one| one == fabric.core_provider());
+        let preference = DEFAULT_PROVIDERS.iter().position(|&one| fabric.provider.split(';').next() == Some(one));
         // A provider's own endpoints are faster than a layer's, and those over datagrams are slowest.
         let (is_layered, is_slow) =
             (fabric.provider.contains(';'), fabric.provider.ends_with("ofi_rxd"));

@@ -1,7 +1,6 @@
 //! Errors from libfabric, and what the user can do about them.
 
 use allfold_ofi_sys::{Library, OpenError};
-use allfold_transport::Rank;
 use allfold_transport::support::Ulimit;
 use nix::errno::Errno;
 use nix::libc;
@@ -28,26 +27,24 @@ pub(crate) struct Failure {
     pub(crate) code: c_int,
 }
 
-/// A failure, and the rank at the other end of the transfer if that is known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Fault {
-    pub(crate) failure: Failure,
-    pub(crate) peer: Option<Rank>,
+/// Words a failure of one provider and device for the user.
+pub(crate) struct Explainer {
+    pub(crate) library: &'static Library,
+    /// Such as "verbs;ofi_rxm, device mlx5_0".
+    pub(crate) place: String,
+    pub(crate) locks_memory: bool,
 }
 
-impl From<Failure> for Fault {
-    fn from(failure: Failure) -> Self {
-        Self { failure, peer: None }
+impl Explainer {
+    #[cold]
+    pub(crate) fn explain(&self, failure: Failure) -> String {
+        format!("on {}, {}", self.place, failure.explain(self.library, self.locks_memory))
     }
 }
 
 impl Failure {
     pub(crate) const fn new(action: &'static str, code: c_int) -> Self {
         Self { action, code }
-    }
-
-    pub(crate) fn with_peer(self, peer: Option<Rank>) -> Fault {
-        Fault { failure: self, peer }
     }
 
     /// Whether this process has run out of memory or descriptors. No peer can be the cause.

@@ -1,11 +1,12 @@
-//! An endpoint's sends and receives, from when they are started until they complete.
+//! An endpoint's operations, from when they are started until they complete.
 
-use crate::endpoint::{Endpoint, Polled, Span};
-use crate::failure::{Failure, Fault};
-use crate::wire::CREDIT_TAG;
-use allfold_ofi_sys::{FI_EIO, fi_addr_t, fi_context2};
+use crate::backpressure::Backpressure;
+use crate::endpoint::{self, Endpoint, Polled, Remote};
+use crate::failure::Failure;
+use allfold_net::{Header, Kind, Pool, Span, Stage};
+use allfold_ofi_sys::{FI_EIO, FI_REMOTE_WRITE, fi_addr_t, fi_context2};
+use allfold_oob::protocol::Members;
 use allfold_transport::Rank;
-use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
@@ -13,48 +14,51 @@ use std::ptr::NonNull;
 /// The most completions that are read at once.
 const BATCH: usize = 16;
 
-/// What an operation is for.
+/// What an operation does. A segment's `name` tells its reader which one it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    SendFrame { may_inject: bool },
+    ReceiveFrame,
+    WriteSegment { name: u32, remote: Remote },
+    SendSegment { name: u32 },
+    ReceiveSegment { name: u32 },
+}
+
+/// The communicator for which an operation sends.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Purpose {
-    Send {
-        reader: Rank,
-    },
-    /// The receive of one segment. `message` is an index among the round's expected messages.
-    Receive {
-        writer: Rank,
-        message: usize,
-        segment: usize,
-    },
-    /// The receive of a credit from any peer.
-    Credit,
-    /// The send of a packet or a report. No round waits for it, and its error is a stray one.
-    SendPacket {
-        reader: Rank,
-    },
-    /// The receive of a packet or a report from any peer.
-    ReceivePacket,
+pub(crate) struct Owner {
+    pub(crate) communicator: u64,
+    pub(crate) kind: Kind,
+    /// Whether the communicator waits for the completion, and not only until the provider takes the operation.
+    pub(crate) awaits_completion: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Operation {
-    pub(crate) purpose: Purpose,
+    pub(crate) action: Action,
+    /// `None` for the receive of a frame, which may come from anyone.
+    pub(crate) peer: Option<Rank>,
+    /// If it is in a block, the operation is one of the block's holders.
     pub(crate) span: Span,
-    pub(crate) tag: u64,
+    pub(crate) descriptor: *mut c_void,
+    pub(crate) owner: Option<Owner>,
 }
 
 impl Operation {
-    fn peer(&self) -> Option<Rank> {
-        match self.purpose {
-            Purpose::Send { reader: peer } | Purpose::Receive { writer: peer, .. } => Some(peer),
-            Purpose::SendPacket { reader } => Some(reader),
-            Purpose::Credit | Purpose::ReceivePacket => None,
-        }
+    /// Whether the operation sends for `communicator`: to `peer`, or to any.
+    pub(crate) fn is_owned_by(&self, communicator: u64, peer: Option<Rank>) -> bool {
+        self.owner.is_some_and(|owner| owner.communicator == communicator)
+            && peer.is_none_or(|peer| self.peer == Some(peer))
     }
+}
 
-    /// The reader, if this is the send of a packet.
-    fn packet_reader(&self) -> Option<Rank> {
-        self.peer().filter(|_| matches!(self.purpose, Purpose::SendPacket { .. }))
-    }
+/// What the provider has reported.
+pub(crate) enum Event {
+    /// An operation has completed; a receive, with so many bytes.
+    Completed(Operation, usize),
+    Failed(Operation, Failure),
+    /// A peer's write with this name has arrived.
+    Written(u32),
 }
 
 /// Identifies an operation in its completion. It is not a `Box`, because the provider may write to it.
@@ -68,152 +72,136 @@ impl Drop for Context {
 }
 
 pub(crate) struct Transfers {
-    /// Before `posted`, so that the endpoint is closed before the contexts are freed.
-    pub(crate) endpoint: Endpoint,
+    /// `None` once closed. Before `posted`, so that the endpoint is closed before the contexts are freed.
+    endpoint: Option<Endpoint>,
     /// The contexts, each with the operation that the provider is using it for.
     posted: Vec<(Context, Option<Operation>)>,
     /// The indices of the unused contexts.
     vacant: Vec<usize>,
     /// The operations that the provider has not accepted yet.
     backlog: Vec<Operation>,
-    /// The reader and the memory of each packet whose send has failed, for their owner to take.
-    pub(crate) failed_packets: Vec<(Rank, Span)>,
-    /// The numbers of the rounds' sends, and of receives of segments, in `posted` and `backlog` together.
-    sends: usize,
-    receives: usize,
-    /// The longest message that is injected, if any is.
-    inject_bytes: Option<usize>,
+    /// What has happened, and has not been handled yet.
+    pub(crate) events: Vec<Event>,
+    /// The longest frame that can be injected.
+    inject_bytes: usize,
+    job: Members,
     /// Each rank's name, and its address once an operation has involved that rank.
-    peers: Vec<(Box<[u8]>, Option<fi_addr_t>)>,
-    /// The first error of an operation that no call waits for. See [`health`](crate::health).
-    pub(crate) stray: Option<Fault>,
+    names: Vec<(Box<[u8]>, Option<fi_addr_t>)>,
+    /// Only for a provider that writes to sockets.
+    pub(crate) backpressure: Option<Backpressure>,
 }
 
 impl Transfers {
     pub(crate) fn new(
         endpoint: Endpoint,
-        names: Vec<Box<[u8]>>,
-        inject_bytes: Option<usize>,
+        (job, names): (Members, Vec<Vec<u8>>),
+        inject_bytes: usize,
+        backpressure: Option<Backpressure>,
     ) -> Self {
-        let peers = names.into_iter().map(|name| (name, None)).collect();
-        let (posted, vacant, backlog, failed_packets, stray) = Default::default();
-        Self {
-            endpoint,
-            posted,
-            vacant,
-            backlog,
-            failed_packets,
-            sends: 0,
-            receives: 0,
-            inject_bytes,
-            peers,
-            stray,
-        }
+        let names = names.into_iter().map(|name| (name.into(), None)).collect();
+        let (endpoint, (posted, vacant, backlog, events)) = (Some(endpoint), Default::default());
+        Self { endpoint, posted, vacant, backlog, events, inject_bytes, job, names, backpressure }
     }
 
-    /// Whether a message of this length is injected, and therefore needs no registered memory.
     #[inline]
-    pub(crate) fn injects(&self, len: usize) -> bool {
-        Some(len) <= self.inject_bytes
+    pub(crate) fn endpoint(&mut self) -> Result<&mut Endpoint, Failure> {
+        let action = "using an endpoint that was closed to take a failed call's memory from the device";
+        self.endpoint.as_mut().ok_or(Failure::new(action, FI_EIO))
     }
 
-    /// Whether any operation of a round is under way.
+    /// Ends all operations at once, those of other communicators too.
+    pub(crate) fn close(&mut self) {
+        self.endpoint = None;
+        self.posted.iter_mut().for_each(|(_, operation)| *operation = None);
+    }
+
+    /// Whether `rank` is in the job.
     #[inline]
-    pub(crate) fn is_busy(&self) -> bool {
-        self.sends + self.receives > 0
-    }
-
-    /// The reader of a send that has not completed.
-    #[inline]
-    pub(crate) fn unsent(&self) -> Option<Rank> {
-        let all = self.backlog.iter().chain(self.posted.iter().flat_map(|(_, posted)| posted));
-        let mut sends = all.filter(|one| matches!(one.purpose, Purpose::Send { .. }));
-        (self.sends > 0).then(|| sends.next()?.peer())?
-    }
-
-    /// The peers that any operation has involved.
-    pub(crate) fn contacted(&self) -> impl Iterator<Item = Rank> {
-        (0..self.peers.len()).filter(|&peer| self.peers[peer].1.is_some())
+    pub(crate) fn knows(&self, rank: Rank) -> bool {
+        self.job.rank(rank).is_some()
     }
 
     #[inline]
     pub(crate) fn address(&mut self, peer: Rank) -> Result<fi_addr_t, Failure> {
-        match &mut self.peers[peer] {
-            (_, Some(address)) => Ok(*address),
-            (name, address) => Ok(*address.insert(self.endpoint.insert(name)?)),
+        let index = self.job.rank(peer).expect("a peer is in the job");
+        if let Some(address) = self.names[index].1 {
+            return Ok(address);
         }
+        let name = self.names[index].0.clone();
+        let address = self.endpoint()?.insert(&name)?;
+        Ok(*self.names[index].1.insert(address))
     }
 
-    /// Starts an operation, now or in a later [`progress`](Self::progress).
+    /// The peers that any operation has involved.
+    pub(crate) fn contacted(&self) -> Vec<Rank> {
+        let indices = (0..self.names.len()).filter(|&index| self.names[index].1.is_some());
+        indices.map(|index| self.job.job_rank(index)).collect()
+    }
+
+    /// The operations that the provider has accepted, and has not completed.
+    #[inline]
+    pub(crate) fn posted(&self) -> impl Iterator<Item = &Operation> {
+        self.posted.iter().flat_map(|(_, operation)| operation)
+    }
+
+    /// The operations that a communicator may wait for.
+    #[inline]
+    fn awaited(&self) -> impl Iterator<Item = &Operation> {
+        let is_awaited = |one: &&Operation| one.owner.is_some_and(|owner| owner.awaits_completion);
+        self.backlog.iter().chain(self.posted().filter(is_awaited))
+    }
+
+    #[inline]
+    pub(crate) fn is_sending(&self) -> bool {
+        self.awaited().next().is_some() || self.backpressure.as_ref().is_some_and(Backpressure::is_holding)
+    }
+
+    /// See `Wire::pending`.
+    #[inline]
+    pub(crate) fn pending(&self, communicator: u64, stage: Stage) -> Option<Rank> {
+        let awaited = self.awaited().filter_map(|one| Some((one.owner?, one.peer?, one.span)));
+        let held = self.backpressure.iter().flat_map(Backpressure::held);
+        let mut all = awaited.chain(held.map(|(owner, peer)| (owner, peer, Span::EMPTY)));
+        all.find_map(|(owner, peer, span)| {
+            (owner.communicator == communicator && stage.includes(owner.kind, peer, span)).then_some(peer)
+        })
+    }
+
+    /// Drops the unaccepted operations that are `chosen`.
+    pub(crate) fn cancel(&mut self, pool: &mut Pool, chosen: impl Fn(&Operation) -> bool) {
+        self.backlog.extract_if(.., |one| chosen(one)).for_each(|one| pool.free(one.span));
+    }
+
+    /// From now on the communicator waits for none of its operations with `peer`, or with all.
+    pub(crate) fn disown(&mut self, communicator: u64, peer: Option<Rank>) {
+        let all = self.posted.iter_mut().flat_map(|(_, operation)| operation).chain(&mut self.backlog);
+        all.filter(|one| one.is_owned_by(communicator, peer)).for_each(|one| one.owner = None);
+        self.backpressure.iter_mut().for_each(|it| it.forget(communicator, peer));
+    }
+
+    /// Starts an operation, now or in a later [`poll`](Self::poll).
     ///
     /// # Safety
     ///
-    /// The operation's memory stays valid until it completes or `self` is dropped. The memory is
-    /// registered if the provider needs that.
+    /// The operation's memory stays valid until its [`Event`], or until it is cancelled or the endpoint is closed.
+    /// The memory is registered if the provider needs that. A frame to send starts with an aligned header.
     #[inline]
-    pub(crate) unsafe fn start(&mut self, operation: Operation) -> Result<(), Fault> {
-        self.count(&operation, 1);
+    pub(crate) unsafe fn start(&mut self, operation: Operation, pool: &mut Pool) {
         // SAFETY: passed on from our caller.
-        if !unsafe { self.try_post(operation) }? {
+        if !unsafe { self.try_post(operation, pool) } {
             self.backlog.push(operation);
         }
-        Ok(())
     }
 
-    /// Tries to inject a credit, which must be [short enough](Self::injects). Returns false if it must
-    /// be tried again. An error is a stray one, since `peer` may have finished and left.
-    pub(crate) fn inject_credit(&mut self, data: &[u8], peer: Rank) -> Result<bool, Fault> {
-        assert!(self.injects(data.len()));
-        let start = NonNull::from(data).cast();
-        let data = Span { start, len: data.len(), descriptor: std::ptr::null_mut() };
-        let to = self.address(peer);
-        // SAFETY: the data is short enough, and valid for the call.
-        let accepted = to.and_then(|to| unsafe { self.endpoint.inject(data, to, CREDIT_TAG) });
-        accepted.or_else(|failure| self.note_stray(failure.with_peer(Some(peer))).map(|()| true))
-    }
-
-    /// Injects `data` if it is short enough and the provider accepts it now. Otherwise the caller starts an
-    /// ordinary send, which meets any error again.
+    /// Starts a receive again. One that has failed waits for the next poll, since it may keep failing.
     ///
     /// # Safety
     ///
-    /// `data` is valid during the call.
+    /// As for [`start`](Self::start).
     #[inline]
-    pub(crate) unsafe fn try_inject(&mut self, data: Span, peer: Rank, tag: u64) -> bool {
-        self.injects(data.len)
-            // SAFETY: the data is short enough, and our caller vouches for it.
-            && self.address(peer).and_then(|to| unsafe { self.endpoint.inject(data, to, tag) })
-                == Ok(true)
-    }
-
-    /// The readers of the packets that the provider has not accepted.
-    pub(crate) fn readers_of_unaccepted_packets(&self) -> BTreeSet<Rank> {
-        self.backlog.iter().filter_map(Operation::packet_reader).collect()
-    }
-
-    /// Fails the packets to `reader` that the provider has not accepted.
-    pub(crate) fn cancel_packets(&mut self, reader: Rank) {
-        let cancelled = self.backlog.extract_if(.., |one| one.packet_reader() == Some(reader));
-        self.failed_packets.extend(cancelled.map(|one| (reader, one.span)));
-    }
-
-    /// From now on every send leaves a completion.
-    pub(crate) fn stop_injecting(&mut self) {
-        self.inject_bytes = None;
-    }
-
-    /// Gives up the operations that the provider has not accepted.
-    pub(crate) fn drop_backlog(&mut self) {
-        std::mem::take(&mut self.backlog).iter().for_each(|one| self.count(one, -1));
-    }
-
-    #[inline]
-    fn count(&mut self, operation: &Operation, change: isize) {
-        match operation.purpose {
-            Purpose::Send { .. } => self.sends = self.sends.wrapping_add_signed(change),
-            Purpose::Receive { .. } => self.receives = self.receives.wrapping_add_signed(change),
-            Purpose::Credit | Purpose::SendPacket { .. } | Purpose::ReceivePacket => {}
-        }
+    pub(crate) unsafe fn restart(&mut self, operation: Operation, has_succeeded: bool, pool: &mut Pool) {
+        // SAFETY: passed on from our caller.
+        if has_succeeded { unsafe { self.start(operation, pool) } } else { self.backlog.push(operation) }
     }
 
     /// Returns false if the operation must be tried again.
@@ -222,9 +210,19 @@ impl Transfers {
     ///
     /// As for [`start`](Self::start).
     #[inline]
-    unsafe fn try_post(&mut self, operation: Operation) -> Result<bool, Fault> {
+    unsafe fn try_post(&mut self, operation: Operation, pool: &mut Pool) -> bool {
+        let Operation { action, peer, span, owner, .. } = operation;
+        let is_frame = matches!(action, Action::SendFrame { .. });
+        if let (Some(backpressure), Some(peer), true) = (&mut self.backpressure, peer, is_frame) {
+            // SAFETY: the frame starts with a header, and the provider does not have it yet.
+            unsafe { span.start.cast::<Header>().as_mut().spare = backpressure.received(peer) };
+        }
         // SAFETY: passed on from our caller.
-        unsafe { self.offer(operation) }.or_else(|x| self.fail(operation, x).map(|()| true))
+        let outcome = unsafe { self.offer(operation, pool) };
+        if let (Ok(true), Some(backpressure), Some(peer)) = (outcome, &mut self.backpressure, peer) {
+            backpressure.note_sent(peer, owner, span.len, is_frame);
+        }
+        outcome.unwrap_or_else(|failure| (self.events.push(Event::Failed(operation, failure)), true).1)
     }
 
     /// Returns whether the provider has accepted the operation.
@@ -233,39 +231,38 @@ impl Transfers {
     ///
     /// As for [`start`](Self::start).
     #[inline]
-    unsafe fn offer(&mut self, operation: Operation) -> Result<bool, Failure> {
-        let Operation { purpose, span, tag } = operation;
-        // Some providers accept messages only from peers that are in the address vector.
-        let address = operation.peer().map(|peer| self.address(peer)).transpose()?;
-        let to = address.filter(|_| !matches!(purpose, Purpose::Receive { .. }));
-        if let (Some(to), Purpose::Send { .. }) = (to.filter(|_| self.injects(span.len)), purpose) {
-            // SAFETY: passed on from our caller.
-            let is_accepted = unsafe { self.endpoint.inject(span, to, tag) }?;
-            self.count(&operation, -isize::from(is_accepted));
-            return Ok(is_accepted);
-        }
-
+    unsafe fn offer(&mut self, operation: Operation, pool: &mut Pool) -> Result<bool, Failure> {
+        let Operation { action, peer, span, descriptor, .. } = operation;
+        let (to, inject_bytes) = (peer.map_or(Ok(0), |peer| self.address(peer))?, self.inject_bytes);
         let index = self.vacant.last().copied().unwrap_or_else(|| self.add_context());
         let context = self.posted[index].0.0.as_ptr().cast();
+        let (endpoint, data) = (self.endpoint()?, endpoint::Span { start: span.start, len: span.len, descriptor });
         // SAFETY: our caller vouches for the memory, and the context is unused until the completion.
-        let accepted = unsafe {
-            match to {
-                Some(to) => self.endpoint.send(span, to, tag, context),
-                None => self.endpoint.receive(span, tag, context),
+        let is_accepted = unsafe {
+            match action {
+                Action::SendFrame { may_inject: true } if span.len <= inject_bytes => {
+                    let is_accepted = endpoint.inject_message(data, to)?;
+                    is_accepted.then(|| pool.free(span));
+                    return Ok(is_accepted);
+                }
+                Action::SendFrame { .. } => endpoint.send_message(data, to, context, 0),
+                Action::ReceiveFrame => endpoint.receive_message(data, context),
+                Action::WriteSegment { name, remote } => endpoint.write(data, to, remote, Some(name), context, 0),
+                Action::SendSegment { name } => endpoint.send(data, to, name.into(), context),
+                Action::ReceiveSegment { name } => endpoint.receive(data, name.into(), context),
             }
         }?;
-        if accepted {
+        if is_accepted {
             self.vacant.pop();
             self.posted[index].1 = Some(operation);
         }
-        Ok(accepted)
+        Ok(is_accepted)
     }
 
     #[cold]
     fn add_context(&mut self) -> usize {
         let index = self.posted.len();
-        let context = Box::new_zeroed();
-        self.posted.push((Context(NonNull::from(Box::leak(context))), None));
+        self.posted.push((Context(NonNull::from(Box::leak(Box::new_zeroed()))), None));
         self.vacant.push(index);
         index
     }
@@ -275,86 +272,36 @@ impl Transfers {
     #[inline]
     fn retire(&mut self, context: *mut c_void) -> Option<Operation> {
         let index = self.posted.iter().position(|(own, _)| own.0.as_ptr() == context.cast())?;
-        let operation = self.posted[index].1.take()?;
-        self.vacant.push(index);
-        self.count(&operation, -1);
-        Some(operation)
+        self.posted[index].1.take().inspect(|_| self.vacant.push(index))
     }
 
-    /// Lets the provider make progress, and passes each completed operation to `done`, with the length that
-    /// a receive has got. If `done` returns an operation, that one is started.
-    ///
-    /// # Safety
-    ///
-    /// An operation that `done` returns meets the conditions of [`start`](Self::start).
+    /// Lets the provider make progress, adds what it reports to `events`, and offers it the backlog again.
     #[inline]
-    pub(crate) unsafe fn progress(
-        &mut self,
-        mut done: impl FnMut(Operation, usize) -> Option<Operation>,
-    ) -> Result<(), Fault> {
+    pub(crate) fn poll(&mut self, pool: &mut Pool) -> Result<(), Failure> {
         let mut buffer = [MaybeUninit::uninit(); BATCH];
-        let completions = match self.endpoint.poll(&mut buffer)? {
-            Polled::Completions(completions) => completions,
-            Polled::Error(context, failure) => self.handle_error(context, failure).map(|()| &[])?,
-        };
-        for completion in completions {
-            // A success that belongs to no operation has lost nothing.
-            let Some(operation) = self.retire(completion.op_context) else { continue };
-            let has_fixed_len =
-                matches!(operation.purpose, Purpose::Receive { .. } | Purpose::Credit);
-            if has_fixed_len && completion.len != operation.span.len {
-                let failure = Failure::new("receiving a whole segment", FI_EIO);
-                return Err(failure.with_peer(operation.peer()));
+        match self.endpoint()?.poll(&mut buffer)? {
+            Polled::Completions(completions) => {
+                for completion in completions {
+                    let event = match completion.flags & FI_REMOTE_WRITE {
+                        0 => self.retire(completion.op_context).map(|it| Event::Completed(it, completion.len)),
+                        _ => Some(Event::Written(completion.data as u32)),
+                    };
+                    self.events.extend(event);
+                }
             }
-            if let Some(next) = done(operation, completion.len) {
-                // SAFETY: passed on from our caller.
-                unsafe { self.start(next) }?;
-            }
+            Polled::Error(context, failure) => match self.retire(context) {
+                Some(operation) => self.events.push(Event::Failed(operation, failure)),
+                None if failure.is_shortage() => return Err(failure),
+                // The error is that of an injected frame, or of the provider's own operation. If a frame is
+                // lost, the engine's fault detector names both ends.
+                None => tracing::debug!(?failure, "an unknown operation has failed"),
+            },
         }
-
         // A peer that is still being connected to must not hold up the others.
-        let mut index = 0;
-        while let Some(&operation) = self.backlog.get(index) {
-            // SAFETY: the operation was given to `start`, whose conditions still hold.
-            match unsafe { self.try_post(operation) }? {
-                true => _ = self.backlog.remove(index),
-                false => index += 1,
-            }
-        }
-        Ok(())
-    }
-
-    /// Handles an entry of the error queue. Fails if a call waits for the operation.
-    #[cold]
-    fn handle_error(&mut self, context: *mut c_void, failure: Failure) -> Result<(), Fault> {
-        match self.retire(context) {
-            Some(
-                operation @ Operation { purpose: Purpose::Credit | Purpose::ReceivePacket, .. },
-            ) => {
-                self.backlog.push(operation);
-                self.note_stray(failure.into())
-            }
-            Some(operation) => self.fail(operation, failure),
-            // The error is that of an injected message, or of one of the provider's own operations.
-            None => self.note_stray(failure.into()),
-        }
-    }
-
-    /// Handles an operation that has failed. A packet's reader may have finished and left.
-    #[cold]
-    fn fail(&mut self, operation: Operation, failure: Failure) -> Result<(), Fault> {
-        let fault = failure.with_peer(operation.peer());
-        self.failed_packets.push((operation.packet_reader().ok_or(fault)?, operation.span));
-        self.note_stray(fault)
-    }
-
-    /// Keeps an error that may only mean that a peer has finished and left. A shortage cannot.
-    #[cold]
-    fn note_stray(&mut self, fault: Fault) -> Result<(), Fault> {
-        if fault.failure.is_shortage() {
-            return Err(fault);
-        }
-        self.stray.get_or_insert(fault);
+        let mut backlog = std::mem::take(&mut self.backlog);
+        // SAFETY: each operation was given to `start`, whose conditions still hold.
+        backlog.retain(|&operation| !unsafe { self.try_post(operation, pool) });
+        self.backlog = backlog;
         Ok(())
     }
 }

@@ -1,100 +1,185 @@
-//! How a message is cut into segments, and the tags by which the provider matches them.
+//! The [`Wire`] that one endpoint makes.
+//!
+//! A short frame is copied behind its header, and sent without a tag to one of a few receives that stay posted.
+//! A longer message waits for its reader; see [`rendezvous`](crate::rendezvous).
 
-use crate::endpoint::Span;
-use crate::provider_class::ProviderClass;
-use allfold_transport::{Envelope, Rank};
+use crate::counts::{Counts, count};
+use crate::endpoint::Domain;
+use crate::failure::{Explainer, Failure};
+use crate::provider_class::ProviderClass::{self, Other, Stream, Verbs};
+use crate::registrations::Registrations;
+use crate::rendezvous::Rendezvous;
+use crate::transfers::{Action, Operation, Owner, Transfers};
+use allfold_net::{self as net, Focus, Header, Inbox, Kind, Span, Stage, Wire};
+use allfold_oob::tcp::Channel;
+use allfold_transport::{Memory, Rank};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-/// The fewest tag bits that a provider must have; verbs and tcp have 64. With `n` bits, two different
-/// messages get the same tag with a probability of 1 in 2^(n-1).
-pub(crate) const MIN_TAG_BITS: u32 = 48;
+/// The fewest tag bits that a provider must have: those of a segment's name.
+pub(crate) const MIN_TAG_BITS: u32 = u32::BITS;
 
-/// The most segments in a message. One bit for each fits a `u32`.
-pub(crate) const MAX_SEGMENTS: usize = 32;
+pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
 
-/// The tags of credits and of packets. A segment's tag is always odd.
-pub(crate) const CREDIT_TAG: u64 = 0;
-pub(crate) const PACKET_TAG: u64 = 2;
+/// The longest that a departing rank waits for the device to deliver its last frames.
+const LINGER: Duration = Duration::from_millis(100);
 
-/// What all ranks of a communicator must have in common.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Format {
-    pub(crate) segment_bytes: usize,
-    pub(crate) round_bytes: usize,
-    /// See [`credits`](crate::credits).
-    pub(crate) window_bytes: usize,
+/// The longest that a failed call waits for the device to finish with the caller's memory. A device gives up on a
+/// silent host sooner.
+const DRAIN: Duration = Duration::from_secs(20);
+
+/// The fields are dropped in this order: the endpoint, its registrations, the domain.
+pub(crate) struct OfiWire {
+    pub(crate) transfers: Transfers,
+    pub(crate) registrations: Registrations,
+    pub(crate) _domain: Domain,
+    pub(crate) rendezvous: Rendezvous,
     pub(crate) class: ProviderClass,
-    /// The bits of a tag that the provider matches.
-    pub(crate) tag_mask: u64,
+    /// The longest message that travels in a frame.
+    pub(crate) eager_bytes: usize,
+    pub(crate) segment_bytes: usize,
+    pub(crate) rank: Rank,
+    pub(crate) channel: Arc<Channel>,
+    pub(crate) explainer: Explainer,
+    pub(crate) polls: u32,
 }
 
-impl Format {
-    /// The number of segments that hold the first `bytes` of a message. An empty message has one.
-    #[inline]
-    pub(crate) fn segments(&self, bytes: usize) -> usize {
-        if bytes <= self.segment_bytes { 1 } else { bytes.div_ceil(self.segment_bytes) }
+// SAFETY: libfabric lets any thread use a domain's objects, one thread at a time. Only the wire has references to
+// its registrations. The other pointers are to its own memory, its pool's, or the buffers of calls under way.
+unsafe impl Send for OfiWire {}
+
+// SAFETY: every operation and every waiting message holds its block. A message lands in the caller's memory only
+// by a copy in `poll`. Only a verbs device reads the caller's memory, and `revoke` waits until it has finished.
+unsafe impl Wire for OfiWire {
+    /// Neither a send nor a receive can be taken back once it has begun, unless the endpoint is closed. A verbs
+    /// write is the exception: the device ends it, whatever the peer's process does.
+    unsafe fn borrow(&mut self, communicator: u64, message: Span) -> bool {
+        let is_borrowed = !self.has_rendezvous(message.len)
+            || self.class == Verbs
+                // SAFETY: the memory is given back at `Reclaimed`, and in `revoke`.
+                && self.transfers.endpoint().is_ok_and(|it| unsafe { self.registrations.borrow(it, message, communicator) });
+        count(Counts { copied_bytes: if is_borrowed { 0 } else { message.len }, ..Counts::NONE });
+        is_borrowed
     }
 
-    /// The memory and the tag of each segment of a message that lies in `whole`.
-    ///
-    /// A tag is a digest of all that the two ends must agree on, so a receive never matches a
-    /// message from another call.
-    #[inline]
-    pub(crate) fn cut(
-        self,
-        message: Envelope,
-        writer: Rank,
-        whole: Span,
-    ) -> impl Iterator<Item = (Span, u64)> {
-        let digest = [message.tag, message.len as u64]
-            .into_iter()
-            .fold(mix(message.signature), |digest, word| mix(digest ^ word));
-        (0..self.segments(whole.len)).map(move |index| {
-            let offset = index * self.segment_bytes;
-            let start = whole.start.map_addr(|start| start.saturating_add(offset));
-            let segment = Span { start, len: self.segment_bytes.min(whole.len - offset), ..whole };
-            let origin = (writer * MAX_SEGMENTS + index) as u64;
-            (segment, (digest ^ origin << 1) & self.tag_mask | 1)
-        })
+    unsafe fn send(&mut self, peer: Rank, header: Header, payload: Span, inbox: &mut Inbox) -> Result<(), net::Failure> {
+        // SAFETY: passed on from our caller.
+        unsafe { self.try_send(peer, header, payload, inbox) }.map_err(|it| self.explainer.explain(it))
     }
-}
 
-/// SplitMix64's finaliser. It is one to one, and each input bit affects every output bit.
-#[inline]
-fn mix(mut word: u64) -> u64 {
-    word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-    word ^ word >> 31
-}
+    #[inline]
+    fn has_rendezvous(&self, len: usize) -> bool {
+        len > self.eager_bytes
+    }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use std::collections::BTreeSet;
-    use std::ptr::{NonNull, null_mut};
+    fn expect(&mut self, header: Header, view: Span, inbox: &mut Inbox) -> Result<(), net::Failure> {
+        count(Counts { trips: 1, ..Counts::NONE });
+        let sent = self.send_ready(header, view, inbox).and_then(|()| self.handle_events(inbox));
+        sent.map_err(|failure| self.explainer.explain(failure))
+    }
 
-    #[test]
-    fn segments_cover_their_message_and_no_two_share_a_tag() {
-        let tag_mask = u64::MAX >> (64 - MIN_TAG_BITS);
-        let format = Format {
-            segment_bytes: 64,
-            round_bytes: 2048,
-            window_bytes: 0,
-            class: ProviderClass::Verbs,
-            tag_mask,
-        };
-        let mut tags = BTreeSet::from([CREDIT_TAG, PACKET_TAG]);
-        for (signature, tag) in (0..64).flat_map(|bit| [(1 << bit, 0), (0, 1 << bit)]) {
-            for (writer, len) in [(0, 0), (0, 64), (0, 65), (0, 2048), (1, 2048), (4095, 2048)] {
-                let whole = Span { start: NonNull::dangling(), len, descriptor: null_mut() };
-                let mut end = whole.start.addr().get();
-                for (segment, tag) in format.cut(Envelope::new(tag, signature, len), writer, whole)
-                {
-                    assert!(tags.insert(tag) && tag <= tag_mask && segment.len <= 64);
-                    assert_eq!(segment.start.addr().get(), end);
-                    end += segment.len;
-                }
-                assert_eq!(end, whole.start.addr().get() + len);
-            }
+    fn poll(&mut self, focus: Focus, inbox: &mut Inbox) -> Result<bool, net::Failure> {
+        // Some providers accept messages only from peers that are in the address vector.
+        let known = if let Focus::Reading(peer) = focus { self.transfers.address(peer) } else { Ok(0) };
+        known.and_then(|_| self.progress(inbox)).map_err(|failure| self.explainer.explain(failure))
+    }
+
+    fn pending(&mut self, communicator: u64, stage: Stage) -> Option<Rank> {
+        let waiting = self.rendezvous.pending(communicator, stage);
+        let pending = waiting.or_else(|| self.transfers.pending(communicator, stage));
+        if pending.is_none() && !matches!(stage, Stage::Flushed(_)) {
+            self.registrations.give_back(communicator);
         }
+        pending
+    }
+
+    fn is_sending(&self) -> bool {
+        self.rendezvous.is_waiting() || self.transfers.is_sending()
+    }
+
+    fn revoke(&mut self, communicator: u64, peer: Option<Rank>, inbox: &mut Inbox) {
+        for (reader, ready) in self.rendezvous.revoke(communicator, peer, &mut inbox.pool) {
+            // If this fails, the reader only keeps a block.
+            let _ = self.decline(reader, ready, inbox);
+        }
+        let borrows = |it: &Operation| it.is_owned_by(communicator, peer) && it.span.is_outside();
+        self.transfers.cancel(&mut inbox.pool, borrows);
+        if !self.drain(DRAIN, borrows, inbox) {
+            self.transfers.close();
+        }
+        self.transfers.disown(communicator, peer);
+        if peer.is_none() {
+            self.registrations.give_back(communicator);
+        }
+    }
+
+    fn adopt(&mut self, memory: Option<&Arc<dyn Memory>>) {
+        self.registrations.release_dropped();
+        if let (Some(memory), Ok(endpoint), Verbs) = (memory, self.transfers.endpoint(), self.class) {
+            self.registrations.adopt(endpoint, memory);
+        }
+    }
+
+    fn shut_down(&mut self, inbox: &mut Inbox) {
+        let is_send = |it: &Operation| !matches!(it.action, Action::ReceiveFrame | Action::ReceiveSegment { .. });
+        if self.class == Verbs {
+            // Closing destroys the device's queue. A last frame's completion shows that the injected ones have
+            // arrived. The peer's device acknowledges that frame by itself.
+            for peer in self.transfers.contacted() {
+                if !self.channel.has_ended(peer) {
+                    let _ = self.send_report(peer, false, inbox);
+                }
+            }
+            self.transfers.cancel(&mut inbox.pool, is_send);
+            self.drain(LINGER, is_send, inbox);
+        }
+        if self.class == Other && self.transfers.posted().any(is_send) {
+            // A reader may still fetch the message, so its address must never be reused.
+            inbox.pool.leak();
+        }
+    }
+}
+
+impl OfiWire {
+    /// # Safety
+    ///
+    /// As for [`Wire::send`].
+    #[inline]
+    unsafe fn try_send(&mut self, peer: Rank, header: Header, payload: Span, inbox: &mut Inbox) -> Result<(), Failure> {
+        let kind = header.kind();
+        if kind == Kind::Message && self.has_rendezvous(payload.len) {
+            count(Counts { trips: 1, acknowledgements: 1, ..Counts::NONE });
+            if let Some((ready, payload)) = self.rendezvous.note_message(peer, header, inbox.pool.hold(payload)) {
+                // SAFETY: passed on from our caller.
+                unsafe { self.send_segments((peer, ready), Some(payload), inbox) }?;
+            }
+            return self.handle_events(inbox);
+        }
+        // The peer may have exited. See `backpressure` for what a frame would then do to the unread ones.
+        while self.class == Stream && matches!(kind, Kind::Packet | Kind::PacketCredit) && self.progress(inbox)? {}
+        // A verbs device sends a short frame without further calls. A packet may be longer, and a send is often
+        // the last thing that a program does.
+        let awaits_completion = self.class != Verbs || kind == Kind::Packet;
+        let owner = Owner { communicator: header.communicator, kind, awaits_completion };
+        let may_inject = self.class == Stream || !awaits_completion;
+        let (acknowledgements, copied_bytes) = (usize::from(!may_inject), 2 * payload.len);
+        count(Counts { trips: 1, acknowledgements, copied_bytes, ..Counts::NONE });
+        // SAFETY: passed on from our caller.
+        unsafe { self.send_frame((peer, Some(owner)), (header, payload), may_inject, inbox) }?;
+        self.handle_events(inbox)
+    }
+
+    /// Polls until the provider has no `chosen` operation with a peer that still runs. False if `limit` passes first.
+    fn drain(&mut self, limit: Duration, chosen: impl Fn(&Operation) -> bool, inbox: &mut Inbox) -> bool {
+        let since = Instant::now();
+        while self.transfers.posted().filter(|it| chosen(it)).flat_map(|it| it.peer).any(|it| !self.channel.has_ended(it)) {
+            if since.elapsed() > limit {
+                return false;
+            }
+            // An error concerns one peer, and the operations with the others must still end.
+            let _ = self.progress(inbox);
+            std::thread::yield_now();
+        }
+        true
     }
 }

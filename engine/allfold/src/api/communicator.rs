@@ -55,8 +55,8 @@ impl Communicator {
         self.calls.rank_and_size.1
     }
 
-    /// The name of the transport that connects the ranks: `shm`, `ofi`, `shm+ofi` (shared memory
-    /// inside nodes and the fabric between them), or the name of a third-party transport.
+    /// The name of the transport that connects the ranks: `shm`, `tcp`, `ofi`, `shm+tcp` or `shm+ofi`
+    /// (shared memory inside nodes and the network between them), or the name of a third-party transport.
     pub fn transport(&self) -> &str {
         self.transport
     }

@@ -29,13 +29,16 @@ const SWITCH: [(&str, bool); 8] = [
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TransportKind {
-    /// Shared memory between the ranks that can share it, and the fabric between the others.
+    /// Shared memory between the ranks that can share it. Between the others libfabric, if a host has an RDMA
+    /// fabric or a provider or device is asked for, and otherwise plain TCP.
     #[default]
     Auto,
     /// POSIX shared memory only.
     Shm,
     /// libfabric only, also within a node.
     Ofi,
+    /// Plain TCP only, also within a node.
+    Tcp,
 }
 
 /// Whether the reduction order is fixed.
@@ -131,7 +134,7 @@ impl Default for Config {
             topology: None,
             simd: None,
             timeout: Some(DEFAULT_TIMEOUT),
-            silence: Some(allfold_ofi::DEFAULT_SILENCE),
+            silence: Some(allfold_net::DEFAULT_SILENCE),
             progress: Progress::default(),
             progress_cpu: None,
             mpi_report: false,
@@ -162,6 +165,7 @@ impl Config {
         let transports = [
             ("auto", TransportKind::Auto),
             ("shm", TransportKind::Shm),
+            ("tcp", TransportKind::Tcp),
             ("ofi", TransportKind::Ofi),
         ];
         let orders = [("fixed", Order::Fixed), ("any", Order::Any)];

@@ -91,7 +91,9 @@ impl Tuning {
     /// The costs, if they were measured on a job of this shape. Not part of the stable API.
     #[doc(hidden)]
     pub fn costs_for(&self, ranks: usize, transport: &str) -> Result<Costs> {
-        if (self.ranks, self.transport.as_str()) == (ranks, transport) {
+        // A file for `ofi` may have been measured on libfabric's tcp, between hosts for which `auto` now takes ours.
+        let fits = self.transport == transport || self.transport == transport.replace("tcp", "ofi");
+        if self.ranks == ranks && fits {
             return Ok(self.costs);
         }
         Err(invalid(format_args!(
@@ -104,7 +106,7 @@ impl Tuning {
     /// The costs, if they apply to a communicator of the job. Costs measured on a fabric do not apply
     /// within one node, and costs measured on shared memory do not apply across nodes.
     pub(crate) fn costs_on(&self, is_one_node: bool) -> Option<Costs> {
-        let others: &[_] = if is_one_node { &["ofi", "shm+ofi"] } else { &["shm"] };
+        let others: &[_] = if is_one_node { &["ofi", "shm+ofi", "tcp", "shm+tcp"] } else { &["shm"] };
         (!others.contains(&self.transport.as_str())).then_some(self.costs)
     }
 

@@ -29,17 +29,17 @@ impl Fabric {
     /// What a rank on this host would use, with these settings, in a job that spans hosts. It opens
     /// libfabric, and sends nothing.
     pub fn choose(config: &Config) -> Result<Self> {
-        let chosen = allfold_ofi::Fabric::choose(&config.fabric_wish());
+        let chosen = allfold_ofi::choose_here(&config.fabric_wish());
         chosen.map(|fabric| Self::of(&fabric)).map_err(unavailable)
     }
 
     /// All that verbs and tcp offer on this host, or the providers in `FI_PROVIDER`. The preferred ones come first.
     pub fn available() -> Result<Vec<Self>> {
-        Ok(allfold_ofi::Fabric::available().map_err(unavailable)?.iter().map(Self::of).collect())
+        Ok(allfold_ofi::available().map_err(unavailable)?.iter().map(Self::of).collect())
     }
 
-    pub(crate) fn of(fabric: &allfold_ofi::Fabric) -> Self {
-        let allfold_ofi::Fabric { provider, device, interface, version } = fabric.clone();
+    pub(crate) fn of(fabric: &allfold_net::Fabric) -> Self {
+        let allfold_net::Fabric { provider, device, interface, version } = fabric.clone();
         Self { provider, device, interface, version }
     }
 }

@@ -3,8 +3,10 @@
 use super::connect::{Connected, Context, Spawner, group_of};
 use super::fabric::Fabric;
 use crate::base::{Roster, TransportKind};
-use allfold_ofi::{Ofi, OfiConnector};
+use allfold_net::{Network, NetworkConnector};
+use allfold_ofi::{Ofi, wants_fabric};
 use allfold_shm::{Geometry, Shm, ShmConnector};
+use allfold_tcp::Tcp;
 use allfold_tiered::TieredConnector;
 use allfold_transport::{ConnectError, Connector, Exchange, Group, Transport};
 use std::collections::BTreeSet;
@@ -28,7 +30,7 @@ struct Tiers<F: Far> {
     fabric: fn(&F::Transport) -> Option<Fabric>,
 }
 
-/// Connects a job's first communicator over the built-in transports: shared memory and libfabric.
+/// Connects a job's first communicator over the built-in transports: shared memory, and TCP or libfabric.
 pub(crate) struct BuiltIn;
 
 impl Spawner for BuiltIn {
@@ -39,14 +41,26 @@ impl Spawner for BuiltIn {
         exchange: &mut dyn Exchange,
     ) -> Result<Connected, ConnectError> {
         let Context { config, .. } = context;
-        let far = OfiConnector::new(config.fabric_wish()).with_silence(config.longest_silence());
-        let tiers = Tiers::discover(config.transport, (far, "shm+ofi"), roster, exchange)?;
-        Tiers { fabric: |ofi: &Ofi| Some(Fabric::of(ofi.fabric())), ..tiers }
+        let (wish, kind) = (config.fabric_wish(), config.transport);
+        let tcp = NetworkConnector::new(Tcp { interface: wish.interface.clone() });
+        let mut tiers = Tiers::discover(kind, (tcp, "shm+tcp"), roster, exchange)?;
+        // One host's fabric is enough, so that a host whose adapter is down stops the job instead of slowing it.
+        let uses_ofi = match kind {
+            TransportKind::Auto if tiers.count_nodes(&group_of(roster)) > 1 => {
+                exchange.allgather(&[wants_fabric(&wish).into()])?.concat().contains(&1)
+            }
+            kind => kind == TransportKind::Ofi,
+        };
+        if uses_ofi {
+            (tiers.far, tiers.name) = (NetworkConnector::new(Ofi(wish)), "shm+ofi");
+        }
+        let far = tiers.far.with_silence(config.longest_silence());
+        Tiers { far, fabric: |network: &Network| Some(Fabric::of(network.fabric())), ..tiers }
             .spawn(context, roster, exchange)
     }
 }
 
-/// A runtime's own network, which replaces libfabric.
+/// A runtime's own network, which replaces the built-in ones.
 pub struct Beside<F> {
     /// The network's connector.
     pub far: F,
@@ -64,7 +78,7 @@ impl<F: Far> Spawner for Beside<F> {
         exchange: &mut dyn Exchange,
     ) -> Result<Connected, ConnectError> {
         let kind = match context.config.transport {
-            TransportKind::Ofi => return BuiltIn.spawn(context, roster, exchange),
+            TransportKind::Ofi | TransportKind::Tcp => return BuiltIn.spawn(context, roster, exchange),
             TransportKind::Auto if !self.may_share_memory => TransportKind::Ofi,
             kind => kind,
         };
@@ -82,12 +96,13 @@ impl<F: Far> Tiers<F> {
         exchange: &mut dyn Exchange,
     ) -> Result<Self, ConnectError> {
         let group = group_of(roster);
+        let is_far_only = matches!(kind, TransportKind::Ofi | TransportKind::Tcp);
         let nodes = match kind {
-            TransportKind::Ofi => (0..group.size()).collect(),
+            _ if is_far_only => (0..group.size()).collect(),
             TransportKind::Auto if group.size() > 1 => allfold_shm::nodes(&group, exchange)?,
             _ => vec![0; group.size()],
         };
-        let (shm, is_far_only) = (ShmConnector::default(), kind == TransportKind::Ofi);
+        let shm = ShmConnector::default();
         Ok(Self { shm, far, nodes: nodes.into(), is_far_only, name, fabric: |_| None })
     }
 

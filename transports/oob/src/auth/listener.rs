@@ -1,8 +1,7 @@
 //! The end of a connection that listens.
 
 use super::handshake::{Challenge, Greeting, Proof};
-use super::{Claim, Deadline, Key, Stream};
-use nix::libc::{EMFILE, ENFILE, ENOBUFS, ENOMEM};
+use super::{Claim, Deadline, Key, Stream, is_shortage};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::SockAddr;
 use std::collections::VecDeque;
@@ -126,9 +125,7 @@ impl Listener {
     fn challenge(&mut self, socket: usize) -> io::Result<()> {
         let stream = match Stream::new(|| Ok(self.sockets[socket].accept()?.0)) {
             Ok(stream) => stream,
-            Err(error)
-                if matches!(error.raw_os_error(), Some(EMFILE | ENFILE | ENOBUFS | ENOMEM)) =>
-            {
+            Err(error) if is_shortage(&error) => {
                 if self.pending.pop_front().is_some() {
                     return Ok(());
                 }

@@ -10,7 +10,7 @@ pub use caller::{CallError, Caller};
 pub use deadline::Deadline;
 pub use handshake::{Claim, Key, random};
 pub use listener::Listener;
-pub use stream::{Stream, explain, is_out_of_files};
+pub use stream::{Stream, explain, is_out_of_files, is_shortage};
 
 #[cfg(test)]
 mod tests;

@@ -114,6 +114,12 @@ pub fn is_out_of_files(error: &io::Error) -> bool {
     error.raw_os_error() == Some(libc::EMFILE)
 }
 
+/// Whether `error` means that this host has run out of descriptors, ports or memory.
+pub fn is_shortage(error: &io::Error) -> bool {
+    use libc::{EADDRNOTAVAIL, EMFILE, ENFILE, ENOBUFS, ENOMEM};
+    matches!(error.raw_os_error(), Some(EMFILE | ENFILE | ENOBUFS | ENOMEM | EADDRNOTAVAIL))
+}
+
 /// A socket's error, with the cure if a limit of this process is the cause.
 pub fn explain(error: &io::Error) -> String {
     with_ulimit_cure(error, 0)

@@ -88,6 +88,10 @@ impl Liveness {
         self.losses.contains_key(&peer)
     }
 
+    pub(crate) fn has_ended(&self, peer: Rank) -> bool {
+        self.losses.get(&peer) == Some(&Loss::Ended)
+    }
+
     pub(crate) fn is_linked(&self, peer: Rank) -> bool {
         self.links.contains_key(&peer)
     }

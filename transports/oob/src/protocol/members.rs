@@ -26,12 +26,15 @@ impl Members {
         self.job_rank((self.rank(job_rank).expect("it is a member") + distance) % self.size)
     }
 
-    pub(super) fn job_rank(&self, rank: Rank) -> Rank {
+    /// The rank in the job of the member `rank`.
+    #[inline]
+    pub fn job_rank(&self, rank: Rank) -> Rank {
         self.list.as_ref().map_or(self.first + rank * self.stride, |list| list[rank])
     }
 
     /// The rank in the group of `job_rank`, if that is a member.
-    pub(crate) fn rank(&self, job_rank: Rank) -> Option<Rank> {
+    #[inline]
+    pub fn rank(&self, job_rank: Rank) -> Option<Rank> {
         let rank = match &self.list {
             Some(list) => list.iter().position(|&member| member == job_rank)?,
             None => job_rank.checked_sub(self.first)?.checked_div(self.stride)?,

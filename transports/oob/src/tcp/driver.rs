@@ -2,15 +2,16 @@
 
 use super::directory::Directory;
 use super::link::{Link, Origin};
+use super::port::Queue;
 use crate::protocol::liveness::{Cause, LinkEvent};
 use crate::protocol::{Members, Protocol};
-use crate::{Caller, Deadline, Listener};
+use crate::{Caller, Deadline, Listener, is_shortage};
 use allfold_transport::{Group, Rank};
-use nix::libc::{EADDRNOTAVAIL, EMFILE, ENFILE, ENOBUFS, ENOMEM};
 use nix::poll::PollFlags;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// The most links, and the most calls, to ranks that are not neighbours. Beyond this the quietest link is
@@ -27,6 +28,8 @@ pub(super) struct Driver {
     pub(super) protocol: Protocol,
     directory: Directory,
     listener: Listener,
+    /// A transport's own [port](super::Port).
+    pub(super) port: Option<(Listener, Arc<Queue>)>,
     silence: Duration,
     /// Only [`serve`](Self::serve) removes links, so their indices stay valid while the thread waits.
     pub(super) links: Vec<Link>,
@@ -41,7 +44,7 @@ impl Driver {
         let (directory, listener) = ends;
         let protocol = Protocol::new(directory.claim.rank, Members::new(&group.job_ranks), silence);
         let (links, shortage, rejection) = Default::default();
-        Self { protocol, directory, listener, silence, links, shortage, rejection }
+        Self { protocol, directory, listener, port: None, silence, links, shortage, rejection }
     }
 
     pub(super) fn address(&self, peer: Rank) -> Option<SocketAddr> {
@@ -67,16 +70,14 @@ impl Driver {
                 self.links.push(link);
                 LinkEvent::Calling
             }
-            Some(Err(error)) => match error.raw_os_error() {
-                Some(EMFILE | ENFILE | ENOBUFS | ENOMEM | EADDRNOTAVAIL) => {
-                    self.shortage = Some(error);
-                    LinkEvent::CannotCall
-                }
-                _ => {
-                    self.rejection = Some((peer, error));
-                    LinkEvent::CallFailed(Cause::Other)
-                }
-            },
+            Some(Err(error)) if is_shortage(&error) => {
+                self.shortage = Some(error);
+                LinkEvent::CannotCall
+            }
+            Some(Err(error)) => {
+                self.rejection = Some((peer, error));
+                LinkEvent::CallFailed(Cause::Other)
+            }
             None => LinkEvent::CannotCall,
         };
         self.protocol.handle(peer, event, Instant::now());
@@ -101,10 +102,12 @@ impl Driver {
         let links = self.links.iter().map(|link| {
             (link.stream().as_raw_fd(), if link.wants_to_write() { read | write } else { read })
         });
-        let callers = self.listener.descriptors().map(|fd| (fd.as_raw_fd(), read));
+        let listeners = || self.port.iter().map(|(listener, _)| listener).chain([&self.listener]);
+        let callers = listeners().flat_map(Listener::descriptors).map(|fd| (fd.as_raw_fd(), read));
         let ticks = self.protocol.liveness.needs_ticks()
             || self.links.iter().any(|link| !link.is_linked || link.end.is_some());
-        let deadline = Deadline::after(ticks.then_some(TICK)).earlier(self.listener.deadline());
+        let deadline = Deadline::after(ticks.then_some(TICK));
+        let deadline = listeners().map(Listener::deadline).fold(deadline, Deadline::earlier);
         (links.chain(callers).collect(), deadline)
     }
 
@@ -130,6 +133,7 @@ impl Driver {
             }
         }
         self.accept(now);
+        self.port.iter_mut().for_each(|(listener, queue)| queue.serve(listener));
         self.remove_ended(now);
         self.protocol.tick(now).into_iter().for_each(|peer| _ = self.link_to(peer));
         self.send_outgoing();

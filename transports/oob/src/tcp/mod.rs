@@ -6,6 +6,9 @@
 mod directory;
 mod driver;
 mod link;
+mod port;
+
+pub use port::{Accepted, Port};
 
 use crate::explain;
 use crate::interface::Interface;
@@ -162,6 +165,26 @@ impl Channel {
             }
             Ok(is_done)
         })
+    }
+
+    /// Listens at a second port of `interface`, with a secret of its own. All ranks of the job call this together,
+    /// and at most once.
+    pub fn open_port(
+        &self,
+        group: &Group,
+        exchange: &mut dyn Exchange,
+        interface: &Interface,
+    ) -> Result<Port, ConnectError> {
+        let (directory, listener) = Directory::exchange(group, exchange, interface)?;
+        let port = Port { directory, job: Members::new(&group.job_ranks), queue: Arc::default() };
+        self.0.shared.lock().port = Some((listener, Arc::clone(&port.queue)));
+        self.0.shared.wake();
+        Ok(port)
+    }
+
+    /// Whether the job's rank `peer` is known to have died, or to have left all its communicators.
+    pub fn has_ended(&self, peer: Rank) -> bool {
+        self.0.shared.lock().protocol.liveness.has_ended(peer)
     }
 
     /// Adds the communicator of `job_ranks`, which all members know by `id`. Waits briefly for a link to the

@@ -1,4 +1,4 @@
-//! Sleeping on a provider that makes progress only while it is called.
+//! Sleeping on a wire that makes progress only while it is called.
 
 use allfold_transport::{Bell, Rank};
 use std::sync::atomic::Ordering::Relaxed;
@@ -32,7 +32,7 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
-    /// Called when an operation has completed, since others are likely to follow.
+    /// Called when the wire has moved something, since more is likely to follow.
     #[inline]
     pub(crate) fn reset(&self) {
         self.last.store(0, Relaxed);

@@ -1,0 +1,42 @@
+//! Counts what the data path does, for tests. A release build counts nothing.
+
+use std::cell::Cell;
+
+/// What one thread has done. Between two ranks that do the same, the trips of one are a call's critical path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Counts {
+    /// The frames and long messages that a peer needs in order to go on.
+    pub trips: usize,
+    /// The messages whose completion the sender waits for. Each is a further trip, but the peer does not wait.
+    pub acknowledgements: usize,
+    /// The bytes of messages that are copied into or out of the transport's memory.
+    pub copied_bytes: usize,
+    /// The calls of `fi_mr_reg`, which the provider may serve from its cache.
+    pub registrations: usize,
+}
+
+thread_local! {
+    static COUNTS: Cell<Counts> = const { Cell::new(Counts::NONE) };
+}
+
+impl Counts {
+    pub(crate) const NONE: Self = Self { trips: 0, acknowledgements: 0, copied_bytes: 0, registrations: 0 };
+
+    /// What this thread has done since the last time.
+    pub fn take() -> Self {
+        COUNTS.replace(Self::NONE)
+    }
+}
+
+#[inline]
+pub(crate) fn count(more: Counts) {
+    if cfg!(debug_assertions) {
+        let Counts { trips, acknowledgements, copied_bytes, registrations } = COUNTS.get();
+        COUNTS.set(Counts {
+            trips: trips + more.trips,
+            acknowledgements: acknowledgements + more.acknowledgements,
+            copied_bytes: copied_bytes + more.copied_bytes,
+            registrations: registrations + more.registrations,
+        });
+    }
+}
