@@ -2,6 +2,7 @@
 
 use crate::{Rank, Tag, Transport};
 use std::io;
+use std::net::SocketAddr;
 
 /// The ranks that are being connected.
 #[derive(Clone, Debug)]
@@ -14,12 +15,16 @@ pub struct Group {
     /// The first round's first tag; the same on all ranks. A transport starts its own counters from this
     /// value too, so that a test can start them just below a wrap-around.
     pub first_tag: Tag,
+    /// This rank's end of its start-up connection to rank 0. On rank 0, the address that most ranks on
+    /// other hosts have called. `None` if it is not known. Not part of the stable API.
+    #[doc(hidden)]
+    pub start_up_address: Option<SocketAddr>,
 }
 
 impl Group {
     /// The group in which this process is `rank`, with tags from 0.
     pub fn new(rank: Rank, job_ranks: Vec<Rank>) -> Self {
-        Self { rank, job_ranks, first_tag: 0 }
+        Self { rank, job_ranks, first_tag: 0, start_up_address: None }
     }
 
     /// The number of ranks.

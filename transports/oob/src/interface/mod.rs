@@ -1,11 +1,16 @@
 //! Which network interface, and which of its addresses, a rank uses.
+//!
+//! Rank 0 offers its addresses. Each rank says how well it could pair an address of its own with each
+//! offer. The ranks take the best offer for which no host has the address that another host would use.
 
-use allfold_transport::support::{self, Ulimit};
+mod agreement;
+mod host;
+mod machine;
+mod pairing;
+mod request;
+
 use allfold_transport::{ConnectError, Exchange, Group};
-use nix::ifaddrs::getifaddrs;
-use nix::net::if_::InterfaceFlags;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
-use std::os::unix::fs::MetadataExt;
 
 /// One address of one of this host's interfaces.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,43 +48,21 @@ pub struct Choice {
 }
 
 /// Chooses an interface for each rank. All ranks of `group` call this together, and all fail or none.
+/// `request` is an interface's name, an address or a subnet, and may differ between ranks.
 pub fn agree(
     request: Option<&str>,
-    _group: &Group,
+    group: &Group,
     exchange: &mut dyn Exchange,
 ) -> Result<Choice, ConnectError> {
-    let (_, networks) = support::agree(exchange, network(), |name| name.clone().into_bytes())?;
-    let spans_hosts = networks.iter().any(|theirs| *theirs != networks[0]);
-    let (mut ranked, _) = support::agree(exchange, local(request), |_| Vec::new())?;
-    ranked.sort_by_key(|one| one.ip.is_loopback() == spans_hosts);
-    exchange.require_same(if ranked[0].ip.is_ipv4() { "IPv4" } else { "IPv6" })?;
-    Ok(Choice { spans_hosts, interface: ranked[0].clone(), ranked })
+    agreement::agree(machine::read(group.start_up_address), request, group.rank, exchange)
 }
 
 /// This host's addresses that match `request`, best first for a job that spans hosts. It sends nothing.
+/// The list is never empty.
 pub fn local(request: Option<&str>) -> Result<Vec<Interface>, String> {
-    let all = getifaddrs().map_err(|error| format!("cannot list the interfaces: {error}"))?;
-    let up = all.filter(|one| one.flags.contains(InterfaceFlags::IFF_UP)).filter_map(|one| {
-        let address = one.address?;
-        let v4 = address.as_sockaddr_in().map(|v4| (v4.ip().into(), 0));
-        let v6 = address.as_sockaddr_in6().map(|v6| (v6.ip().into(), v6.scope_id()));
-        v4.or(v6).map(|(ip, scope_id)| Interface { name: one.interface_name, ip, scope_id })
-    });
-    let matches = |one: &Interface| {
-        let request = request.map(str::trim);
-        request.is_none_or(|it| it.eq_ignore_ascii_case(&one.name) || it.parse() == Ok(one.ip))
-    };
-    let mut ranked = Vec::from_iter(up.filter(matches));
-    ranked.sort_by_key(|one| (one.ip.is_loopback(), one.scope_id != 0, one.ip.is_ipv6()));
-    if ranked.is_empty() { Err(format!("has no interface {request:?}")) } else { Ok(ranked) }
+    let host = machine::read(None)?;
+    Ok(host.matching(request)?.into_iter().map(|address| address.interface.clone()).collect())
 }
 
-/// Names the kernel and the network namespace. Processes with the same name share a loopback interface.
-fn network() -> Result<String, String> {
-    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").or_else(|error| {
-        let explain = |limit: Ulimit| format!("cannot use the network: {error}; {}", limit.cure());
-        Ulimit::to_blame(&error, 0).map(explain).map_or(Ok(String::new()), Err)
-    })?;
-    let namespace = std::fs::metadata("/proc/thread-self/ns/net").map_or(0, |link| link.ino());
-    Ok(format!("{boot} {namespace}"))
-}
+#[cfg(test)]
+mod tests;
