@@ -6,6 +6,7 @@ use crate::bootstrap::{self, Beside, BuiltIn, Far, Spawner};
 use crate::progress::Hook;
 use allfold_transport::{Connector, Exchange};
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 /// Connects ranks for a runtime that has its own way to start them. It reads no variable, and can be
@@ -26,6 +27,8 @@ pub struct Builder {
     size: usize,
     config: Result<Config>,
     while_waiting: Option<Hook>,
+    /// Known only if the ranks have met through the rendezvous.
+    pub(super) start_up_address: Option<SocketAddr>,
 }
 
 /// Rank 0 of 1.
@@ -38,7 +41,13 @@ impl Default for Builder {
 impl Builder {
     /// For `rank` of `size` ranks, with the default settings.
     pub fn new(rank: usize, size: usize) -> Self {
-        Self { rank, size, config: Ok(Config::default()), while_waiting: None }
+        Self {
+            rank,
+            size,
+            config: Ok(Config::default()),
+            while_waiting: None,
+            start_up_address: None,
+        }
     }
 
     /// Replaces the settings.
@@ -117,9 +126,15 @@ impl Builder {
         spawner: &dyn Spawner,
         exchange: &mut dyn Exchange,
     ) -> Result<Communicator> {
-        let Self { rank, size, config, while_waiting } = self.clone();
-        let (context, roster, connected) =
-            bootstrap::connect_job((rank, size), config, while_waiting, spawner, exchange)?;
+        let Self { rank, size, config, while_waiting, start_up_address } = self.clone();
+        let (context, roster, connected) = bootstrap::connect_job(
+            (rank, size),
+            start_up_address,
+            config,
+            while_waiting,
+            spawner,
+            exchange,
+        )?;
         Ok(Communicator::new(Arc::new(context), roster, connected))
     }
 }

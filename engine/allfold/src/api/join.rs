@@ -43,7 +43,9 @@ fn join(variables: &Variables, config: Result<Config>) -> Result<Communicator> {
             return Builder::default().config(config?).connect(|mine| Ok(vec![mine.to_vec()]));
         };
         let mut rendezvous = Rendezvous::open(&launch, timeout)?;
-        Builder::new(launch.rank, launch.size).try_config(config).connect_built_in(&mut rendezvous)
+        let mut builder = Builder::new(launch.rank, launch.size).try_config(config);
+        builder.start_up_address = rendezvous.address();
+        builder.connect_built_in(&mut rendezvous)
     };
     connect().map_err(|error| {
         own_fault.filter(|_| error.kind() != ErrorKind::InvalidSetting).unwrap_or(error)

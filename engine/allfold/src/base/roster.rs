@@ -3,6 +3,7 @@
 use super::error::{Culprit, Error, ErrorKind, Notice};
 use allfold_transport::{ConnectError, Rank};
 use std::fmt::Display;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 /// An error names at most this many ranks, and counts the rest.
@@ -21,6 +22,8 @@ pub(crate) struct Roster {
     members: Arc<[Member]>,
     /// Whether the members have different hosts.
     spans_hosts: bool,
+    /// See [`Group::start_up_address`](allfold_transport::Group::start_up_address).
+    pub(crate) start_up_address: Option<SocketAddr>,
 }
 
 impl Roster {
@@ -33,7 +36,7 @@ impl Roster {
 
     fn new(rank: Rank, members: Arc<[Member]>) -> Self {
         let spans_hosts = members.windows(2).any(|pair| pair[0].host != pair[1].host);
-        Self { rank, members, spans_hosts }
+        Self { rank, members, spans_hosts, start_up_address: None }
     }
 
     /// A job whose hosts are not known yet.

@@ -64,6 +64,7 @@ impl<C: Connector> Spawner for C {
 pub(crate) fn group_of(roster: &Roster) -> Group {
     let mut group = Group::new(roster.rank, roster.job_ranks());
     group.first_tag = FIRST_TAG;
+    group.start_up_address = roster.start_up_address;
     group
 }
 

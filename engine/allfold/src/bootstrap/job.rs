@@ -6,11 +6,13 @@ use crate::base::{Config, Error, ErrorKind, Progress, Result, Roster, check_rank
 use crate::progress::{Hook, SPINS, Waiting, start_thread};
 use allfold_transport::Exchange;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 /// All ranks call this together. A rank whose `config` is an error takes part, so that all ranks get the error.
 pub(crate) fn connect_job(
     (rank, size): (usize, usize),
+    start_up_address: Option<SocketAddr>,
     config: Result<Config>,
     hook: Option<Hook>,
     spawner: &dyn Spawner,
@@ -30,8 +32,9 @@ pub(crate) fn connect_job(
         Ok((kernels, config))
     });
     let config = checked.as_ref().map(|(_, config)| config);
-    let (roster, Hardware { is_crowded_here, is_crowded_anywhere: is_crowded, locations }) =
+    let (mut roster, Hardware { is_crowded_here, is_crowded_anywhere: is_crowded, locations }) =
         hello::exchange(&Roster::without_hosts(rank, size), config, &mut exchange)?;
+    roster.start_up_address = start_up_address;
     let (kernels, config) = checked?;
     // A rank that spins would keep the peer that it waits for off the core.
     waiting.spins *= u32::from(!is_crowded_here);

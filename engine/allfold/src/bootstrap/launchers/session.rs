@@ -11,7 +11,7 @@ use crate::base::{Error, ErrorKind, Result, Roster, check_rank};
 use crate::bootstrap::digest::{digest, hex};
 use crate::bootstrap::launch::{Launch, cannot_join};
 use crate::bootstrap::rendezvous::absence;
-use crate::bootstrap::root::{outer_addresses, random_socket_name};
+use crate::bootstrap::root::{outer_interfaces, random_socket_name};
 use allfold_oob::{Deadline, random};
 use allfold_transport::support::ForkGuard;
 use nix::sys::signal::{SigSet, SigmaskHow};
@@ -184,7 +184,9 @@ fn reserve_port() -> io::Result<Socket> {
 /// As many of this host's addresses as fit into `room`, each after a comma.
 fn address_list(port: u16, room: usize) -> io::Result<String> {
     let mut list = String::new();
-    for item in outer_addresses(port)?.iter().map(|address| format!(",{address}")) {
+    for interface in outer_interfaces()? {
+        // Without its scope, which would mean another interface on another host.
+        let item = format!(",{}", SocketAddr::new(interface.ip, port));
         if list.len() + item.len() <= room {
             list += &item;
         }

@@ -19,6 +19,11 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 const FIRST_SILENCE: Duration = Duration::from_secs(1);
 const LONGEST_SILENCE: Duration = Duration::from_secs(8);
 
+/// For this long, a refused call is taken to mean that rank 0 does not listen yet, and its later
+/// addresses are not tried. Otherwise timing would decide which network the job starts on. A longer
+/// time delays a job whose first address is rejected by a firewall.
+const PATIENCE: Duration = Duration::from_millis(500);
+
 /// Why this rank cannot join rank 0. These words go between rank 0's name and its address.
 const OF_ANOTHER_JOB: &str =
     "has another ALLFOLD_TOKEN or is another job's, or a stranger listens in its place";
@@ -28,7 +33,7 @@ pub(super) struct Client {
     roster: Roster,
     timeout: Option<Duration>,
     key: Key,
-    link: Stream,
+    pub(super) link: Stream,
     /// What has been read beyond a reply. Rank 0 reports a death without being asked.
     unread: Vec<u8>,
     pub(super) relay: Option<Relay>,
@@ -70,7 +75,7 @@ impl Client {
                 Reply::Relay(parts) => Some(parts),
                 Reply::Fetch(Request { timeout, bytes: address }) => {
                     let claim = Claim { rank, size, deadline: Deadline::after(timeout) };
-                    relay::fetch(&address, &self.key, claim)
+                    relay::fetch(&address, &self.link, &self.key, claim)
                 }
             };
             deadline = self.send(if result.is_some() { HAS_RESULT } else { b"" });
@@ -111,16 +116,18 @@ fn dial(roster: &Roster, root: &Root, launch: &Launch, deadline: Deadline) -> Re
     let key = launch.key();
     let claim = Claim { rank: launch.rank, size: launch.size, deadline };
     let mut has_answered = vec![false; root.addresses.len()];
+    let (patience, may_be_rank_0) =
+        (deadline.earlier(Deadline::after(Some(PATIENCE))), root.may_be_rank_0());
     loop {
         let (mut refusal, mut causes) = (None, Vec::new());
-        for (address, has_answered) in root.addresses.iter().zip(&mut has_answered) {
+        for (index, address) in root.addresses.iter().enumerate() {
             let answer_by = deadline.earlier(Deadline::after(Some(silence)));
             match Caller::connect(address, &key, claim, answer_by) {
                 Ok(link) => return Ok(link),
                 Err(CallError::Refused) => refusal = Some(OF_ANOTHER_JOB),
                 Err(CallError::OtherVersion) => refusal = Some(OF_ANOTHER_VERSION),
                 Err(CallError::Dropped(error)) => {
-                    *has_answered = true;
+                    has_answered[index] = true;
                     causes.push(error.to_string());
                 }
                 Err(CallError::Unanswered(error)) if allfold_oob::is_out_of_files(&error) => {
@@ -128,11 +135,17 @@ fn dial(roster: &Roster, root: &Root, launch: &Launch, deadline: Deadline) -> Re
                     return Err(roster.own_fault(ErrorKind::Startup, what));
                 }
                 Err(CallError::Unanswered(error))
-                    if *has_answered && error.kind() == ConnectionRefused =>
+                    if has_answered[index] && error.kind() == ConnectionRefused =>
                 {
                     return Err(ended(roster, 0));
                 }
-                Err(CallError::Unanswered(error)) => causes.push(error.to_string()),
+                Err(CallError::Unanswered(error)) => {
+                    causes.push(error.to_string());
+                    let is_early = may_be_rank_0[index] && !patience.has_passed();
+                    if is_early && error.kind() == ConnectionRefused {
+                        break;
+                    }
+                }
             }
         }
         if let Some(what) = refusal {

@@ -1,7 +1,7 @@
 //! Where rank 0 listens.
 
 use crate::bootstrap::launch::Launch;
-use crate::bootstrap::root::{Root, outer_addresses};
+use crate::bootstrap::root::{Root, outer_interfaces};
 use allfold_oob::{Claim, Deadline, Listener, Stream};
 use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use std::io;
@@ -48,9 +48,9 @@ impl RootListener {
         other: Option<BorrowedFd<'_>>,
     ) -> io::Result<Vec<(Claim, Stream)>> {
         if let Some((_, port)) = self.widening.take_if(|(when, _)| when.has_passed()) {
-            for address in outer_addresses(port)? {
+            for interface in outer_interfaces()? {
                 // The root's name may have led to this address already.
-                let _ = self.listener.bind(&address.into());
+                let _ = self.listener.bind(&interface.socket_address(interface.ip, port).into());
             }
         }
         let wake = self.widening.map_or(deadline, |(when, _)| deadline.earlier(when));

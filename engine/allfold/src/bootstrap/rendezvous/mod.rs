@@ -15,13 +15,15 @@ pub(super) use protocol::absence;
 
 use crate::base::{Error, ErrorKind, Result, Roster};
 use crate::bootstrap::launch::Launch;
-use crate::bootstrap::root::Root;
+use crate::bootstrap::root::{Root, is_unresolved};
+use allfold_oob::{Deadline, Stream};
 use allfold_transport::Exchange;
 use client::Client;
 use listener::{RaisedFileLimit, RootListener};
 use protocol::GRACE;
 use server::Server;
 use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 pub(crate) struct Rendezvous {
@@ -47,7 +49,17 @@ impl Rendezvous {
             let what = format!("cannot use {} for the start-up: {error}; {cure}", launch.root);
             roster.own_fault(ErrorKind::Startup, what)
         };
-        let root = Root::resolve(&launch.root).map_err(unusable)?;
+        let root = Root::resolve_by(&launch.root, Deadline::after(timeout)).map_err(|error| {
+            if !is_unresolved(&error) {
+                return unusable(error);
+            }
+            let what = format!(
+                "cannot use {} for the start-up: the name never resolved before the time-out \
+                 ({error}); give a name of rank 0's host that all hosts know, or its address",
+                launch.root
+            );
+            roster.own_fault(ErrorKind::TimedOut, what)
+        })?;
         let side = match (launch.rank == 0).then(|| RootListener::open(&root, launch)) {
             Some(Ok(listener)) => {
                 let mut server = Server::new(roster.clone(), timeout).map_err(unusable)?;
@@ -66,6 +78,14 @@ impl Rendezvous {
         };
         Ok(Self { side, _file_limit: file_limit })
     }
+
+    /// See [`Group::start_up_address`](allfold_transport::Group::start_up_address).
+    pub(crate) fn address(&self) -> Option<SocketAddr> {
+        match &self.side {
+            Side::Server(server) => server.most_called_address(),
+            Side::Client(client) => outer_end(&client.link),
+        }
+    }
 }
 
 impl Exchange for Rendezvous {
@@ -78,6 +98,13 @@ impl Exchange for Rendezvous {
         tracing::debug!(is_ok = all.is_ok(), "start-up exchange ended");
         all.map_err(io::Error::other)
     }
+}
+
+/// This end of `link`, if the other end is on another host. Within a host any address works, so a
+/// connection there shows nothing about the network.
+fn outer_end(link: &Stream) -> Option<SocketAddr> {
+    let (here, there) = (link.local_addr().ok()?.as_socket()?, link.peer_addr().ok()?.as_socket()?);
+    (here.ip() != there.ip() && !here.ip().is_loopback()).then_some(here)
 }
 
 #[cfg(any(test, fuzzing))]

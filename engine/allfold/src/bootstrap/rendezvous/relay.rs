@@ -1,15 +1,17 @@
 //! The tree down which the ranks of a large job pass an allgather's result.
 //!
-//! Each rank listens at its own end of its connection to rank 0, and fetches the result from its
-//! parent. The tree only takes load off rank 0: a rank that cannot fetch the result gets it from rank 0.
+//! Each rank listens at its own end of its connection to rank 0, or on loopback if it is on rank 0's
+//! host, and fetches the result from its parent. The tree only takes load off rank 0: a rank that cannot
+//! fetch the result gets it from rank 0.
 
+use super::outer_end;
 use super::protocol::{Parts, Reply};
 use crate::bootstrap::root::{Root, random_socket_name};
 use crate::bootstrap::wire::Timed;
 use allfold_oob::{Caller, Claim, Deadline, Key, Listener, Stream};
 use std::collections::BTreeMap;
 use std::io::{self, BufReader, Write};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -23,13 +25,15 @@ pub(super) const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 /// For each of the relays at `addresses`, the address of its parent, or `None` if that is rank 0. An
 /// empty address stands for a rank that could not listen.
 pub(super) fn parents(addresses: &[Vec<u8>]) -> Vec<Option<Vec<u8>>> {
-    // Ranks on rank 0's host may be at a loopback address, which other hosts cannot reach. A host may
-    // lack IPv4 or IPv6. So each kind of address has its own tree.
+    // Ranks on rank 0's host are at a loopback address, which other hosts cannot reach. A host may
+    // lack IPv4 or IPv6, or have only link-local addresses. So each kind of address has its own tree.
     let mut trees = BTreeMap::<_, Vec<&Vec<u8>>>::new();
     let mut parents = Vec::new();
     for address in addresses {
         let kind = String::from_utf8_lossy(address).parse::<SocketAddr>().ok();
-        let tree = trees.entry(kind.map(|at| (at.is_ipv6(), at.ip().is_loopback()))).or_default();
+        let tree = trees
+            .entry(kind.map(|at| (at.is_ipv6(), at.ip().is_loopback(), scope_id(at) != 0)))
+            .or_default();
         let parent = (tree.len() / FAN_OUT).checked_sub(1).filter(|_| !address.is_empty());
         parents.push(parent.map(|index| tree[index].clone()));
         tree.extend(Some(address).filter(|address| !address.is_empty()));
@@ -50,7 +54,9 @@ impl Relay {
         // Connections beyond the children's are from other programs.
         let mut listener = Listener::new(key.clone(), 2 * FAN_OUT);
         let address = match link.local_addr()?.as_socket() {
-            Some(mut address) => {
+            Some(_) => {
+                // A rank on rank 0's host may have called an address that other hosts have too.
+                let mut address = outer_end(link).unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
                 address.set_port(0);
                 listener.bind(&address.into())?.as_socket().unwrap_or(address).to_string()
             }
@@ -78,12 +84,26 @@ impl Relay {
     }
 }
 
-/// The result from the relay at `address`, if it arrives by the claim's deadline.
-pub(super) fn fetch(address: &[u8], key: &Key, claim: Claim) -> Option<Parts> {
+/// The result from the relay at `address`, if it arrives by the claim's deadline. `link` is this rank's
+/// connection to rank 0.
+pub(super) fn fetch(address: &[u8], link: &Stream, key: &Key, claim: Claim) -> Option<Parts> {
     let parent = Root::resolve(str::from_utf8(address).ok()?).ok()?;
-    let link = Caller::connect(&parent.addresses[0], key, claim, claim.deadline).ok()?;
+    let mut parent = parent.addresses[0].clone();
+    if let Some(SocketAddr::V6(mut address)) = parent.as_socket() {
+        // The parent's index for the link means nothing on this host.
+        address.set_scope_id(outer_end(link).map_or(0, scope_id));
+        parent = address.into();
+    }
+    let link = Caller::connect(&parent, key, claim, claim.deadline).ok()?;
     match Reply::read(&mut BufReader::new(Timed(&link, claim.deadline)), claim.size) {
         Ok(Reply::Parts(parts)) => Some(parts),
         _ => None,
+    }
+}
+
+fn scope_id(address: SocketAddr) -> u32 {
+    match address {
+        SocketAddr::V4(_) => 0,
+        SocketAddr::V6(address) => address.scope_id(),
     }
 }

@@ -2,6 +2,7 @@
 //! the death of another.
 
 use super::listener::RootListener;
+use super::outer_end;
 use super::protocol::{GRACE, HAS_RESULT, Parts, Reply, Request, absence, ended, lost, silence};
 use super::relay::{self, FETCH_TIMEOUT};
 use crate::base::{Error, ErrorKind, Result, Roster};
@@ -13,7 +14,7 @@ use nix::poll::PollTimeout;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use std::borrow::Cow;
 use std::io::{self, Write};
-use std::net::Shutdown;
+use std::net::{Shutdown, SocketAddr};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -83,6 +84,14 @@ impl Server {
         drop(listener);
         let outcome = outcome.and_then(|()| self.send_to_all(Reply::Parts(&Vec::new())));
         outcome.inspect_err(|cause| report(&self.clients, cause))
+    }
+
+    /// The address that most ranks on other hosts have called.
+    pub(super) fn most_called_address(&self) -> Option<SocketAddr> {
+        let mut called =
+            Vec::from_iter(self.clients.iter().filter_map(|(_, link)| outer_end(link)));
+        called.sort_unstable();
+        called.chunk_by(|a, b| a == b).max_by_key(|calls| calls.len()).map(|calls| calls[0])
     }
 
     pub(super) fn allgather(&mut self, mine: &[u8]) -> Result<Parts> {
