@@ -32,13 +32,13 @@ fn assert_refused(
 #[test]
 fn nothing_is_used_instead_of_what_was_asked_for() {
     let offered = format!("it offers {}", provider());
-    for (name, asked) in [
-        ("ALLFOLD_PROVIDER", "provider \"nosuch\""),
-        ("ALLFOLD_DEVICE", "device \"nosuch\""),
-        ("ALLFOLD_INTERFACE", "interface \"nosuch\""),
-    ] {
+    for (name, asked) in
+        [("ALLFOLD_PROVIDER", "provider \"nosuch\""), ("ALLFOLD_DEVICE", "device \"nosuch\"")]
+    {
         assert_refused(&[(name, "nosuch")], Resources, &[1], &[asked, &offered]);
     }
+    let words = ["interface \"nosuch\"", "lo (127.0.0.1)"];
+    assert_refused(&[("ALLFOLD_INTERFACE", "nosuch")], Resources, &[1], &words);
     let by_libfabric = [("ALLFOLD_PROVIDER", ""), ("FI_PROVIDER", "nosuch")];
     assert_refused(&by_libfabric, Resources, &[1], &["FI_PROVIDER=\"nosuch\"", "providers", "tcp"]);
 }

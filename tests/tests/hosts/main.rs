@@ -4,6 +4,7 @@ mod bits;
 mod connections;
 mod faults;
 mod groups;
+mod interfaces;
 mod pairs;
 mod reach;
 mod silence;

@@ -17,26 +17,40 @@ pub(crate) struct Site {
 
 impl Site {
     pub(crate) fn new(names: &[&str]) -> Self {
+        Self::with(names, |host| format!("ip address add {}/24 dev eth0", address(host)), &["eth0"])
+    }
+
+    /// Hosts that have a cable to a switch for each of `networks`, in an interface of that name. The
+    /// script that `set_up` returns for a host gives it its addresses.
+    pub(crate) fn with(
+        names: &[&str],
+        set_up: impl Fn(usize) -> String,
+        networks: &[&str],
+    ) -> Self {
         let switch = Holder::start(words("unshare --map-root-user --net"));
         let in_switch = switch.enter("--net");
-        shell(&in_switch, "ip link add switch up type bridge");
+        for network in networks {
+            shell(&in_switch, &format!("ip link add {network} up type bridge"));
+        }
 
         let host = |(index, name)| {
             let unshare = words("unshare --net --uts --pid --fork --mount-proc");
             let host = Holder::start([switch.enter(""), unshare].concat());
-            let (cable, pid) = (format!("port{index} up master switch"), host.id());
-            shell(&in_switch, &format!("ip link add {cable} type veth peer name eth0 netns {pid}"));
-            // The carrier comes a little later, and libfabric ignores an interface that has none.
-            let set_up = format!(
-                "mount -t tmpfs shm /dev/shm
-                 hostname {name}
-                 ip link set lo up
-                 ip address add {}/24 dev eth0
-                 ip link set eth0 up
-                 timeout 30 sh -c 'until ip link show eth0 | grep -q state.UP; do sleep 0.01; done'",
-                address(index)
-            );
-            shell(&host.enter_host(), &set_up);
+            let mut script =
+                format!("mount -t tmpfs shm /dev/shm; hostname {name}; ip link set lo up\n");
+            for (network, number) in networks.iter().zip(10 * (index + 1)..) {
+                // An interface's index differs between hosts, as it may on real ones.
+                let (port, pid) = (format!("port{number} up master {network}"), host.id());
+                let cable =
+                    format!("{port} index 1{number} type veth peer name {network} index {number}");
+                shell(&in_switch, &format!("ip link add {cable} netns {pid}"));
+                // The carrier comes a little later, and libfabric ignores an interface that has none.
+                script += &format!(
+                    "ip link set {network} addrgenmode none; ip link set {network} up
+                     timeout 30 sh -c 'until ip link show {network} | grep -q state.UP; do sleep 0.01; done'\n"
+                );
+            }
+            shell(&host.enter_host(), &(script + &set_up(index)));
             host
         };
         Self { hosts: names.iter().enumerate().map(host).collect(), _switch: switch }

@@ -87,3 +87,38 @@ fn a_job_on_one_host_listens_on_no_interface() {
         ["ALLFOLD_ROOT=localhost:7000", "ALLFOLD_ROOT=node0:7000 LOCAL_WORLD_SIZE=2 MASTER_PORT=1"];
     check(variables.map(script), Succeeds(2), || drop(join(2)));
 }
+
+/// This host and those of `$ON2` and `$ON3` are on one link, on which they have only fe80::1, fe80::2
+/// and fe80::3. The link's index differs between them. All have a `docker0` with the same addresses.
+const LINK_LOCAL_HOSTS: &str = "
+    set_up='ip link set lo up; ip link add docker0 index 2 type veth peer name container index 3
+        for link in docker0 container eth0; do ip link set $link addrgenmode none; ip link set $link up; done
+        ip address add 172.17.0.1/16 dev docker0; ip address add fe80::1/64 dev docker0 nodad
+        ip address add fe80::$0/64 dev eth0 nodad'
+    ip link add eth0 index 11 type bridge; sh -ec \"$set_up\" 1
+    for n in 2 3; do
+        touch host$n; unshare --net=host$n true; export ON$n=\"nsenter --net=host$n\"
+        ip link add port$n index 2$n up master eth0 type veth peer name eth0 index 1$n netns ./host$n
+        nsenter --net=host$n sh -ec \"$set_up\" $n
+    done";
+
+#[test]
+fn a_launcher_carries_link_local_addresses() {
+    let ranks = "-n 2 $PROGRAM : -n 1 $ON2 $PROGRAM : -n 1 $ON3 $PROGRAM";
+    check([format!("{LINK_LOCAL_HOSTS}\n{HYDRA} {ranks}")], Succeeds(4), || drop(join(4)));
+}
+
+/// Ranks 1 to 8 are the parents of all ranks on the third host, so their host must accept 61 calls.
+#[test]
+fn a_start_up_is_relayed_between_link_local_addresses() {
+    let script = format!(
+        "{LINK_LOCAL_HOSTS}
+        export WORLD_SIZE=70 ALLFOLD_ROOT=[fe80::1%eth0]:7000 ALLFOLD_TOKEN=t
+        RANK=0 $PROGRAM &
+        for rank in $(seq 1 8); do RANK=$rank $ON2 $PROGRAM & done
+        for rank in $(seq 9 69); do RANK=$rank $ON3 $PROGRAM & done
+        wait
+        [ $($ON2 nstat -asz TcpPassiveOpens | awk '/Tcp/ {{ print $2 }}') -ge 61 ]"
+    );
+    check([script], Succeeds(70), || Communicator::from_env().unwrap().barrier().unwrap());
+}
