@@ -86,7 +86,7 @@ pub struct Config {
     pub provider: Option<String>,
     /// `ALLFOLD_DEVICE`: this rank's device, such as `mlx5_1`.
     pub device: Option<String>,
-    /// `ALLFOLD_INTERFACE`: this rank's network interface, such as `ib0`, or an address of it.
+    /// `ALLFOLD_INTERFACE`: this rank's network interface, such as `ib0`, or an address or a subnet.
     pub interface: Option<String>,
     /// `ALLFOLD_ALGORITHM`: the collectives whose algorithm is forced. Sub-cube and segmented
     /// allreduces are calls of their own, and keep theirs.
