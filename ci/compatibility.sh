@@ -151,6 +151,7 @@ check_bits() {
     same_bits 'on the outside transport' "$work/bits" outside
     same_bits 'on shm' job 17 "$work/bits" shm
     ALLFOLD_SIMD=baseline same_bits 'on shm, with the baseline kernels' job 17 "$work/bits" shm
+    ALLFOLD_TRANSPORT=tcp same_bits 'on tcp' job 17 "$work/bits" tcp
     ALLFOLD_TRANSPORT=ofi ALLFOLD_PROVIDER=tcp same_bits 'on ofi' job 17 "$work/bits" ofi
     # Ranks that see different folders as /dev/shm are on different nodes. A node has three ranks.
     # shellcheck disable=SC2016 # Each rank expands its own variable.

@@ -48,11 +48,17 @@ impl Connection {
             Some(Transport::Shm) => TransportKind::Shm,
             Some(Transport::Tcp) => TransportKind::Tcp,
             None if self.fabric_flag().is_none() => config.transport,
-            None if config.transport == TransportKind::Tcp && self.fabric_flag() == Some("--interface") => config.transport,
+            None if config.transport == TransportKind::Tcp
+                && self.fabric_flag() == Some("--interface") =>
+            {
+                config.transport
+            }
             // Otherwise a run on one host would measure shared memory.
             Some(Transport::Ofi) | None => TransportKind::Ofi,
         };
-        if let (TransportKind::Tcp, Some(flag @ ("--provider" | "--device"))) = (config.transport, self.fabric_flag()) {
+        if let (TransportKind::Tcp, Some(flag @ ("--provider" | "--device"))) =
+            (config.transport, self.fabric_flag())
+        {
             return Err(Error::Refused(format!(
                 "{flag} would go unused, since the transport tcp does not use libfabric: leave out --transport"
             )));

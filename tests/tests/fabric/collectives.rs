@@ -1,12 +1,11 @@
 //! Every collective gives the reference's bits over the fabric.
 
-use crate::{interface, job, provider, run};
+use crate::{connector, job, provider, run};
 use allfold::Collective::{self, *};
 use allfold::op::Sum;
 use allfold::transport::{Exchange, thread_exchanges};
 use allfold::{Builder, Communicator, Operator, f16};
 use allfold_harness::{Case, REDUCTIONS, choices};
-use allfold_ofi::{OfiConnector, Wish};
 
 /// Checks `case` with floats whose sums depend on their order, apart and in place.
 fn check(comm: &Communicator, case: Case) {
@@ -45,6 +44,7 @@ fn every_collective_at_every_length() {
 #[test]
 fn a_provider_that_gets_no_user_memory_and_injects_nothing() {
     let mut job = job(3);
+    job.config.transport = allfold::TransportKind::Ofi;
     (job.config.provider, job.config.interface) = (Some("shm".into()), Some("lo".into()));
     job.run(|comm| {
         assert_eq!(comm.fabric().unwrap().provider, "shm");
@@ -58,8 +58,7 @@ fn a_provider_that_gets_no_user_memory_and_injects_nothing() {
 /// With tiny segments and pieces, which do not hold a whole number of elements or blocks.
 #[test]
 fn every_algorithm_folds_segments_as_they_arrive() {
-    let request = Wish { provider: Some(provider()), interface: interface(), device: None };
-    let connector = OfiConnector::new(request).with_sizes(100, 1024);
+    let connector = connector().with_sizes(100, 1024);
     for size in [2, 5] {
         std::thread::scope(|threads| {
             for (rank, mut exchange) in thread_exchanges(size).into_iter().enumerate() {

@@ -1,11 +1,6 @@
 //! The suite that every transport passes.
 
-use allfold_ofi::{OfiConnector, Wish};
-
-fn connector() -> OfiConnector {
-    let (provider, interface) = (Some(crate::provider()), crate::interface());
-    OfiConnector::new(Wish { provider, interface, device: None })
-}
+use crate::connector;
 
 #[test]
 fn offers_channels() {
@@ -13,7 +8,7 @@ fn offers_channels() {
 }
 
 /// Segments of 40,000 bytes are long enough to be registered and to take the provider's protocols for
-/// long messages, and a full round is beyond the window of tcp.
+/// long messages, and a full round is more than a new socket takes at once.
 mod alone {
     allfold::transport::conformance_tests!(super::connector().with_sizes(40_000, 100_000));
 }

@@ -13,7 +13,7 @@ pub(crate) fn held() -> [usize; 2] {
     })
 }
 
-fn descriptors() -> usize {
+pub(crate) fn descriptors() -> usize {
     std::fs::read_dir("/proc/self/fd").unwrap().count()
 }
 

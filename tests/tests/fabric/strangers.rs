@@ -1,15 +1,17 @@
-//! The out-of-band channel admits only the job's ranks, and outlives whatever else calls it.
+//! A port admits only the job's ranks, and outlives whatever else calls it. That port is the last to be opened:
+//! the one for data on plain TCP, and otherwise the out-of-band channel's.
 
-use crate::{interface, provider};
-use allfold::transport::{Connector, Exchange, Group, Presence, Transport, thread_exchanges};
-use allfold_ofi::{OfiConnector, Wish};
+use crate::connector;
+use allfold::transport::{
+    Connector, Envelope, Exchange, Group, Presence, Transport, thread_exchanges,
+};
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Release;
 use std::time::Duration;
 
-/// The address in a rank's part of an exchange, if that part is the channel's: a loopback address, a port,
+/// The address in a rank's part of an exchange, if that part is a port's: a loopback address, a port,
 /// and the byte of the agreement.
 fn address_in(part: &[u8]) -> Option<SocketAddr> {
     let &[127, 0, 0, 1, low, high, _] = part else { return None };
@@ -18,21 +20,18 @@ fn address_in(part: &[u8]) -> Option<SocketAddr> {
 
 #[test]
 fn garbage_silence_and_a_wrong_secret_get_nothing_and_break_nothing() {
-    let wish = Wish { provider: Some(provider()), interface: interface(), device: None };
     let address = Mutex::new(None);
-    let [mut asking, asked] = std::thread::scope(|threads| {
+    let [mut asking, mut asked] = std::thread::scope(|threads| {
         let mut exchanges = thread_exchanges(2).into_iter();
         let ranks = [0, 1].map(|rank| {
-            let (mut exchange, wish, address) = (exchanges.next().unwrap(), wish.clone(), &address);
+            let (mut exchange, address) = (exchanges.next().unwrap(), &address);
             threads.spawn(move || {
                 let mut overheard = |mine: &[u8]| {
                     let all = exchange.allgather(mine)?;
                     address_in(&all[1]).inspect(|&found| *address.lock().unwrap() = Some(found));
                     Ok(all)
                 };
-                OfiConnector::new(wish)
-                    .connect(&Group::new(rank, vec![0, 1]), &mut overheard)
-                    .unwrap()
+                connector().connect(&Group::new(rank, vec![0, 1]), &mut overheard).unwrap()
             })
         });
         ranks.map(|rank| rank.join().unwrap())
@@ -65,6 +64,17 @@ fn garbage_silence_and_a_wrong_secret_get_nothing_and_break_nothing() {
             answer.len() <= 24 + 32 && answer.iter().skip(24).all(|&byte| byte == 0),
             "{answer:?}"
         );
+    }
+
+    let message = Envelope::new(0, 0, 1);
+    // SAFETY: the byte is static, and the view has as many.
+    unsafe {
+        asking.send(message, &[1], &42).and(asked.expect(message, 0, None)).unwrap();
+        assert!((0..3000).any(|_| {
+            asking.ring();
+            std::thread::sleep(Duration::from_millis(10));
+            asked.receive(message, 0).is_ok_and(|view| view.read() == 42)
+        }));
     }
 
     asked.board()[0].store(42, Release);

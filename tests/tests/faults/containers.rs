@@ -111,7 +111,7 @@ fn a_read_only_folder_is_a_clear_error_whose_cure_works() {
     Job { mount: "ro", ..Job::new(3) }.launch(|me| match me.transport {
         Transport::Ofi => check_sum(&me.join(), 1 << 20),
         _ => {
-            let words = ["/dev/shm", "Read-only", "ALLFOLD_TRANSPORT=ofi"];
+            let words = ["/dev/shm", "Read-only", "ALLFOLD_TRANSPORT=tcp"];
             assert_fails(Communicator::from_env(), Resources, &[0], &words);
         }
     });

@@ -1,4 +1,5 @@
-//! What goes wrong with real processes, on shared memory, on tcp and on both.
+//! What goes wrong with real processes, on shared memory, on libfabric's tcp, and on shared memory with
+//! plain TCP.
 //!
 //! A scenario is written once, and runs as one job on each transport, all at the same time.
 

@@ -69,18 +69,18 @@ fn on_one_host() {
 
 #[test]
 fn on_three_hosts_in_blocks() {
-    Job::new(BLOCKS).run("shm+ofi", every_collective);
+    Job::new(BLOCKS).run("shm+tcp", every_collective);
 }
 
 #[test]
 fn on_three_hosts_round_robin() {
-    Job::new(ROUND_ROBIN).run("shm+ofi", every_collective);
+    Job::new(ROUND_ROBIN).run("shm+tcp", every_collective);
 }
 
 #[test]
 fn hierarchical_is_picked_and_keeps_the_bits() {
     for placement in [BLOCKS, ROUND_ROBIN] {
-        Job::new(placement).run("shm+ofi", |comm| {
+        Job::new(placement).run("shm+tcp", |comm| {
             let choice = Choice { algorithm: Some(Algorithm::Hierarchical) };
             for collective in REDUCTIONS {
                 for count in [6, 150_000] {
@@ -106,7 +106,7 @@ fn a_barrier_holds_all_hosts_for_a_late_rank_on_any() {
         unsafe { nix::libc::clock_gettime(nix::libc::CLOCK_MONOTONIC, &mut time) };
         time.tv_sec * 1_000_000_000 + time.tv_nsec
     };
-    Job::new(ROUND_ROBIN).run("shm+ofi", |comm| {
+    Job::new(ROUND_ROBIN).run("shm+tcp", |comm| {
         for late in 0..comm.size() {
             if comm.rank() == late {
                 std::thread::sleep(Duration::from_millis(100));

@@ -1,18 +1,17 @@
-//! The provider's connections break, while the hosts and the out-of-band channel stay up.
+//! The transport's connections break, while the hosts and the out-of-band channel stay up.
 //!
 //! `TEST_CUTS=50` makes that many runs with a cut at a random moment. `TEST_CUT_LOG` names a file to
 //! which every rank appends its error, and how long the failing call took.
 
-use crate::{BLOCKS, Job, Placement, local_rank, site};
+use crate::{BLOCKS, Job, Placement, site};
 use allfold::ErrorKind::Transport;
 use allfold::op::Sum;
-use allfold::{Collective, Communicator, Error, InPlace, Result};
+use allfold::{Builder, Collective, Communicator, Config, Error, InPlace, Result};
 use allfold_harness::limits::{ONE_HEAP, leave_address_space};
 use allfold_harness::namespaces::{shell, words};
 use allfold_harness::{assert_fails, random};
-use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::process::Command;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
@@ -25,7 +24,7 @@ const SILENCE: Duration = Duration::from_secs(2);
 /// What a busy machine may add to the silence. A time-out would take 30 seconds.
 const SLACK: Duration = Duration::from_secs(2);
 
-/// What nftables does to the provider's packets. The resets pass through the same rules, which must not
+/// What nftables does to the transport's packets. The resets pass through the same rules, which must not
 /// discard them.
 const DROP: &str = "drop";
 const RESET: &str = "tcp flags & rst == 0 reject with tcp reset";
@@ -34,17 +33,30 @@ const RESET: &str = "tcp flags & rst == 0 reject with tcp reset";
 const COUNTS: [usize; 2] = [1, 100_000];
 
 /// The address and the port at which each endpoint of a communicator listens.
-type Endpoints = Vec<(String, usize)>;
+type Endpoints = Vec<(String, u16)>;
 
-/// A duplicate of `world`. Cutting its connections leaves those of `world` alone.
-fn duplicate(world: &Communicator, placement: &Placement) -> (Communicator, Endpoints) {
-    let before = listening_ports(world);
-    let comm = world.duplicate().unwrap();
-    let new_ports = Vec::from_iter(&listening_ports(world) - &before);
-    let (rank, mut ports) = (world.rank(), vec![0; world.size()]);
-    ports[rank] = new_ports[local_rank(placement, rank)];
-    world.allreduce(InPlace, &mut ports, Sum).unwrap();
+/// A second job on the same ranks. Cutting its connections leaves those of `world` alone.
+fn second_job(
+    world: &Communicator,
+    placement: &Placement,
+    silence: Duration,
+) -> (Communicator, Endpoints) {
+    let mut config = Config::from_env().unwrap();
+    config.silence = Some(silence);
+    let builder = Builder::new(world.rank(), world.size()).config(config);
+    let comm = builder.connect(|mine| allgather(world, mine).map_err(io::Error::other)).unwrap();
+    let ports = allgather(world, &newest_port().to_le_bytes()).unwrap();
+    let ports = ports.into_iter().map(|port| u16::from_le_bytes(port.try_into().unwrap()));
     (comm, placement.iter().map(|&host| site::address(host)).zip(ports).collect())
+}
+
+fn allgather(world: &Communicator, mine: &[u8]) -> Result<Vec<Vec<u8>>> {
+    let mut counts = vec![0; world.size()];
+    world.allgather([mine.len()], &mut counts)?;
+    let room = 1 + counts.iter().max().unwrap();
+    let mut all = vec![0; room * world.size()];
+    world.allgather([mine, &vec![0; room - mine.len()]].concat(), &mut all)?;
+    Ok(all.chunks(room).zip(counts).map(|(part, count)| part[..count].to_vec()).collect())
 }
 
 /// Applies `verdict` to the packets of `endpoints` that enter or leave the calling rank's host. The
@@ -64,13 +76,14 @@ fn restore() {
     shell(&words("env"), "nft delete table ip cut");
 }
 
-/// The TCP ports on which this host listens, while no rank is opening one.
-fn listening_ports(world: &Communicator) -> BTreeSet<usize> {
-    world.barrier().unwrap();
-    let table = Command::new("ss").arg("-Hltn").output().expect("this test needs iproute2");
-    world.barrier().unwrap();
-    let port = |row: &str| row.split_whitespace().nth(3)?.rsplit_once(':')?.1.parse().ok();
-    String::from_utf8(table.stdout).unwrap().lines().map(|row| port(row).unwrap()).collect()
+/// The port at which the second job's transport listens. That job opens it last, at the highest descriptor.
+fn newest_port() -> u16 {
+    let table = Command::new("ss").arg("-Hltnp").output().expect("this test needs iproute2");
+    let (table, own) =
+        (String::from_utf8(table.stdout).unwrap(), format!("pid={},fd=", std::process::id()));
+    let descriptor = |row: &str| row.split_once(&own)?.1.split(')').next()?.parse::<u32>().ok();
+    let newest = table.lines().max_by_key(|row| descriptor(row)).unwrap();
+    newest.split_whitespace().nth(3).unwrap().rsplit_once(':').unwrap().1.parse().unwrap()
 }
 
 /// Makes a call, and checks its result if it succeeds.
@@ -113,7 +126,7 @@ fn assert_broken((error, took): &(Error, Duration), placement: &Placement, cutte
 fn cut_between_two_calls(verdict: &str) {
     for count in COUNTS {
         Job::new(PAIR).run_with_silence(SILENCE, |world| {
-            let (comm, endpoints) = duplicate(&world, PAIR);
+            let (comm, endpoints) = second_job(&world, PAIR, SILENCE);
             let allreduce = || call(&comm, Collective::Allreduce, count);
             allreduce().unwrap();
             world.barrier().unwrap();
@@ -142,7 +155,7 @@ fn connections_that_are_reset() {
 fn a_failed_send_is_reported_long_before_the_silence_ends() {
     const LONG_SILENCE: Duration = Duration::from_secs(25);
     Job::new(PAIR).run_with_silence(LONG_SILENCE, |world| {
-        let (comm, endpoints) = duplicate(&world, PAIR);
+        let (comm, endpoints) = second_job(&world, PAIR, LONG_SILENCE);
         comm.barrier().unwrap();
         world.barrier().unwrap();
         let mut vector = vec![1_u8; 2 << 20];
@@ -167,7 +180,7 @@ fn a_failed_send_is_reported_long_before_the_silence_ends() {
 fn connections_that_cannot_be_made() {
     for verdict in [DROP, RESET] {
         Job::new(PAIR).run_with_silence(SILENCE, |world| {
-            let (comm, endpoints) = duplicate(&world, PAIR);
+            let (comm, endpoints) = second_job(&world, PAIR, SILENCE);
             if world.rank() == 1 {
                 cut(&endpoints, verdict);
             }
@@ -193,7 +206,7 @@ fn connections_that_are_cut_at_a_random_moment() {
             let run =
                 format!("seed {seed}: {verdict:?}, {collective:?} of {count} on {placement:?}");
             println!("{run}");
-            let (comm, endpoints) = duplicate(&world, placement);
+            let (comm, endpoints) = second_job(&world, placement, SILENCE);
             let failure = scope(|threads| {
                 if world.rank() == cutter {
                     threads.spawn(|| (sleep(delay), cut(&endpoints, verdict)));
@@ -215,7 +228,7 @@ fn connections_that_are_cut_at_a_random_moment() {
 fn a_short_outage_only_delays_the_call() {
     const OUTAGE: Duration = Duration::from_millis(1200);
     Job::new(PAIR).run_with_silence(Duration::from_secs(15), |world| {
-        let (comm, endpoints) = duplicate(&world, PAIR);
+        let (comm, endpoints) = second_job(&world, PAIR, Duration::from_secs(15));
         for count in [1].into_iter().chain(COUNTS) {
             if world.rank() == 1 {
                 cut(&endpoints, DROP);
@@ -248,16 +261,16 @@ fn a_rank_that_is_late_by_more_than_the_silence_breaks_no_connection() {
     });
 }
 
-/// The provider allocates its buffers at the first message. If it cannot, it answers `FI_EAGAIN`.
+/// libfabric's provider allocates its buffers at the first message. If it cannot, it answers `FI_EAGAIN`.
 #[test]
-fn a_rank_without_address_space_for_the_providers_buffers() {
+fn a_rank_without_address_space_for_its_buffers() {
     let job = Job { variables: &[ONE_HEAP], ..Job::new(PAIR) };
-    job.run_with_silence(SILENCE, |world| {
-        let comm = world.duplicate().unwrap();
-        if world.rank() == 1 {
-            leave_address_space(4 << 20);
+    job.run_with_silence(SILENCE, |comm| {
+        let mut vector = vec![1_u8; 4 << 20];
+        if comm.rank() == 1 {
+            leave_address_space(400 << 10);
         }
-        let (error, took) = until_failure(|| call(&comm, Collective::Allreduce, 2000));
+        let (error, took) = until_failure(|| comm.allreduce(InPlace, &mut vector, Sum));
         assert_fails::<()>(Err(error), Transport, &[1, 0], &["`ulimit -v` allows only"]);
         assert!(took < SILENCE + SLACK, "{took:?}");
     });

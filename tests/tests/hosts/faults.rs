@@ -18,7 +18,7 @@ fn assert_names_hosts(error: &Error, placement: &Placement) {
 #[test]
 fn a_rank_that_is_killed_before_a_call() {
     for (placement, victim) in [(BLOCKS, 0), (BLOCKS, 4), (ROUND_ROBIN, 2)] {
-        Job::new(placement).run("shm+ofi", |comm| {
+        Job::new(placement).run("shm+tcp", |comm| {
             if comm.rank() == victim {
                 // Waits until the others have finished their start-up.
                 comm.barrier().unwrap();
@@ -33,7 +33,7 @@ fn a_rank_that_is_killed_before_a_call() {
 
 #[test]
 fn a_death_breaks_only_the_groups_that_hold_the_rank() {
-    Job::new(BLOCKS).run("shm+ofi", |comm| {
+    Job::new(BLOCKS).run("shm+tcp", |comm| {
         // The second host, and the two others.
         let group = comm.split(BLOCKS[comm.rank()] % 2, 0).unwrap();
         let ready = comm.barrier();
@@ -61,7 +61,7 @@ fn assert_differs(error: Error, odd: usize, placement: &Placement, words: [&str;
 #[test]
 fn a_rank_with_another_operator() {
     for placement in [BLOCKS, ROUND_ROBIN] {
-        Job::new(placement).run("shm+ofi", |comm| {
+        Job::new(placement).run("shm+tcp", |comm| {
             for odd in 0..comm.size() {
                 let twin = comm.duplicate().unwrap();
                 let outcome = match comm.rank() == odd {

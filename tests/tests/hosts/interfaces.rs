@@ -55,6 +55,7 @@ impl Job<'_> {
                 .under(site.login(host))
                 .with("ALLFOLD_ROOT", format!("{}:7000", self.root))
                 .with("ALLFOLD_INTERFACE", self.request.replace("$N", &(host + 1).to_string()))
+                .with("ALLFOLD_PROVIDER", crate::provider())
                 .with("ALLFOLD_TIMEOUT", self.timeout.unwrap_or(30.0))
         };
         launch(&Vec::from_iter(PLACEMENT.into_iter().enumerate().map(rank)), body);

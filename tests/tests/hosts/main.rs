@@ -1,4 +1,5 @@
-//! Jobs that span hosts, with shared memory inside each and tcp between them.
+//! Jobs that span hosts, with shared memory inside each and plain TCP between them. With
+//! `TEST_PROVIDER=tcp` they use that provider of libfabric instead.
 
 mod bits;
 mod connections;
@@ -27,6 +28,16 @@ const ROUND_ROBIN: &Placement = &[0, 1, 2, 0, 1, 0];
 const ONE_HOST: &Placement = &[0; 6];
 
 const NAMES: [&str; 3] = ["ash", "birch", "cedar"];
+
+/// The provider to ask for, or nothing.
+fn provider() -> String {
+    std::env::var("TEST_PROVIDER").unwrap_or_default()
+}
+
+/// The name that `transport` has in this run.
+fn named(transport: &str) -> String {
+    transport.replace("tcp", if provider().is_empty() { "tcp" } else { "ofi" })
+}
 
 /// The index of `rank` among the ranks on its host.
 fn local_rank(placement: &Placement, rank: usize) -> usize {
@@ -61,10 +72,10 @@ impl Job {
             let process = Process::new(rank, self.placement.len())
                 .under(site.login(host))
                 .with("ALLFOLD_ROOT", format!("{root}:7000"))
+                .with("ALLFOLD_TRANSPORT", named(self.transport.unwrap_or_default()))
+                .with("ALLFOLD_PROVIDER", provider())
                 .with("ALLFOLD_TIMEOUT", 30);
-            let transport = self.transport.map(|name| ("ALLFOLD_TRANSPORT", name));
-            let variables = self.variables.iter().copied().chain(transport);
-            variables.fold(process, |rank, (name, value)| rank.with(name, value))
+            self.variables.iter().fold(process, |rank, &(name, value)| rank.with(name, value))
         };
         launch(&Vec::from_iter(self.placement.iter().enumerate().map(rank)), |_| body());
     }
@@ -74,7 +85,7 @@ impl Job {
     fn run(&self, transport: &str, body: impl Fn(Communicator)) {
         self.launch(|| {
             let comm = Communicator::from_env().unwrap();
-            assert_eq!(comm.transport(), transport);
+            assert_eq!(comm.transport(), named(transport));
             body(comm);
         });
     }

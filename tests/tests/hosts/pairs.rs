@@ -12,7 +12,7 @@ fn messages_arrive_over_both_transports_at_once() {
     for (placement, variables) in
         [(BLOCKS, &[][..]), (ROUND_ROBIN, &[("ALLFOLD_PROGRESS", "thread")])]
     {
-        Job { variables, ..Job::new(placement) }.run("shm+ofi", |comm| {
+        Job { variables, ..Job::new(placement) }.run("shm+tcp", |comm| {
             every_length(&comm);
             ring_of_blocking_sends(&comm, 200);
             (0..3).for_each(|seed| random_traffic(&comm, seed));
@@ -25,7 +25,7 @@ fn messages_arrive_over_both_transports_at_once() {
 #[test]
 fn a_sender_may_exit_right_after_its_last_send() {
     for lens in [&[8, 40_000][..], &[3 << 20, 8]] {
-        Job::new(BLOCKS).run("shm+ofi", |comm| {
+        Job::new(BLOCKS).run("shm+tcp", |comm| {
             if comm.rank() > 0 {
                 lens.iter().for_each(|&len| comm.send(&message(comm.rank(), len), 0, 0).unwrap());
                 exit();

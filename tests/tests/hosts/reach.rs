@@ -10,7 +10,7 @@ use std::process::Command;
 
 #[test]
 fn hosts_of_one_name_are_told_apart_by_their_memory() {
-    Job { names: ["twin"; 3], ..Job::new(BLOCKS) }.run("shm+ofi", |comm| {
+    Job { names: ["twin"; 3], ..Job::new(BLOCKS) }.run("shm+tcp", |comm| {
         let fabric = comm.fabric().unwrap();
         assert!(fabric.provider.starts_with("tcp") && fabric.interface == "eth0", "{fabric:?}");
         check(&comm, &Case::new(Allreduce, 1000));
@@ -39,7 +39,7 @@ fn listeners(comm: &Communicator) -> Vec<String> {
 /// The host's other interface is up, and is the one that libfabric lists first.
 #[test]
 fn a_job_on_one_host_listens_only_on_loopback() {
-    Job { transport: Some("ofi"), ..Job::new(ONE_HOST) }.run("ofi", |comm| {
+    Job { transport: Some("tcp"), ..Job::new(ONE_HOST) }.run("tcp", |comm| {
         let listeners = listeners(&comm);
         assert!(listeners.len() >= comm.size(), "{listeners:?}");
         assert!(listeners.iter().all(|address| address == "127.0.0.1"), "{listeners:?}");
@@ -48,7 +48,7 @@ fn a_job_on_one_host_listens_only_on_loopback() {
 
 #[test]
 fn a_job_that_spans_hosts_listens_only_on_the_interface_that_it_uses() {
-    Job::new(BLOCKS).run("shm+ofi", |comm| {
+    Job::new(BLOCKS).run("shm+tcp", |comm| {
         let (listeners, own) = (listeners(&comm), site::address(BLOCKS[comm.rank()]));
         assert!(!listeners.is_empty() && listeners.iter().all(|one| *one == own), "{listeners:?}");
     });

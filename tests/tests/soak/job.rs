@@ -35,7 +35,7 @@ impl Transport {
     pub(crate) const ALL: [Self; 3] = [Self::Shm, Self::Ofi, Self::Both];
 
     pub(crate) fn name(self) -> &'static str {
-        ["shm", "ofi", "shm+ofi"][self as usize]
+        ["shm", "ofi", "shm+tcp"][self as usize]
     }
 }
 

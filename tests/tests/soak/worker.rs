@@ -44,10 +44,10 @@ fn next_request() -> Option<Request> {
 fn take_part(job: &Job, rank: usize, status: &Status, report: &dyn Fn(Report)) -> Result<()> {
     let mut config = Config::default();
     (config.timeout, config.piece_bytes) = (Some(TIMEOUT), job.piece_bytes);
-    (config.provider, config.interface) = (Some("tcp".into()), Some("lo".into()));
+    config.interface = Some("lo".into());
     config.progress = if job.has_thread { Progress::Thread } else { Progress::Caller };
     if job.transport == Transport::Ofi {
-        config.transport = TransportKind::Ofi;
+        (config.transport, config.provider) = (TransportKind::Ofi, Some("tcp".into()));
     }
 
     let mut trigger = job.kill.filter(|kill| kill.victim == rank).map(|kill| kill.trigger);

@@ -38,7 +38,11 @@ unsafe impl Channels for Network {
             // finished writing to it.
             let outcome = unsafe {
                 slot.start.cast::<PacketHeader>().write(header);
-                if state.has_left(reader) { Ok(()) } else { state.send(endpoint, (reader, key, slot)) }
+                if state.has_left(reader) {
+                    Ok(())
+                } else {
+                    state.send(endpoint, (reader, key, slot))
+                }
             };
             endpoint.inbox.pool.free(slot);
             Ok(outcome?)
@@ -59,7 +63,10 @@ unsafe impl Channels for Network {
                 let key = key(Kind::Packet, mailbox.flow(writer, Kind::Packet).consumed);
                 let arrival = mailbox.arrivals.get(&(writer, key));
                 let whole = arrival.filter(|arrival| arrival.arrived == Some(arrival.view.len));
-                whole.map(|arrival| arrival.view).filter(|view| view.len >= HEADER_BYTES).ok_or(writer)
+                whole
+                    .map(|arrival| arrival.view)
+                    .filter(|view| view.len >= HEADER_BYTES)
+                    .ok_or(writer)
             })?;
             freeze(frame.start);
             let payload = frame.part(HEADER_BYTES, usize::MAX);

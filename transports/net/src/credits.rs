@@ -18,7 +18,8 @@ const WINDOW: u64 = 1 << 20;
 const PACKET_OVERHEAD: u64 = 128;
 
 // A channel's least capacity fits beside the pops that have had no credit.
-const _: () = assert!(WINDOW / 4 >= CHANNEL_BYTES as u64 + CHANNEL_PACKETS as u64 * PACKET_OVERHEAD);
+const _: () =
+    assert!(WINDOW / 4 >= CHANNEL_BYTES as u64 + CHANNEL_PACKETS as u64 * PACKET_OVERHEAD);
 
 /// However long its messages are, a writer can have three on their way.
 #[inline]
@@ -79,7 +80,8 @@ mod tests {
     /// Returns how many credits travel alone, and how many of them a writer has waited for.
     fn credits(lens: [Option<usize>; 2], is_early: bool) -> (usize, usize) {
         let start = u64::from(u32::MAX) - WINDOW;
-        let mut flows = [Flow { sent: start, credited: start, consumed: start, reported: start }; 2];
+        let mut flows =
+            [Flow { sent: start, credited: start, consumed: start, reported: start }; 2];
         let (mut alone, mut awaited) = (0, 0);
         for _ in 0..100 {
             let frames = [0, 1].map(|writer| {
@@ -93,7 +95,8 @@ mod tests {
             }
             for (reader, writer) in [(0, 1), (1, 0)] {
                 if flows[reader].owes_credit(is_early) {
-                    (alone, awaited) = (alone + 1, awaited + usize::from(!flows[writer].has_room(0)));
+                    (alone, awaited) =
+                        (alone + 1, awaited + usize::from(!flows[writer].has_room(0)));
                     let credit = flows[reader].take_credit();
                     flows[writer].note_credit(credit);
                     flows[writer].note_credit(credit.wrapping_sub(1 << 20));

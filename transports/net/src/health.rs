@@ -61,7 +61,8 @@ mod tests {
     fn a_broken_connection_is_reported_once_its_peer_is_known_to_be_present() {
         for (silence, grace) in [(GRACE * 10, GRACE), (GRACE, GRACE / 2)] {
             let (mut health, start, reset) = (Health::new(silence), Instant::now(), "reset".into());
-            let mut wait = |after, is_gone| health.wait_on_broken((3, &reset), start + after, || is_gone);
+            let mut wait =
+                |after, is_gone| health.wait_on_broken((3, &reset), start + after, || is_gone);
             assert_eq!(wait(Duration::ZERO, false), Stall::Waiting(3));
             assert_eq!(wait(grace * 9 / 10, false), Stall::Waiting(3));
             assert_eq!(wait(grace, true), Stall::Waiting(3));

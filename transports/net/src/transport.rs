@@ -76,8 +76,17 @@ impl Network {
         let (job_rank, members) = (group.job_ranks[group.rank], Members::new(&group.job_ranks));
         let health = Health::new(connector.options.silence);
         let (reserved, expected, over_window) = Default::default();
-        let state = State { id, job_rank, members, membership, health, reserved, expected, over_window };
-        Self { shared, connector, board, idle_rings: 0, has_adopted: false, is_closed: false, state }
+        let state =
+            State { id, job_rank, members, membership, health, reserved, expected, over_window };
+        Self {
+            shared,
+            connector,
+            board,
+            idle_rings: 0,
+            has_adopted: false,
+            is_closed: false,
+            state,
+        }
     }
 
     /// What this rank uses.
@@ -113,7 +122,9 @@ impl State {
         if let Some(failure) = &endpoint.inbox.mailbox(self.id).failure {
             return self.health.fail(failure.clone(), Some(peer));
         }
-        let Some(failure) = endpoint.inbox.broken.get(&awaited) else { return Stall::Waiting(peer) };
+        let Some(failure) = endpoint.inbox.broken.get(&awaited) else {
+            return Stall::Waiting(peer);
+        };
         let may_be_gone = || self.membership.with(|oob, id| oob.is_in_doubt(id, peer));
         self.health.wait_on_broken((peer, failure), Instant::now(), may_be_gone)
     }
@@ -194,7 +205,13 @@ impl State {
 
     #[inline]
     fn header(&self, sender: Rank, key: u64, len: usize) -> Header {
-        Header { communicator: self.id, key, sender: sender as u32, len: len as u32, ..Header::default() }
+        Header {
+            communicator: self.id,
+            key,
+            sender: sender as u32,
+            len: len as u32,
+            ..Header::default()
+        }
     }
 
     #[inline]
@@ -246,7 +263,8 @@ impl State {
     fn end_round(&mut self, endpoint: &mut Endpoint, stage: Stage) -> Result<(), Stop> {
         self.reach(endpoint, stage)?;
         self.poll(endpoint, Focus::Reading, |Self { id, over_window, .. }, endpoint| {
-            over_window.retain(|&x| !endpoint.inbox.mailbox(*id).flow(x, Kind::Message).has_room(0));
+            over_window
+                .retain(|&x| !endpoint.inbox.mailbox(*id).flow(x, Kind::Message).has_room(0));
             over_window.first().map_or(Ok(()), |&reader| Err(reader))
         })
     }
@@ -293,7 +311,8 @@ unsafe impl Transport for Network {
     }
 
     unsafe fn send(&mut self, message: Envelope, readers: &[Rank], data: *const u8) -> Poll<()> {
-        let data = NonNull::new(data.cast_mut()).map_or(Span::EMPTY, |x| Span::outside(x, message.len));
+        let data =
+            NonNull::new(data.cast_mut()).map_or(Span::EMPTY, |x| Span::outside(x, message.len));
         // SAFETY: our caller keeps the data valid and unchanged for as long as the wire may borrow it.
         self.attempt(readers.first().copied(), |state, endpoint| unsafe {
             let payload = match endpoint.wire.borrow(state.id, data) {
@@ -335,7 +354,11 @@ unsafe impl Transport for Network {
             entry.insert(Arrival { view, arrived: None });
             if has_rendezvous {
                 let credit = mailbox.flow(writer, Kind::Message).take_credit();
-                wire.expect(Header { credit, ..state.header(writer, key, message.len) }, view, inbox)?;
+                wire.expect(
+                    Header { credit, ..state.header(writer, key, message.len) },
+                    view,
+                    inbox,
+                )?;
             }
             Ok(())
         })
@@ -352,7 +375,8 @@ unsafe impl Transport for Network {
             let index = index.expect("a message is expected before it is received");
             let view = state.poll(endpoint, Focus::Reading, |state, endpoint| {
                 let (_, key, is_whole) = &mut state.expected[index];
-                let Arrival { view, arrived } = endpoint.inbox.mailbox(state.id).arrivals[&(writer, *key)];
+                let Arrival { view, arrived } =
+                    endpoint.inbox.mailbox(state.id).arrivals[&(writer, *key)];
                 *is_whole = arrived == Some(message.len);
                 if arrived >= Some(bytes) { Ok(view.start) } else { Err(writer) }
             })?;
@@ -395,7 +419,11 @@ unsafe impl Transport for Network {
             let is_receiving = state.expected.iter().any(|&(.., is_whole)| !is_whole);
             let is_busy = is_receiving || endpoint.wire.is_sending();
             for _ in 0..if is_overdue { POLLS_PER_RING } else { is_busy.into() } {
-                if !endpoint.poll(if is_overdue || is_receiving { Focus::All } else { Focus::Writing })? {
+                if !endpoint.poll(if is_overdue || is_receiving {
+                    Focus::All
+                } else {
+                    Focus::Writing
+                })? {
                     break;
                 }
             }

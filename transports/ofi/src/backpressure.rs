@@ -47,7 +47,13 @@ impl Backpressure {
     }
 
     /// Notes that the provider has accepted `len` bytes, and with a frame the latest report.
-    pub(crate) fn note_sent(&mut self, peer: Rank, owner: Option<Owner>, len: usize, is_frame: bool) {
+    pub(crate) fn note_sent(
+        &mut self,
+        peer: Rank,
+        owner: Option<Owner>,
+        len: usize,
+        is_frame: bool,
+    ) {
         let totals = self.peers.entry(peer).or_default();
         if is_frame {
             totals.reported = totals.received;

@@ -49,7 +49,10 @@ pub fn available() -> Result<Vec<Fabric>, String> {
 /// Whether a provider or device is asked for, or this host has an RDMA device.
 pub fn wants_fabric(request: &Wish) -> bool {
     let has_device = || std::fs::read_dir("/sys/class/infiniband").is_ok_and(|it| it.count() > 0);
-    request.provider.is_some() || request.device.is_some() || variable("FI_PROVIDER").is_some() || has_device()
+    request.provider.is_some()
+        || request.device.is_some()
+        || variable("FI_PROVIDER").is_some()
+        || has_device()
 }
 
 /// The best offer that matches `request`. A job on one host prefers the loopback interface.
@@ -113,7 +116,9 @@ fn offers(
     }
     // Equal offers keep libfabric's order, which puts the faster interface first.
     offers.sort_by_key(|Offer { fabric, ip, .. }| {
-        let preference = DEFAULT_PROVIDERS.iter().position(|&one| fabric.provider.split(';').next() == Some(one));
+        let preference = DEFAULT_PROVIDERS
+            .iter()
+            .position(|&one| fabric.provider.split(';').next() == Some(one));
         // A provider's own endpoints are faster than a layer's, and those over datagrams are slowest.
         let (is_layered, is_slow) =
             (fabric.provider.contains(';'), fabric.provider.ends_with("ofi_rxd"));

@@ -43,7 +43,12 @@ const LOCKED_BYTES: usize = 32 << 20;
 pub struct Ofi(pub Wish);
 
 impl Backend for Ofi {
-    fn open(&self, options: Options, job: &Group, exchange: &mut dyn Exchange) -> Result<Opened, ConnectError> {
+    fn open(
+        &self,
+        options: Options,
+        job: &Group,
+        exchange: &mut dyn Exchange,
+    ) -> Result<Opened, ConnectError> {
         let choice = interface::agree(self.0.interface.as_deref(), job, exchange)?;
         let request = Wish { interface: Some(choice.interface.ip.to_string()), ..self.0.clone() };
         let opened = info::load(job.size())
@@ -61,8 +66,10 @@ impl Backend for Ofi {
         let channel = Channel::connect(job, exchange, &choice.interface, options.silence)?;
 
         let place = format!("{}, device {}", fabric.provider, fabric.device);
-        let explainer = Explainer { library: info.library, place, locks_memory: info.locks_memory() };
-        let refusal = |explainer: &Explainer, it| format!("cannot use the fabric: {}", explainer.explain(it));
+        let explainer =
+            Explainer { library: info.library, place, locks_memory: info.locks_memory() };
+        let refusal =
+            |explainer: &Explainer, it| format!("cannot use the fabric: {}", explainer.explain(it));
         let opened = open(&offer, job.size()).map_err(|failure| refusal(&explainer, failure));
         let (((endpoint, domain), _), names) = agree(exchange, opened, |(_, name)| name.clone())?;
 
@@ -72,7 +79,12 @@ impl Backend for Ofi {
         // Before the wire, which must be dropped first.
         let mut inbox = Inbox::default();
         let mut wire = Box::new(OfiWire {
-            transfers: Transfers::new(endpoint, (Members::new(&job.job_ranks), names), domain.inject_bytes(), backpressure),
+            transfers: Transfers::new(
+                endpoint,
+                (Members::new(&job.job_ranks), names),
+                domain.inject_bytes(),
+                backpressure,
+            ),
             registrations: Registrations::new(class != ProviderClass::Other),
             _domain: domain,
             rendezvous: Rendezvous::new(limits.segment_bytes),
@@ -84,16 +96,28 @@ impl Backend for Ofi {
             explainer,
             polls: 0,
         });
-        let listening = wire.listen(&mut inbox).map_err(|failure| refusal(&wire.explainer, failure));
+        let listening =
+            wire.listen(&mut inbox).map_err(|failure| refusal(&wire.explainer, failure));
         agree(exchange, listening, |()| Vec::new())?;
         let (has_sockets, credits_early) = (is_stream(&offer), class == ProviderClass::Verbs);
-        Ok(Opened { wire, inbox, channel, name: "ofi", fabric: offer.fabric, limits, has_sockets, credits_early })
+        Ok(Opened {
+            wire,
+            inbox,
+            channel,
+            name: "ofi",
+            fabric: offer.fabric,
+            limits,
+            has_sockets,
+            credits_early,
+        })
     }
 }
 
 /// The wanted sizes, as far as the provider allows them.
 fn limits(offer: &Offer, options: Options) -> Limits {
-    let wanted = options.limits.map_or((SEGMENT_BYTES, ROUND_BYTES), |it| (it.segment_bytes, it.round_bytes));
+    let wanted = options
+        .limits
+        .map_or((SEGMENT_BYTES, ROUND_BYTES), |it| (it.segment_bytes, it.round_bytes));
     let segment_bytes = wanted.0.min(offer.info.endpoint().max_msg_size).max(MAX_ALIGN);
     let mut limits = Limits::new(wanted.1.clamp(MAX_ALIGN, MAX_SEGMENTS * segment_bytes));
     limits.segment_bytes = segment_bytes;
@@ -130,9 +154,12 @@ fn open(offer: &Offer, ranks: usize) -> Result<((Endpoint, Domain), Vec<u8>), Fa
         let mut endpoint = unsafe { Endpoint::open(&mut domain, ranks) }?;
         // The provider locks its buffers only when it needs them. A low limit is better found now.
         if endpoint.is_under_lock_limit() {
-            let mut memory = MmapMut::map_anon(LOCKED_BYTES).or(Err(Failure::new("mmap", FI_ENOMEM)))?;
+            let mut memory =
+                MmapMut::map_anon(LOCKED_BYTES).or(Err(Failure::new("mmap", FI_ENOMEM)))?;
             // SAFETY: the registration is dropped at once.
-            unsafe { endpoint.register(NonNull::from(&mut *memory).cast(), LOCKED_BYTES, FI_SEND) }?;
+            unsafe {
+                endpoint.register(NonNull::from(&mut *memory).cast(), LOCKED_BYTES, FI_SEND)
+            }?;
         }
         let name = endpoint.name()?;
         Ok(((endpoint, domain), name))

@@ -20,7 +20,8 @@ thread_local! {
 }
 
 impl Counts {
-    pub(crate) const NONE: Self = Self { trips: 0, acknowledgements: 0, copied_bytes: 0, registrations: 0 };
+    pub(crate) const NONE: Self =
+        Self { trips: 0, acknowledgements: 0, copied_bytes: 0, registrations: 0 };
 
     /// What this thread has done since the last time.
     pub fn take() -> Self {

@@ -29,7 +29,9 @@ impl OfiWire {
     pub(crate) fn progress(&mut self, inbox: &mut Inbox) -> Result<bool, Failure> {
         self.polls = self.polls.wrapping_add(1);
         if self.polls.is_multiple_of(POLLS_PER_CHECK) {
-            self.transfers.cancel(&mut inbox.pool, |it| it.peer.is_some_and(|peer| self.channel.has_ended(peer)));
+            self.transfers.cancel(&mut inbox.pool, |it| {
+                it.peer.is_some_and(|peer| self.channel.has_ended(peer))
+            });
         }
         self.transfers.poll(&mut inbox.pool)?;
         let has_moved = !self.transfers.events.is_empty();
@@ -41,8 +43,12 @@ impl OfiWire {
         while let Some(event) = self.transfers.events.pop() {
             match event {
                 Event::Written(name) => self.end_segment(name, inbox)?,
-                Event::Completed(operation, len) => self.end_operation(operation, Ok(len), inbox)?,
-                Event::Failed(operation, failure) => self.end_operation(operation, Err(failure), inbox)?,
+                Event::Completed(operation, len) => {
+                    self.end_operation(operation, Ok(len), inbox)?
+                }
+                Event::Failed(operation, failure) => {
+                    self.end_operation(operation, Err(failure), inbox)?
+                }
             }
         }
         Ok(())
@@ -63,13 +69,16 @@ impl OfiWire {
         let handled = match action {
             Action::ReceiveFrame => {
                 // SAFETY: the block has just received so many bytes.
-                let handled = outcome.map_or(Ok(()), |len| unsafe { self.take_frame(span.part(0, len), inbox) });
+                let handled = outcome
+                    .map_or(Ok(()), |len| unsafe { self.take_frame(span.part(0, len), inbox) });
                 let again = Operation { span: inbox.pool.hold(span), ..operation };
                 // SAFETY: the operation has the memory that it had.
                 unsafe { self.transfers.restart(again, outcome.is_ok(), &mut inbox.pool) };
                 handled
             }
-            Action::ReceiveSegment { name } if outcome == Ok(span.len) => self.end_segment(name, inbox),
+            Action::ReceiveSegment { name } if outcome == Ok(span.len) => {
+                self.end_segment(name, inbox)
+            }
             Action::ReceiveSegment { name } => self.end_segment(name | DECLINED, inbox),
             _ => Ok(()),
         };
@@ -85,7 +94,12 @@ impl OfiWire {
     }
 
     #[inline]
-    fn note_received(&mut self, header: &Header, len: usize, inbox: &mut Inbox) -> Result<(), Failure> {
+    fn note_received(
+        &mut self,
+        header: &Header,
+        len: usize,
+        inbox: &mut Inbox,
+    ) -> Result<(), Failure> {
         let (sender, backpressure) = (header.sender as Rank, self.transfers.backpressure.as_mut());
         match backpressure.is_some_and(|it| it.note_received(sender, header.kind(), len)) {
             true => self.send_report(sender, true, inbox),
@@ -102,7 +116,8 @@ impl OfiWire {
     unsafe fn take_frame(&mut self, frame: Span, inbox: &mut Inbox) -> Result<(), Failure> {
         let Some(len) = frame.len.checked_sub(HEADER_BYTES) else { return Ok(()) };
         // SAFETY: the block is aligned, and starts with so many bytes.
-        let (header, payload) = unsafe { (frame.start.cast::<Header>().read(), frame.start.add(HEADER_BYTES)) };
+        let (header, payload) =
+            unsafe { (frame.start.cast::<Header>().read(), frame.start.add(HEADER_BYTES)) };
         let sender = header.sender as Rank;
         if header.len as usize != len || !self.transfers.knows(sender) {
             return Ok(());

@@ -31,7 +31,10 @@ impl Region {
     unsafe fn new(endpoint: &mut Endpoint, bytes: Span, access: u64) -> Result<Self, Failure> {
         count(Counts { registrations: 1, ..Counts::NONE });
         // SAFETY: passed on from our caller.
-        Ok(Self { registration: unsafe { endpoint.register(bytes.start, bytes.len, access) }?, bytes })
+        Ok(Self {
+            registration: unsafe { endpoint.register(bytes.start, bytes.len, access) }?,
+            bytes,
+        })
     }
 
     fn holds(&self, span: Span) -> bool {
@@ -75,15 +78,26 @@ impl Registrations {
     }
 
     /// Where a peer must write in order to fill `block`.
-    pub(crate) fn remote(&mut self, endpoint: &mut Endpoint, pool: &Pool, block: Span) -> Result<Remote, Failure> {
+    pub(crate) fn remote(
+        &mut self,
+        endpoint: &mut Endpoint,
+        pool: &Pool,
+        block: Span,
+    ) -> Result<Remote, Failure> {
         Ok(self.arena(endpoint, pool, block)?.registration.remote(block.start))
     }
 
     #[inline]
-    fn arena(&mut self, endpoint: &mut Endpoint, pool: &Pool, block: Span) -> Result<&Region, Failure> {
+    fn arena(
+        &mut self,
+        endpoint: &mut Endpoint,
+        pool: &Pool,
+        block: Span,
+    ) -> Result<&Region, Failure> {
         let (index, bytes) = pool.arena_of(block).expect("the span is in a block");
         self.arenas.resize_with(self.arenas.len().max(index + 1), || None);
-        let access = FI_SEND | FI_RECV | if self.has_writes { FI_WRITE | FI_REMOTE_WRITE } else { 0 };
+        let access =
+            FI_SEND | FI_RECV | if self.has_writes { FI_WRITE | FI_REMOTE_WRITE } else { 0 };
         match &mut self.arenas[index] {
             Some(region) => Ok(region),
             // SAFETY: a pool unmaps nothing while its wire lives.
@@ -101,7 +115,12 @@ impl Registrations {
     /// # Safety
     ///
     /// The memory stays mapped until [`give_back`](Self::give_back).
-    pub(crate) unsafe fn borrow(&mut self, endpoint: &mut Endpoint, span: Span, communicator: u64) -> bool {
+    pub(crate) unsafe fn borrow(
+        &mut self,
+        endpoint: &mut Endpoint,
+        span: Span,
+        communicator: u64,
+    ) -> bool {
         if self.find(span, communicator).is_none() && span.len >= REGISTER_BYTES {
             // SAFETY: passed on from our caller.
             let region = unsafe { Region::new(endpoint, span, FI_WRITE) };

@@ -85,13 +85,15 @@ impl Rendezvous {
         self.incoming.resize_with(self.incoming.len().max(number + 1), || None);
         let open = self.segments(header.len).map(|(index, _)| 1 << index).sum();
         self.incoming[number] = Some(Incoming { header, block, open, arrived: 0 });
-        let (Header { communicator, key, len, .. }, remote) = (header, [remote.address, remote.key]);
+        let (Header { communicator, key, len, .. }, remote) =
+            (header, [remote.address, remote.key]);
         Ready { communicator, key, remote, first_name: number as u32 * NAMES_PER_MESSAGE, len }
     }
 
     /// Notes the end of the segment with this `name`. `None` if there is no such segment.
     pub(crate) fn end_segment(&mut self, name: u32, pool: &mut Pool) -> Option<Progress> {
-        let (entry, index) = (self.incoming.get_mut((name / NAMES_PER_MESSAGE) as usize)?, name % DECLINED);
+        let (entry, index) =
+            (self.incoming.get_mut((name / NAMES_PER_MESSAGE) as usize)?, name % DECLINED);
         let message = entry.as_mut().filter(|message| message.open >> index & 1 == 1)?;
         let has_data = name & DECLINED == 0;
         message.open ^= 1 << index;
@@ -100,15 +102,24 @@ impl Rendezvous {
         let progress = Progress {
             header: message.header,
             segment_bytes: if has_data { segment.len } else { 0 },
-            bytes: message.block.len.min(message.arrived.trailing_ones() as usize * self.segment_bytes),
+            bytes: message
+                .block
+                .len
+                .min(message.arrived.trailing_ones() as usize * self.segment_bytes),
         };
         entry.take_if(|message| message.open == 0).inspect(|message| pool.free(message.block));
         Some(progress)
     }
 
     /// Takes in a message to send, and its hold on `payload`. If `reader` is ready, returns both instead.
-    pub(crate) fn note_message(&mut self, reader: Rank, header: Header, payload: Span) -> Option<(Ready, Span)> {
-        let index = self.ready.iter().position(|(peer, ready)| *peer == reader && ready.is_for(&header));
+    pub(crate) fn note_message(
+        &mut self,
+        reader: Rank,
+        header: Header,
+        payload: Span,
+    ) -> Option<(Ready, Span)> {
+        let index =
+            self.ready.iter().position(|(peer, ready)| *peer == reader && ready.is_for(&header));
         if index.is_none() {
             self.waiting.push((reader, header, payload));
         }
@@ -117,7 +128,10 @@ impl Rendezvous {
 
     /// Takes in a reader's word. If its message is there, returns that message's payload instead.
     pub(crate) fn note_ready(&mut self, reader: Rank, ready: Ready) -> Option<Span> {
-        let index = self.waiting.iter().position(|(peer, header, _)| *peer == reader && ready.is_for(header));
+        let index = self
+            .waiting
+            .iter()
+            .position(|(peer, header, _)| *peer == reader && ready.is_for(header));
         if index.is_none() {
             self.ready.push((reader, ready));
         }
@@ -133,15 +147,25 @@ impl Rendezvous {
     #[inline]
     pub(crate) fn pending(&self, communicator: u64, stage: Stage) -> Option<Rank> {
         self.waiting.iter().find_map(|&(peer, header, payload)| {
-            (header.communicator == communicator && stage.includes(header.kind(), peer, payload)).then_some(peer)
+            (header.communicator == communicator && stage.includes(header.kind(), peer, payload))
+                .then_some(peer)
         })
     }
 
     /// Drops a communicator's messages to `peer`, or to all. Returns the readers that must be declined.
-    pub(crate) fn revoke(&mut self, communicator: u64, peer: Option<Rank>, pool: &mut Pool) -> Vec<(Rank, Ready)> {
+    pub(crate) fn revoke(
+        &mut self,
+        communicator: u64,
+        peer: Option<Rank>,
+        pool: &mut Pool,
+    ) -> Vec<(Rank, Ready)> {
         let is_revoked = |reader, id| id == communicator && peer.is_none_or(|peer| peer == reader);
-        let dropped = self.waiting.extract_if(.., |(reader, header, _)| is_revoked(*reader, header.communicator));
+        let dropped = self
+            .waiting
+            .extract_if(.., |(reader, header, _)| is_revoked(*reader, header.communicator));
         dropped.for_each(|(.., payload)| pool.free(payload));
-        self.ready.extract_if(.., |(reader, ready)| is_revoked(*reader, ready.communicator)).collect()
+        self.ready
+            .extract_if(.., |(reader, ready)| is_revoked(*reader, ready.communicator))
+            .collect()
     }
 }

@@ -30,11 +30,17 @@ impl OfiWire {
         inbox: &mut Inbox,
     ) -> Result<(), Failure> {
         let memory = (span, owner.map_or(0, |owner| owner.communicator));
-        let descriptor = self.transfers.endpoint().and_then(|it| self.registrations.descriptor(it, &inbox.pool, memory));
+        let descriptor = self
+            .transfers
+            .endpoint()
+            .and_then(|it| self.registrations.descriptor(it, &inbox.pool, memory));
         let descriptor = descriptor.inspect_err(|_| inbox.pool.free(span))?;
         // SAFETY: a block is freed only at the operation's end, and `revoke` waits for the end of an operation on
         // the caller's memory.
-        unsafe { self.transfers.start(Operation { action, peer, span, descriptor, owner }, &mut inbox.pool) };
+        unsafe {
+            self.transfers
+                .start(Operation { action, peer, span, descriptor, owner }, &mut inbox.pool)
+        };
         Ok(())
     }
 
@@ -60,9 +66,21 @@ impl OfiWire {
     }
 
     /// Sends a frame that has nothing but the [report](crate::backpressure) in its header.
-    pub(crate) fn send_report(&mut self, peer: Rank, may_inject: bool, inbox: &mut Inbox) -> Result<(), Failure> {
+    pub(crate) fn send_report(
+        &mut self,
+        peer: Rank,
+        may_inject: bool,
+        inbox: &mut Inbox,
+    ) -> Result<(), Failure> {
         // SAFETY: there is no payload.
-        unsafe { self.send_frame((peer, None), (Header::of_wire(self.rank, 0), Span::EMPTY), may_inject, inbox) }
+        unsafe {
+            self.send_frame(
+                (peer, None),
+                (Header::of_wire(self.rank, 0), Span::EMPTY),
+                may_inject,
+                inbox,
+            )
+        }
     }
 
     /// Sends a message to a reader that is ready, and frees `payload`. Without a payload it declines.
@@ -76,16 +94,26 @@ impl OfiWire {
         payload: Option<Span>,
         inbox: &mut Inbox,
     ) -> Result<(), Failure> {
-        let owner = Owner { communicator: ready.communicator, kind: Kind::Message, awaits_completion: true };
+        let owner = Owner {
+            communicator: ready.communicator,
+            kind: Kind::Message,
+            awaits_completion: true,
+        };
         let ends = (Some(reader), payload.map(|_| owner));
         // A write of no bytes is not portable, and a tagged send of one byte could be taken for data.
-        let whole = payload.map_or_else(|| allocate(inbox, usize::from(self.class != Other)), Ok)?;
+        let whole =
+            payload.map_or_else(|| allocate(inbox, usize::from(self.class != Other)), Ok)?;
         let outcome = self.rendezvous.segments(ready.len).try_for_each(|(index, offset)| {
-            let (name, span) = (ready.first_name | index, payload.map_or(whole, |it| it.part(offset, self.segment_bytes)));
+            let (name, span) = (
+                ready.first_name | index,
+                payload.map_or(whole, |it| it.part(offset, self.segment_bytes)),
+            );
             let action = match (self.class, payload) {
                 (Other, _) => Action::SendSegment { name },
                 (_, Some(_)) => Action::WriteSegment { name, remote: ready.remote(offset) },
-                (_, None) => Action::WriteSegment { name: name | DECLINED, remote: ready.remote(offset) },
+                (_, None) => {
+                    Action::WriteSegment { name: name | DECLINED, remote: ready.remote(offset) }
+                }
             };
             // SAFETY: passed on from our caller.
             unsafe { self.start(action, ends, inbox.pool.hold(span), inbox) }
@@ -94,13 +122,27 @@ impl OfiWire {
         outcome
     }
 
-    pub(crate) fn decline(&mut self, reader: Rank, ready: Ready, inbox: &mut Inbox) -> Result<(), Failure> {
+    pub(crate) fn decline(
+        &mut self,
+        reader: Rank,
+        ready: Ready,
+        inbox: &mut Inbox,
+    ) -> Result<(), Failure> {
         // SAFETY: there is no payload.
-        if self.channel.has_ended(reader) { Ok(()) } else { unsafe { self.send_segments((reader, ready), None, inbox) } }
+        if self.channel.has_ended(reader) {
+            Ok(())
+        } else {
+            unsafe { self.send_segments((reader, ready), None, inbox) }
+        }
     }
 
     /// Makes the long message of `header` arrive in `view`, and tells its writer.
-    pub(crate) fn send_ready(&mut self, header: Header, view: Span, inbox: &mut Inbox) -> Result<(), Failure> {
+    pub(crate) fn send_ready(
+        &mut self,
+        header: Header,
+        view: Span,
+        inbox: &mut Inbox,
+    ) -> Result<(), Failure> {
         let writer = header.sender as Rank;
         let remote = match self.class {
             Other => Remote { address: 0, key: 0 },
@@ -115,9 +157,20 @@ impl OfiWire {
                 unsafe { self.start(action, (Some(writer), None), segment, inbox) }?;
             }
         }
-        let owner = Owner { communicator: header.communicator, kind: Kind::MessageCredit, awaits_completion: false };
+        let owner = Owner {
+            communicator: header.communicator,
+            kind: Kind::MessageCredit,
+            awaits_completion: false,
+        };
         let payload = Span::outside(NonNull::from(&ready).cast(), size_of::<Ready>());
         // SAFETY: the payload is `ready`.
-        unsafe { self.send_frame((writer, Some(owner)), (header.credit_from(self.rank, payload.len), payload), true, inbox) }
+        unsafe {
+            self.send_frame(
+                (writer, Some(owner)),
+                (header.credit_from(self.rank, payload.len), payload),
+                true,
+                inbox,
+            )
+        }
     }
 }

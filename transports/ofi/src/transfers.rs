@@ -105,7 +105,8 @@ impl Transfers {
 
     #[inline]
     pub(crate) fn endpoint(&mut self) -> Result<&mut Endpoint, Failure> {
-        let action = "using an endpoint that was closed to take a failed call's memory from the device";
+        let action =
+            "using an endpoint that was closed to take a failed call's memory from the device";
         self.endpoint.as_mut().ok_or(Failure::new(action, FI_EIO))
     }
 
@@ -153,7 +154,8 @@ impl Transfers {
 
     #[inline]
     pub(crate) fn is_sending(&self) -> bool {
-        self.awaited().next().is_some() || self.backpressure.as_ref().is_some_and(Backpressure::is_holding)
+        self.awaited().next().is_some()
+            || self.backpressure.as_ref().is_some_and(Backpressure::is_holding)
     }
 
     /// See `Wire::pending`.
@@ -163,7 +165,8 @@ impl Transfers {
         let held = self.backpressure.iter().flat_map(Backpressure::held);
         let mut all = awaited.chain(held.map(|(owner, peer)| (owner, peer, Span::EMPTY)));
         all.find_map(|(owner, peer, span)| {
-            (owner.communicator == communicator && stage.includes(owner.kind, peer, span)).then_some(peer)
+            (owner.communicator == communicator && stage.includes(owner.kind, peer, span))
+                .then_some(peer)
         })
     }
 
@@ -174,7 +177,8 @@ impl Transfers {
 
     /// From now on the communicator waits for none of its operations with `peer`, or with all.
     pub(crate) fn disown(&mut self, communicator: u64, peer: Option<Rank>) {
-        let all = self.posted.iter_mut().flat_map(|(_, operation)| operation).chain(&mut self.backlog);
+        let all =
+            self.posted.iter_mut().flat_map(|(_, operation)| operation).chain(&mut self.backlog);
         all.filter(|one| one.is_owned_by(communicator, peer)).for_each(|one| one.owner = None);
         self.backpressure.iter_mut().for_each(|it| it.forget(communicator, peer));
     }
@@ -199,9 +203,18 @@ impl Transfers {
     ///
     /// As for [`start`](Self::start).
     #[inline]
-    pub(crate) unsafe fn restart(&mut self, operation: Operation, has_succeeded: bool, pool: &mut Pool) {
+    pub(crate) unsafe fn restart(
+        &mut self,
+        operation: Operation,
+        has_succeeded: bool,
+        pool: &mut Pool,
+    ) {
         // SAFETY: passed on from our caller.
-        if has_succeeded { unsafe { self.start(operation, pool) } } else { self.backlog.push(operation) }
+        if has_succeeded {
+            unsafe { self.start(operation, pool) }
+        } else {
+            self.backlog.push(operation)
+        }
     }
 
     /// Returns false if the operation must be tried again.
@@ -219,10 +232,12 @@ impl Transfers {
         }
         // SAFETY: passed on from our caller.
         let outcome = unsafe { self.offer(operation, pool) };
-        if let (Ok(true), Some(backpressure), Some(peer)) = (outcome, &mut self.backpressure, peer) {
+        if let (Ok(true), Some(backpressure), Some(peer)) = (outcome, &mut self.backpressure, peer)
+        {
             backpressure.note_sent(peer, owner, span.len, is_frame);
         }
-        outcome.unwrap_or_else(|failure| (self.events.push(Event::Failed(operation, failure)), true).1)
+        outcome
+            .unwrap_or_else(|failure| (self.events.push(Event::Failed(operation, failure)), true).1)
     }
 
     /// Returns whether the provider has accepted the operation.
@@ -233,10 +248,12 @@ impl Transfers {
     #[inline]
     unsafe fn offer(&mut self, operation: Operation, pool: &mut Pool) -> Result<bool, Failure> {
         let Operation { action, peer, span, descriptor, .. } = operation;
-        let (to, inject_bytes) = (peer.map_or(Ok(0), |peer| self.address(peer))?, self.inject_bytes);
+        let (to, inject_bytes) =
+            (peer.map_or(Ok(0), |peer| self.address(peer))?, self.inject_bytes);
         let index = self.vacant.last().copied().unwrap_or_else(|| self.add_context());
         let context = self.posted[index].0.0.as_ptr().cast();
-        let (endpoint, data) = (self.endpoint()?, endpoint::Span { start: span.start, len: span.len, descriptor });
+        let (endpoint, data) =
+            (self.endpoint()?, endpoint::Span { start: span.start, len: span.len, descriptor });
         // SAFETY: our caller vouches for the memory, and the context is unused until the completion.
         let is_accepted = unsafe {
             match action {
@@ -247,7 +264,9 @@ impl Transfers {
                 }
                 Action::SendFrame { .. } => endpoint.send_message(data, to, context, 0),
                 Action::ReceiveFrame => endpoint.receive_message(data, context),
-                Action::WriteSegment { name, remote } => endpoint.write(data, to, remote, Some(name), context, 0),
+                Action::WriteSegment { name, remote } => {
+                    endpoint.write(data, to, remote, Some(name), context, 0)
+                }
                 Action::SendSegment { name } => endpoint.send(data, to, name.into(), context),
                 Action::ReceiveSegment { name } => endpoint.receive(data, name.into(), context),
             }
@@ -283,7 +302,9 @@ impl Transfers {
             Polled::Completions(completions) => {
                 for completion in completions {
                     let event = match completion.flags & FI_REMOTE_WRITE {
-                        0 => self.retire(completion.op_context).map(|it| Event::Completed(it, completion.len)),
+                        0 => self
+                            .retire(completion.op_context)
+                            .map(|it| Event::Completed(it, completion.len)),
                         _ => Some(Event::Written(completion.data as u32)),
                     };
                     self.events.extend(event);

@@ -62,9 +62,16 @@ unsafe impl Wire for OfiWire {
         is_borrowed
     }
 
-    unsafe fn send(&mut self, peer: Rank, header: Header, payload: Span, inbox: &mut Inbox) -> Result<(), net::Failure> {
+    unsafe fn send(
+        &mut self,
+        peer: Rank,
+        header: Header,
+        payload: Span,
+        inbox: &mut Inbox,
+    ) -> Result<(), net::Failure> {
         // SAFETY: passed on from our caller.
-        unsafe { self.try_send(peer, header, payload, inbox) }.map_err(|it| self.explainer.explain(it))
+        unsafe { self.try_send(peer, header, payload, inbox) }
+            .map_err(|it| self.explainer.explain(it))
     }
 
     #[inline]
@@ -72,7 +79,12 @@ unsafe impl Wire for OfiWire {
         len > self.eager_bytes
     }
 
-    fn expect(&mut self, header: Header, view: Span, inbox: &mut Inbox) -> Result<(), net::Failure> {
+    fn expect(
+        &mut self,
+        header: Header,
+        view: Span,
+        inbox: &mut Inbox,
+    ) -> Result<(), net::Failure> {
         count(Counts { trips: 1, ..Counts::NONE });
         let sent = self.send_ready(header, view, inbox).and_then(|()| self.handle_events(inbox));
         sent.map_err(|failure| self.explainer.explain(failure))
@@ -80,7 +92,8 @@ unsafe impl Wire for OfiWire {
 
     fn poll(&mut self, focus: Focus, inbox: &mut Inbox) -> Result<bool, net::Failure> {
         // Some providers accept messages only from peers that are in the address vector.
-        let known = if let Focus::Reading(peer) = focus { self.transfers.address(peer) } else { Ok(0) };
+        let known =
+            if let Focus::Reading(peer) = focus { self.transfers.address(peer) } else { Ok(0) };
         known.and_then(|_| self.progress(inbox)).map_err(|failure| self.explainer.explain(failure))
     }
 
@@ -115,13 +128,16 @@ unsafe impl Wire for OfiWire {
 
     fn adopt(&mut self, memory: Option<&Arc<dyn Memory>>) {
         self.registrations.release_dropped();
-        if let (Some(memory), Ok(endpoint), Verbs) = (memory, self.transfers.endpoint(), self.class) {
+        if let (Some(memory), Ok(endpoint), Verbs) = (memory, self.transfers.endpoint(), self.class)
+        {
             self.registrations.adopt(endpoint, memory);
         }
     }
 
     fn shut_down(&mut self, inbox: &mut Inbox) {
-        let is_send = |it: &Operation| !matches!(it.action, Action::ReceiveFrame | Action::ReceiveSegment { .. });
+        let is_send = |it: &Operation| {
+            !matches!(it.action, Action::ReceiveFrame | Action::ReceiveSegment { .. })
+        };
         if self.class == Verbs {
             // Closing destroys the device's queue. A last frame's completion shows that the injected ones have
             // arrived. The peer's device acknowledges that frame by itself.
@@ -145,18 +161,29 @@ impl OfiWire {
     ///
     /// As for [`Wire::send`].
     #[inline]
-    unsafe fn try_send(&mut self, peer: Rank, header: Header, payload: Span, inbox: &mut Inbox) -> Result<(), Failure> {
+    unsafe fn try_send(
+        &mut self,
+        peer: Rank,
+        header: Header,
+        payload: Span,
+        inbox: &mut Inbox,
+    ) -> Result<(), Failure> {
         let kind = header.kind();
         if kind == Kind::Message && self.has_rendezvous(payload.len) {
             count(Counts { trips: 1, acknowledgements: 1, ..Counts::NONE });
-            if let Some((ready, payload)) = self.rendezvous.note_message(peer, header, inbox.pool.hold(payload)) {
+            if let Some((ready, payload)) =
+                self.rendezvous.note_message(peer, header, inbox.pool.hold(payload))
+            {
                 // SAFETY: passed on from our caller.
                 unsafe { self.send_segments((peer, ready), Some(payload), inbox) }?;
             }
             return self.handle_events(inbox);
         }
         // The peer may have exited. See `backpressure` for what a frame would then do to the unread ones.
-        while self.class == Stream && matches!(kind, Kind::Packet | Kind::PacketCredit) && self.progress(inbox)? {}
+        while self.class == Stream
+            && matches!(kind, Kind::Packet | Kind::PacketCredit)
+            && self.progress(inbox)?
+        {}
         // A verbs device sends a short frame without further calls. A packet may be longer, and a send is often
         // the last thing that a program does.
         let awaits_completion = self.class != Verbs || kind == Kind::Packet;
@@ -170,9 +197,20 @@ impl OfiWire {
     }
 
     /// Polls until the provider has no `chosen` operation with a peer that still runs. False if `limit` passes first.
-    fn drain(&mut self, limit: Duration, chosen: impl Fn(&Operation) -> bool, inbox: &mut Inbox) -> bool {
+    fn drain(
+        &mut self,
+        limit: Duration,
+        chosen: impl Fn(&Operation) -> bool,
+        inbox: &mut Inbox,
+    ) -> bool {
         let since = Instant::now();
-        while self.transfers.posted().filter(|it| chosen(it)).flat_map(|it| it.peer).any(|it| !self.channel.has_ended(it)) {
+        while self
+            .transfers
+            .posted()
+            .filter(|it| chosen(it))
+            .flat_map(|it| it.peer)
+            .any(|it| !self.channel.has_ended(it))
+        {
             if since.elapsed() > limit {
                 return false;
             }

@@ -12,5 +12,6 @@ pub mod protocol;
 pub mod tcp;
 
 pub use auth::{
-    CallError, Caller, Claim, Deadline, Key, Listener, Stream, explain, is_out_of_files, is_shortage, random,
+    CallError, Caller, Claim, Deadline, Key, Listener, Stream, explain, is_out_of_files,
+    is_shortage, random,
 };

@@ -228,7 +228,7 @@ pub(crate) fn explain(error: &io::Error, wanted: &str, bytes: u64) -> String {
              the same folder"
         }
         (_, io::ErrorKind::ReadOnlyFilesystem | io::ErrorKind::PermissionDenied) => {
-            "; it must be writable, and all ranks must run as one user; ALLFOLD_TRANSPORT=ofi does without it"
+            "; it must be writable, and all ranks must run as one user; ALLFOLD_TRANSPORT=tcp does without it"
         }
         _ => "",
     };

@@ -129,7 +129,8 @@ impl Link {
     #[inline]
     unsafe fn receive(&self, room: Span, flags: c_int) -> io::Result<usize> {
         // SAFETY: passed on from our caller.
-        match unsafe { libc::recv(self.descriptor(), room.start.as_ptr().cast(), room.len, flags) } {
+        match unsafe { libc::recv(self.descriptor(), room.start.as_ptr().cast(), room.len, flags) }
+        {
             0 => Err(io::Error::new(ErrorKind::UnexpectedEof, "the connection was closed")),
             result => transferred(result),
         }
@@ -147,11 +148,18 @@ impl Link {
     ///
     /// `payload` can be read.
     #[inline]
-    pub(crate) unsafe fn write(&self, header: &Header, payload: Span, offset: usize) -> io::Result<usize> {
+    pub(crate) unsafe fn write(
+        &self,
+        header: &Header,
+        payload: Span,
+        offset: usize,
+    ) -> io::Result<usize> {
         let header = Span::outside(NonNull::from(header).cast(), HEADER_BYTES);
         let skipped = offset.min(HEADER_BYTES);
-        let mut parts = [header.part(skipped, usize::MAX), payload.part(offset - skipped, usize::MAX)]
-            .map(|part| libc::iovec { iov_base: part.start.as_ptr().cast(), iov_len: part.len });
+        let mut parts =
+            [header.part(skipped, usize::MAX), payload.part(offset - skipped, usize::MAX)].map(
+                |part| libc::iovec { iov_base: part.start.as_ptr().cast(), iov_len: part.len },
+            );
         // SAFETY: the kernel only reads the parts. A payload may hold padding, so it never becomes a slice.
         transferred(unsafe {
             let mut message: libc::msghdr = zeroed();

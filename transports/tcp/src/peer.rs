@@ -89,7 +89,9 @@ impl Peer {
     /// Connects if need be, and writes what the kernel takes. Returns whether it has taken anything.
     #[inline]
     pub(crate) fn write(&mut self, port: &Port, inbox: &mut Inbox) -> Result<bool, Failure> {
-        let (Some(link), before) = (self.link_to_write(port)?, self.written) else { return Ok(false) };
+        let (Some(link), before) = (self.link_to_write(port)?, self.written) else {
+            return Ok(false);
+        };
         while let Some(&Frame { header, payload, owner }) = self.queue.front() {
             // SAFETY: a payload can be read for as long as it is in the queue.
             let taken = unsafe { self.links[link].write(&header, payload, self.offset) };
@@ -165,8 +167,10 @@ impl Peer {
     #[inline]
     pub(crate) fn is_pending(&mut self, communicator: u64, stage: Stage) -> bool {
         let rank = self.rank;
-        let counts = |id, kind, payload| id == Some(communicator) && stage.includes(kind, rank, payload);
-        let is_held_back = |all: &[_]| all.iter().any(|&(id, kind, _)| counts(Some(id), kind, Span::EMPTY));
+        let counts =
+            |id, kind, payload| id == Some(communicator) && stage.includes(kind, rank, payload);
+        let is_held_back =
+            |all: &[_]| all.iter().any(|&(id, kind, _)| counts(Some(id), kind, Span::EMPTY));
         if is_held_back(&self.held_back) {
             let sent = self.written.saturating_sub(self.links.iter().map(Link::unsent).sum());
             self.held_back.retain(|&(.., end)| end > sent);

@@ -38,7 +38,8 @@ impl Sockets {
     #[inline]
     fn admit_callers(&mut self) {
         let Some(accepted) = self.port.take() else { return };
-        self.shortage = accepted.shortage.or(self.shortage.take()).filter(|_| accepted.streams.is_empty());
+        self.shortage =
+            accepted.shortage.or(self.shortage.take()).filter(|_| accepted.streams.is_empty());
         for (rank, stream) in accepted.streams {
             let peer = self.peers.entry(rank).or_insert_with(|| Peer::new(rank, self.rank));
             peer.admit(Link::new(stream, false));
@@ -47,14 +48,17 @@ impl Sockets {
 
     /// Reads from every connection that has something.
     fn sweep(&mut self, inbox: &mut Inbox) -> bool {
-        let watch = |link: &Link| libc::pollfd { fd: link.descriptor(), events: libc::POLLIN, revents: 0 };
+        let watch =
+            |link: &Link| libc::pollfd { fd: link.descriptor(), events: libc::POLLIN, revents: 0 };
         self.descriptors.clear();
         self.descriptors.extend(self.peers.values().flat_map(|peer| &peer.links).map(watch));
         // SAFETY: the entries are that many. After an error none is ready, and the next sweep tries again.
         unsafe { libc::poll(self.descriptors.as_mut_ptr(), self.descriptors.len() as _, 0) };
         let (mut polled, mut has_moved) = (self.descriptors.iter(), false);
         for peer in self.peers.values_mut() {
-            let is_ready = |(link, polled): &(&Link, &libc::pollfd)| polled.revents != 0 || link.has_buffered();
+            let is_ready = |(link, polled): &(&Link, &libc::pollfd)| {
+                polled.revents != 0 || link.has_buffered()
+            };
             if peer.links.iter().zip(&mut polled).filter(is_ready).count() > 0 {
                 has_moved |= peer.read(inbox, self.limits);
             }
@@ -98,7 +102,9 @@ unsafe impl Wire for Sockets {
             Focus::Writing => false,
             Focus::Reading(rank) => match (self.peers.get_mut(&rank), &self.shortage) {
                 (Some(peer), _) if !peer.links.is_empty() => peer.read(inbox, self.limits),
-                (_, Some(error)) => return Err(format!("cannot accept a connection: {}", explain(error))),
+                (_, Some(error)) => {
+                    return Err(format!("cannot accept a connection: {}", explain(error)));
+                }
                 _ => false,
             },
         };
@@ -127,6 +133,9 @@ unsafe impl Wire for Sockets {
 
     /// Closing with unread bytes would reset a connection, and a lost packet would not be sent again.
     fn shut_down(&mut self, _: &mut Inbox) {
-        self.peers.values().flat_map(|peer| &peer.links).for_each(|link| drop(link.discard(1 << 30)));
+        self.peers
+            .values()
+            .flat_map(|peer| &peer.links)
+            .for_each(|link| drop(link.discard(1 << 30)));
     }
 }

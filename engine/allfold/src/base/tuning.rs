@@ -106,7 +106,8 @@ impl Tuning {
     /// The costs, if they apply to a communicator of the job. Costs measured on a fabric do not apply
     /// within one node, and costs measured on shared memory do not apply across nodes.
     pub(crate) fn costs_on(&self, is_one_node: bool) -> Option<Costs> {
-        let others: &[_] = if is_one_node { &["ofi", "shm+ofi", "tcp", "shm+tcp"] } else { &["shm"] };
+        let others: &[_] =
+            if is_one_node { &["ofi", "shm+ofi", "tcp", "shm+tcp"] } else { &["shm"] };
         (!others.contains(&self.transport.as_str())).then_some(self.costs)
     }
 
@@ -215,5 +216,13 @@ mod tests {
             Tuning::new(6, transport, Costs::FABRIC).costs_on(is_one_node).is_some()
         };
         assert!(applies("shm", true) && applies("shm+ofi", false) && !applies("shm+ofi", true));
+        assert!(applies("tcp", false) && !applies("tcp", true));
+    }
+
+    #[test]
+    fn a_file_for_ofi_serves_the_hosts_that_now_take_plain_tcp() {
+        let fits = |made, used| Tuning::new(6, made, Costs::SOCKETS).costs_for(6, used).is_ok();
+        assert!(fits("ofi", "tcp") && fits("shm+ofi", "shm+tcp") && fits("tcp", "tcp"));
+        assert!(!fits("tcp", "ofi") && !fits("shm", "tcp"));
     }
 }

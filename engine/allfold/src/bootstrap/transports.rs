@@ -78,7 +78,9 @@ impl<F: Far> Spawner for Beside<F> {
         exchange: &mut dyn Exchange,
     ) -> Result<Connected, ConnectError> {
         let kind = match context.config.transport {
-            TransportKind::Ofi | TransportKind::Tcp => return BuiltIn.spawn(context, roster, exchange),
+            TransportKind::Ofi | TransportKind::Tcp => {
+                return BuiltIn.spawn(context, roster, exchange);
+            }
             TransportKind::Auto if !self.may_share_memory => TransportKind::Ofi,
             kind => kind,
         };

@@ -11,7 +11,7 @@ use std::fs;
 pub(crate) enum Transport {
     Shm,
     Ofi,
-    /// With the lower half of the ranks on one node, and the rest on another.
+    /// With the lower half of the ranks on one node, the rest on another, and plain TCP between them.
     Both,
 }
 
@@ -20,7 +20,7 @@ impl Transport {
     pub(crate) const WITH_REGIONS: &[Self] = &[Self::Shm, Self::Both];
 
     pub(crate) fn name(self) -> &'static str {
-        ["shm", "ofi", "shm+ofi"][self as usize]
+        ["shm", "ofi", "shm+tcp"][self as usize]
     }
 
     fn nodes(self) -> usize {
@@ -110,8 +110,7 @@ impl Machine {
                     if self.transport == Transport::Ofi { "ofi" } else { "" },
                 )
                 .with("ALLFOLD_TIMEOUT", 30)
-                .with("FI_PROVIDER", "tcp")
-                .with("FI_TCP_IFACE", "lo")
+                .with("FI_PROVIDER", if self.transport == Transport::Ofi { "tcp" } else { "" })
                 .with(super::notes::FOLDER, self.notes.path().display())
         };
         (0..job.size).map(rank).collect()
