@@ -46,14 +46,17 @@ pub struct Fabric {
     pub device: String,
     /// The network interface.
     pub interface: String,
-    /// libfabric's version.
+    /// libfabric's version, or empty for plain sockets.
     pub library: String,
+    /// Why TCP is used although the host has an RDMA device, if that is so.
+    #[serde(default)]
+    pub warning: Option<String>,
 }
 
 impl Fabric {
     fn of(fabric: &allfold::Fabric) -> Self {
         let allfold::Fabric { provider, device, interface, version: library, .. } = fabric.clone();
-        Self { provider, device, interface, library }
+        Self { provider, device, interface, library, warning: fabric.warning() }
     }
 }
 
@@ -94,8 +97,8 @@ impl Machine {
         format!("rank {rank} ({})", self.ranks[rank].host)
     }
 
-    /// Lines that list the hosts, each provider and device with the hosts that use it, and the
-    /// hosts that have more ranks than CPUs.
+    /// Lines that list the hosts, each provider and device with the hosts that use it, the hosts
+    /// that leave an RDMA device unused, and those that have more ranks than CPUs.
     pub fn summary(&self) -> Vec<String> {
         let hosts = |ranks: &[usize]| hosts::list(ranks.iter().map(|&x| &*self.ranks[x].host));
         let by_host = self.ranks_by_host();
@@ -114,6 +117,11 @@ impl Machine {
         if fabrics.len() > MOST_LINES {
             lines.push(format!("and {} more devices", fabrics.len() - MOST_LINES));
         }
+        let warnings = self.ranks_by(|info| info.fabric.as_ref().map_or(&None, |it| &it.warning));
+        let warnings = warnings.iter().filter_map(|(warning, ranks)| {
+            Some(format!("WARNING: on {}, {}", hosts(ranks), warning.as_ref()?))
+        });
+        lines.extend(warnings.take(MOST_LINES));
         let is_crowded = |ranks: &&Vec<usize>| {
             BTreeSet::from_iter(ranks.iter().flat_map(|&x| &self.ranks[x].cpus)).len() < ranks.len()
         };
@@ -161,11 +169,12 @@ impl fmt::Display for Machine {
 
 impl fmt::Display for Fabric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { provider, device, interface, library } = self;
-        write!(
-            f,
-            "provider {provider}, device {device}, interface {interface}, libfabric {library}"
-        )
+        let Self { provider, device, interface, library, .. } = self;
+        write!(f, "provider {provider}, device {device}, interface {interface}, ")?;
+        match &**library {
+            "" => f.write_str("plain sockets"),
+            _ => write!(f, "libfabric {library}"),
+        }
     }
 }
 
@@ -229,8 +238,13 @@ mod tests {
                 let (host, device) = word.split_once('/').unwrap_or((word, "0"));
                 let [host, cpu_model, simd, provider, interface, library] =
                     [host, "Z80", "baseline", "verbs", "ib0", "1.17"].map(String::from);
-                let fabric =
-                    Fabric { provider, device: format!("mlx{device}"), interface, library };
+                let fabric = Fabric {
+                    provider,
+                    device: format!("mlx{device}"),
+                    interface,
+                    library,
+                    warning: None,
+                };
                 RankInfo { host, cpu_model, cpus: vec![rank], simd, fabric: Some(fabric) }
             };
             let ranks = words.split_whitespace().enumerate().map(info).collect();
@@ -256,6 +270,16 @@ mod tests {
         let mut machine = Machine::example("a a b b");
         machine.ranks[3].cpus = vec![2];
         assert!(machine.to_string().contains("ranks outnumber them on b\n"), "{machine}");
+    }
+
+    #[test]
+    fn the_hosts_that_fall_back_to_tcp_are_named() {
+        let mut machine = Machine::example("n1 n2 n3");
+        assert!(!machine.to_string().contains("WARNING"), "{machine}");
+        for info in &mut machine.ranks[1..] {
+            info.fabric.as_mut().unwrap().warning = Some("tcp is used".to_owned());
+        }
+        assert!(machine.to_string().contains("\n# WARNING: on n[2-3], tcp is used\n"), "{machine}");
     }
 
     #[test]

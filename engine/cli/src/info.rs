@@ -87,17 +87,26 @@ fn transports() -> Vec<Line> {
 /// fabrics.
 fn fabric(chosen: &allfold::Result<Fabric>) -> Vec<Line> {
     let mut lines = match chosen {
-        Ok(Fabric { provider, device, interface, version, .. }) => vec![
-            line("libfabric", version),
-            line("provider", provider),
-            line("device", device),
-            line("interface", interface),
-        ],
+        Ok(fabric @ Fabric { provider, device, interface, version, .. }) => {
+            let warning = fabric.warning().unwrap_or_default();
+            let mut lines = labelled("WARNING", warning.split_terminator("; "));
+            lines.extend([
+                line(
+                    "libfabric",
+                    if version.is_empty() { "not used: plain sockets" } else { version },
+                ),
+                line("provider", provider),
+                line("device", device),
+                line("interface", interface),
+            ]);
+            lines
+        }
         Err(error) => labelled("unavailable", error.to_string().split("; ")),
     };
     let offers = Fabric::available().unwrap_or_default();
-    let offer = |one: &Fabric| {
-        format!("provider {}, device {}, interface {}", one.provider, one.device, one.interface)
+    let offer = |Fabric { provider, device, interface, version, .. }: &Fabric| match &**version {
+        "" => format!("plain sockets, interface {interface}"),
+        _ => format!("provider {provider}, device {device}, interface {interface}"),
     };
     lines.extend(labelled("on offer", offers.iter().map(offer)));
     lines

@@ -94,3 +94,15 @@ fn info_shows_the_choice_or_why_there_is_none() {
     let says_why = |line: &String| line.starts_with("unavailable") && line.contains("\"nosuch\"");
     assert!(none.iter().any(says_why), "{none:#?}");
 }
+
+/// libfabric logs each variable that it reads.
+#[test]
+fn beside_ucx_libfabric_is_told_not_to_patch_munmap() {
+    let log = |preload| {
+        let ucx = "cc -shared -Wl,-soname,libucm.so.0 -o ucm.so -xc /dev/null";
+        let info = "FI_LOG_LEVEL=info allfold info --provider tcp";
+        succeeds(&format!("{ON_LOOPBACK} {ucx} && LD_PRELOAD={preload} {info}")).stderr
+    };
+    assert!(log("./ucm.so").contains("mr_cache_monitor=userfaultfd"));
+    assert!(log("").contains("mr_cache_monitor=<not set>"));
+}

@@ -63,7 +63,7 @@ fn all_that_is_used_is_as_in_the_headers() {
         fi_ep_attr: type_ protocol protocol_version max_msg_size mem_tag_format;
         fi_domain_attr: name threading control_progress data_progress resource_mgmt av_type mr_mode
             mr_key_size cq_data_size;
-        fi_fabric_attr: prov_name;
+        fi_fabric_attr: name prov_name;
         fi_av_attr: type_ count;
         fi_cq_attr: size format;
         fi_cq_data_entry: op_context flags len buf data;

@@ -10,7 +10,7 @@ mod library;
 mod signals;
 
 pub use generated::*;
-pub use library::{API_VERSION, Library, OpenError};
+pub use library::{Library, OpenError, is_loaded};
 pub use signals::undoing_handlers;
 
 /// Calls an entry of an object's table, as the headers' inline functions do:

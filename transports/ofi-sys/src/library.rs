@@ -7,8 +7,12 @@ use nix::libc;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
-/// The version of the interface that allfold asks for, and the oldest library that it takes.
-pub const API_VERSION: u32 = 1 << 16 | 17;
+/// The oldest library that allfold takes.
+const OLDEST: (u32, u32) = (1, 17);
+
+/// The newest interface that allfold asks for. Before 1.18, efa leaves the RDMA of some adapters unused,
+/// and aborts on others that have none. From 1.20, libfabric writes past our `fi_cq_err_entry`.
+const NEWEST_API: (u32, u32) = (1, 18);
 
 /// The functions that libfabric exports, under their own names. The library is never closed.
 #[derive(Debug)]
@@ -69,7 +73,7 @@ impl Library {
             let fi_version: unsafe extern "C" fn() -> u32 =
                 function(handle, c"fi_version", c"FABRIC_1.0")?;
             let version = (fi_version() >> 16, fi_version() & 0xffff);
-            if fi_version() < API_VERSION {
+            if version < OLDEST {
                 return Err(format!("libfabric {}.{} is too old", version.0, version.1));
             }
             Ok(Self {
@@ -84,11 +88,26 @@ impl Library {
         }
     }
 
+    /// The version to give to `fi_getinfo`.
+    pub fn api_version(&self) -> u32 {
+        let (major, minor) = self.version.min(NEWEST_API);
+        major << 16 | minor
+    }
+
     /// What an error number means, whichever its sign.
     pub fn describe(&self, code: c_int) -> String {
         // SAFETY: `fi_strerror` returns a C string for any number.
         let text = unsafe { CStr::from_ptr((self.fi_strerror)(code.saturating_abs())) };
         text.to_string_lossy().into_owned()
+    }
+}
+
+/// Whether this process has already loaded the shared library with this soname.
+pub fn is_loaded(name: &CStr) -> bool {
+    // SAFETY: the name is a C string, and nothing is loaded. Closing only undoes this call's reference.
+    unsafe {
+        let handle = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        !handle.is_null() && libc::dlclose(handle) == 0
     }
 }
 

@@ -19,8 +19,6 @@ use allfold_transport::support::agree;
 use allfold_transport::{ConnectError, Exchange, Group, Limits, MAX_ALIGN};
 use memmap2::MmapMut;
 use std::ptr::NonNull;
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicPtr;
 
 /// A segment is folded while it is still in L2, and is long enough to hide what it costs to post.
 const SEGMENT_BYTES: usize = 256 << 10;
@@ -50,19 +48,8 @@ impl Backend for Ofi {
         exchange: &mut dyn Exchange,
     ) -> Result<Opened, ConnectError> {
         let choice = interface::agree(self.0.interface.as_deref(), job, exchange)?;
-        let request = Wish { interface: Some(choice.interface.ip.to_string()), ..self.0.clone() };
-        let opened = info::load(job.size())
-            .and_then(|library| choice::choose(library, &request, choice.spans_hosts))
-            .map_err(|reason| format!("cannot use the fabric: {reason}"))
-            .inspect(keep_a_domain_open);
-        let (offer, _) = agree(exchange, opened, |_| Vec::new())?;
+        let offer = choice::agree_on_offer(&self.0, &choice, job, exchange)?;
         let (Offer { fabric, info, .. }, limits) = (&offer, limits(&offer, options));
-        exchange.require_same(&format!(
-            "the provider {}, with protocol {}.{}",
-            fabric.provider,
-            info.endpoint().protocol,
-            info.endpoint().protocol_version,
-        ))?;
         let channel = Channel::connect(job, exchange, &choice.interface, options.silence)?;
 
         let place = format!("{}, device {}", fabric.provider, fabric.device);
@@ -126,19 +113,6 @@ fn limits(offer: &Offer, options: Options) -> Limits {
 
 fn is_stream(offer: &Offer) -> bool {
     ProviderClass::of(&offer.fabric.provider) == ProviderClass::Stream
-}
-
-/// Keeps one domain open until the process ends. For its registration cache, libfabric patches `munmap`
-/// and related functions when the first domain opens, and undoes the patch when the last one closes.
-/// Either can crash a thread that is in such a function. So it must happen once, before allfold has a thread.
-fn keep_a_domain_open(offer: &Offer) {
-    // Never read. It keeps the domain reachable, or leak checkers would report it.
-    static DOMAIN: OnceLock<AtomicPtr<Result<Domain, Failure>>> = OnceLock::new();
-    // If this fails, opening the endpoint's own domain fails too, and that error is reported.
-    let open = || offer.info.library.with_defaults(info::DEFAULTS, || Domain::open(&offer.info));
-    if !is_stream(offer) {
-        DOMAIN.get_or_init(|| Box::into_raw(Box::new(open())).into());
-    }
 }
 
 /// Opens an endpoint for a group of `ranks`. Also returns its domain and its name.

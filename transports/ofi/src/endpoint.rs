@@ -5,14 +5,16 @@
 use crate::failure::{Failure, checked, noting_shortage};
 use crate::health::ShortageWatch;
 use crate::info::Info;
+use crate::object::Object;
+use crate::registrar::Registrar;
+pub(crate) use crate::registrar::{Registration, Remote};
 use allfold_ofi_sys::*;
 use allfold_transport::support::Ulimit;
 use memmap2::MmapMut;
-use std::cell::Cell;
+use nix::libc::sockaddr_in6;
 use std::ffi::{c_int, c_void};
-use std::mem::{MaybeUninit, zeroed};
+use std::mem::{MaybeUninit, offset_of, zeroed};
 use std::ptr::{self, NonNull, null_mut};
-use std::rc::{Rc, Weak};
 use std::time::Instant;
 
 /// More completions than a rank can have pending: one for each segment of a round.
@@ -33,97 +35,6 @@ pub(crate) enum Polled<'a> {
     Completions(&'a [fi_cq_data_entry]),
     /// An operation has failed. Its context may be null, or the provider's own.
     Error(*mut c_void, Failure),
-}
-
-/// One of libfabric's objects, all of which start with a `fid`. Dropping closes the object.
-struct Object<T>(NonNull<T>);
-
-impl<T> Object<T> {
-    fn open(
-        action: &'static str,
-        open: impl FnOnce(*mut *mut T) -> c_int,
-    ) -> Result<Self, Failure> {
-        let mut opened = null_mut();
-        checked(action, || open(&mut opened))?;
-        NonNull::new(opened).map(Self).ok_or(Failure::new(action, FI_EIO))
-    }
-
-    fn raw(&self) -> *mut T {
-        self.0.as_ptr()
-    }
-
-    fn fid(&self) -> *mut fid {
-        self.raw().cast()
-    }
-
-    fn bind<U>(&self, other: &Object<U>, flags: u64) -> Result<(), Failure> {
-        // SAFETY: both objects are open.
-        let bind = || unsafe { call!((*self.fid()).ops, bind(self.fid(), other.fid(), flags)) };
-        checked("fi_bind", bind).map(drop)
-    }
-
-    fn enable(&self) -> Result<(), Failure> {
-        // SAFETY: the object is open, and the command takes no argument.
-        let enable =
-            || unsafe { call!((*self.fid()).ops, control(self.fid(), FI_ENABLE, null_mut())) };
-        checked("fi_enable", enable).map(drop)
-    }
-}
-
-impl<T> Drop for Object<T> {
-    fn drop(&mut self) {
-        // SAFETY: the object is open, and is not used again.
-        let code = unsafe { call!((*self.fid()).ops, close(self.fid())) };
-        if code < 0 {
-            tracing::warn!(
-                code,
-                object = std::any::type_name::<T>(),
-                "fi_close failed; leaking it"
-            );
-        }
-    }
-}
-
-/// An open memory region, or `None` once its endpoint has closed it. See [`BoundRegions`].
-type Region = Cell<Option<Object<fid_mr>>>;
-
-/// A memory registration. It must be dropped before its memory is freed, and before its [`Domain`].
-/// Dropping it calls the provider, so no other thread may be using the domain.
-pub(crate) struct Registration {
-    _region: Rc<Region>,
-    descriptor: *mut c_void,
-    key: u64,
-    /// The local address that peers call 0.
-    origin: usize,
-}
-
-impl Registration {
-    pub(crate) fn descriptor(&self) -> *mut c_void {
-        self.descriptor
-    }
-
-    /// How a peer names the registered byte at `start`. The bytes after it have the following addresses.
-    pub(crate) fn remote(&self, start: NonNull<u8>) -> Remote {
-        Remote { address: (start.addr().get() - self.origin) as u64, key: self.key }
-    }
-}
-
-/// A place in a peer's registered memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Remote {
-    pub(crate) address: u64,
-    pub(crate) key: u64,
-}
-
-/// The regions that are bound to an endpoint under `FI_MR_ENDPOINT`. The provider refuses to close an
-/// endpoint that still has one, so dropping this closes them, even if their registrations live on.
-#[derive(Default)]
-struct BoundRegions(Vec<Weak<Region>>);
-
-impl Drop for BoundRegions {
-    fn drop(&mut self) {
-        self.0.iter().filter_map(Weak::upgrade).for_each(|region| region.set(None));
-    }
 }
 
 /// Memory that an operation reads or writes, with its registration's descriptor if it needs one.
@@ -193,16 +104,12 @@ impl Domain {
 
 /// The fields are closed in this order. After that, the provider touches no operation's memory.
 pub(crate) struct Endpoint {
-    bound: BoundRegions,
+    registrar: Registrar,
     ep: Object<fid_ep>,
     cq: Object<fid_cq>,
     av: Object<fid_av>,
-    domain: *mut fid_domain,
-    mr_mode: c_int,
-    /// The last registration's key, for providers that let the caller choose keys.
-    key: u64,
-    /// The bits of a key that the provider keeps.
-    key_mask: u64,
+    /// The interface's index if this endpoint has a link-local address, and otherwise 0.
+    scope_id: u32,
     /// The completion level of a send or write whose caller asks for none.
     default_level: u64,
     shortage: ShortageWatch,
@@ -216,10 +123,7 @@ impl Endpoint {
     /// `on` outlives the endpoint.
     pub(crate) unsafe fn open(on: &mut Domain, ranks: usize) -> Result<Self, Failure> {
         let (domain, none) = (on.domain.raw(), null_mut());
-        let (av_type, mr_mode) = (on.info.domain().av_type, on.info.domain().mr_mode);
-        let key_mask = u64::MAX >> (64 - 8 * on.info.key_bytes());
-        // A key is all that guards registered memory from whoever can reach the endpoint.
-        let key = getrandom::u64().or(Err(Failure::new("getrandom", FI_EIO)))?;
+        let (av_type, scope_id) = (on.info.domain().av_type, on.info.scope_id());
         let default_level = on.info.transmit().op_flags & COMPLETION_LEVELS;
         // SAFETY: the domain is open, and zero is the default of every attribute.
         unsafe {
@@ -235,11 +139,12 @@ impl Endpoint {
             let ep = Object::open("fi_endpoint", |out| {
                 call!((*domain).ops, endpoint(domain, on.info.as_mut_ptr(), out, none))
             })?;
-            ep.bind(&av, 0)?;
-            ep.bind(&cq, FI_TRANSMIT | FI_RECV)?;
+            ep.bind(av.fid(), 0)?;
+            ep.bind(cq.fid(), FI_TRANSMIT | FI_RECV)?;
             ep.enable()?;
-            let (bound, shortage) = Default::default();
-            Ok(Self { bound, ep, cq, av, domain, mr_mode, key, key_mask, default_level, shortage })
+            let registrar = Registrar::new(domain, ep.fid(), on.info.domain())?;
+            let shortage = ShortageWatch::default();
+            Ok(Self { registrar, ep, cq, av, scope_id, default_level, shortage })
         }
     }
 
@@ -261,6 +166,11 @@ impl Endpoint {
         let mut padded = [0_u64; NAME_BYTES / 8 + 1];
         let len = name.len().min(NAME_BYTES);
         bytemuck::cast_slice_mut(&mut padded)[..len].copy_from_slice(&name[..len]);
+        if self.scope_id != 0 {
+            // The name has the peer's own index for the link, which means nothing on this host.
+            let words: &mut [u32] = bytemuck::cast_slice_mut(&mut padded);
+            words[offset_of!(sockaddr_in6, sin6_scope_id) / size_of::<u32>()] = self.scope_id;
+        }
         let (av, name, mut address) = (self.av.raw(), padded.as_ptr().cast(), FI_ADDR_UNSPEC);
         // SAFETY: there is one name, and room for one address.
         let insert = || match unsafe {
@@ -275,7 +185,7 @@ impl Endpoint {
 
     /// Whether the memory of every operation must be registered. An injected message is exempt.
     pub(crate) fn needs_registration(&self) -> bool {
-        self.mr_mode & FI_MR_LOCAL != 0
+        self.registrar.is_always_needed()
     }
 
     /// Whether `ulimit -l` can make a registration fail.
@@ -296,31 +206,8 @@ impl Endpoint {
         len: usize,
         access: u64,
     ) -> Result<Registration, Failure> {
-        // A key of all ones would mean `FI_KEY_NOTAVAIL`.
-        self.key = (self.key % self.key_mask + 1) % self.key_mask;
-        let origin = if self.mr_mode & FI_MR_VIRT_ADDR == 0 { start.addr().get() } else { 0 };
-        let (domain, start) = (self.domain, start.as_ptr().cast());
         // SAFETY: passed on from our caller.
-        let region = Object::open("fi_mr_reg", |out| unsafe {
-            call!(
-                (*domain).mr,
-                reg(domain.cast(), start, len, access, 0, self.key, 0, out, null_mut())
-            )
-        })?;
-        let is_bound = self.mr_mode & FI_MR_ENDPOINT != 0;
-        if is_bound {
-            region.bind(&self.ep, 0)?;
-            region.enable()?;
-        }
-        // SAFETY: the region is open. Its key is ours, or under `FI_MR_PROV_KEY` the provider's, which
-        // is known only now that the region is enabled.
-        let (descriptor, key) = unsafe { ((*region.raw()).mem_desc, (*region.raw()).key) };
-        let region = Rc::new(Cell::new(Some(region)));
-        if is_bound {
-            self.bound.0.retain(|region| region.strong_count() > 0);
-            self.bound.0.push(Rc::downgrade(&region));
-        }
-        Ok(Registration { _region: region, descriptor, key, origin })
+        unsafe { self.registrar.register(start, len, access) }
     }
 
     /// As [`inject`](Self::inject), without a tag.

@@ -3,13 +3,22 @@
 use crate::failure::{Failure, explain_open_error};
 use crate::provider_class::ProviderClass;
 use allfold_ofi_sys::*;
-use std::ffi::{CStr, CString, c_char};
+use nix::sys::socket::{SockaddrLike, SockaddrStorage};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::net::IpAddr;
 use std::ptr::{self, NonNull};
 
-/// The range of the number of peers for which verbs sizes its completion queue, at 128 entries each.
-/// libfabric's default of 1,024 peers is too much for some devices. Credits keep the queue far shorter.
-const PEERS: (usize, usize) = (64, 256);
+/// The peers for which verbs sizes its completion queue, at 128 entries each. libfabric's default of
+/// 1,024 is too much for some devices. Credits keep the queue far shorter, however many peers there are.
+const PEERS: &str = "128";
+
+/// The fewest tag bits that a provider must have: those of a segment's name.
+const MIN_TAG_BITS: u32 = 32;
+
+/// The duties that this crate takes on. A provider that needs another one offers nothing.
+const MODE: u64 = FI_CONTEXT | FI_CONTEXT2;
+pub(crate) const MR_MODE: c_int =
+    FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
 
 /// Values for libfabric's variables, unless the user has set them. libfabric reads some of them again
 /// whenever it is asked for offers or for an endpoint.
@@ -19,12 +28,21 @@ pub(crate) const DEFAULTS: &[(&str, &str)] = &[
     ("FI_OFI_RXM_USE_SRX", "1"),
     // That queue's buffers, of 16 KiB each; the default is 4,096. If they run out, senders try again.
     ("FI_OFI_RXM_MSG_RX_SIZE", "512"),
+    // The microseconds for which a rank that polls may leave a peer's first contact unanswered. The
+    // default is 10,000. Each look at the connections costs a system call.
+    ("FI_OFI_RXM_CM_PROGRESS_INTERVAL", "250"),
 ];
 
-/// What the transport needs of every provider, and what more of the classes that it sends long messages on
-/// by RDMA writes.
 const MESSAGES: u64 = FI_MSG | FI_TAGGED | FI_SEND | FI_RECV;
 const WRITES: u64 = FI_RMA | FI_WRITE | FI_REMOTE_WRITE;
+
+/// What an endpoint is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Needs {
+    /// The transport: messages with and without tags. The classes `Verbs` and `Stream` also need
+    /// writes with CQ data, by which they carry long messages.
+    Messages,
+}
 
 /// One `fi_info`, or a list of them, with all its attributes.
 #[derive(Debug)]
@@ -38,12 +56,15 @@ unsafe impl Send for Info {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Info {}
 
-/// Opens libfabric for a job of `ranks`. Only the first call in a process has any effect.
-pub(crate) fn load(ranks: usize) -> Result<&'static Library, String> {
-    let peers = ranks.clamp(PEERS.0, PEERS.1).to_string();
-    let defaults = [DEFAULTS, &[("FI_UNIVERSE_SIZE", &peers)]].concat();
+/// Opens libfabric. Only the first call in a process has any effect.
+pub(crate) fn load() -> Result<&'static Library, String> {
     undoing_handlers(|| {
         let library = Library::open().map_err(explain_open_error)?;
+        // libfabric's usual monitor patches `munmap`, over UCX's own patch. An MPI on UCX would then
+        // miss that memory was unmapped, and use stale registrations. Where userfaultfd is not
+        // allowed, libfabric does without its cache.
+        let monitor = is_loaded(c"libucm.so.0").then_some(("FI_MR_CACHE_MONITOR", "userfaultfd"));
+        let defaults = [DEFAULTS, &[("FI_UNIVERSE_SIZE", PEERS)], monitor.as_slice()].concat();
         // At the first query, libfabric loads its providers and reads its variables.
         let providers = library.with_defaults(&defaults, || providers(library));
         providers.map(|_| library).map_err(|failure| failure.explain(library, false))
@@ -57,20 +78,36 @@ pub(crate) fn providers(library: &'static Library) -> Result<Vec<String>, Failur
 }
 
 impl Info {
-    /// The endpoints that could carry this transport, of `provider` or of all providers. With
-    /// `is_remote`, only those that reach other hosts.
+    /// The endpoints that meet `needs`, of `provider` or of all providers. With `spans_hosts`, a
+    /// provider that serves only one host is left out.
     pub(crate) fn offers(
         library: &'static Library,
         provider: Option<&str>,
-        is_remote: bool,
+        needs: Needs,
+        spans_hosts: bool,
     ) -> Result<Vec<Self>, Failure> {
-        let reach = if is_remote { FI_REMOTE_COMM } else { 0 };
+        let ask = |capabilities| {
+            let mut offers = Self::with_capabilities(library, provider, capabilities)?;
+            // An IP address itself shows how far an endpoint reaches. Otherwise libfabric is asked.
+            if spans_hosts && offers.iter().any(|one| one.ip().is_none()) {
+                let remote =
+                    Self::with_capabilities(library, provider, capabilities | FI_REMOTE_COMM)?;
+                offers.retain(|one| {
+                    one.ip().is_some() || remote.iter().any(|it| it.provider() == one.provider())
+                });
+            }
+            offers.retain(|one| one.link().is_none_or(|link| link.state != FI_LINK_DOWN));
+            Ok::<_, Failure>(offers)
+        };
         let is_written = |one: &Self| ProviderClass::of(&one.provider()) != ProviderClass::Other;
-        let mut offers = Self::with_capabilities(library, provider, MESSAGES | WRITES | reach)?;
-        offers.retain(is_written);
-        let others = Self::with_capabilities(library, provider, MESSAGES | reach)?;
-        offers.extend(others.into_iter().filter(|one| !is_written(one)));
-        Ok(offers)
+        match needs {
+            Needs::Messages => {
+                let written = ask(MESSAGES | WRITES)?.into_iter();
+                let written = written.filter(|one| is_written(one) && one.has_cq_data());
+                let others = ask(MESSAGES)?.into_iter().filter(|one| !is_written(one));
+                Ok(written.chain(others).filter(|one| one.tag_bits() >= MIN_TAG_BITS).collect())
+            }
+        }
     }
 
     fn with_capabilities(
@@ -85,15 +122,13 @@ impl Info {
             let hints = Self::copy_of(library, ptr::null())?;
             let wanted = &mut *hints.raw.as_ptr();
             wanted.caps = capabilities;
-            wanted.mode = FI_CONTEXT | FI_CONTEXT2;
+            wanted.mode = MODE;
             (*wanted.ep_attr).type_ = FI_EP_RDM;
             let domain = &mut *wanted.domain_attr;
             (domain.threading, domain.resource_mgmt) = (FI_THREAD_DOMAIN, FI_RM_ENABLED);
             (domain.control_progress, domain.data_progress) =
                 (FI_PROGRESS_MANUAL, FI_PROGRESS_MANUAL);
-            domain.mr_mode =
-                FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
-            domain.cq_data_size = if capabilities & FI_RMA == 0 { 0 } else { size_of::<u32>() };
+            domain.mr_mode = MR_MODE;
             let name = &raw mut (*wanted.fabric_attr).prov_name;
             *name = provider.as_ref().map_or(ptr::null_mut(), |name| name.as_ptr().cast_mut());
             let offers =
@@ -120,7 +155,8 @@ impl Info {
         let (none, mut first) = (ptr::null(), ptr::null_mut());
         // SAFETY: the hints are null or valid, and the list stays valid until `_list` frees it.
         unsafe {
-            match (library.fi_getinfo)(API_VERSION, none, none, flags, hints, &mut first) {
+            match (library.fi_getinfo)(library.api_version(), none, none, flags, hints, &mut first)
+            {
                 0 => {}
                 code if code == -FI_ENODATA => return Ok(Vec::new()),
                 code => return Err(Failure::new("fi_getinfo", -code)),
@@ -170,6 +206,35 @@ impl Info {
         unsafe { text(self.domain().name) }
     }
 
+    /// libfabric's name for the network.
+    pub(crate) fn fabric(&self) -> String {
+        // SAFETY: as above.
+        unsafe { text((*self.get().fabric_attr).name) }
+    }
+
+    /// The kernel's name for the adapter, or empty if the provider describes none.
+    pub(crate) fn adapter(&self) -> String {
+        // SAFETY: each of these pointers is null or valid.
+        unsafe {
+            let device = self.get().nic.as_ref().and_then(|nic| nic.device_attr.as_ref());
+            device.map_or(String::new(), |device| text(device.name))
+        }
+    }
+
+    pub(crate) fn link(&self) -> Option<&fi_link_attr> {
+        // SAFETY: each of these pointers is null or valid.
+        unsafe { self.get().nic.as_ref()?.link_attr.as_ref() }
+    }
+
+    pub(crate) fn tag_bits(&self) -> u32 {
+        u64::BITS - self.endpoint().mem_tag_format.leading_zeros()
+    }
+
+    /// Whether a write can hand a `u32` to the peer's completion queue.
+    pub(crate) fn has_cq_data(&self) -> bool {
+        self.domain().cq_data_size >= size_of::<u32>()
+    }
+
     pub(crate) fn domain(&self) -> &fi_domain_attr {
         // SAFETY: every offer has these attributes.
         unsafe { &*self.get().domain_attr }
@@ -194,24 +259,22 @@ impl Info {
         self.transmit().inject_size
     }
 
-    /// The length of a registration's key. A provider without RMA may report none.
-    pub(crate) fn key_bytes(&self) -> usize {
-        match self.domain().mr_key_size {
-            bytes @ 1..=8 => bytes,
-            _ => 8,
-        }
-    }
-
     /// The address that an endpoint would have, if the provider uses IP addresses.
     pub(crate) fn ip(&self) -> Option<IpAddr> {
-        use nix::sys::socket::{SockaddrLike, SockaddrStorage};
+        crate::offers::ip_of(&self.socket_address()?)
+    }
+
+    /// The interface's index if [`ip`](Self::ip) is a link-local address, and otherwise 0.
+    pub(crate) fn scope_id(&self) -> u32 {
+        self.socket_address().and_then(|it| Some(it.as_sockaddr_in6()?.scope_id())).unwrap_or(0)
+    }
+
+    fn socket_address(&self) -> Option<SockaddrStorage> {
         let info = self.get();
         [FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6].contains(&info.addr_format).then_some(())?;
         let len = info.src_addrlen.try_into().ok()?;
         // SAFETY: `src_addr` is null, or a socket address of that length.
-        crate::choice::ip_of(&unsafe {
-            SockaddrStorage::from_raw(info.src_addr.cast(), Some(len))
-        }?)
+        unsafe { SockaddrStorage::from_raw(info.src_addr.cast(), Some(len)) }
     }
 }
 

@@ -16,9 +16,6 @@ use allfold_transport::{Memory, Rank};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// The fewest tag bits that a provider must have: those of a segment's name.
-pub(crate) const MIN_TAG_BITS: u32 = u32::BITS;
-
 pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
 
 /// The longest that a departing rank waits for the device to deliver its last frames.

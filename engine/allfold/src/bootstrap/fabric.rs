@@ -1,8 +1,10 @@
 //! What a rank uses to reach other nodes.
 
-use crate::base::{Config, Error, ErrorKind, Result};
+use crate::base::{Config, Error, ErrorKind, Result, TransportKind};
+use allfold_ofi::{Wish, wants_fabric};
 
-/// One way to reach a fabric: one of libfabric's providers, on one device and network interface.
+/// One way to reach a fabric: one of libfabric's providers or plain sockets, on one device and
+/// network interface.
 ///
 /// ```
 /// use allfold::{Config, Fabric};
@@ -15,27 +17,55 @@ use crate::base::{Config, Error, ErrorKind, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Fabric {
-    /// The provider, with any that libfabric layers over it: `verbs;ofi_rxm`, say.
+    /// The provider, with any that libfabric layers over it: `verbs;ofi_rxm`, say. For plain sockets
+    /// it is `tcp`.
     pub provider: String,
     /// The device, such as `mlx5_0`. For tcp it is the interface.
     pub device: String,
     /// The network interface at whose address the rank is reached, such as `ib0`.
     pub interface: String,
-    /// The version of libfabric, such as `1.17`.
+    /// The version of libfabric, such as `1.17`. It is empty for plain sockets.
     pub version: String,
 }
 
 impl Fabric {
-    /// What a rank on this host would use, with these settings, in a job that spans hosts. It opens
-    /// libfabric, and sends nothing.
+    /// What the first rank on this host would use, with these settings, in a job that spans hosts. It
+    /// sends nothing. It opens libfabric only if the settings ask for it or the host has an RDMA device.
     pub fn choose(config: &Config) -> Result<Self> {
-        let chosen = allfold_ofi::choose_here(&config.fabric_wish());
-        chosen.map(|fabric| Self::of(&fabric)).map_err(unavailable)
+        let wish = config.fabric_wish();
+        let is_plain = match config.transport {
+            TransportKind::Ofi => false,
+            TransportKind::Tcp => true,
+            TransportKind::Auto | TransportKind::Shm => !wants_fabric(&wish),
+        };
+        if is_plain {
+            return Self::best_sockets(&wish);
+        }
+        allfold_ofi::choose_here(&wish).map(|fabric| Self::of(&fabric)).map_err(unavailable)
     }
 
-    /// All that verbs and tcp offer on this host, or the providers in `FI_PROVIDER`. The preferred ones come first.
+    /// All that this host's usual providers offer, or those in `FI_PROVIDER`, after plain sockets if
+    /// those are the default here. The preferred ones come first.
     pub fn available() -> Result<Vec<Self>> {
-        Ok(allfold_ofi::available().map_err(unavailable)?.iter().map(Self::of).collect())
+        let offers = allfold_ofi::available().map(|all| all.iter().map(Self::of).collect());
+        match wants_fabric(&Wish::default()) {
+            true => offers.map_err(unavailable),
+            false => {
+                Ok([vec![Self::best_sockets(&Wish::default())?], offers.unwrap_or_default()]
+                    .concat())
+            }
+        }
+    }
+
+    /// If this is TCP although this host has an RDMA device: a sentence that names the device, and
+    /// says why it goes unused.
+    pub fn warning(&self) -> Option<String> {
+        allfold_ofi::fallback_warning(&self.provider)
+    }
+
+    fn best_sockets(wish: &Wish) -> Result<Self> {
+        let interfaces = allfold_oob::interface::local(wish.interface.as_deref());
+        Ok(Self::of(&allfold_tcp::fabric(&interfaces.map_err(unavailable)?[0])))
     }
 
     pub(crate) fn of(fabric: &allfold_net::Fabric) -> Self {

@@ -30,9 +30,20 @@ fn a_variable_for_the_fabric_that_went_unused_is_named() {
 #[test]
 fn without_libfabric_info_says_what_to_install_and_fails_only_if_asked_for_it() {
     let ran = succeeds(&format!(
-        "{NO_LIBFABRIC} allfold info && ! LD_LIBRARY_PATH=. allfold info --provider tcp > /dev/null"
+        "{NO_LIBFABRIC} ALLFOLD_PROVIDER=tcp allfold info && \
+         ! LD_LIBRARY_PATH=. allfold info --provider tcp > /dev/null"
     ));
     for text in [ran.stdout, ran.stderr] {
         assert!(text.contains("install libfabric"), "{text}");
     }
+}
+
+#[test]
+fn without_libfabric_a_job_across_hosts_would_use_plain_sockets() {
+    let text = succeeds(&format!("{NO_LIBFABRIC} ALLFOLD_INTERFACE=lo allfold info")).stdout;
+    let words = Vec::from_iter(text.split_whitespace()).join(" ");
+    assert!(
+        words.contains("not used: plain sockets provider tcp device lo interface lo"),
+        "{text}"
+    );
 }

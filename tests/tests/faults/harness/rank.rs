@@ -1,7 +1,7 @@
 //! A rank's view of its scenario.
 
 use super::{Transport, notes};
-use allfold::{Communicator, Config, Fabric};
+use allfold::{Communicator, Fabric};
 use nix::libc;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -33,7 +33,7 @@ impl Rank {
     /// Opens libfabric, which takes a while, if the job is going to need it.
     pub(crate) fn warm_up(&self) {
         if self.transport != Transport::Shm {
-            Fabric::choose(&Config::default()).unwrap();
+            Fabric::available().unwrap();
         }
     }
 

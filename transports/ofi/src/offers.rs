@@ -1,0 +1,161 @@
+//! What libfabric offers on this host, in the terms of the [`ranking`].
+
+use crate::choice::{Offer, Wish};
+use crate::failure::{Failure, exhausted_limit};
+use crate::host::Host;
+use crate::info::{self, Info, Needs};
+use crate::ranking::{self, Candidate, Described};
+use allfold_net::Fabric;
+use allfold_ofi_sys::Library;
+use allfold_oob::interface::{self, Interface};
+use nix::ifaddrs::getifaddrs;
+use nix::sys::socket::SockaddrStorage;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+/// The offers of the providers that a rank may use.
+pub(crate) struct Offers {
+    library: &'static Library,
+    host: Host,
+    providers: Vec<String>,
+    infos: Vec<Arc<Info>>,
+    /// One for each of `infos`.
+    described: Vec<Described>,
+}
+
+impl Offers {
+    /// Asks `provider`, or else those in `FI_PROVIDER`, or else those that suit this host.
+    pub(crate) fn query(
+        provider: Option<&str>,
+        needs: Needs,
+        spans_hosts: bool,
+    ) -> Result<Self, String> {
+        let (library, host) = (info::load()?, Host::read());
+        let fi_provider = variable("FI_PROVIDER").unwrap_or_default();
+        let providers = ranking::providers(provider, &fi_provider, &host);
+        let explain = |failure: Failure| failure.explain(library, false);
+        let ask = |name| Info::offers(library, name, needs, spans_hosts).map_err(explain);
+        let mut infos = Vec::new();
+        for name in &providers {
+            infos.extend(ask(Some(name))?);
+        }
+        // `FI_PROVIDER` may exclude the usual providers and leave others.
+        if infos.is_empty() && provider.is_none() && !fi_provider.is_empty() {
+            infos = ask(None)?;
+        }
+        let subnets = subnets().map_err(explain)?;
+        let describe = |info: &Info| {
+            let subnet = subnets.iter().find(|(ip, _)| Some(*ip) == info.ip());
+            Described {
+                provider: info.provider(),
+                device: info.device(),
+                adapter: info.adapter(),
+                ip: info.ip(),
+                network: subnet.map_or_else(|| info.fabric(), |(_, subnet)| subnet.clone()),
+                bits_per_second: info.link().map_or(0, |link| link.speed as u64),
+            }
+        };
+        let described = infos.iter().map(describe).collect();
+        let infos = infos.into_iter().map(Arc::new).collect();
+        Ok(Self { library, host, providers, infos, described })
+    }
+
+    /// The offers that match `request` and that are equally good for this rank. There is at least one.
+    pub(crate) fn best(
+        &self,
+        request: &Wish,
+        interfaces: &[Interface],
+    ) -> Result<Vec<Offer>, String> {
+        let mut ranked = ranking::rank(&self.described, &self.providers, interfaces, &self.host);
+        if let Some(asked) = request.device.as_deref().map(str::trim) {
+            ranked.retain(|Candidate { offer, .. }| {
+                [&offer.device, &offer.adapter].iter().any(|name| name.eq_ignore_ascii_case(asked))
+            });
+        }
+        match &ranking::nearest(&ranked, request.interface.is_some(), &self.host)[..] {
+            [] => Err(match exhausted_limit() {
+                Some(limit) => format!("libfabric finds no endpoint; {}", limit.cure()),
+                None => self.explain_no_match(request)?,
+            }),
+            nearest => Ok(nearest.iter().map(|one| self.offer(one)).collect()),
+        }
+    }
+
+    /// Every usable offer on any interface, best first.
+    pub(crate) fn all(&self) -> Result<Vec<Fabric>, String> {
+        let (interfaces, mut all) = (interface::local(None)?, Vec::new());
+        for one in ranking::rank(&self.described, &self.providers, &interfaces, &self.host) {
+            let fabric = self.offer(&one).fabric;
+            if !all.contains(&fabric) {
+                all.push(fabric);
+            }
+        }
+        Ok(all)
+    }
+
+    fn offer(&self, &Candidate { index, offer, interface, .. }: &Candidate<'_>) -> Offer {
+        let (major, minor) = self.library.version;
+        let fabric = Fabric {
+            provider: offer.provider.clone(),
+            device: offer.device.clone(),
+            interface: interface.name.clone(),
+            version: format!("{major}.{minor}"),
+        };
+        Offer { fabric, ip: interface.ip, info: Arc::clone(&self.infos[index]) }
+    }
+
+    /// Says what was asked for, what there is, and which of libfabric's variables may hide the rest.
+    fn explain_no_match(&self, request: &Wish) -> Result<String, String> {
+        let Wish { provider, device, interface } = request;
+        let parts = [("provider", provider), ("device", device), ("interface", interface)];
+        let asked =
+            parts.iter().filter_map(|(what, name)| Some(format!("{what} {:?}", name.as_ref()?)));
+        let filters = ["FI_PROVIDER", "FI_TCP_IFACE", "FI_VERBS_IFACE", "FI_VERBS_DEVICE_NAME"];
+        let filters =
+            filters.iter().filter_map(|name| Some(format!("{name}={:?}", variable(name)?)));
+        let mut text = match Vec::from_iter(asked.chain(filters)).join(", ") {
+            terms if terms.is_empty() => {
+                format!("libfabric offers no endpoint of {}", self.providers.join(" or "))
+            }
+            terms => format!("libfabric offers no endpoint for {terms}"),
+        };
+        let mut others = self.all()?;
+        if others.is_empty() {
+            if !Self::query(provider.as_deref(), Needs::Messages, false)?.all()?.is_empty() {
+                text += " that reaches other hosts";
+            }
+            others = Self::query(None, Needs::Messages, true)?.all()?;
+        }
+        let describe =
+            |one: &Fabric| format!("{} on device {} ({})", one.provider, one.device, one.interface);
+        if !others.is_empty() {
+            text +=
+                &format!("; it offers {}", Vec::from_iter(others.iter().map(describe)).join(", "));
+        }
+        if provider.clone().or(variable("FI_PROVIDER")).is_some_and(|name| name.contains("verbs")) {
+            text += "; verbs needs an active port whose interface has an IP address";
+        }
+        let loaded = info::providers(self.library).map_err(|it| it.explain(self.library, false))?;
+        Ok(format!("{text}; the providers that it has loaded are {}", loaded.join(", ")))
+    }
+}
+
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+/// Each address of this host, and a name for its subnet.
+fn subnets() -> Result<Vec<(IpAddr, String)>, Failure> {
+    let all = getifaddrs().map_err(|errno| Failure::new("getifaddrs", errno as i32))?;
+    let with_subnet = |(ip, mask)| match (ip, mask) {
+        (IpAddr::V4(own), IpAddr::V4(mask)) => Some((ip, format!("{}/{mask}", own & mask))),
+        (IpAddr::V6(own), IpAddr::V6(mask)) => Some((ip, format!("{}/{mask}", own & mask))),
+        _ => None,
+    };
+    Ok(all.filter_map(|one| with_subnet((ip_of(&one.address?)?, ip_of(&one.netmask?)?))).collect())
+}
+
+pub(crate) fn ip_of(address: &SockaddrStorage) -> Option<IpAddr> {
+    let v4 = address.as_sockaddr_in().map(|address| address.ip().into());
+    v4.or(address.as_sockaddr_in6().map(|address| address.ip().into()))
+}
