@@ -17,13 +17,22 @@ pub enum Error {
     #[error(transparent)]
     Engine(#[from] allfold::Error),
 
-    /// `limits` got no shared memory, or `tune` could not connect a transport to read its limits.
+    /// `limits` got no shared memory, or a benchmark could not open an endpoint of its own.
     #[error(transparent)]
     Connect(#[from] allfold::transport::ConnectError),
 
     /// The other rank stopped answering during the bare code of `limits`.
     #[error("the other rank did not answer for {0} seconds: it has died or been stopped")]
     Silence(u64),
+
+    /// A write or a read has failed.
+    #[error("rank {}, whose peer is rank {}, {cause}", ranks[0], ranks[1])]
+    Rma {
+        /// This rank and its peer.
+        ranks: [usize; 2],
+        /// What happened to this rank.
+        cause: String,
+    },
 
     /// Results differed from the reference.
     #[error("{0} elements were wrong")]

@@ -3,7 +3,8 @@
 //! - [`sweep`] times one collective over a range of sizes, and checks its results.
 //! - [`compare`] times automatic selection and every forced algorithm.
 //! - [`limits`] times allreduce, and bare code that only moves the same data.
-//! - [`messages`] times latency, bandwidth and message rate between pairs of ranks.
+//! - [`messages`] times latency, bandwidth and message rate between pairs of ranks, and RDMA writes
+//!   and reads.
 //! - [`links`] times every pair both ways, and finds the slow links.
 //! - [`tune`] fits the cost model to this machine.
 //!
@@ -22,6 +23,7 @@ pub mod machine;
 pub mod messages;
 mod pair;
 mod report;
+mod rma_pair;
 mod statistics;
 pub mod sweep;
 pub mod tune;

@@ -93,9 +93,7 @@ impl<'a> Pair<'a> {
             let wrong = self.payloads[1 - rank].count_wrong(self.start.get(), incoming);
             self.wrong.update(|before| before + wrong);
         }
-        // A coarse clock can give a time of zero, and JSON has no infinity for the rate.
-        let nanos = stamps.windows(2).map(|two| (two[1] - two[0]).as_nanos().max(1));
-        Ok(nanos.map(|nanos| nanos as f64 / 1e3 / messages as f64).collect())
+        Ok(micros_each(&stamps, messages))
     }
 
     /// Returns the number of wrong bytes that this rank has received, and resets it.
@@ -107,6 +105,13 @@ impl<'a> Pair<'a> {
     pub(crate) fn finish(self) -> Result<()> {
         Ok(self.comm.finish()?)
     }
+}
+
+/// The microseconds for one message in each repeat, which has `messages` and lies between two stamps.
+pub(crate) fn micros_each(stamps: &[Instant], messages: usize) -> Vec<f64> {
+    // A coarse clock can give a time of zero, and JSON has no infinity for the rate.
+    let nanos = stamps.windows(2).map(|two| (two[1] - two[0]).as_nanos().max(1));
+    nanos.map(|nanos| nanos as f64 / 1e3 / messages as f64).collect()
 }
 
 /// The clock is read while the message is in flight, when this rank would only wait. The time

@@ -16,7 +16,7 @@ pub struct Report<Settings, Row> {
     /// The version of allfold that was measured.
     pub allfold_version: String,
     /// A collective's name, `compare` and a collective's name, `limits`, `latency`, `bandwidth`,
-    /// `message-rate` or `links`. It decides what the settings and rows hold.
+    /// `message-rate`, `write-latency` and the like, or `links`. It decides what the settings and rows hold.
     pub benchmark: String,
     /// Where the ranks ran.
     pub machine: Machine,

@@ -4,11 +4,12 @@ use crate::machine::Machine;
 use crate::pair::Traffic;
 use crate::sweep::Sizes;
 use crate::{Error, Result, machine};
+use allfold_ofi::Operation;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fmt;
 
-/// One of the three message benchmarks. It prints as its name.
+/// One of the message benchmarks. It prints as its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// Ping-pong, by default in one pair.
@@ -17,6 +18,30 @@ pub enum Kind {
     Bandwidth,
     /// Windows of messages, by default in as many pairs as there can be.
     MessageRate,
+    /// Ping-pong of RDMA writes.
+    WriteLatency,
+    /// Windows of RDMA writes.
+    WriteBandwidth,
+    /// One RDMA read at a time.
+    ReadLatency,
+    /// Windows of RDMA reads.
+    ReadBandwidth,
+}
+
+impl Kind {
+    /// Whether the benchmark uses libfabric's RMA, and so needs the transport `ofi`.
+    pub fn is_rma(self) -> bool {
+        self.operation().is_some()
+    }
+
+    pub(super) fn operation(self) -> Option<Operation> {
+        match self {
+            Self::Latency | Self::Bandwidth | Self::MessageRate => None,
+            Self::WriteLatency => Some(Operation::WriteAndNotify),
+            Self::WriteBandwidth => Some(Operation::Write),
+            Self::ReadLatency | Self::ReadBandwidth => Some(Operation::Read),
+        }
+    }
 }
 
 impl fmt::Display for Kind {
@@ -25,6 +50,10 @@ impl fmt::Display for Kind {
             Self::Latency => "latency",
             Self::Bandwidth => "bandwidth",
             Self::MessageRate => "message-rate",
+            Self::WriteLatency => "write-latency",
+            Self::WriteBandwidth => "write-bandwidth",
+            Self::ReadLatency => "read-latency",
+            Self::ReadBandwidth => "read-bandwidth",
         })
     }
 }
@@ -38,7 +67,7 @@ pub struct Options {
     pub sizes: Sizes,
     /// The sender and the receiver of each pair, or none for the benchmark's default.
     pub between: Vec<[usize; 2]>,
-    /// The messages before each answer, at least 1; or `None` for ping-pong.
+    /// The messages before each answer, at least 1; or `None` for a latency.
     pub window: Option<usize>,
     /// The timed round trips or windows for each size, at least 1. `None` uses a time budget.
     pub iters: Option<usize>,
@@ -127,7 +156,7 @@ pub struct Settings {
     pub step_factor: Option<f64>,
     /// `--stepbytes`.
     pub step_bytes: Option<usize>,
-    /// `--window`, which ping-pong does not have.
+    /// `--window`, which a latency does not have.
     pub window: Option<usize>,
     /// `--iters`, if it was given.
     pub iters: Option<usize>,

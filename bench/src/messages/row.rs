@@ -14,7 +14,7 @@ pub struct Row {
     pub size_bytes: usize,
     /// The timed round trips or windows of each pair.
     pub iters: usize,
-    /// The mean microseconds for a message: half a round trip, or the message's share of a window.
+    /// The mean microseconds for a message: half a round trip, a whole read, or a share of a window.
     /// The mean, the median and the percentile are each the maximum over the pairs.
     pub mean_us: f64,
     /// The median over the round trips or windows.

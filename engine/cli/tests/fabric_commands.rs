@@ -5,7 +5,7 @@ mod support;
 
 use allfold::Tuning;
 use serde_json::Value;
-use support::{BRIEFLY, refused, succeeds, texts};
+use support::{BRIEFLY, refused, shell, succeeds, texts};
 
 /// Keeps every command that follows off all other interfaces.
 const ON_LOOPBACK: &str = "export FI_TCP_IFACE=lo ALLFOLD_INTERFACE=lo;";
@@ -105,4 +105,49 @@ fn beside_ucx_libfabric_is_told_not_to_patch_munmap() {
     };
     assert!(log("./ucm.so").contains("mr_cache_monitor=userfaultfd"));
     assert!(log("").contains("mr_cache_monitor=<not set>"));
+}
+
+const RMA: [&str; 4] = ["write-latency", "write-bandwidth", "read-latency", "read-bandwidth"];
+
+#[test]
+fn writes_and_reads_are_timed_checked_and_drawn() {
+    let flags = ["", "-n 3 --between 2:0 --window 3", "-n 4 --between 0:1,3:2", "--window 300"];
+    for (benchmark, flags) in RMA.into_iter().zip(flags) {
+        let ran = succeeds(&format!(
+            "{ON_LOOPBACK} allfold bench {benchmark} {flags} -b 0 -e 90000 -f 300 {BRIEFLY} \
+             --json out --plot svg"
+        ));
+        assert_eq!(ran.column(0), ["0", "1", "300", "90000"], "{benchmark}");
+        assert_eq!(ran.column(6), ["0"; 4], "{benchmark}");
+        assert!(ran.stdout.contains(DEVICE) && ran.stdout.contains("RDMA"), "{}", ran.stdout);
+        let document: Value = serde_json::from_str(&ran.read("out")).unwrap();
+        assert!(document["version"] == 1 && document["benchmark"] == benchmark, "{document}");
+        assert!(document["rows"][3]["bandwidth_gb_per_s"].as_f64().unwrap() > 0.0, "{document}");
+        assert!(texts(&ran.read("svg")).iter().any(|text| text.contains(benchmark)));
+    }
+}
+
+#[test]
+fn writes_and_reads_need_a_pair_on_libfabric() {
+    refused("allfold bench write-latency --transport shm", "add --transport ofi");
+    refused(&format!("{ON_LOOPBACK} allfold bench read-bandwidth -n 1"), "needs a pair");
+}
+
+/// No launcher ends the other rank here. The first batch is far too long to finish.
+#[test]
+fn a_rank_that_dies_among_writes_or_reads_fails_its_peer() {
+    for (benchmark, victim) in RMA.into_iter().zip([0, 1, 1, 0]) {
+        let ran = shell(&format!(
+            "{ON_LOOPBACK} ALLFOLD_SILENCE=0 allfold run -n 2 -- sh -c '
+                timeout 30 allfold bench {benchmark} -e 8 -w 0 --iters 9000000 > table.$ALLFOLD_RANK &
+                if [ $ALLFOLD_RANK = {victim} ]; then
+                    until grep -qs method table.0 || ! kill -0 $!; do sleep 0.05; done
+                    sleep 0.1; pkill -KILL -P $!
+                else
+                    wait $!; echo $?
+                fi'"
+        ));
+        assert_eq!(ran.stdout, "1\n", "{benchmark}: {}", ran.stderr);
+        assert!(ran.stderr.contains(&format!("rank {victim}")), "{benchmark}: {}", ran.stderr);
+    }
 }

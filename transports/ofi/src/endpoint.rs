@@ -1,7 +1,5 @@
 //! One libfabric endpoint with its completion queue and address vector, and the calls on them.
 
-#![allow(dead_code, reason = "the data path does not use RMA and untagged messages yet")]
-
 use crate::failure::{Failure, checked, noting_shortage};
 use crate::health::ShortageWatch;
 use crate::info::Info;

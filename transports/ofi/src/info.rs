@@ -42,6 +42,8 @@ pub(crate) enum Needs {
     /// The transport: messages with and without tags. The classes `Verbs` and `Stream` also need
     /// writes with CQ data, by which they carry long messages.
     Messages,
+    /// The benchmarks of writes and reads.
+    Rma,
 }
 
 /// One `fi_info`, or a list of them, with all its attributes.
@@ -101,6 +103,7 @@ impl Info {
         };
         let is_written = |one: &Self| ProviderClass::of(&one.provider()) != ProviderClass::Other;
         match needs {
+            Needs::Rma => ask(WRITES | FI_READ | FI_REMOTE_READ),
             Needs::Messages => {
                 let written = ask(MESSAGES | WRITES)?.into_iter();
                 let written = written.filter(|one| is_written(one) && one.has_cq_data());

@@ -17,6 +17,7 @@ use std::sync::Arc;
 pub(crate) struct Offers {
     library: &'static Library,
     host: Host,
+    needs: Needs,
     providers: Vec<String>,
     infos: Vec<Arc<Info>>,
     /// One for each of `infos`.
@@ -57,7 +58,7 @@ impl Offers {
         };
         let described = infos.iter().map(describe).collect();
         let infos = infos.into_iter().map(Arc::new).collect();
-        Ok(Self { library, host, providers, infos, described })
+        Ok(Self { library, host, needs, providers, infos, described })
     }
 
     /// The offers that match `request` and that are equally good for this rank. There is at least one.
@@ -119,6 +120,9 @@ impl Offers {
             }
             terms => format!("libfabric offers no endpoint for {terms}"),
         };
+        if self.needs == Needs::Rma {
+            return Ok(text + " that has RMA");
+        }
         let mut others = self.all()?;
         if others.is_empty() {
             if !Self::query(provider.as_deref(), Needs::Messages, false)?.all()?.is_empty() {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use allfold::{Algorithm, Collective, DataType, Operator};
 use allfold_bench::Result;
+use allfold_bench::messages::Kind;
 use allfold_bench::sweep::{Choice, Options, Sizes, Step, parse_size};
 use clap::builder::RangedU64ValueParser;
 
@@ -63,9 +64,38 @@ pub(super) enum Subcommand {
     /// Time streams of short messages from half of the ranks to the other half
     #[command(allow_negative_numbers = true, mut_arg("maxbytes", |arg| arg.default_value("4K")))]
     MessageRate(Windows),
+    /// Time an RDMA write between two ranks, by ping-pong, as ib_write_lat does
+    #[command(allow_negative_numbers = true)]
+    WriteLatency(Messages),
+    /// Time a stream of RDMA writes, as ib_write_bw does
+    #[command(allow_negative_numbers = true)]
+    WriteBandwidth(Windows),
+    /// Time one RDMA read at a time, as ib_read_lat does
+    #[command(allow_negative_numbers = true)]
+    ReadLatency(Messages),
+    /// Time a stream of RDMA reads, as ib_read_bw does
+    #[command(allow_negative_numbers = true)]
+    ReadBandwidth(Windows),
     /// Time every pair of ranks in both directions, and mark the slow links
     #[command(allow_negative_numbers = true)]
     Links(Links),
+}
+
+impl Subcommand {
+    /// For a benchmark that times pairs over a range of sizes: which it is, its options, and its window.
+    pub(super) fn messages(&self) -> Option<(Kind, &Messages, Option<usize>)> {
+        let (kind, windows) = match self {
+            Self::Limits { .. } | Self::Links(_) => return None,
+            Self::Latency(messages) => return Some((Kind::Latency, messages, None)),
+            Self::WriteLatency(messages) => return Some((Kind::WriteLatency, messages, None)),
+            Self::ReadLatency(messages) => return Some((Kind::ReadLatency, messages, None)),
+            Self::Bandwidth(windows) => (Kind::Bandwidth, windows),
+            Self::MessageRate(windows) => (Kind::MessageRate, windows),
+            Self::WriteBandwidth(windows) => (Kind::WriteBandwidth, windows),
+            Self::ReadBandwidth(windows) => (Kind::ReadBandwidth, windows),
+        };
+        Some((kind, &windows.messages, Some(windows.window)))
+    }
 }
 
 /// The options of every benchmark.

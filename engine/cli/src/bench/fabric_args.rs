@@ -9,7 +9,7 @@ use allfold_bench::sweep::parse_size;
 
 use super::args::{Common, Steps, repeats};
 
-/// The options that `latency`, `bandwidth`, `message-rate` and `links` share.
+/// The options that all benchmarks of pairs share.
 #[derive(Debug, clap::Args)]
 pub(super) struct Shared {
     #[command(flatten)]

@@ -9,14 +9,13 @@ use std::process::ExitCode;
 
 use allfold::{Collective, Communicator, Config, LocalReducer, TransportKind};
 use allfold_bench::machine::{self, Machine};
-use allfold_bench::messages::{self, Kind};
-use allfold_bench::{Error, Result, compare, first_failure, limits, links, sweep};
+use allfold_bench::{Error, Result, compare, first_failure, limits, links, messages, sweep};
 
 use crate::connection;
 use crate::own_job::OwnJob;
 pub(crate) use args::Args;
 use args::{Common, Forced, Subcommand};
-use fabric_args::{Messages, Shared, Windows};
+use fabric_args::Shared;
 use files::Files;
 
 enum Benchmark {
@@ -54,9 +53,8 @@ impl Args {
         let shared = match &self.subcommand {
             None => return (&self.common, None),
             Some(Subcommand::Limits { common, .. }) => return (common, None),
-            Some(Subcommand::Latency(messages)) => &messages.shared,
-            Some(Subcommand::Bandwidth(one) | Subcommand::MessageRate(one)) => &one.messages.shared,
             Some(Subcommand::Links(links)) => &links.shared,
+            Some(other) => &other.messages().expect("the others time messages").1.shared,
         };
         (&shared.common, Some(shared))
     }
@@ -74,6 +72,16 @@ impl Args {
 
     fn config(&self) -> Result<Config> {
         let mut config = self.common().0.connection.config()?;
+        let timed = self.subcommand.as_ref().and_then(Subcommand::messages);
+        if let Some((kind, ..)) = timed.filter(|(kind, ..)| kind.is_rma()) {
+            if !matches!(config.transport, TransportKind::Auto | TransportKind::Ofi) {
+                return Err(Error::Refused(format!(
+                    "{kind} measures libfabric's RMA, but another transport is asked for: add \
+                     --transport ofi"
+                )));
+            }
+            config.transport = TransportKind::Ofi;
+        }
         // Refuse this before libfabric is opened, so that a missing libfabric does not hide the
         // real cause.
         if matches!(
@@ -96,11 +104,6 @@ impl Args {
         let ranks = job.ranks()?;
         let here =
             if job.is_to_start() { ranks } else { machine.ranks_on_host_of(job.comm.rank()) };
-        let messages = |kind, messages: &Messages, window| {
-            let options = messages.options(kind, window)?;
-            options.check(ranks, here).map(|()| Benchmark::Messages(options))
-        };
-        let windows = |kind, one: &Windows| messages(kind, &one.messages, Some(one.window));
         match &self.subcommand {
             Some(Subcommand::Limits { pairs, .. }) => {
                 // A rank is bound to one CPU and cannot see the other rank's. `limits::run` checks
@@ -109,12 +112,14 @@ impl Args {
                 limits::check(ranks, job.comm.transport(), cpus.map(|cpus| cpus.len()))?;
                 Ok(Benchmark::Limits { pairs: *pairs })
             }
-            Some(Subcommand::Latency(args)) => messages(Kind::Latency, args, None),
-            Some(Subcommand::Bandwidth(args)) => windows(Kind::Bandwidth, args),
-            Some(Subcommand::MessageRate(args)) => windows(Kind::MessageRate, args),
             Some(Subcommand::Links(args)) => {
                 let settings = args.settings(ranks);
                 settings.check(here).map(|()| Benchmark::Links(settings))
+            }
+            Some(other) => {
+                let (kind, args, window) = other.messages().expect("the others time messages");
+                let options = args.options(kind, window)?;
+                options.check(ranks, here).map(|()| Benchmark::Messages(options))
             }
             None => {
                 let options = self.sweep.options(self.forced().0)?;
@@ -151,7 +156,7 @@ fn measure(
             report.conclude(comm, |row| row.wrong, || files.write_json(&report))
         }
         Benchmark::Messages(options) => {
-            let report = messages::run(&comm, machine, options, table)?;
+            let report = messages::run(&comm, machine, config, options, table)?;
             let deliver = || {
                 files.write_json(&report)?;
                 files.write_plot(|| pictures::curves(options.kind, &report).draw())

@@ -12,16 +12,17 @@ use crate::plot::heat::{Cell, HeatMap, Layer, Mark};
 type Field = (&'static str, fn(&messages::Row) -> f64);
 
 pub(super) fn curves(kind: Kind, report: &Report<messages::Settings, messages::Row>) -> Curves {
+    let times: &[Field] = &[
+        ("mean", |row| row.mean_us),
+        ("median", |row| row.median_us),
+        ("99th percentile", |row| row.p99_us),
+    ];
     let (name, fields): (_, &[Field]) = match kind {
-        Kind::Latency => (
-            "half a round trip (us)",
-            &[
-                ("mean", |row| row.mean_us),
-                ("median", |row| row.median_us),
-                ("99th percentile", |row| row.p99_us),
-            ],
-        ),
-        Kind::Bandwidth => ("GB/s", &[("bandwidth", |row| row.bandwidth_gb_per_s)]),
+        Kind::Latency | Kind::WriteLatency => ("half a round trip (us)", times),
+        Kind::ReadLatency => ("a round trip (us)", times),
+        Kind::Bandwidth | Kind::WriteBandwidth | Kind::ReadBandwidth => {
+            ("GB/s", &[("bandwidth", |row| row.bandwidth_gb_per_s)])
+        }
         Kind::MessageRate => {
             ("million messages a second", &[("message rate", |row| row.messages_per_s / 1e6)])
         }

@@ -1,7 +1,5 @@
 //! Registering memory, in whichever mode the provider needs.
 
-#![allow(dead_code, reason = "the data path does not use RMA yet")]
-
 use crate::failure::Failure;
 use crate::object::Object;
 use allfold_ofi_sys::*;
