@@ -86,7 +86,7 @@ fn all_that_is_used_is_as_in_the_headers() {
         fi_ops_cm: getname;
         fi_ops_msg: recv sendmsg inject;
         fi_ops_rma: readmsg writemsg;
-        fi_ops_tagged: recv send inject;
+        fi_ops_tagged: recv send;
         fi_ops_av: insert;
         fi_ops_cq: read readerr;
         fi_ops_mr: reg;

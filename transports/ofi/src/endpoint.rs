@@ -208,11 +208,12 @@ impl Endpoint {
         unsafe { self.registrar.register(start, len, access) }
     }
 
-    /// As [`inject`](Self::inject), without a tag.
+    /// Sends a copy of `data` without a tag, and leaves no completion. Returns whether the provider has
+    /// accepted it.
     ///
     /// # Safety
     ///
-    /// As for [`inject`](Self::inject).
+    /// `data` is valid, and within the provider's `inject_size`.
     #[inline]
     pub(crate) unsafe fn inject_message(
         &mut self,
@@ -321,25 +322,6 @@ impl Endpoint {
     #[inline]
     fn completing(&self, flags: u64) -> u64 {
         FI_COMPLETION | flags | if flags & COMPLETION_LEVELS == 0 { self.default_level } else { 0 }
-    }
-
-    /// Sends a copy of `data`, and leaves no completion. Returns whether the provider has accepted it.
-    ///
-    /// # Safety
-    ///
-    /// `data` is valid, and within the provider's `inject_size`.
-    #[inline]
-    pub(crate) unsafe fn inject(
-        &mut self,
-        data: Span,
-        to: fi_addr_t,
-        tag: u64,
-    ) -> Result<bool, Failure> {
-        let (ep, start) = (self.ep.raw(), data.start.as_ptr().cast());
-        // SAFETY: passed on from our caller.
-        self.submit("fi_tinject", || unsafe {
-            call!((*ep).tagged, inject(ep, start, data.len, to, tag))
-        })
     }
 
     /// Posts a send. Returns whether the provider has accepted it.
