@@ -10,10 +10,12 @@ use allfold::op::{Op, Sum};
 use allfold::transport::{Connector, Group, Transport};
 use allfold::{Collective, Communicator, DataType, Fabric, Operator, Tuning};
 use allfold_kernels::Kernels;
-use allfold_ofi::{OfiConnector, Wish};
+use allfold_net::NetworkConnector;
+use allfold_ofi::{Ofi, Wish};
 use allfold_schedule::Shape;
 use allfold_schedule::cost::{Costs, Link, Model, Vector};
 use allfold_shm::Geometry;
+use allfold_tcp::Tcp;
 use fit::{Fit, Observation};
 use std::io;
 
@@ -81,8 +83,11 @@ fn link(comm: &Communicator) -> Result<Link> {
     let [provider, device, interface] = [provider, device, interface].map(Some);
     let group = Group::new(comm.rank(), (0..comm.size()).collect());
     let mut exchange = |mine: &[u8]| job::gather_bytes(comm, mine).map_err(io::Error::other);
-    let ofi =
-        OfiConnector::new(Wish { provider, device, interface }).connect(&group, &mut exchange)?;
+    let connector = match comm.transport() {
+        "tcp" => NetworkConnector::new(Tcp { interface }),
+        _ => NetworkConnector::new(Ofi(Wish { provider, device, interface })),
+    };
+    let ofi = connector.connect(&group, &mut exchange)?;
     Ok(Link { costs: Costs::FABRIC, shared_slots: false, piece_bytes: ofi.limits().round_bytes })
 }
 
