@@ -1,4 +1,4 @@
-"""Compares allfold with fi_pingpong, MPICH and Open MPI: two ranks, over tcp on the loopback interface."""
+"""Compares allfold with fi_pingpong, MPICH and Open MPI: two ranks, over TCP on the loopback interface."""
 
 import argparse
 import json
@@ -18,6 +18,8 @@ from libraries import HANG_SECONDS, Library, Timed, bound, find, finish, run, st
 from results import Failure, size_name
 from tables import table
 
+# Plain sockets, and libfabric's tcp provider.
+TRANSPORTS = ("tcp", "ofi")
 # fi_pingpong's buffers hold little more than this.
 LONGEST_MESSAGE = 4 << 20
 # Where fi_pingpong's server waits for its client.
@@ -70,10 +72,10 @@ def check_traffic(name: str, reduced_bytes: int, bytes_before: int) -> None:
         raise Failure(f"{name} bypassed tcp: its calls needed {least} bytes, but {crossed} crossed the interface")
 
 
-def bench(allfold: str, libfabric: str, benchmark: str, flags: Sequence[str]) -> Any:
+def bench(allfold: str, libfabric: str, transport: str, benchmark: str, flags: Sequence[str]) -> Any:
     """The JSON document of `allfold bench`, which fails if an element is wrong."""
     command = [allfold, "bench", benchmark, "-n", "2", "--bind", "core", "--json", "-", *flags]
-    return json.JSONDecoder().raw_decode(run(command, {"ALLFOLD_TRANSPORT": "ofi", "LD_PRELOAD": libfabric}))[0]
+    return json.JSONDecoder().raw_decode(run(command, {"ALLFOLD_TRANSPORT": transport, "LD_PRELOAD": libfabric}))[0]
 
 
 @dataclass(frozen=True)
@@ -87,17 +89,17 @@ class Programs:
     cpus: list[int]
     versions: dict[str, str] = field(default_factory=dict)
 
-    def allfold_rows(self, benchmark: str, sizes: Sequence[int], *flags: str) -> Any:
+    def allfold_rows(self, transport: str, benchmark: str, sizes: Sequence[int], *flags: str) -> Any:
         factor = sizes[1] // sizes[0] if len(sizes) > 1 else 2
         series = ["-b", str(sizes[0]), "-e", str(sizes[-1]), "-f", str(factor)]
-        return bench(self.allfold, self.libfabric, benchmark, [*series, *flags])["rows"]
+        return bench(self.allfold, self.libfabric, transport, benchmark, [*series, *flags])["rows"]
 
-    def allfold_latency(self, sizes: Sequence[int]) -> Times:
+    def allfold_latency(self, transport: str, sizes: Sequence[int]) -> Times:
         """The mean, since fi_pingpong gives nothing else."""
-        return [row["mean_us"] for row in self.allfold_rows("latency", sizes)]
+        return [row["mean_us"] for row in self.allfold_rows(transport, "latency", sizes)]
 
-    def allfold_allreduce(self, sizes: Sequence[int]) -> Times:
-        before, rows = loopback_bytes(), self.allfold_rows("allreduce", sizes, "-d", "f64", "-o", "sum")
+    def allfold_allreduce(self, transport: str, sizes: Sequence[int]) -> Times:
+        before, rows = loopback_bytes(), self.allfold_rows(transport, "allreduce", sizes, "-d", "f64", "-o", "sum")
         check_traffic("allfold", sum(row["size_bytes"] * row["iters"] for row in rows), before)
         return [row["median_us"] for row in rows]
 
@@ -143,22 +145,29 @@ def describe(fabric: Mapping[str, str]) -> str:
 
 
 def compare(programs: Mapping[str, Callable[[Sequence[int]], Times]], sizes: Sequence[int], repetitions: int) -> None:
-    """The first program is allfold. Each repetition starts with another program, so that drift affects all alike."""
+    """The first programs are allfold on TRANSPORTS. Each repetition starts with another program, to spread drift."""
     names = list(programs)
     runs: dict[str, list[Times]] = {name: [] for name in names}
     for repetition in range(repetitions):
         for turn in range(len(names)):
             name = names[(repetition + turn) % len(names)]
             runs[name].append(programs[name](sizes))
-    rows, speeds = [], {}
+    rows = []
+    speeds: dict[str, dict[int, float]] = {transport: {} for transport in TRANSPORTS}
     for index, size in enumerate(sizes):
         samples = [[times[index] for times in runs[name]] for name in names]
-        speeds[size] = min(map(median, samples[1:])) / median(samples[0])
+        for transport, times in zip(TRANSPORTS, samples, strict=False):
+            speeds[transport][size] = min(map(median, samples[len(TRANSPORTS) :])) / median(times)
         cells = [f"{median(times):.2f} ({(max(times) - min(times)) / median(times):.0%})" for times in samples]
-        rows.append([size_name(size), *cells, f"{speeds[size]:.2f}"])
-    mean, worst = geometric_mean(speeds.values()), min(speeds, key=speeds.__getitem__)
-    print(table(["Size", *names, "Speed"], rows), end="")
-    print(f"speed: geometric mean {mean:.2f}, worst {speeds[worst]:.2f} at {size_name(worst)}", flush=True)
+        rows.append([size_name(size), *cells, *(f"{speed[size]:.2f}" for speed in speeds.values())])
+    print(table(["Size", *names, *(f"Speed on {transport}" for transport in TRANSPORTS)], rows), end="")
+    for transport, speed in speeds.items():
+        mean, worst = geometric_mean(speed.values()), min(speed, key=speed.__getitem__)
+        print(f"{transport}: geometric mean {mean:.2f}, worst {speed[worst]:.2f} at {size_name(worst)}", flush=True)
+
+
+def on_each_transport(time: Callable[[str, Sequence[int]], Times]) -> dict[str, Callable[[Sequence[int]], Times]]:
+    return {f"allfold on {transport}": partial(time, transport) for transport in TRANSPORTS}
 
 
 def main() -> None:
@@ -172,13 +181,13 @@ def main() -> None:
 
     linked = run(["sh", "-c", 'ldd "$(command -v fi_pingpong)"'])
     libfabric = options.libfabric or find(r"libfabric\.so\.1 => (\S+)", linked, "fi_pingpong's libfabric")
-    ranks = bench(options.allfold, libfabric, "allreduce", ["-e", "8", "--iters", "1"])["machine"]["ranks"]
+    ranks = bench(options.allfold, libfabric, "ofi", "allreduce", ["-e", "8", "--iters", "1"])["machine"]["ranks"]
     programs = Programs(options.allfold, libfabric, ranks[0]["fabric"], [rank["cpus"][0] for rank in ranks])
     if programs.cpus[0] == programs.cpus[1]:
         raise Failure("the comparison needs two CPUs, but may use only one")
     print(f"# {ranks[0]['cpu_model']}; two ranks, on CPUs {programs.cpus}; provider {describe(programs.fabric)} on lo")
     print(f"# times in us: the median of {options.repetitions} runs, and their range as a share of it")
-    print("# speed: the best other time divided by allfold's", flush=True)
+    print("# speed: the best time of another program divided by allfold's", flush=True)
 
     sizes = [options.minbytes]
     while sizes[-1] * options.stepfactor <= options.maxbytes:
@@ -186,11 +195,12 @@ def main() -> None:
     if options.only != "allreduce":
         print("\nHalf a round trip, the mean of each run", flush=True)
         short = [count for count in sizes if count <= LONGEST_MESSAGE]
-        compare({"allfold": programs.allfold_latency, "fi_pingpong": programs.fi_pingpong}, short, options.repetitions)
+        ours = on_each_transport(programs.allfold_latency)
+        compare({**ours, "fi_pingpong": programs.fi_pingpong}, short, options.repetitions)
     if options.only != "latency":
         print("\nAllreduce, a sum of f64, the median of each run", flush=True)
         mpi = {"MPICH": partial(programs.mpi, MPICH), "Open MPI": partial(programs.mpi, OPEN_MPI)}
-        compare({"allfold": programs.allfold_allreduce, **mpi}, sizes, options.repetitions)
+        compare({**on_each_transport(programs.allfold_allreduce), **mpi}, sizes, options.repetitions)
         print(f"# {'; '.join(programs.versions.values())}")
 
 

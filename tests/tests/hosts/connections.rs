@@ -157,9 +157,10 @@ fn a_failed_send_is_reported_long_before_the_silence_ends() {
     Job::new(PAIR).run_with_silence(LONG_SILENCE, |world| {
         let (comm, endpoints) = second_job(&world, PAIR, LONG_SILENCE);
         comm.barrier().unwrap();
-        world.barrier().unwrap();
         let mut vector = vec![1_u8; 2 << 20];
         scope(|threads| {
+            // Rank 0 has time to say that it is ready for the message.
+            sleep(Duration::from_millis(500 * world.rank() as u64));
             if world.rank() == 1 {
                 cut(&endpoints, DROP);
                 threads.spawn(|| {
