@@ -2,6 +2,7 @@
 
 use crate::backpressure::Backpressure;
 use crate::choice::{self, Offer};
+use crate::deferred::DeferredClose;
 use crate::endpoint::{Domain, Endpoint};
 use crate::failure::{Explainer, Failure};
 use crate::provider_class::ProviderClass;
@@ -57,6 +58,8 @@ impl Backend for Ofi {
             Explainer { library: info.library, place, locks_memory: info.locks_memory() };
         let refusal =
             |explainer: &Explainer, it| format!("cannot use the fabric: {}", explainer.explain(it));
+        let is_shm = fabric.provider == "shm";
+        let deferred = is_shm.then(DeferredClose::join);
         let opened = open(&offer, job.size()).map_err(|failure| refusal(&explainer, failure));
         let (((endpoint, domain), _), names) = agree(exchange, opened, |(_, name)| name.clone())?;
 
@@ -73,7 +76,8 @@ impl Backend for Ofi {
                 backpressure,
             ),
             registrations: Registrations::new(class != ProviderClass::Other),
-            _domain: domain,
+            domain: Some(domain),
+            deferred,
             rendezvous: Rendezvous::new(limits.segment_bytes),
             class,
             eager_bytes: eager_bytes.min(limits.segment_bytes),
@@ -83,8 +87,11 @@ impl Backend for Ofi {
             explainer,
             polls: 0,
         });
-        let listening =
-            wire.listen(&mut inbox).map_err(|failure| refusal(&wire.explainer, failure));
+        // In libfabric 2.6, shm crashes on a message from a peer that is not in the address vector yet.
+        let mut peers = job.job_ranks.iter().filter(|_| is_shm);
+        let known = peers.try_for_each(|&peer| wire.transfers.address(peer).map(drop));
+        let listening = known.and_then(|()| wire.listen(&mut inbox));
+        let listening = listening.map_err(|failure| refusal(&wire.explainer, failure));
         agree(exchange, listening, |()| Vec::new())?;
         let (has_sockets, credits_early) = (is_stream(&offer), class == ProviderClass::Verbs);
         Ok(Opened {

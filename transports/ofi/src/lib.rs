@@ -7,6 +7,7 @@ mod backpressure;
 mod choice;
 mod connect;
 mod counts;
+mod deferred;
 mod endpoint;
 mod failure;
 mod fallback;

@@ -110,10 +110,10 @@ impl Transfers {
         self.endpoint.as_mut().ok_or(Failure::new(action, FI_EIO))
     }
 
-    /// Ends all operations at once, those of other communicators too.
-    pub(crate) fn close(&mut self) {
-        self.endpoint = None;
+    /// Gives up all operations, those of other communicators too. They end when the endpoint is dropped.
+    pub(crate) fn take_endpoint(&mut self) -> Option<Endpoint> {
         self.posted.iter_mut().for_each(|(_, operation)| *operation = None);
+        self.endpoint.take()
     }
 
     /// Whether `rank` is in the job.

@@ -4,6 +4,7 @@
 //! A longer message waits for its reader; see [`rendezvous`](crate::rendezvous).
 
 use crate::counts::{Counts, count};
+use crate::deferred::DeferredClose;
 use crate::endpoint::Domain;
 use crate::failure::{Explainer, Failure};
 use crate::provider_class::ProviderClass::{self, Other, Stream, Verbs};
@@ -29,7 +30,8 @@ const DRAIN: Duration = Duration::from_secs(20);
 pub(crate) struct OfiWire {
     pub(crate) transfers: Transfers,
     pub(crate) registrations: Registrations,
-    pub(crate) _domain: Domain,
+    pub(crate) domain: Option<Domain>,
+    pub(crate) deferred: Option<DeferredClose>,
     pub(crate) rendezvous: Rendezvous,
     pub(crate) class: ProviderClass,
     /// The longest message that travels in a frame.
@@ -115,7 +117,7 @@ unsafe impl Wire for OfiWire {
         let borrows = |it: &Operation| it.is_owned_by(communicator, peer) && it.span.is_outside();
         self.transfers.cancel(&mut inbox.pool, borrows);
         if !self.drain(DRAIN, borrows, inbox) {
-            self.transfers.close();
+            drop(self.transfers.take_endpoint());
         }
         self.transfers.disown(communicator, peer);
         if peer.is_none() {
@@ -149,6 +151,9 @@ unsafe impl Wire for OfiWire {
         if self.class == Other && self.transfers.posted().any(is_send) {
             // A reader may still fetch the message, so its address must never be reused.
             inbox.pool.leak();
+        }
+        if let Some(deferred) = self.deferred.take() {
+            deferred.close_later(self.transfers.take_endpoint(), self.domain.take());
         }
     }
 }
