@@ -103,7 +103,12 @@ mod tests {
     #[test]
     fn the_fit_recovers_the_costs_of_a_machine_that_follows_the_model() {
         let truth = Costs { latency: 900_000, message: 70_000, transfer: 400, operator: 600 };
-        let link = Link { costs: truth, shared_slots: true, piece_bytes: 256 << 10 };
+        let link = Link {
+            costs: truth,
+            shared_slots: true,
+            overlaps_tiers: false,
+            piece_bytes: 256 << 10,
+        };
         let mut model = Model::new(6);
         let observe = |(shape, bytes)| {
             let vector = vector(bytes);

@@ -76,7 +76,12 @@ pub fn check(transport: &str) -> Result<()> {
 fn link(comm: &Communicator) -> Result<Link> {
     let Some(Fabric { provider, device, interface, .. }) = comm.fabric().cloned() else {
         let piece_bytes = Geometry::tuned(comm.size()).round_bytes();
-        return Ok(Link { costs: Costs::SHARED, shared_slots: true, piece_bytes });
+        return Ok(Link {
+            costs: Costs::SHARED,
+            shared_slots: true,
+            overlaps_tiers: false,
+            piece_bytes,
+        });
     };
     // The most bytes in a round depend on the provider, and only a connected transport reports
     // them.
@@ -88,7 +93,12 @@ fn link(comm: &Communicator) -> Result<Link> {
         _ => NetworkConnector::new(Ofi(Wish { provider, device, interface })),
     };
     let ofi = connector.connect(&group, &mut exchange)?;
-    Ok(Link { costs: Costs::FABRIC, shared_slots: false, piece_bytes: ofi.limits().round_bytes })
+    Ok(Link {
+        costs: Costs::FABRIC,
+        shared_slots: false,
+        overlaps_tiers: false,
+        piece_bytes: ofi.limits().round_bytes,
+    })
 }
 
 /// Measures and fits. All ranks of a job that passed [`check`] call this together. `progress` gets

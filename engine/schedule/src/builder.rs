@@ -1,6 +1,7 @@
 //! The interface that algorithms are written against: values, and the rounds in which they are
 //! sent.
 
+use crate::pipeline::{Mark, Pipeline};
 use crate::step::hull;
 use crate::{Blocks, Form, Method, Rank, Receive, Schedule, Send, Shape, Step};
 use std::ops::Range;
@@ -82,6 +83,8 @@ pub(crate) struct Builder {
     /// The rounds so far, the open one included.
     rounds: usize,
     turn: Option<usize>,
+    /// Where each exchange between nodes has started, and where the latest has ended.
+    exchanges: Vec<Mark>,
     graph: Graph,
 }
 
@@ -97,6 +100,7 @@ impl Builder {
             round: 0..0,
             rounds: 0,
             turn: None,
+            exchanges: Vec::new(),
             graph: Graph { nodes: vec![input], uses: vec![Vec::new()], steps: Vec::new() },
         }
     }
@@ -152,6 +156,22 @@ impl Builder {
     /// [written](Self::written) or received can be sent.
     pub(crate) fn turn(&mut self) {
         self.turn = Some(self.graph.steps.len());
+    }
+
+    /// Runs `rounds`, which opens the rounds of one exchange between nodes. A schedule that marks its
+    /// exchanges can be [pipelined](crate::pipeline). They must follow each other directly, and its other
+    /// rounds must stay inside the nodes.
+    pub(crate) fn across_nodes(&mut self, rounds: impl FnOnce(&mut Self)) {
+        let start = self.mark();
+        rounds(self);
+        if self.method.overlaps_tiers {
+            self.exchanges.pop();
+            self.exchanges.extend([start, self.mark()]);
+        }
+    }
+
+    fn mark(&self) -> Mark {
+        Mark { round: self.rounds, tag: self.round.end }
     }
 
     /// Sends `blocks` of `value` to `readers`, if there are any.
@@ -244,9 +264,10 @@ impl Builder {
     }
 
     pub(crate) fn into_schedule(self) -> Schedule {
-        let (steps, registers) = crate::lower::lower(self.graph);
+        let pipeline = Pipeline::new(&self.exchanges, self.mark());
+        let (steps, registers) = crate::lower::lower(self.graph, pipeline.as_ref());
         let Self { blocks, rounds, turn, .. } = self;
-        Schedule { blocks, tags: self.round.end, rounds, registers, steps, turn }
+        Schedule { blocks, tags: self.round.end, rounds, registers, steps, turn, pipeline }
     }
 
     fn form(&self, operands: usize) -> Form {

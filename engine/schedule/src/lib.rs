@@ -14,6 +14,7 @@
 //! - All ranks go through the same *rounds*, and a message is received in the round in which it is
 //!   sent. A rank's part in a round is a [`Step`]. No barrier separates rounds.
 //! - A round has one or more *lanes*, which distinguish the messages of one writer.
+//! - On two tiers, a [`pipeline`] may interleave the rounds of successive pieces.
 //! - A *span* is a range of ranks, and its *total* is the reduction of their inputs.
 //! - The *reduction order* of a result is the tree in which its operands are combined.
 //! - A [`Placement`] says which ranks share a node, and which share a *domain*: a socket, a NUMA
@@ -41,6 +42,7 @@ mod groups;
 mod lower;
 mod method;
 mod names;
+pub mod pipeline;
 mod placement;
 #[doc(hidden)]
 pub mod records;

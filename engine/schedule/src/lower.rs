@@ -5,12 +5,14 @@
 //! released when their step ends. The first of these rules that applies decides its location:
 //!
 //! 1. If its only use is as an operand in the same step, it is not stored, and the fold gets wider.
-//! 2. If its only use is a send of the very next round, it is folded into that send's slot.
+//! 2. If its only use is a send of the very next round, it is folded into that send's slot. This
+//!    rule does not apply where a pipeline runs other pieces in between.
 //! 3. If it is output, it is folded into the output and read from there. This rule does not apply
 //!    while an in-place call still needs the input that would be overwritten.
 //! 4. Otherwise it is kept in a scratch register until its last use.
 
 use crate::builder::{Graph, Origin, Sink, Use};
+use crate::pipeline::Pipeline;
 use crate::step::{self, covers, overlap};
 use crate::{Blocks, Expr, Fold, Place, Step};
 
@@ -22,7 +24,7 @@ type Moment = (usize, usize);
 const LAST: usize = usize::MAX;
 
 /// Returns the finished steps and their number of scratch registers.
-pub(crate) fn lower(mut graph: Graph) -> (Vec<Step>, usize) {
+pub(crate) fn lower(mut graph: Graph, pipeline: Option<&Pipeline>) -> (Vec<Step>, usize) {
     if graph.steps.is_empty() {
         graph.steps.push(Step::default());
     }
@@ -47,6 +49,7 @@ pub(crate) fn lower(mut graph: Graph) -> (Vec<Step>, usize) {
         late_copies: Vec::new(),
         registers: Registers::new(graph.steps.len()),
         input_reads,
+        pipeline,
         graph,
     };
     for node in order {
@@ -90,8 +93,9 @@ fn hull(uses: &[Use]) -> Option<Blocks> {
     step::hull(uses.iter().map(|used| &used.blocks))
 }
 
-struct Lowering {
+struct Lowering<'a> {
     graph: Graph,
+    pipeline: Option<&'a Pipeline>,
     /// Where each node that is stored can be read.
     locations: Vec<Option<Place>>,
     input_reads: Vec<(Moment, Blocks)>,
@@ -100,7 +104,7 @@ struct Lowering {
     registers: Registers,
 }
 
-impl Lowering {
+impl Lowering<'_> {
     /// Chooses the location of `node`, and adds the folds that write it there and to the output.
     fn store(&mut self, node: usize) {
         let (origin, step) = (self.graph.nodes[node].origin, self.graph.nodes[node].step);
@@ -156,6 +160,7 @@ impl Lowering {
         let now = self.step_of(node);
         if let [Use { sink: Sink::Send { step, index }, .. }] = *uses
             && self.graph.steps[step].tags.start == self.graph.steps[now].tags.end
+            && !self.pipeline.is_some_and(|of| of.interrupts(self.graph.steps[step].round))
         {
             return Place::Outgoing(index);
         }

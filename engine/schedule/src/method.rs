@@ -14,6 +14,9 @@ pub struct Method {
     /// Whether any reduction order is allowed, so that a node may fold all its ranks first.
     #[doc(alias = "any_order")]
     pub any_brackets: bool,
+    /// Whether the long form gets a [pipeline](crate::pipeline). The transport must
+    /// [allow that](crate::cost::Link::overlaps_tiers).
+    pub overlaps_tiers: bool,
     /// Where the ranks are, if that is known.
     pub placement: Option<Placement>,
 }
@@ -54,14 +57,20 @@ impl Method {
     }
 
     /// What distinguishes this method's schedules from another method's on the same placement.
-    pub fn key(&self) -> (Algorithm, Variant, bool) {
-        (self.algorithm, self.variant, self.any_brackets)
+    pub fn key(&self) -> (Algorithm, Variant, bool, bool) {
+        (self.algorithm, self.variant, self.any_brackets, self.overlaps_tiers)
     }
 }
 
 impl From<Algorithm> for Method {
     fn from(algorithm: Algorithm) -> Self {
-        Self { algorithm, variant: Variant::default(), any_brackets: false, placement: None }
+        Self {
+            algorithm,
+            variant: Variant::default(),
+            any_brackets: false,
+            overlaps_tiers: false,
+            placement: None,
+        }
     }
 }
 

@@ -149,6 +149,11 @@ impl Placement {
         parts
     }
 
+    /// Whether none of `peers` is on the node of `rank`.
+    pub fn are_remote(&self, rank: Rank, peers: &[Rank]) -> bool {
+        peers.iter().all(|&peer| self.node_of(peer) != self.node_of(rank))
+    }
+
     /// Whether two ranks may share an L3 cache.
     pub fn may_share_a_cache(&self, a: Rank, b: Rank) -> bool {
         let caches = self.0.domains.last().unwrap_or(self);

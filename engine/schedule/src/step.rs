@@ -1,5 +1,6 @@
 //! The step language: what one rank does for one piece.
 
+use crate::pipeline::Pipeline;
 use std::ops::Range;
 
 /// A rank's number in its communicator.
@@ -29,6 +30,9 @@ pub struct Schedule {
     /// any starts the second, so that both phases are pipelined. Only the output is kept between
     /// the phases.
     pub turn: Option<usize>,
+    /// How the rounds of successive pieces may be interleaved. The steps are also right if each piece
+    /// ends before the next begins. A schedule with a pipeline has one phase.
+    pub pipeline: Option<Pipeline>,
 }
 
 impl Schedule {

@@ -5,12 +5,18 @@ use allfold_kernels::op::{Op, Sum};
 use allfold_schedule::Algorithm::{self, *};
 use allfold_schedule::Collective::{self, *};
 use allfold_schedule::cost::{Cluster, Costs, Link, Model, Simulator, Traffic, Vector};
+use allfold_schedule::pipeline::Group;
 use allfold_schedule::{
     Method, Placement, Schedule, Shape, Topology, Variant, brackets, locate, schedule, verify,
 };
 
 fn method(placement: &Placement, variant: Variant, any_brackets: bool) -> Method {
-    Method { algorithm: Hierarchical, variant, any_brackets, placement: Some(placement.clone()) }
+    Method { variant, any_brackets, placement: Some(placement.clone()), ..Hierarchical.into() }
+}
+
+/// The method on a transport that can overlap its tiers.
+fn pipelined(placement: &Placement, variant: Variant, any_brackets: bool) -> Method {
+    Method { overlaps_tiers: variant.is_sliced(), ..method(placement, variant, any_brackets) }
 }
 
 fn schedules(method: &Method, shape: Shape) -> Vec<Schedule> {
@@ -93,6 +99,40 @@ fn it_is_right_on_nodes_of_very_different_sizes() {
 }
 
 #[test]
+fn its_pipeline_is_right() {
+    let mut random = generator(8);
+    let seeded = Vec::from_iter((0..6).map(|_| Placement::new((0..14).map(|_| random(4)))));
+    let blocks = [&[2, 2][..], &[3, 2, 1], &[8; 4], &[6; 3], &[2; 17], &[19, 1, 5]];
+    let placements = blocks.map(Placement::blocks).into_iter().chain(seeded);
+    for placement in placements.chain([Placement::round_robin(&[3; 3])]) {
+        for (collective, any_brackets) in calls().filter(|&(of, _)| of != Barrier) {
+            let method = pipelined(&placement, form(true, 4 << random(2)), any_brackets);
+            assert_right(&method, collective, &mut random);
+        }
+    }
+}
+
+#[test]
+fn the_verifier_rejects_wrong_pipelines() {
+    let (placement, shape) = (Placement::blocks(&[2, 2]), Shape::new(Allreduce, 4));
+    let method = pipelined(&placement, form(true, 4), false);
+    let problem = |damage: &dyn Fn(&mut Vec<_>)| {
+        let mut all = schedules(&method, shape);
+        all.iter_mut().for_each(|one| damage(&mut one.pipeline.as_mut().unwrap().runs));
+        verify(&method, shape, &all).unwrap_err().problem
+    };
+    // The runs: start, after, finish, start, before, finish.
+    let tags = "the pipeline puts its tags out of order";
+    assert_eq!(problem(&|runs| runs.swap(1, 4)), tags);
+    let unmatched = problem(&|runs| runs[0].tag_shift = runs[0].tag_shift.wrapping_add(100));
+    assert_eq!(unmatched, "deadlock: a message never comes");
+    let fabric = "it uses the fabric while another round is under way there";
+    assert_eq!(problem(&|runs| runs[2].group = Group::After), fabric);
+    let too_soon = problem(&|runs| runs[1].group = Group::Before);
+    assert!(too_soon.contains("does not hold blocks"), "{too_soon}");
+}
+
+#[test]
 fn it_is_right_on_4096_ranks() {
     let method = method(&Placement::blocks(&[256; 16]), form(false, 4), false);
     assert_right(&method, Allreduce, &mut generator(6));
@@ -106,7 +146,7 @@ fn on_one_tier_it_is_flat_or_sliced() {
             let long = if Sliced.serves(collective) { Sliced } else { Flat };
             for (variant, plain) in [(form(false, 2), Flat), (form(true, 8), long)] {
                 let placement = placement.clone();
-                let method = Method { algorithm: Hierarchical, variant, any_brackets, placement };
+                let method = Method { variant, any_brackets, placement, ..Hierarchical.into() };
                 assert_eq!(schedules(&method, shape), schedules(&plain.into(), shape));
             }
         }
@@ -231,7 +271,12 @@ fn a_short_vector_takes_few_rounds_and_few_messages_for_each_node() {
 }
 
 const PIECE_BYTES: usize = 512 << 10;
-const LINK: Link = Link { costs: Costs::FABRIC, shared_slots: true, piece_bytes: PIECE_BYTES };
+const LINK: Link = Link {
+    costs: Costs::FABRIC,
+    shared_slots: true,
+    overlaps_tiers: true,
+    piece_bytes: PIECE_BYTES,
+};
 
 /// For each of the 23 sizes from 8 bytes to 32 MiB, what is chosen with the built-in costs.
 fn choices(placement: &Placement, collective: Collective) -> Vec<Method> {
@@ -265,6 +310,53 @@ fn the_form_follows_the_length() {
     assert!(are_sliced.is_sorted() && !are_sliced[0] && are_sliced[are_sliced.len() - 1]);
 }
 
+const LONG_CALLS: [Collective; 5] = [Allreduce, Reduce, ReduceScatter, Broadcast, Allgather];
+
+/// Each placement has the most that a rank may move over the fabric, as a multiple of its node's mean. The
+/// few ranks of a small part must send a whole vector.
+#[test]
+fn every_rank_of_a_node_drives_the_fabric_in_a_long_call() {
+    for (counts, most) in
+        [(&[8; 4][..], 1.25), (&[16; 16], 1.15), (&[6; 3], 1.75), (&[12, 7, 16, 3], 2.75)]
+    {
+        let placement = Placement::blocks(counts);
+        let mut model = Model::on_nodes(placement.clone(), Costs::SHARED);
+        for collective in LONG_CALLS {
+            let (shape, call) = (Shape::new(collective, placement.size()), (collective, counts));
+            let chosen = model.select(Some(Hierarchical), shape, &doubles(4 << 20), false, &LINK);
+            assert!(chosen.method.overlaps_tiers, "{call:?}");
+            for node in traffic(&chosen.method, collective) {
+                let across = node.iter().map(|one| one.sent_across + one.received_across);
+                let mean = across.clone().sum::<u64>() as f64 / node.len() as f64;
+                let shares = Vec::from_iter(across.map(|bytes| bytes as f64 / mean));
+                assert!(shares.iter().all(|&x| 0.0 < x && x < most), "{call:?}: {shares:?}");
+                // A rank only receives if the result of its slice stays on its node.
+                let thirds = if matches!(collective, Reduce | ReduceScatter) { 2 } else { 3 };
+                let senders = node.iter().filter(|one| one.sent_across > 0).count();
+                assert!(3 * senders >= thirds * node.len(), "{call:?}: {senders} ranks send");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_pipeline_hides_the_work_inside_the_nodes_in_the_simulator_and_in_the_model() {
+    let cluster = Cluster { node: Costs::SHARED, fabric: Costs::FABRIC, piece_bytes: PIECE_BYTES };
+    let (placement, vector) = (Placement::blocks(&[8; 4]), doubles(16 << 20));
+    let mut model = Model::on_nodes(placement.clone(), Costs::SHARED);
+    for collective in LONG_CALLS {
+        let shape = Shape::new(collective, placement.size());
+        let [plain, overlapped] =
+            [method, pipelined].map(|of| of(&placement, form(true, 4), false));
+        let [before, after] = [&plain, &overlapped].map(|method| {
+            Simulator::new(method, shape, cluster).unwrap().run(&vector).unwrap() as f64
+        });
+        let estimate = model.estimate(&overlapped, shape, &vector, &LINK).total() as f64;
+        assert!(before / after > 1.3, "{collective}: from {before} to {after}");
+        assert!((estimate / after - 1.0).abs() < 0.1, "{collective}: {estimate} for {after}");
+    }
+}
+
 #[test]
 fn it_is_not_chosen_where_it_loses_or_on_one_tier() {
     assert_eq!(choices(&Placement::round_robin(&[8; 8]), Allreduce)[0].algorithm, Flat);
@@ -284,7 +376,7 @@ fn what_is_chosen_on_two_tiers_is_nearly_the_fastest_in_the_simulator() {
             let others = Model::candidates(shape, &doubles(8), false)
                 .map(|one: Algorithm| Method { placement: Some(placement.clone()), ..one.into() });
             let variants = Variant::all().filter(|_| Hierarchical.serves(collective));
-            let all = variants.map(|variant| method(&placement, variant, false)).chain(others);
+            let all = variants.map(|variant| pipelined(&placement, variant, false)).chain(others);
             let all =
                 Vec::from_iter(all.map(|one| (Simulator::new(&one, shape, cluster).unwrap(), one)));
             for (bits, chosen) in (3..=21).zip(choices(&placement, collective)).step_by(3) {

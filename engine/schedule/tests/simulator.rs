@@ -178,7 +178,8 @@ fn the_cost_model_is_near_the_simulator_on_a_uniform_machine() {
     {
         let ranks_per_node = if shared_slots { ranks } else { 1 };
         let cluster = Cluster { piece_bytes, ..uniform(costs) };
-        let (link, mut model) = (Link { costs, shared_slots, piece_bytes }, Model::new(ranks));
+        let (link, mut model) =
+            (Link { costs, shared_slots, overlaps_tiers: false, piece_bytes }, Model::new(ranks));
         let all = Algorithm::ALL.iter().flat_map(|&a| Collective::ALL.iter().map(move |&c| (a, c)));
         // The forms with counts have the same schedules.
         let all = all.filter(|&(_, of)| of == of.without_counts());
@@ -208,8 +209,10 @@ fn the_cost_model_is_near_the_simulator_on_a_uniform_machine() {
 fn short_blocks_are_passed_on_and_long_blocks_go_straight() {
     const RANKS: usize = 128;
     for (costs, shared_slots) in [(Costs::SHARED, true), (Costs::FABRIC, false)] {
-        let (link, mut model) =
-            (Link { costs, shared_slots, piece_bytes: 256 << 10 }, Model::new(RANKS));
+        let (link, mut model) = (
+            Link { costs, shared_slots, overlaps_tiers: false, piece_bytes: 256 << 10 },
+            Model::new(RANKS),
+        );
         for (collective, for_short) in
             [(Gather, [Flat, Binomial]), (Scatter, [Flat, Binomial]), (Alltoall, [Bruck; 2])]
         {
@@ -245,7 +248,7 @@ fn no_algorithm_that_the_choice_skips_would_have_won() {
     for (size, (costs, shared_slots)) in
         [2, 5, 17, 48, 131].into_iter().flat_map(|n| links.map(|link| (n, link)))
     {
-        let link = Link { costs, shared_slots, piece_bytes: 256 << 10 };
+        let link = Link { costs, shared_slots, overlaps_tiers: false, piece_bytes: 256 << 10 };
         let mut model = Model::new(size);
         for collective in
             [Allreduce, Reduce, Scan, Exscan, ReduceScatter, Gather, Scatter, Alltoall]

@@ -59,6 +59,9 @@ pub struct Job {
     pub round_bytes: Option<usize>,
     /// The node of each rank of a loopback, if it is to have two tiers.
     pub nodes: Vec<usize>,
+    /// Whether each node has a loopback of its own, as in `shm+ofi`. The tiers can then overlap. The
+    /// medium and the injector are those between nodes.
+    pub is_tiered: bool,
     /// Decides where a `Starved` or `StarvedFabric` loopback stalls.
     pub seed: u64,
     /// Injects a fault into one rank of a loopback.
@@ -70,7 +73,16 @@ impl Job {
     pub fn new(size: usize, medium: Medium) -> Self {
         let mut config = Config::default();
         config.timeout = Some(TIMEOUT);
-        Self { size, medium, config, round_bytes: None, nodes: Vec::new(), seed: 0, injector: None }
+        Self {
+            size,
+            medium,
+            config,
+            round_bytes: None,
+            nodes: Vec::new(),
+            is_tiered: false,
+            seed: 0,
+            injector: None,
+        }
     }
 
     /// A job on a loopback, in which rank `x` is on node `nodes[x]`.
@@ -78,6 +90,11 @@ impl Job {
         let job = Self { nodes: nodes.to_vec(), ..Self::new(nodes.len(), medium) };
         assert!(job.loopback_options().is_some(), "{medium:?} has no nodes");
         job
+    }
+
+    /// Like [`on_nodes`](Self::on_nodes), on a [tiered](Self::is_tiered) transport.
+    pub fn tiered(nodes: &[usize], medium: Medium) -> Self {
+        Self { is_tiered: true, ..Self::on_nodes(nodes, medium) }
     }
 
     /// Limits the length of a piece, so that short vectors are pipelined. A loopback checks that

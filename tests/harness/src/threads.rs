@@ -4,7 +4,8 @@ use crate::watchdog::Watchdog;
 use crate::{Job, processes};
 use allfold::transport::{Exchange, ThreadExchange, thread_exchanges};
 use allfold::{Builder, Communicator};
-use allfold_loopback::LoopbackConnector;
+use allfold_loopback::{LoopbackConnector, Options};
+use allfold_tiered::TieredConnector;
 use std::any::Any;
 use std::thread;
 
@@ -18,12 +19,14 @@ pub(crate) fn run(job: &Job, body: &(dyn Fn(Communicator) + Sync)) -> Vec<String
     }
     let _watchdog = Watchdog::start();
     let loopback = job.loopback_options().map(LoopbackConnector::new);
+    let tiered = job.loopback_options().filter(|_| job.is_tiered).map(tiered);
     let run_rank = &|rank, mut exchange: ThreadExchange| {
         let builder = Builder::new(rank, job.size).config(job.config.clone());
         let allgather = |mine: &[u8]| exchange.allgather(mine);
-        let comm = match loopback.clone() {
-            Some(connector) => builder.connect_over(connector, allgather),
-            None => builder.connect(allgather),
+        let comm = match (tiered.clone(), loopback.clone()) {
+            (Some(connector), _) => builder.connect_over(connector, allgather),
+            (_, Some(connector)) => builder.connect_over(connector, allgather),
+            _ => builder.connect(allgather),
         };
         body(comm.unwrap());
     };
@@ -39,6 +42,16 @@ pub(crate) fn run(job: &Job, body: &(dyn Fn(Communicator) + Sync)) -> Vec<String
             .filter_map(|(rank, panic)| Some(format!("rank {rank}: {}", text(&*panic?))))
             .collect()
     })
+}
+
+/// A loopback with the options `far` between nodes, and one with shared slots inside each. Each of the two
+/// checks the calls that it gets against the transport contract.
+fn tiered(mut far: Options) -> TieredConnector<LoopbackConnector, LoopbackConnector> {
+    let nodes = std::mem::take(&mut far.nodes).into();
+    let mut near = far.clone();
+    (near.fabric, near.injector) = (false, None);
+    let [near, far] = [near, far].map(LoopbackConnector::new);
+    TieredConnector { near, far, nodes, name: "loopback" }
 }
 
 fn text(panic: &(dyn Any + Send)) -> &str {

@@ -73,6 +73,9 @@ impl Scenario {
                 let job = Job::on_nodes(nodes, MEDIA[1][rng.usize(..2)]).priced(fabric);
                 add(job, Hierarchical, len, rng);
             }
+            // A pipeline, with faults at the steps on its fabric.
+            let job = Job::tiered(&[0, 0, 1, 1], MEDIA[1][rng.usize(..2)]).priced(long);
+            add(job, Hierarchical, LONG, rng);
         }
         scenarios
     }

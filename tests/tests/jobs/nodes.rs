@@ -2,10 +2,12 @@
 
 use allfold::Algorithm::{self, Flat, Hierarchical};
 use allfold::Collective::{self, *};
-use allfold::op::Sum;
+use allfold::op::{Sum, from_fn};
 use allfold::{Communicator, InPlace, Operator, Order, f16};
 use allfold_harness::types::{Closure, check_closure};
 use allfold_harness::{Case, Choice, FABRICS, Job, Medium, REDUCTIONS};
+use allfold_loopback::{Injector, Step};
+use std::sync::Mutex;
 
 const FORCED: Choice = Choice { algorithm: Some(Hierarchical) };
 
@@ -67,6 +69,71 @@ fn uneven_nodes_keep_the_default_order() {
 fn scattered_ranks_keep_the_default_order() {
     check_every_form(&round_robin(11, 3), Medium::StarvedFabric, 1024, &[3, 300]);
     check_every_form(&[0, 1, 1, 0, 2, 2, 2], Medium::Loopback, 64, &[20]);
+}
+
+/// The costs for which `hierarchical` takes its long form.
+const LONG_FORM: [f64; 3] = FABRICS[2];
+
+/// The counts are for one piece, two, and several with a short last one.
+#[test]
+fn overlapped_tiers_keep_the_default_order() {
+    for (nodes, medium, piece_bytes, counts) in [
+        (blocks(&[2, 2]), Medium::StarvedFabric, 512, &[0, 60, 65, 200][..]),
+        (blocks(&[3, 2, 1]), Medium::Starved, 512, &[150]),
+        (blocks(&[2; 9]), Medium::Fabric, 2048, &[600]),
+        (round_robin(7, 3), Medium::StarvedFabric, 1024, &[300]),
+        (blocks(&[2, 3]), Medium::Fabric, 64, &[20]),
+    ] {
+        let job = Job::tiered(&nodes, medium).pieces_of(piece_bytes).priced(LONG_FORM);
+        job.run(|comm| counts.iter().for_each(|&count| check_every_collective(&comm, count)));
+    }
+}
+
+/// The operator sees which ranks it combines, and asks the fabric what the rank has last done there.
+#[test]
+fn a_rank_folds_its_node_s_inputs_while_its_messages_cross_the_fabric() {
+    const RANKS_PER_NODE: usize = 4;
+    const PIECES: usize = 5;
+    const PIECE_LEN: usize = 64;
+    const WATCHED: usize = 6;
+    let injector = Injector::new(WATCHED);
+    let mut job = Job::tiered(&blocks(&[RANKS_PER_NODE; 4]), Medium::Fabric)
+        .pieces_of(PIECE_LEN * size_of::<[usize; 2]>())
+        .priced(LONG_FORM);
+    job.injector = Some(injector.clone());
+    job.run(|comm| {
+        let is_watched = comm.rank() == WATCHED;
+        for collective in [Allreduce, Reduce, ReduceScatter] {
+            let (last_step, folds) = (Mutex::new(None), Mutex::new(Vec::new()));
+            // An element is the first and the last rank of a total.
+            let span = from_fn(|&[first, _]: &[usize; 2], &[_, last]: &[usize; 2]| {
+                // Only the fold of the node's inputs joins the node's first two ranks.
+                if is_watched && [first, last] == [RANKS_PER_NODE, RANKS_PER_NODE + 1] {
+                    let mut last_step = last_step.lock().unwrap();
+                    *last_step = injector.take_steps().pop().or(*last_step);
+                    folds.lock().unwrap().push(*last_step == Some(Step::Write));
+                }
+                [first, last]
+            });
+            let input = vec![[comm.rank(); 2]; PIECES * PIECE_LEN];
+            let mut output = input.clone();
+            let own = input.len() / comm.size();
+            match collective {
+                Allreduce => comm.allreduce(&input, &mut output, span),
+                Reduce => comm.reduce(&input, &mut output, span, 0).map(drop),
+                _ => comm.reduce_scatter_block(&input, &mut output[..own], span),
+            }
+            .unwrap();
+            assert_eq!(comm.last_algorithm(), Some(Hierarchical));
+            if is_watched {
+                // Only the first piece is folded while the fabric is idle.
+                let (folds, share) = (folds.into_inner().unwrap(), PIECE_LEN / RANKS_PER_NODE);
+                let overlapped = folds.iter().filter(|&&is_sending| is_sending).count();
+                assert_eq!(folds.len(), PIECES * share, "{collective}");
+                assert_eq!(overlapped, (PIECES - 1) * share, "{collective}");
+            }
+        }
+    });
 }
 
 /// With these costs, a job chooses the same algorithms on any number of CPUs.

@@ -135,6 +135,15 @@ pub unsafe trait Transport: Send + Sized + 'static {
         None
     }
 
+    /// Whether a round between [nodes](Self::nodes) may be *started* early. The engine then expects that
+    /// round's messages and sends those that only other nodes read. Before it goes on with the round, it
+    /// runs rounds with lower tags that stay inside the nodes. Their `release` and `reclaim` do not apply
+    /// to the started round.
+    #[doc(hidden)]
+    fn overlaps_tiers(&self) -> bool {
+        false
+    }
+
     /// A connector for groups of this transport's ranks. The new transports may outlive `self`.
     fn connector(&self) -> Self::Connector;
 

@@ -14,6 +14,10 @@ use std::time::Duration;
 /// can allow a longer sleep.
 const NEAR_SLEEP: Duration = Duration::from_millis(1);
 
+/// While a round is under way on the far tier, that tier gets a call after near messages of this many bytes.
+/// More calls would move a far message on sooner, and each may be a system call.
+const BYTES_BETWEEN_FAR_CALLS: usize = 64 << 10;
+
 /// One rank's end of a communicator that spans nodes.
 pub struct Tiered<N, F> {
     pub(crate) near: N,
@@ -27,6 +31,12 @@ pub struct Tiered<N, F> {
     slot_pairs: Vec<SlotPair>,
     /// The tag of a `send` that the far tier has had, while the near one stalls.
     half_sent: Option<Tag>,
+    /// A tag of the round that is under way on the far tier.
+    far_tag: Option<Tag>,
+    /// Whether that round was started early, and lies after the round that was released last.
+    is_far_ahead: bool,
+    /// The bytes of near messages since the far tier's last call for progress.
+    near_bytes: usize,
     /// The views of this round's near messages for which `receive_part` has been called. Near messages arrive
     /// whole.
     held: Vec<(Rank, NonNull<u8>)>,
@@ -76,6 +86,9 @@ impl<N: Transport, F: Transport> Tiered<N, F> {
             local_ranks,
             slot_pairs,
             half_sent: None,
+            far_tag: None,
+            is_far_ahead: false,
+            near_bytes: 0,
             held,
             shares_board,
             job,
@@ -110,6 +123,18 @@ impl<N: Transport, F: Transport> Tiered<N, F> {
         })
     }
 
+    /// Counts a near message, and lets a round on the far tier make progress now and then.
+    #[inline]
+    fn count_near(&mut self, message: Envelope) {
+        if self.far_tag.is_some() {
+            self.near_bytes += message.len;
+            if self.near_bytes >= BYTES_BETWEEN_FAR_CALLS {
+                self.near_bytes = 0;
+                self.far.ring();
+            }
+        }
+    }
+
     fn find_pair(&self, tag: Tag) -> Option<usize> {
         self.slot_pairs.iter().position(|pair| pair.tag == tag)
     }
@@ -136,6 +161,10 @@ unsafe impl<N: Transport, F: Transport> Transport for Tiered<N, F> {
 
     fn nodes(&self) -> Option<&[usize]> {
         Some(&self.nodes)
+    }
+
+    fn overlaps_tiers(&self) -> bool {
+        true
     }
 
     fn connector(&self) -> Self::Connector {
@@ -173,8 +202,10 @@ unsafe impl<N: Transport, F: Transport> Transport for Tiered<N, F> {
         }
         if !near.is_empty() {
             self.near.post(message, near);
+            self.count_near(message);
         }
         if !far.is_empty() {
+            self.far_tag = Some(message.tag);
             self.far.post(message, far);
         }
     }
@@ -187,13 +218,14 @@ unsafe impl<N: Transport, F: Transport> Transport for Tiered<N, F> {
         if !far.is_empty() && self.half_sent != Some(message.tag) {
             // SAFETY: passed on from our caller.
             unsafe { self.far.send(message, far, data) }?;
-            self.half_sent = Some(message.tag);
+            (self.half_sent, self.far_tag) = (Some(message.tag), Some(message.tag));
         }
         if !near.is_empty() {
             let slot = self.on_near(|tier| tier.reserve(message, near))?;
             // SAFETY: both hold `len` bytes, and a slot is never the caller's memory.
             unsafe { data.copy_to_nonoverlapping(slot.as_ptr(), message.len) };
             self.near.post(message, near);
+            self.count_near(message);
         }
         self.half_sent = None;
         Ok(())
@@ -229,11 +261,12 @@ unsafe impl<N: Transport, F: Transport> Transport for Tiered<N, F> {
         writer: Rank,
         landing: Option<NonNull<u8>>,
     ) -> Poll<()> {
-        match self.local_ranks[writer] {
-            Some(_) => Ok(()),
-            // SAFETY: passed on from our caller.
-            None => unsafe { self.far.expect(message, writer, landing) },
+        if self.local_ranks[writer].is_some() {
+            return Ok(());
         }
+        self.far_tag = Some(message.tag);
+        // SAFETY: passed on from our caller.
+        unsafe { self.far.expect(message, writer, landing) }
     }
 
     #[inline]
@@ -243,7 +276,11 @@ unsafe impl<N: Transport, F: Transport> Transport for Tiered<N, F> {
         };
         match self.held.iter().find(|&&(held, _)| held == writer) {
             Some(&(_, view)) => Ok(view),
-            None => self.on_near(|tier| tier.receive(message, local)),
+            None => {
+                let view = self.on_near(|tier| tier.receive(message, local))?;
+                self.count_near(message);
+                Ok(view)
+            }
         }
     }
 
@@ -272,7 +309,12 @@ unsafe impl<N: Transport, F: Transport> Transport for Tiered<N, F> {
     fn release(&mut self, next: Tag) {
         self.held.clear();
         self.near.release(next);
-        self.far.release(next);
+        self.is_far_ahead =
+            self.far_tag.is_some_and(|tag| tag.wrapping_sub(next).cast_signed() >= 0);
+        if !self.is_far_ahead {
+            self.far_tag = None;
+            self.far.release(next);
+        }
     }
 
     #[inline]
@@ -284,7 +326,8 @@ unsafe impl<N: Transport, F: Transport> Transport for Tiered<N, F> {
     #[inline]
     fn reclaim(&mut self) -> Poll<()> {
         self.on_near(N::reclaim)?;
-        self.far.reclaim()
+        // The far tier's earlier rounds have been reclaimed before its current round was started.
+        if self.is_far_ahead { Ok(()) } else { self.far.reclaim() }
     }
 
     #[inline]

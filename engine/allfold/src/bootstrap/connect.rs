@@ -158,6 +158,7 @@ fn plan_setting(context: &Context, roster: &Roster, transport: &impl Transport) 
         link: Link {
             costs,
             shared_slots,
+            overlaps_tiers: transport.overlaps_tiers(),
             piece_bytes: config.cap_round_bytes(transport.limits().round_bytes),
         },
         nodes,

@@ -88,6 +88,12 @@ impl Executor {
     /// The round and phase in which the call has stalled. Every round ends with a `Release`.
     pub(super) fn position(&self, plan: &Plan) -> Position {
         use Instruction::*;
+        let at =
+            |end, phase| Position::new(self.tag.wrapping_sub(FIRST_TAG).wrapping_add(end), phase);
+        // A rank that starts a round early has not yet written in the rounds that it runs meanwhile.
+        if let Some(tag) = plan.first_tag_after_start(self.run) {
+            return at(tag.wrapping_add(1), Phase::Write);
+        }
         let (done, rest) =
             plan.program.instructions[..self.instructions.end].split_at(self.instructions.start);
         let end_of_round = |instruction: &Instruction| match instruction {
@@ -107,7 +113,7 @@ impl Executor {
             Some(Expect { .. } | Send { .. } | Reserve { .. }) => (end, Phase::Write),
             Some(_) => (end, Phase::Receive),
         };
-        Position::new(self.tag.wrapping_sub(FIRST_TAG) + end, phase)
+        at(end, phase)
     }
 
     /// Whether the stalled instruction would take a message from any of several peers.

@@ -4,7 +4,7 @@ use super::copying::copy;
 use super::executor::{Executor, PAUSED};
 use super::stager::Transfer;
 use crate::plan::Plan;
-use crate::plan::extent::{Address, BASES, Base, INPUT, OUTPUT, Sizes, VIEWS};
+use crate::plan::extent::{Address, BASES, Base, INPUT, OUTPUT, SCRATCH, Sizes, VIEWS};
 use crate::plan::program::{Instruction, LONG_BYTES, Message, Pass, Ways};
 use allfold_kernels::Kernel;
 use allfold_transport::{Envelope, Poll, Rank, Stall, Transport};
@@ -96,8 +96,12 @@ impl Executor {
 
     #[inline(never)]
     fn next_run(&mut self, plan: &mut Plan) {
-        self.tag = self.tag.wrapping_add(plan.tags_per_run);
+        let (tags, scratch) = plan.offsets_of(self.run);
         self.run += 1;
+        let (next_tags, next_scratch) = plan.offsets_of(self.run);
+        self.tag = self.tag.wrapping_add(next_tags.wrapping_sub(tags));
+        let base = &mut self.bases[usize::from(SCRATCH)];
+        *base = base.wrapping_sub(scratch).wrapping_add(next_scratch);
         let shift;
         (self.instructions, shift) = plan.turn_to(self.run);
         let bytes = shift.wrapping_sub(self.shift).wrapping_mul(self.kernel.element_size());
@@ -161,7 +165,7 @@ impl Executor {
                     unsafe { self.share(transport, send, *ways, spins)? };
                 } else if ways.is_direct && message.len > 0 {
                     // SAFETY: the resolver sends only from attached memory that the step does not write, and
-                    // the step ends with a `Reclaim`.
+                    // the step ends with a `Reclaim`. Other pieces in flight write other memory.
                     retry(spins, || unsafe { transport.send(message, readers, from) })?;
                 } else {
                     let slot = retry(spins, || transport.reserve(message, readers))?;

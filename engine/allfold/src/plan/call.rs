@@ -4,13 +4,14 @@
 use super::emitter::Traits;
 use super::express::Express;
 use super::extent::EdgeRule;
+use super::interleaving::Interleaving;
 use super::layout::Layout;
 use super::program::Program;
-use super::resolve::resolve;
+use super::resolve::{resolve, resolve_pipelined};
 use super::setting::Setting;
 use crate::base::{Key, Signature, Task};
 use allfold_schedule::cost::Selection;
-use allfold_schedule::{Collective, Place, Schedule, Shape, schedule, takes_arrival_order};
+use allfold_schedule::{Collective, Method, Place, Schedule, Shape, schedule, takes_arrival_order};
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
@@ -43,13 +44,15 @@ pub(crate) struct Plan {
     cuts: usize,
     pub(crate) program: Program,
     pub(super) layout: Layout,
-    /// How much each run adds to the tags.
+    /// How much each run adds to the tags, or in a pipeline each iteration.
     pub(crate) tags_per_run: u64,
     /// The number of runs between two pauses.
     pub(crate) runs_per_turn: usize,
     /// Whether an empty message is left out. Both its ends know that it is empty.
     pub(crate) skips_empty_messages: bool,
-    phases: usize,
+    pub(super) phases: usize,
+    /// If the pieces go through a pipeline.
+    interleaving: Option<Box<Interleaving>>,
     may_fill_ahead: bool,
     rank: usize,
     shape: Shape,
@@ -58,7 +61,8 @@ pub(crate) struct Plan {
 
     /// This and the fields below describe the call that the plan is sized for.
     pub(crate) signature: Signature,
-    /// The number of runs. A run takes one piece through one phase of the schedule.
+    /// The number of runs. A run takes one piece through one phase of the schedule, or through some
+    /// rounds of a pipeline.
     pub(crate) runs: usize,
     /// The further runs in which only other ranks have messages.
     pub(crate) runs_of_others: usize,
@@ -83,6 +87,11 @@ impl Plan {
         let blocks = (schedule.blocks, method.repeats_blocks(task.collective));
         let layout =
             Layout::new(task, blocks, (setting.rank, setting.size), *piece_bytes, &mut counts);
+        if schedule.pipeline.is_some() && (!layout.is_long() || layout.fragments() > 1) {
+            // The schedule without a pipeline folds more values straight into slots.
+            let method = Method { overlaps_tiers: false, ..method.clone() };
+            schedule = allfold_schedule::schedule(method, shape, setting.rank);
+        }
         // An odd step makes a transport that picks slots by tag use all its slots.
         let tags_per_run = (schedule.tags * layout.fragments() as u64) | 1;
         let is_one_round = matches!(&schedule.steps[..], [only] if only.tags == (0..tags_per_run));
@@ -106,11 +115,19 @@ impl Plan {
             on_arrival: setting.any_order
                 && kernel.is_commutative()
                 && takes_arrival_order(algorithm),
+            is_pipelined: schedule.pipeline.is_some(),
             call_tags: (!layout.is_long() && schedule.turn.is_none()).then_some(tags_per_run),
         };
         let signature = Signature::new(task, method);
         tracing::debug!(call = %signature, %algorithm, ?counts, "planned");
-        let program = resolve(&schedule, &layout, &traits);
+        let (program, interleaving) = match &schedule.pipeline {
+            Some(pipeline) => {
+                let (program, runs) = resolve_pipelined((&schedule, pipeline), &layout, &traits);
+                (program, Some(Box::new(runs)))
+            }
+            None => (resolve(&schedule, &layout, &traits), None),
+        };
+        let runs_per_piece = interleaving.as_ref().map_or(1, |of| of.runs_per_iteration());
         let mut plan = Self {
             key: task.key,
             counts,
@@ -118,10 +135,11 @@ impl Plan {
             express: layout.is_short().then(|| Express::of(&program, tags_per_run)).flatten(),
             program,
             tags_per_run,
-            runs_per_turn: BYTES_PER_TURN.div_ceil(*piece_bytes),
+            runs_per_turn: BYTES_PER_TURN.div_ceil(*piece_bytes) * runs_per_piece,
             skips_empty_messages: layout.is_by_pairs(),
             // Phases only help to pipeline pieces, so a single piece runs all steps at once.
             phases: if layout.is_long() { schedule.laps().count() } else { 1 },
+            interleaving,
             layout,
             may_fill_ahead: traits.may_fill_ahead,
             rank: setting.rank,
@@ -171,7 +189,10 @@ impl Plan {
         if let Some(express) = &mut self.express {
             return express.resize(&self.program);
         }
-        self.runs = self.phases * self.layout.pieces();
+        self.runs = match &mut self.interleaving {
+            Some(interleaving) => interleaving.resize(self.layout.pieces()),
+            None => self.phases * self.layout.pieces(),
+        };
         self.runs_of_others = self.layout.pieces_of_others(task, self.shape.size);
         self.streams = task.input.len() + task.output.len() >= STREAM_BYTES && !task.in_place;
         tracing::trace!(
@@ -196,16 +217,60 @@ impl Plan {
     /// Sets the program's edges to those of `run`. Returns the run's instructions, and its shift:
     /// how many elements to add to the program's positions in the caller's buffers.
     pub(crate) fn turn_to(&mut self, run: usize) -> (Range<usize>, usize) {
-        let (pieces, end) = (self.layout.pieces(), self.program.instructions.len());
-        let (instructions, piece) = match self.phases {
-            1 => (0..end, run),
-            _ if run < pieces => (0..self.program.turn, run),
-            _ => (self.program.turn..end, run - pieces),
+        let pieces = self.layout.pieces();
+        let (instructions, piece) = match &self.interleaving {
+            Some(interleaving) => match interleaving.run(run, pieces) {
+                Some((piece, _, instructions)) => (instructions, piece),
+                None => return (0..0, 0),
+            },
+            None if run < pieces => (self.instructions_of(0), run),
+            None => (self.instructions_of(1), run - pieces),
         };
+        (instructions, self.select(piece))
+    }
+
+    pub(super) fn instructions_of(&self, phase: usize) -> Range<usize> {
+        match (self.phases, phase) {
+            (1, _) => 0..self.program.instructions.len(),
+            (_, 0) => 0..self.program.turn,
+            _ => self.program.turn..self.program.instructions.len(),
+        }
+    }
+
+    /// Sets the program's edges to those of `piece`, and returns the piece's shift.
+    pub(super) fn select(&mut self, piece: usize) -> usize {
+        if let Some(interleaving) = &mut self.interleaving {
+            return interleaving.select(piece, &mut self.layout, &mut self.program);
+        }
         if self.layout.select(piece) {
             self.compute_edges();
         }
-        (instructions, self.layout.shift())
+        self.layout.shift()
+    }
+
+    /// What `run` adds to the call's first tag and to the start of scratch. A call's first run adds
+    /// nothing. Its last run adds nothing to scratch, and leaves `tags_per_run` tags.
+    pub(crate) fn offsets_of(&self, run: usize) -> (u64, usize) {
+        let Some(interleaving) = &self.interleaving else {
+            return (run as u64 * self.tags_per_run, 0);
+        };
+        let tags = (run / interleaving.runs_per_iteration()) as u64 * self.tags_per_run;
+        interleaving.run(run, self.layout.pieces()).map_or((tags, 0), |(piece, run, _)| {
+            (tags.wrapping_add(run.tag_shift), interleaving.scratch_of(piece))
+        })
+    }
+
+    /// If `run` only starts a round: the first tag of the rounds that run before that round is finished.
+    /// Like the tags in the run's instructions, it is relative to the run's offset, with wrap-around.
+    pub(crate) fn first_tag_after_start(&self, run: usize) -> Option<u64> {
+        let (_, run, _) = self.interleaving.as_ref()?.run(run, self.layout.pieces())?;
+        run.only_starts.then(|| run.first_free_tag.wrapping_sub(run.tag_shift))
+    }
+
+    /// The bytes of scratch that one piece may use.
+    #[cfg(any(test, debug_assertions))]
+    pub(super) fn scratch_of_a_piece(&self) -> usize {
+        self.interleaving.as_ref().map_or(self.program.scratch_bytes, |of| of.scratch_bytes)
     }
 
     /// The distance in bytes from the input of `run` to the input of the next run, if the next

@@ -37,6 +37,8 @@ pub(super) struct Traits {
     pub(super) sent_output_blocks: (usize, usize),
     /// Whether a step's messages may be combined in the order of their arrival.
     pub(super) on_arrival: bool,
+    /// Whether the pieces go through the schedule's pipeline.
+    pub(super) is_pipelined: bool,
     /// The tags of a call, if the call is one piece in one phase.
     pub(super) call_tags: Option<u64>,
 }

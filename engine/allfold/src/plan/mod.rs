@@ -7,6 +7,7 @@ mod emitter;
 pub(crate) mod express;
 pub(crate) mod extent;
 mod folds;
+mod interleaving;
 mod layout;
 pub(crate) mod program;
 mod resolve;

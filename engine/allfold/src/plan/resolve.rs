@@ -3,8 +3,10 @@
 use super::arrival::ArrivalFold;
 use super::emitter::{Emitter, Traits};
 use super::extent::{Address, Base, EdgeRule, Extent, INPUT, Tile, VIEWS};
+use super::interleaving::Interleaving;
 use super::layout::Layout;
 use super::program::{Instruction, LONG_BYTES, Message, Program, Ways};
+use allfold_schedule::pipeline::{Pipeline, Run};
 use allfold_schedule::{Blocks, Expr, Fold, Form, MAX_FAN, Place, Receive, Schedule, Send, Step};
 
 /// The program that runs `schedule` on any piece of `layout`.
@@ -31,8 +33,48 @@ pub(super) fn resolve(schedule: &Schedule, layout: &Layout, traits: &Traits) -> 
     emitter.program
 }
 
+/// Like [`resolve`], for a program whose pieces go through `pipeline`. The layout has no fragments.
+pub(super) fn resolve_pipelined(
+    (Schedule { steps, registers, .. }, pipeline): (&Schedule, &Pipeline),
+    layout: &Layout,
+    traits: &Traits,
+) -> (Program, Interleaving) {
+    let mut emitter = Emitter::new((steps, *registers), layout, traits);
+    let (rank, placement) = traits.placed.as_ref().expect("a pipeline has two tiers");
+    // For each step: the instructions that start it early, and then the rest.
+    let mut halves = Vec::new();
+    for (index, step) in steps.iter().enumerate() {
+        (emitter.receiving, emitter.sending) = (step, step);
+        let starts_early = pipeline.starts_early(step.round);
+        let is_early = |send: &Send| starts_early && placement.are_remote(*rank, &send.readers);
+        let start = emitter.program.instructions.len();
+        emitter.expect_all(step);
+        emitter.send_those(step, is_early);
+        let middle = if starts_early { emitter.program.instructions.len() } else { start };
+        emitter.send_those(step, |send| !is_early(send));
+        emitter.finish_step(step, steps.get(index + 1).unwrap_or(step));
+        halves.push([start..middle, middle..emitter.program.instructions.len()]);
+    }
+    let with_instructions = |run: &Run| {
+        let (own, half) = (&halves[run.steps(steps)], usize::from(!run.only_starts));
+        let ends = own.first().zip(own.last());
+        (run.clone(), ends.map_or(0..0, |(first, last)| first[half].start..last[half].end))
+    };
+    let mut program = emitter.program;
+    program.instructions.shrink_to_fit();
+    let interleaving =
+        Interleaving::new(pipeline.runs.iter().map(with_instructions).collect(), &mut program);
+    (program, interleaving)
+}
+
 impl<'a> Emitter<'a> {
     fn step(&mut self, step: &'a Step, next: &'a Step) {
+        self.expect_all(step);
+        self.send_those(step, |_| true);
+        self.finish_step(step, next);
+    }
+
+    fn expect_all(&mut self, step: &Step) {
         if self.traits.expects {
             for index in 0..step.receives.len() {
                 let ((message, writer), landing) =
@@ -40,9 +82,16 @@ impl<'a> Emitter<'a> {
                 self.push(Instruction::Expect { message, writer, landing });
             }
         }
-        for (index, send) in step.sends.iter().enumerate() {
+    }
+
+    fn send_those(&mut self, step: &Step, is_due: impl Fn(&Send) -> bool) {
+        for (index, send) in step.sends.iter().enumerate().filter(|(_, send)| is_due(send)) {
             self.send(step, index, send);
         }
+    }
+
+    /// Emits all that follows the step's sends.
+    fn finish_step(&mut self, step: &'a Step, next: &'a Step) {
         self.sending = next;
         let is_one_run = |fold: &Fold| self.split(&fold.blocks).len() == 1;
         let may_reorder = self.traits.on_arrival && step.folds.iter().all(is_one_run);
@@ -79,16 +128,21 @@ impl<'a> Emitter<'a> {
         for (index, receive) in step.receives.iter().enumerate() {
             self.in_parts[index] =
                 self.most_bytes(&receive.blocks, receive.form) > self.traits.segment_bytes;
-            if !self.in_parts[index] {
-                let (message, writer) = self.incoming(index);
-                self.push(Instruction::Receive { message, writer, view: VIEWS + index as Base });
-            }
+        }
+        let mut missing = Vec::from_iter((0..step.receives.len()).filter(|&at| !self.in_parts[at]));
+        // The fabric gets calls only from the transport's methods. In a pipeline, each message is
+        // therefore received just before its first fold.
+        if !self.traits.is_pipelined {
+            missing.drain(..).for_each(|index| self.receive(index));
         }
         let fills_ahead = self.traits.may_fill_ahead && self.fill_ahead(step);
         for (index, fold) in step.folds.iter().enumerate().filter(|(_, fold)| !is_own_block(fold)) {
+            let is_read = |at: &mut usize| fold.expr.reads(&|place| place == Place::Received(*at));
+            missing.extract_if(.., is_read).for_each(|at| self.receive(at));
             self.reserve_for(fold, next, &step.folds[..index]);
             self.fold(fold);
         }
+        missing.into_iter().for_each(|index| self.receive(index));
         if fills_ahead {
             self.push(Instruction::CatchUp);
         }
@@ -102,6 +156,11 @@ impl<'a> Emitter<'a> {
                 });
             }
         }
+    }
+
+    fn receive(&mut self, index: usize) {
+        let (message, writer) = self.incoming(index);
+        self.push(Instruction::Receive { message, writer, view: VIEWS + index as Base });
     }
 
     /// Emits a `FillAhead` for each message that allows one, and returns whether there is any.

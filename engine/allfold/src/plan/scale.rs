@@ -26,7 +26,12 @@ fn plan_on(
 ) -> [u64; 2] {
     let nodes = placement.map(|placement| (placement.clone(), Costs::SHARED));
     // Room for an element in every block, or rounds would be split.
-    let link = Link { costs: Costs::SHARED, shared_slots: true, piece_bytes: 1 << 20 };
+    let link = Link {
+        costs: Costs::SHARED,
+        shared_slots: true,
+        overlaps_tiers: false,
+        piece_bytes: 1 << 20,
+    };
     let forced = forced.map(|algorithm| (collective, algorithm)).into_iter().collect();
     let setting = Setting {
         rank,
@@ -132,7 +137,12 @@ fn a_further_hierarchical_plan_takes_little_more_on_4096_ranks_than_on_256() {
 /// alone then look cheap, and its schedule is as long as the job.
 #[test]
 fn choosing_an_allreduce_takes_little_more_memory_on_512_crowded_ranks_than_on_64() {
-    let link = Link { costs: Costs::CROWDED, shared_slots: true, piece_bytes: 256 << 10 };
+    let link = Link {
+        costs: Costs::CROWDED,
+        shared_slots: true,
+        overlaps_tiers: false,
+        piece_bytes: 256 << 10,
+    };
     for count in [1, 1 << 17] {
         let vector = Vector::new(count, Op::<i64>::kernel(&Sum, Kernels::best()).unwrap());
         let [few, many] = [64, 512].map(|size| {

@@ -80,7 +80,8 @@ impl<'a> Case<'a> {
             let tiers = tiers_of_one_transport(shared_slots, &locations, costs);
             ("each is an L3 cache of ALLFOLD_TOPOLOGY".to_owned(), (tiers, origin))
         };
-        let link = Link { costs, shared_slots, piece_bytes };
+        let link =
+            Link { costs, shared_slots, overlaps_tiers: placement.has_two_tiers(), piece_bytes };
         let any_order = config.order == Order::Any;
         let mut model = Model::with_tiers(ranks, nodes.clone());
         let mut select = |forced| model.select(forced, shape, &vector, any_order, &link);

@@ -27,6 +27,11 @@ pub(super) fn section(case: &Case<'_>, sample: &Sample, placement: &Placement) -
             row("", ["least".to_owned(), "most".to_owned(), format!("node {home}")]),
             measure("sent", |traffic| traffic.sent_across, words::bytes),
             measure("received", |traffic| traffic.received_across, words::bytes),
+            measure(
+                "ranks that send",
+                |traffic| (traffic.sent_across > 0).into(),
+                |n| n.to_string(),
+            ),
             measure("messages per piece", |traffic| traffic.messages_across, |n| n.to_string()),
         ]);
     }

@@ -66,6 +66,13 @@ impl Sample {
         if self.schedules[&self.focus].turn.is_some() {
             lines.push("all pieces go in before the first comes back out".to_owned());
         }
+        if self.schedules[&self.focus].pipeline.is_some()
+            && case.vector.pieces(case.piece_bytes) > 1
+        {
+            lines.push(
+                "while a piece crosses the fabric, the nodes work on other pieces".to_owned(),
+            );
+        }
         Section { title: "schedule".to_owned(), lines }
     }
 

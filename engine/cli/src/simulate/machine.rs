@@ -107,7 +107,9 @@ impl Machine {
         let shared_slots = placement.nodes() == 1;
         let nodes = placement.has_two_tiers().then(|| (placement.clone(), node));
         let model = Model::with_tiers(placement.size(), nodes);
-        (model, Link { costs: if shared_slots { node } else { fabric }, shared_slots, piece_bytes })
+        let (costs, overlaps_tiers) =
+            (if shared_slots { node } else { fabric }, placement.has_two_tiers());
+        (model, Link { costs, shared_slots, overlaps_tiers, piece_bytes })
     }
 
     /// Describes the costs that affect jobs of up to `most` ranks.

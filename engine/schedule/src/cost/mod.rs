@@ -106,6 +106,9 @@ pub struct Link {
     /// Whether a message is written once for all its readers. If not, each reader gets a copy, and
     /// a rank sends and receives at the same time.
     pub shared_slots: bool,
+    /// Whether a round between nodes can be under way during rounds inside the nodes, as a
+    /// [pipeline](crate::pipeline) needs.
+    pub overlaps_tiers: bool,
     /// The most bytes in a piece.
     pub piece_bytes: usize,
 }

@@ -31,6 +31,14 @@ impl Estimate {
         Self { latency, transfer, operator }
     }
 
+    pub(super) fn saturating_sub(self, other: Self) -> Self {
+        Self {
+            latency: self.latency.saturating_sub(other.latency),
+            transfer: self.transfer.saturating_sub(other.transfer),
+            operator: self.operator.saturating_sub(other.operator),
+        }
+    }
+
     pub(super) fn longest(all: impl Iterator<Item = Self>) -> Self {
         all.max_by_key(Self::total).unwrap_or_default()
     }
@@ -65,7 +73,7 @@ pub struct Model {
 }
 
 /// A method's key, a shape, whether slots are shared, and whether CPUs are.
-type ProfileKey = ((Algorithm, Variant, bool), Shape, bool, bool);
+type ProfileKey = ((Algorithm, Variant, bool, bool), Shape, bool, bool);
 
 impl Model {
     /// For `size` ranks, with the same link between any two.
@@ -205,7 +213,11 @@ impl Model {
             // With no fabric, the fan makes no difference.
             variants.dedup_by_key(|one| one.is_sliced());
         }
-        (variants.into_iter().map(|variant| Method { variant, any_brackets, ..plain.clone() }))
+        let method_with = |variant: Variant| {
+            let overlaps_tiers = link.overlaps_tiers && variant.is_sliced();
+            Method { variant, any_brackets, overlaps_tiers, ..plain.clone() }
+        };
+        (variants.into_iter().map(method_with))
             .min_by_key(|method| self.estimate(method, shape, vector, link).total())
             .expect("there are variants")
     }
@@ -223,7 +235,8 @@ impl Model {
     }
 
     /// The most bytes that a piece should have under `method`, which must serve `shape`. Where data
-    /// flows one way, pieces shorter than the link's let the readers start sooner.
+    /// flows one way, pieces shorter than the link's let the readers start sooner. Where the tiers
+    /// overlap, they shorten the first and the last piece's work inside the nodes, which nothing overlaps.
     pub fn piece_bytes(
         &mut self,
         method: impl Into<Method>,
@@ -267,9 +280,10 @@ impl Model {
         };
         let profile = (self.profiles.entry((method.key(), shape, link.shared_slots, is_crowded)))
             .or_insert_with(|| Profile::new(method, shape, tiers));
-        let may_shorten = profile.is_a_pipeline(shape.collective);
-        let chunks = if shape.collective.is_personalised() { self.size } else { 0 };
-        let least = LEAST_PIECE_BYTES.max(vector.partial_bytes).max(chunks * LEAST_CHUNK_BYTES);
+        let may_shorten = profile.flows_one_way(shape.collective) || profile.overlaps_tiers();
+        let block_bytes =
+            if shape.collective.has_blocks() { LEAST_CHUNK_BYTES } else { LEAST_BLOCK_BYTES };
+        let least = LEAST_PIECE_BYTES.max(vector.partial_bytes).max(profile.blocks * block_bytes);
         let shorter = |&bytes: &usize| Some(bytes / 2).filter(|&half| may_shorten && half >= least);
         (std::iter::successors(Some(longest_piece(method, shape, link)), shorter))
             .map(|bytes| (bytes, profile.time(vector, vector.pieces(bytes), &tier_costs)))
@@ -282,9 +296,13 @@ fn longest_piece(method: &Method, shape: Shape, link: &Link) -> usize {
     link.piece_bytes.saturating_mul(method.rounds_in_a_piece(shape))
 }
 
-/// A piece of a gather or a scatter has a chunk of every block, and is not shortened beyond chunks of this
-/// many bytes. Each chunk takes a copy of its own, whose start estimates do not price.
+/// Where a vector has a block for each rank, a piece has a chunk of every block, and is not shortened beyond
+/// chunks of this many bytes. Each chunk takes a copy of its own, whose start estimates do not price.
 const LEAST_CHUNK_BYTES: usize = 1 << 10;
+
+/// Other pieces are not shortened beyond blocks of this many bytes. Shorter blocks would not start on cache
+/// lines.
+const LEAST_BLOCK_BYTES: usize = 256;
 
 /// The transfer time of a gather's or a scatter's tree is raised by one part in this many. A tree copies a
 /// block at each level, and estimates hide those copies behind the root's, as if memory and fabric had

@@ -6,13 +6,15 @@
 //!
 //! A message is *near* if it goes through a shared slot, and *far* if it crosses a fabric. A round
 //! with a far message has the fabric's latency, and all far bytes of a node pass through one
-//! adapter.
+//! adapter. In a [pipeline](crate::pipeline), a further piece saves the time for which a started round
+//! and the rounds inside the nodes overlap.
 //!
 //! Ranks that share CPUs take turns, so a piece takes the mean of all ranks' work, and a round
 //! waits for the scheduler. If data flows only one way, a rank can do several rounds in one turn.
 
 use super::load::{Flow, Load, Scale, Volume};
 use super::{Costs, Estimate, Picos, Vector, sample};
+use crate::pipeline::{Pipeline, Run};
 use crate::{Collective, Method, Placement, Rank, Shape, Step, schedule};
 
 /// The ranks on each CPU for which [`Costs::CROWDED`] is measured. More ranks lengthen the turns and
@@ -58,7 +60,7 @@ pub(super) struct TierCosts {
 
 #[derive(Debug)]
 pub(super) struct Profile {
-    blocks: usize,
+    pub(super) blocks: usize,
     phases: Vec<Phase>,
     shares_adapters: bool,
     /// If ranks share CPUs: how many ranks each sampled rank represents.
@@ -79,6 +81,7 @@ struct Phase {
     receives_after_sending: bool,
     /// Whether some rank receives from a higher rank.
     flows_down: bool,
+    pipeline: Option<Pipeline>,
 }
 
 #[derive(Debug)]
@@ -106,6 +109,7 @@ impl Profile {
             let schedule = schedule(method, shape, one.rank);
             if sample_index == 0 {
                 phases.extend(schedule.laps().map(|_| Phase::default()));
+                phases[0].pipeline.clone_from(&schedule.pipeline);
                 (rounds, blocks) = (schedule.rounds, schedule.blocks);
             }
             for (phase, steps) in phases.iter_mut().zip(schedule.laps()) {
@@ -145,9 +149,13 @@ impl Profile {
     }
 
     /// Whether whole pieces flow one way.
-    pub(super) fn is_a_pipeline(&self, collective: Collective) -> bool {
+    pub(super) fn flows_one_way(&self, collective: Collective) -> bool {
         (self.blocks == 1 || collective.is_personalised())
             && !self.phases.iter().any(Phase::has_replies)
+    }
+
+    pub(super) fn overlaps_tiers(&self) -> bool {
+        self.phases[0].pipeline.is_some()
     }
 
     pub(super) fn time(&self, vector: &Vector, pieces: usize, tier_costs: &TierCosts) -> Estimate {
@@ -200,7 +208,9 @@ impl Phase {
         let first =
             seen + seen.map(|time| (time / count.max(1)).saturating_mul(self.unsampled_rounds));
         if self.has_replies() {
-            return (first, first);
+            let overlaps = self.pipeline.iter().flat_map(Pipeline::overlaps);
+            let saved = overlaps.map(|(round, runs)| self.overlap(pricing, round, runs)).sum();
+            return (first, first.saturating_sub(saved));
         }
         let busy = self.work_of_each_rank(pricing);
         let adapters = self.adapters.iter().map(|&volumes| pricing.through_adapter(volumes));
@@ -210,6 +220,21 @@ impl Phase {
             if pricing.tier_costs.shared_slots { pricing.tier_costs.near.latency / 2 } else { 0 };
         let longest = Estimate::longest(busy.into_iter().chain(adapters));
         (first, longest + Estimate { latency, ..Estimate::default() })
+    }
+
+    /// The shorter of two times: that of the `started` round on the fabric, and that of the runs that the
+    /// ranks do `meanwhile`.
+    fn overlap(&self, pricing: Pricing<'_>, started: usize, meanwhile: &[Run]) -> Estimate {
+        let is_meanwhile =
+            |steps: &&[Work]| meanwhile.iter().any(|run| run.rounds.contains(&steps[0].round));
+        let in_nodes: Estimate =
+            self.rounds().filter(is_meanwhile).map(|steps| pricing.round(steps)).sum();
+        let latency = pricing.tier_costs.far.latency;
+        let far = self.steps.iter().filter(|work| work.round == started && work.load.is_far());
+        let on_fabric = Estimate::longest(
+            far.map(|work| Estimate { latency, ..pricing.through_adapter(work.adapter) }),
+        );
+        std::cmp::min_by_key(in_nodes, on_fabric, Estimate::total)
     }
 
     /// Like `times`, for ranks that share CPUs.

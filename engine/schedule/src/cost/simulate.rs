@@ -7,11 +7,14 @@
 //! - Between nodes, every reader gets its own copy, and transfers do not overlap with the operator.
 //!   A rank sends and receives at the same time. The ranks that use a node's adapter in the same
 //!   round share it evenly.
+//! - In a [pipeline](crate::pipeline), the adapter moves the messages of a started round while the rank
+//!   does other pieces' steps.
 //!
 //! Buffers never run out, and there is no other contention.
 
 use super::load::{Scale, Volume};
 use super::{Costs, Picos, Vector};
+use crate::pipeline::Pipeline;
 use crate::{MAX_FAN, Method, Rank, Schedule, Shape, Step, schedule};
 use std::ops::Range;
 
@@ -77,6 +80,7 @@ pub struct Simulator {
     ends: Vec<MessageEnd>,
     /// The steps of each phase, sorted by round and node.
     phases: [Vec<TimedStep>; 2],
+    pipeline: Option<Pipeline>,
 }
 
 impl Simulator {
@@ -107,6 +111,7 @@ impl Simulator {
             blocks: 1,
             ends: Vec::new(),
             phases: Default::default(),
+            pipeline: None,
         };
         let mut messages = 0;
         for rank in 0..shape.size {
@@ -120,6 +125,7 @@ impl Simulator {
                 let is_remote = |peer| node_of(peer) != node_of(rank);
                 steps.iter().for_each(|step| this.add(phase, rank, step, is_remote));
             }
+            this.pipeline = schedule.pipeline;
         }
         for phase in &mut this.phases {
             let node = |step: &TimedStep| (step.round, node_of(step.rank));
@@ -178,9 +184,9 @@ impl Simulator {
         };
         for phase in &self.phases {
             let rounds = Vec::from_iter(phase.chunk_by(|a, b| a.round == b.round));
-            for steps in (0..pieces).flat_map(|_| &rounds) {
-                steps.iter().for_each(|step| run.send(step));
-                steps.iter().for_each(|step| run.receive_and_combine(step));
+            match self.pipeline.as_ref().filter(|_| pieces > 1) {
+                Some(pipeline) => run.interleave(pipeline, &rounds, pieces),
+                None => (0..pieces).flat_map(|_| &rounds).for_each(|steps| run.round(steps, false)),
             }
         }
         let last = run.clocks.iter().map(|clock| clock.now).max();
@@ -193,6 +199,8 @@ struct Clock {
     now: Picos,
     /// When the adapter has sent all of the step's messages.
     sent: Picos,
+    /// When the rank has started the round that is under way on the fabric.
+    started: Picos,
 }
 
 /// When a message gets to its readers.
@@ -213,10 +221,34 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn send(&mut self, step: &TimedStep) {
+    fn interleave(&mut self, pipeline: &Pipeline, rounds: &[&[TimedStep]], pieces: usize) {
+        for iteration in 0..Pipeline::iterations(pieces) {
+            for run in pipeline.runs.iter().filter(|run| run.piece(iteration, pieces).is_some()) {
+                for steps in rounds.iter().filter(|steps| run.rounds.contains(&steps[0].round)) {
+                    match run.only_starts {
+                        true => steps.iter().for_each(|step| self.start(step)),
+                        false => self.round(steps, pipeline.starts_early(steps[0].round)),
+                    }
+                }
+            }
+        }
+    }
+
+    fn start(&mut self, step: &TimedStep) {
+        self.send(step, |end| !end.local);
+        let clock = &mut self.clocks[step.rank];
+        clock.started = clock.now;
+    }
+
+    fn round(&mut self, steps: &[TimedStep], is_started: bool) {
+        steps.iter().for_each(|step| self.send(step, |end| end.local || !is_started));
+        steps.iter().for_each(|step| self.receive_and_combine(step, is_started));
+    }
+
+    fn send(&mut self, step: &TimedStep, is_due: impl Fn(&MessageEnd) -> bool) {
         let Cluster { node, fabric, .. } = self.simulator.cluster;
-        let Clock { now, sent } = &mut self.clocks[step.rank];
-        for end in &self.simulator.ends[step.sends.clone()] {
+        let Clock { now, sent, .. } = &mut self.clocks[step.rank];
+        for end in self.simulator.ends[step.sends.clone()].iter().filter(|end| is_due(end)) {
             let arrival = &mut self.arrivals[end.slot as usize];
             if end.local {
                 let writing = self.scale.times(end.volume, node.transfer / 2);
@@ -235,11 +267,11 @@ impl Run<'_> {
         }
     }
 
-    fn receive_and_combine(&mut self, step: &TimedStep) {
+    fn receive_and_combine(&mut self, step: &TimedStep, is_started: bool) {
         let Cluster { node, fabric, .. } = self.simulator.cluster;
-        let Clock { now, sent } = &mut self.clocks[step.rank];
+        let Clock { now, sent, started } = &mut self.clocks[step.rank];
         // The adapter receives one message after another, from the start of the step.
-        let mut received_until = *now;
+        let mut received_until = if is_started { *started } else { *now };
         let mut combining = self.scale.combining(step.combined, node.operator);
         for end in &self.simulator.ends[step.receives.clone()] {
             let arrival = self.arrivals[end.slot as usize];
@@ -254,6 +286,10 @@ impl Run<'_> {
                 (*now).max(received_until).max(arrival.last_byte).saturating_add(fabric.message)
             };
         }
-        *now = (*now).max(*sent).saturating_add(combining);
+        // A step inside the node does not wait for the sends of a started round.
+        if self.simulator.ends[step.sends.clone()].iter().any(|end| end.remote > 0) {
+            *now = (*now).max(*sent);
+        }
+        *now = now.saturating_add(combining);
     }
 }

@@ -1,17 +1,18 @@
 //! The static checks: each step must be one that a transport can carry out.
 
 use super::Flaw;
+use crate::pipeline::{Group, Pipeline, Run};
 use crate::step::overlap;
-use crate::{Blocks, Expr, Fold, MAX_FAN, Place, Rank, Reach, Schedule, Shape, Step};
+use crate::{Blocks, Expr, Fold, MAX_FAN, Method, Place, Rank, Reach, Schedule, Shape, Step};
 
-pub(super) fn check(shape: Shape, schedules: &[Schedule]) -> Result<(), Flaw> {
+pub(super) fn check(method: &Method, shape: Shape, schedules: &[Schedule]) -> Result<(), Flaw> {
     let flaw = |rank, step, problem: &str| Flaw { rank, step, problem: problem.to_owned() };
     if schedules.len() != shape.size {
         return Err(flaw(schedules.len(), 0, "there is not one schedule for each rank"));
     }
     for (rank, schedule) in schedules.iter().enumerate() {
         let common = |of: &Schedule| (of.blocks, of.tags, of.rounds, of.turn.is_some());
-        if common(schedule) != common(&schedules[0]) {
+        if common(schedule) != common(&schedules[0]) || schedule.pipeline != schedules[0].pipeline {
             return Err(flaw(rank, 0, "its blocks or rounds differ from rank 0's"));
         }
         // Only a message can tell a rank that its peers made a different call. A sub-cube of one
@@ -23,6 +24,41 @@ pub(super) fn check(shape: Shape, schedules: &[Schedule]) -> Result<(), Flaw> {
         for index in 0..schedule.steps.len() {
             if let Some(problem) = problem(shape, rank, schedule, index) {
                 return Err(flaw(rank, index, problem));
+            }
+        }
+        if let Some(pipeline) = &schedule.pipeline {
+            check_pipeline(method, rank, schedule, pipeline)
+                .map_err(|(index, problem)| flaw(rank, index, problem))?;
+        }
+    }
+    Ok(())
+}
+
+/// Each tier must see whole rounds, in the order of their tags. An error has the index of a step.
+fn check_pipeline(
+    method: &Method,
+    rank: Rank,
+    schedule: &Schedule,
+    pipeline: &Pipeline,
+) -> Result<(), (usize, &'static str)> {
+    let is_last = |run: &Run| run.rounds.end == schedule.rounds && !run.only_starts;
+    let placement = (method.tiers())
+        .filter(|_| schedule.turn.is_none() && pipeline.runs.iter().any(is_last))
+        .ok_or((0, "a pipeline needs two tiers, one phase, and a run that ends the piece"))?;
+    let mut free_tag = 0;
+    for run in pipeline.runs.iter().filter(|run| !run.only_starts) {
+        for index in run.steps(&schedule.steps) {
+            let step = &schedule.steps[index];
+            let [start, end] =
+                [step.tags.start, step.tags.end].map(|tag| tag.wrapping_add(run.tag_shift));
+            if start < std::mem::replace(&mut free_tag, end) || end > schedule.tags {
+                return Err((index, "the pipeline puts its tags out of order"));
+            }
+            let writers = step.receives.iter().map(|receive| &receive.writer);
+            let mut peers = step.sends.iter().flat_map(|send| &send.readers).chain(writers);
+            if run.group != Group::Across && peers.any(|&peer| placement.are_remote(rank, &[peer]))
+            {
+                return Err((index, "it uses the fabric while another round is under way there"));
             }
         }
     }
@@ -40,9 +76,11 @@ fn problem(shape: Shape, rank: Rank, schedule: &Schedule, index: usize) -> Optio
     let sent_lanes: Vec<_> = step.sends.iter().map(|send| send.lane).collect();
     let all_lanes = step.receives.iter().map(|receive| &receive.lane).chain(&sent_lanes);
     let fills_a_slot_in_time = |place| match place {
-        Place::Outgoing(send) => {
-            next.is_some_and(|next| next.tags.start == step.tags.end && send < next.sends.len())
-        }
+        Place::Outgoing(send) => next.is_some_and(|next| {
+            next.tags.start == step.tags.end
+                && send < next.sends.len()
+                && !schedule.pipeline.as_ref().is_some_and(|of| of.interrupts(next.round))
+        }),
         _ => true,
     };
 

@@ -1,10 +1,12 @@
 //! Runs all ranks' schedules on symbols instead of numbers.
 
+mod agenda;
 mod limits;
 mod memory;
 mod symbols;
 
 use crate::{Blocks, Method, Place, Rank, Schedule, Shape, Step, brackets, brackets_vary_by_block};
+use agenda::{Agenda, Item};
 use memory::{Memory, Run};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -36,9 +38,13 @@ pub struct Flaw {
 /// - every block is written before it is read;
 /// - no input is read after an in-place call would have overwritten it;
 /// - each output has the operands and the reduction order that `method` promises.
+///
+/// If the schedules have a [pipeline](crate::pipeline), each call has three pieces, which go through
+/// the pipeline.
 pub fn verify(method: impl Into<Method>, shape: Shape, schedules: &[Schedule]) -> Result<(), Flaw> {
-    limits::check(shape, schedules)?;
-    Job::new(method.into(), shape, schedules).run()
+    let method = method.into();
+    limits::check(&method, shape, schedules)?;
+    Job::new(method, shape, schedules).run()
 }
 
 /// A message on its way, under the key (writer, call, tag).
@@ -57,9 +63,33 @@ enum Phase {
 
 struct Process {
     call: usize,
-    step: usize,
+    agenda: Agenda,
+    /// The index of the agenda's current item.
+    next: usize,
     phase: Phase,
-    memory: Memory,
+    /// The memory of each piece in flight.
+    memories: Vec<Memory>,
+}
+
+impl Process {
+    fn item(&self) -> Item {
+        self.agenda.items[self.next]
+    }
+
+    /// The number of the current piece, counted through all calls. Each piece has its own symbols.
+    fn piece(&self) -> usize {
+        self.call * self.agenda.pieces + self.item().piece
+    }
+
+    fn memory(&mut self) -> &mut Memory {
+        let index = self.piece() % self.memories.len();
+        &mut self.memories[index]
+    }
+
+    fn move_on(&mut self) {
+        self.next = (self.next + 1) % self.agenda.items.len();
+        self.call += usize::from(self.next == 0);
+    }
 }
 
 struct Job<'a> {
@@ -69,7 +99,7 @@ struct Job<'a> {
     symbols: Symbols,
     processes: Vec<Process>,
     messages: FxHashMap<(Rank, usize, u64), Message>,
-    /// The expected results, cached by call, span and, if the order depends on it, block.
+    /// The expected results, cached by piece, span and, if the order depends on it, block.
     expected: FxHashMap<(usize, Range<Rank>, usize), Symbol>,
 }
 
@@ -77,8 +107,10 @@ impl<'a> Job<'a> {
     fn new(method: Method, shape: Shape, schedules: &'a [Schedule]) -> Self {
         let mut symbols = Symbols::default();
         let start = |(rank, schedule)| {
-            let memory = Memory::new(shape, (rank, 0), schedule, &mut symbols);
-            Process { call: 0, step: 0, phase: Phase::Send, memory }
+            let agenda = Agenda::of(schedule);
+            let memory = |piece| Memory::new(shape, (rank, piece), schedule, &mut symbols);
+            let memories = (0..agenda.pieces_in_flight).map(memory).collect();
+            Process { call: 0, agenda, next: 0, phase: Phase::Send, memories }
         };
         let processes = schedules.iter().enumerate().map(start).collect();
         let (messages, expected) = Default::default();
@@ -96,8 +128,8 @@ impl<'a> Job<'a> {
         }
         // Report the earliest stuck rank. Ranks that are stuck later are only waiting for that one.
         let moment = |&rank: &Rank| {
-            let Process { call, step, .. } = self.processes[rank];
-            (call, self.schedules[rank].steps[step].tags.start)
+            let process = &self.processes[rank];
+            (process.call, process.item().first_tag)
         };
         let stuck = (0..self.shape.size).filter(|&rank| self.processes[rank].call < CALLS);
         match stuck.min_by_key(moment) {
@@ -110,28 +142,40 @@ impl<'a> Job<'a> {
     }
 
     fn flaw(&self, rank: Rank, problem: String) -> Flaw {
-        Flaw { rank, step: self.processes[rank].step, problem }
+        Flaw { rank, step: self.processes[rank].item().step, problem }
     }
 
     /// Moves `rank` through one phase, and returns whether it could move.
     fn advance(&mut self, rank: Rank) -> Result<bool, String> {
-        let Process { call, step, phase, .. } = self.processes[rank];
+        let Process { call, phase, .. } = self.processes[rank];
         if call == CALLS {
             return Ok(false);
         }
-        let Some(step) = self.schedules[rank].steps.get(step) else {
-            self.end_call(rank)?;
+        let (schedule, item) = (&self.schedules[rank], self.processes[rank].item());
+        let Some(step) = schedule.steps.get(item.step) else {
+            self.end_piece(rank)?;
             return Ok(true);
         };
-        let key = |writer, lane| (writer, call, step.tags.start + lane);
+        let key = |writer, lane| (writer, call, item.first_tag + lane);
         self.processes[rank].phase = match phase {
             Phase::Send => {
+                let starts_early =
+                    schedule.pipeline.as_ref().is_some_and(|of| of.starts_early(step.round));
+                let nodes = self.method.tiers().filter(|_| starts_early);
                 for (index, send) in step.sends.iter().enumerate() {
-                    let content = self.processes[rank].memory.outgoing(index, send)?;
+                    let is_early = nodes.is_some_and(|of| of.are_remote(rank, &send.readers));
+                    if is_early != item.only_starts {
+                        continue;
+                    }
+                    let content = self.processes[rank].memory().outgoing(index, send)?;
                     let unread_by = send.readers.clone();
                     let message =
                         Message { round: (step.round, step.tags.clone()), content, unread_by };
                     self.messages.insert(key(rank, send.lane), message);
+                }
+                if item.only_starts {
+                    self.processes[rank].move_on();
+                    return Ok(true);
                 }
                 Phase::Fold
             }
@@ -148,10 +192,10 @@ impl<'a> Job<'a> {
                     return Ok(false);
                 }
                 let process = &mut self.processes[rank];
-                process.step += 1;
-                if self.schedules[rank].turn == Some(process.step) {
-                    process.memory.forget_all_but_the_output();
+                if schedule.turn == Some(item.step + 1) {
+                    process.memory().forget_all_but_the_output();
                 }
+                process.move_on();
                 Phase::Send
             }
         };
@@ -187,38 +231,40 @@ impl<'a> Job<'a> {
                 self.messages.remove(&key);
             }
         }
-        let memory = &mut self.processes[rank].memory;
+        let memory = self.processes[rank].memory();
         step.folds.iter().try_for_each(|fold| memory.fold(fold, &received, &mut self.symbols))
     }
 
-    /// Compares `rank`'s output with what it should be, and starts its next call.
-    fn end_call(&mut self, rank: Rank) -> Result<(), String> {
-        let (shape, schedule, call) =
-            (self.shape, &self.schedules[rank], self.processes[rank].call);
+    /// Compares `rank`'s output with what it should be, and gives the piece's memory to a later piece.
+    fn end_piece(&mut self, rank: Rank) -> Result<(), String> {
+        let (shape, schedule, piece) =
+            (self.shape, &self.schedules[rank], self.processes[rank].piece());
         let blocks: Blocks = shape.output_blocks(rank, schedule.blocks);
-        let output = self.processes[rank].memory.read(Place::Output, &blocks, &[])?;
+        let output = self.processes[rank].memory().read(Place::Output, &blocks, &[])?;
         for (block, actual) in blocks.zip(output.symbols) {
-            let expected = self.expected(rank, block, call);
+            let expected = self.expected(rank, block, piece);
             if actual != expected {
                 let [actual, expected] = [actual, expected].map(|symbol| self.symbols.show(symbol));
                 return Err(format!("block {block} of the output is {actual}, not {expected}"));
             }
         }
-        let memory = Memory::new(shape, (rank, call + 1), schedule, &mut self.symbols);
-        self.processes[rank] = Process { call: call + 1, step: 0, phase: Phase::Send, memory };
+        let process = &mut self.processes[rank];
+        let later = piece + process.memories.len();
+        *process.memory() = Memory::new(shape, (rank, later), schedule, &mut self.symbols);
+        process.move_on();
         Ok(())
     }
 
-    fn expected(&mut self, rank: Rank, block: usize, call: usize) -> Symbol {
+    fn expected(&mut self, rank: Rank, block: usize, piece: usize) -> Symbol {
         let Self { ref method, shape, ref mut symbols, .. } = *self;
         let span = shape.span(rank, block);
         if span.len() == 1 {
-            return symbols.input_block(shape, (span.start, call), rank);
+            return symbols.input_block(shape, (span.start, piece), rank);
         }
         let key =
-            (call, span.clone(), if brackets_vary_by_block(method.algorithm) { block } else { 0 });
+            (piece, span.clone(), if brackets_vary_by_block(method.algorithm) { block } else { 0 });
         *self.expected.entry(key).or_insert_with(|| {
-            let total = symbols.brackets(&brackets(method, shape, rank, block), call);
+            let total = symbols.brackets(&brackets(method, shape, rank, block), piece);
             if shape.finishes { symbols.finish(total, span.len()) } else { total }
         })
     }

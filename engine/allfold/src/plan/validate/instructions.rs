@@ -40,8 +40,10 @@ pub(super) fn check_plan(
     // The first piece comes last, which leaves the plan at that piece.
     for piece in (pieces.saturating_sub(2).max(1)..pieces).chain([0]) {
         let memory = &mut Memory::new(task, plan, (rank, size));
-        for run in (piece..plan.runs).step_by(pieces) {
-            let (instructions, shift) = plan.turn_to(run);
+        // In a pipeline too, each piece takes the program's instructions in their order.
+        for phase in 0..plan.phases {
+            let (instructions, shift) = (plan.instructions_of(phase), plan.select(piece));
+            let run = phase * pieces + piece;
             memory.start_run(plan, shift);
             check_run((&plan.program, instructions), task, memory, plan.stride_after(run))
                 .map_err(|(violation, at)| (violation, format!("run {run}, {at}")))?;

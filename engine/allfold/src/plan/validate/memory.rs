@@ -158,7 +158,7 @@ impl<'a> Memory<'a> {
 
     /// Scratch keeps nothing from an earlier run, since other pieces run between a piece's phases.
     pub(super) fn start_run(&mut self, plan: &Plan, shift: usize) {
-        self.hold(SCRATCH, Some(plan.program.scratch_bytes));
+        self.hold(SCRATCH, Some(plan.scratch_of_a_piece()));
         self.registers.clone_from(&plan.program.registers);
         self.shift = shift;
     }

@@ -11,6 +11,9 @@
 //! A broadcast sends only the root's vector up the merges. A scan goes down all merges: each child
 //! receives the totals of the subtrees before it, one after another. A child that is a single rank
 //! receives its finished prefix instead.
+//!
+//! The rounds between nodes follow each other directly, so a [pipeline](crate::pipeline) can overlap
+//! them with other pieces' rounds inside the nodes.
 
 use super::hierarchy::{Hierarchy, MergeAt, Subtree, leaders_in};
 use super::redistribute::Direction::{self, Down, Up};
@@ -125,6 +128,11 @@ struct Participant<'a> {
 }
 
 impl<'a> Participant<'a> {
+    /// Runs `rounds`, which opens the rounds of `stage` in one direction.
+    fn in_stage(&self, b: &mut Builder, stage: usize, rounds: impl FnOnce(&mut Builder)) {
+        if stage < self.hierarchy.local_stages { rounds(b) } else { b.across_nodes(rounds) }
+    }
+
     /// This rank's merge at `stage`, and the redistribution for it. If the rank has no merge there,
     /// this skips the stage's rounds.
     fn redistribution(
@@ -153,19 +161,24 @@ impl<'a> Participant<'a> {
         let mut held = vec![SubtreeTotals::new(self.tree)];
         held[0].add(&(self.me..self.me + 1), Sections::whole(b.all(), b.input()));
         for stage in 0..self.path.len() {
-            let Some(((_, merge), redistribution)) = self.redistribution(b, Up, stage) else {
-                continue;
-            };
-            let span = |child: usize| &merge.children[child].span;
-            let below = held.last_mut().expect("there is the input");
-            let shares = redistribution.run(
-                b,
-                |child| wanted(span(child)).then(|| span(child).len()),
-                |b, child| below.of(b, span(child)),
-            );
-            let mut totals = SubtreeTotals::new(self.tree);
-            shares.into_iter().enumerate().for_each(|(child, one)| totals.add(span(child), one));
-            held.push(totals);
+            self.in_stage(b, stage, |b| {
+                let Some(((_, merge), redistribution)) = self.redistribution(b, Up, stage) else {
+                    return;
+                };
+                let span = |child: usize| &merge.children[child].span;
+                let below = held.last_mut().expect("there is the input");
+                let shares = redistribution.run(
+                    b,
+                    |child| wanted(span(child)).then(|| span(child).len()),
+                    |b, child| below.of(b, span(child)),
+                );
+                let mut totals = SubtreeTotals::new(self.tree);
+                shares
+                    .into_iter()
+                    .enumerate()
+                    .for_each(|(child, one)| totals.add(span(child), one));
+                held.push(totals);
+            });
         }
         held
     }
@@ -186,15 +199,20 @@ impl<'a> Participant<'a> {
             stages.reverse();
         }
         for stage in stages {
-            let Some(((_, merge), redistribution)) = self.redistribution(b, direction, stage)
-            else {
-                continue;
-            };
-            let is_on_the_way =
-                |at: usize| !leaders_in(positions, &merge.children[at].span).is_empty();
-            let got =
-                redistribution.run(b, |at| is_on_the_way(at).then_some(1), |_, _| share.clone());
-            share = got.into_iter().find(|got| !got.0.is_empty()).unwrap_or_default();
+            self.in_stage(b, stage, |b| {
+                let Some(((_, merge), redistribution)) = self.redistribution(b, direction, stage)
+                else {
+                    return;
+                };
+                let is_on_the_way =
+                    |at: usize| !leaders_in(positions, &merge.children[at].span).is_empty();
+                let got = redistribution.run(
+                    b,
+                    |at| is_on_the_way(at).then_some(1),
+                    |_, _| share.clone(),
+                );
+                share = got.into_iter().find(|got| !got.0.is_empty()).unwrap_or_default();
+            });
         }
         share
     }
@@ -243,36 +261,42 @@ impl<'a> Participant<'a> {
             Sections::whole(b.all(), b.input()).output(b);
         }
         for stage in (0..self.path.len()).rev() {
-            let mut totals = self.path[stage].and_then(|_| held.pop());
-            for turn in 0..self.hierarchy.long.stages[stage].prefixes {
-                let redistribution = self.redistribution(b, Down, stage);
-                let (Some(((_, merge), redistribution)), Some(totals)) =
-                    (redistribution, &mut totals)
-                else {
-                    continue;
-                };
-                let is_single = |child: &Subtree| child.span.len() == 1;
-                let prefixes = Vec::from_iter(merge.children.iter().map(|child| {
-                    let first = child.span.start;
-                    match is_single(child) {
-                        true => (turn == 0 && first > 0).then(|| (shape.span(first, 0), 1)),
-                        false => subtrees_before(first).nth(turn).map(|s| (s.clone(), s.len())),
-                    }
-                }));
-                let share_to_send = |b: &mut Builder, child: usize| {
-                    let (span, _) = prefixes[child].as_ref().expect("the child receives a prefix");
-                    let total = totals.of(b, span);
-                    if is_single(&merge.children[child]) { total.finish(b) } else { total }
-                };
-                let own = merge.child_with(self.me);
-                let got = redistribution
-                    .run(b, |at| Some(prefixes[at].as_ref()?.1), share_to_send)
-                    .swap_remove(own);
-                match (&prefixes[own], held.last_mut()) {
-                    (Some(_), _) if is_single(&merge.children[own]) => got.output(b),
-                    (Some((span, _)), Some(below)) => below.add(span, got),
-                    _ => {}
+            self.in_stage(b, stage, |b| self.pass_prefixes_down(b, stage, &mut held));
+        }
+    }
+
+    /// Gives each child of this rank's merge at `stage` the totals before it. `held` is as `climb` has
+    /// returned it, less the merges above `stage`.
+    fn pass_prefixes_down(&self, b: &mut Builder, stage: usize, held: &mut Vec<SubtreeTotals<'_>>) {
+        let shape = b.shape;
+        let mut totals = self.path[stage].and_then(|_| held.pop());
+        for turn in 0..self.hierarchy.long.stages[stage].prefixes {
+            let redistribution = self.redistribution(b, Down, stage);
+            let (Some(((_, merge), redistribution)), Some(totals)) = (redistribution, &mut totals)
+            else {
+                continue;
+            };
+            let is_single = |child: &Subtree| child.span.len() == 1;
+            let prefixes = Vec::from_iter(merge.children.iter().map(|child| {
+                let first = child.span.start;
+                match is_single(child) {
+                    true => (turn == 0 && first > 0).then(|| (shape.span(first, 0), 1)),
+                    false => subtrees_before(first).nth(turn).map(|s| (s.clone(), s.len())),
                 }
+            }));
+            let share_to_send = |b: &mut Builder, child: usize| {
+                let (span, _) = prefixes[child].as_ref().expect("the child receives a prefix");
+                let total = totals.of(b, span);
+                if is_single(&merge.children[child]) { total.finish(b) } else { total }
+            };
+            let own = merge.child_with(self.me);
+            let got = redistribution
+                .run(b, |at| Some(prefixes[at].as_ref()?.1), share_to_send)
+                .swap_remove(own);
+            match (&prefixes[own], held.last_mut()) {
+                (Some(_), _) if is_single(&merge.children[own]) => got.output(b),
+                (Some((span, _)), Some(below)) => below.add(span, got),
+                _ => {}
             }
         }
     }

@@ -16,7 +16,12 @@ pub(super) fn shared_memory(rank: usize, size: usize, round_bytes: usize) -> Set
     Setting {
         rank,
         size,
-        link: Link { costs: Costs::SHARED, shared_slots: true, piece_bytes: round_bytes },
+        link: Link {
+            costs: Costs::SHARED,
+            shared_slots: true,
+            overlaps_tiers: false,
+            piece_bytes: round_bytes,
+        },
         nodes: None,
         direct: false,
         neighbours: Neighbours::All,
@@ -28,7 +33,12 @@ pub(super) fn shared_memory(rank: usize, size: usize, round_bytes: usize) -> Set
 
 /// The same ranks on a fabric that reads and writes the caller's memory.
 pub(super) fn fabric(rank: usize, size: usize, round_bytes: usize) -> Setting {
-    let link = Link { costs: Costs::FABRIC, shared_slots: false, piece_bytes: round_bytes };
+    let link = Link {
+        costs: Costs::FABRIC,
+        shared_slots: false,
+        overlaps_tiers: false,
+        piece_bytes: round_bytes,
+    };
     let neighbours = Neighbours::None;
     Setting { link, direct: true, neighbours, ..shared_memory(rank, size, round_bytes) }
 }

@@ -140,6 +140,7 @@ fn check_random_call(
         algorithm,
         variant: pick(rng, &Vec::from_iter(Variant::all())).suited_to(collective),
         any_brackets: rng.bool(),
+        overlaps_tiers: seed.is_multiple_of(2),
         placement: setting.nodes.as_ref().map(|(placement, _)| placement.clone()),
     };
 
@@ -180,7 +181,8 @@ fn check_random_call(
             ("express", plan.express.is_some()),
             ("stream", plan.streams),
             ("fragments", plan.layout.fragments() > 1),
-            ("two phases", plan.runs > plan.layout.pieces()),
+            ("two phases", plan.phases == 2),
+            ("pipeline", plan.runs > plan.phases * plan.layout.pieces()),
         ];
         seen.extend(features.into_iter().filter_map(|(name, has)| has.then_some(name)));
         seen.extend(plan.program.instructions.iter().filter_map(feature));
@@ -233,7 +235,7 @@ fn the_plans_of_random_calls_are_valid() {
             }
         }
     }
-    assert_eq!(seen.len(), 14, "the sweep reaches only {seen:?}");
+    assert_eq!(seen.len(), 15, "the sweep reaches only {seen:?}");
 }
 
 /// Only a separate output has blocks of its own in the schedule, and ranks may differ in that.
