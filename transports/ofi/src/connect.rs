@@ -19,6 +19,7 @@ use allfold_oob::tcp::Channel;
 use allfold_transport::support::agree;
 use allfold_transport::{ConnectError, Exchange, Group, Limits, MAX_ALIGN};
 use memmap2::MmapMut;
+use std::io;
 use std::ptr::NonNull;
 
 /// A segment is folded while it is still in L2, and is long enough to hide what it costs to post.
@@ -87,12 +88,11 @@ impl Backend for Ofi {
             explainer,
             polls: 0,
         });
-        // In libfabric 2.6, shm crashes on a message from a peer that is not in the address vector yet.
-        let mut peers = job.job_ranks.iter().filter(|_| is_shm);
-        let known = peers.try_for_each(|&peer| wire.transfers.address(peer).map(drop));
-        let listening = known.and_then(|()| wire.listen(&mut inbox));
-        let listening = listening.map_err(|failure| refusal(&wire.explainer, failure));
+        let listening = wire.listen(&mut inbox).map_err(|it| refusal(&wire.explainer, it));
         agree(exchange, listening, |()| Vec::new())?;
+        if is_shm {
+            introduce(&mut wire, &mut inbox, job, exchange)?;
+        }
         let (has_sockets, credits_early) = (is_stream(&offer), class == ProviderClass::Verbs);
         Ok(Opened {
             wire,
@@ -105,6 +105,16 @@ impl Backend for Ofi {
             credits_early,
         })
     }
+}
+
+/// Has every rank make its first contact with every other. In libfabric 2.6, shm crashes on a message from a rank of
+/// the same process that it has not been introduced to. An error here shows again in the first call.
+fn introduce(wire: &mut OfiWire, inbox: &mut Inbox, job: &Group, exchange: &mut dyn Exchange) -> io::Result<()> {
+    job.job_ranks.iter().for_each(|&peer| _ = wire.send_report(peer, false, inbox));
+    wire.transfers.cancel(&mut inbox.pool, |it| it.peer.is_some());
+    exchange.allgather(&[])?;
+    let _ = wire.progress(inbox);
+    Ok(())
 }
 
 /// The wanted sizes, as far as the provider allows them.

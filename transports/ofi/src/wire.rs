@@ -152,6 +152,11 @@ unsafe impl Wire for OfiWire {
             // A reader may still fetch the message, so its address must never be reused.
             inbox.pool.leak();
         }
+    }
+}
+
+impl Drop for OfiWire {
+    fn drop(&mut self) {
         if let Some(deferred) = self.deferred.take() {
             deferred.close_later(self.transfers.take_endpoint(), self.domain.take());
         }
