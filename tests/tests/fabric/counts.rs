@@ -1,42 +1,45 @@
-//! What an allreduce on two ranks takes of a fabric, by size. `--nocapture` shows the table.
+//! What a rank's allreduce with one peer takes of a fabric, by size.
 
 use crate::{job, provider, run};
 use allfold::InPlace;
 use allfold::op::Sum;
-use allfold_ofi::Counts;
+use allfold_net::counts::Counts;
 
-/// The bytes of the vector; and on verbs a rank's trips, acknowledgements, copied bytes and registrations.
-const EXPECTED: [(usize, [usize; 4]); 7] = [
-    (8, [1, 0, 16, 0]),
-    (4 << 10, [1, 0, 8 << 10, 0]),
-    (16 << 10, [0; 4]),
-    (32 << 10, [0; 4]),
-    (64 << 10, [0; 4]),
-    (128 << 10, [0; 4]),
-    (1 << 20, [0; 4]),
+/// Trips, acknowledgements, copies of the vector, and registrations.
+type Row = (usize, usize, f64, usize);
+
+/// The vector's bytes; and the counts on verbs, with separate buffers and in place.
+const ON_VERBS: [(usize, [Row; 2]); 7] = [
+    (8, [(1, 0, 3.0, 0), (1, 0, 3.0, 0)]),
+    (4 << 10, [(1, 0, 2.0, 0), (1, 0, 3.0, 0)]),
+    (16 << 10, [(2, 1, 1.0, 0), (2, 1, 1.0, 0)]),
+    (32 << 10, [(2, 1, 0.0, 1), (2, 1, 1.0, 0)]),
+    (64 << 10, [(2, 1, 0.0, 1), (2, 1, 1.0, 0)]),
+    (128 << 10, [(2, 1, 0.0, 1), (2, 1, 1.0, 0)]),
+    (1 << 20, [(4, 2, 0.5, 2), (4, 2, 0.5, 2)]),
 ];
 
 #[test]
 fn trips_copies_and_registrations_of_an_allreduce() {
     run(&job(2), |comm| {
-        let counted = EXPECTED.map(|(bytes, _)| {
-            let mut vector = vec![1.0_f64; bytes / 8];
+        let row = |bytes: usize, in_place| {
+            let (input, mut output) = (vec![1.0_f64; bytes / 8], vec![1.0; bytes / 8]);
             let mut call = || {
-                comm.allreduce(InPlace, &mut vector, Sum).unwrap();
+                match in_place {
+                    true => comm.allreduce(InPlace, &mut output, Sum).unwrap(),
+                    false => comm.allreduce(&input, &mut output, Sum).unwrap(),
+                }
                 let Counts { trips, acknowledgements, copied_bytes, registrations } =
                     Counts::take();
-                [trips, acknowledgements, copied_bytes, registrations]
+                (trips, acknowledgements, copied_bytes as f64 / bytes as f64, registrations)
             };
             // The first calls may make the pool grow.
-            (bytes, [call(), call(), call()][2])
-        });
-        assert_eq!(counted[0].1[0], 1, "8 bytes take one trip on any provider");
+            [call(), call(), call()][2]
+        };
+        let counted = ON_VERBS.map(|(bytes, _)| (bytes, [false, true].map(|it| row(bytes, it))));
         match provider().as_str() {
-            "verbs" => assert_eq!(counted, EXPECTED),
-            _ => assert!(
-                counted.iter().all(|(_, [.., registrations])| *registrations <= 1),
-                "{counted:?}"
-            ),
+            "verbs" => assert_eq!(counted, ON_VERBS),
+            _ => assert!(matches!(counted[0].1, [(1, _, _, 0), (1, _, _, 0)]), "{counted:?}"),
         }
     });
 }

@@ -13,6 +13,7 @@
 mod bell;
 mod channels;
 mod connect;
+pub mod counts;
 mod credits;
 mod frame;
 mod health;

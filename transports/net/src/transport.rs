@@ -1,6 +1,7 @@
 //! One communicator's [`Transport`], on the wire that it shares with the rank's other communicators.
 
 use crate::connect::{Endpoint, Shared};
+use crate::counts::count_copy;
 use crate::credits::message_weight;
 use crate::frame::{key, message_key};
 use crate::health::Health;
@@ -296,6 +297,7 @@ unsafe impl Transport for Network {
     }
 
     fn reserve(&mut self, message: Envelope, readers: &[Rank]) -> Poll<NonNull<u8>> {
+        count_copy(message.len);
         self.attempt(readers.first().copied(), |state, endpoint| {
             state.reserve(endpoint, Some(message.tag), message.len)
         })
@@ -317,7 +319,10 @@ unsafe impl Transport for Network {
         self.attempt(readers.first().copied(), |state, endpoint| unsafe {
             let payload = match endpoint.wire.borrow(state.id, data) {
                 true => data,
-                false => endpoint.inbox.pool.copy_of(data)?,
+                false => {
+                    count_copy(data.len);
+                    endpoint.inbox.pool.copy_of(data)?
+                }
             };
             state.write(endpoint, (message, readers, payload))
         })
@@ -353,6 +358,7 @@ unsafe impl Transport for Network {
             };
             entry.insert(Arrival { view, arrived: None });
             if has_rendezvous {
+                count_copy(landing.map_or(0, |_| message.len));
                 let credit = mailbox.flow(writer, Kind::Message).take_credit();
                 wire.expect(
                     Header { credit, ..state.header(writer, key, message.len) },

@@ -109,7 +109,12 @@ impl Backend for Ofi {
 
 /// Has every rank make its first contact with every other. In libfabric 2.6, shm crashes on a message from a rank of
 /// the same process that it has not been introduced to. An error here shows again in the first call.
-fn introduce(wire: &mut OfiWire, inbox: &mut Inbox, job: &Group, exchange: &mut dyn Exchange) -> io::Result<()> {
+fn introduce(
+    wire: &mut OfiWire,
+    inbox: &mut Inbox,
+    job: &Group,
+    exchange: &mut dyn Exchange,
+) -> io::Result<()> {
     job.job_ranks.iter().for_each(|&peer| _ = wire.send_report(peer, false, inbox));
     wire.transfers.cancel(&mut inbox.pool, |it| it.peer.is_some());
     exchange.allgather(&[])?;

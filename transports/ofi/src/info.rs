@@ -40,7 +40,7 @@ const WRITES: u64 = FI_RMA | FI_WRITE | FI_REMOTE_WRITE;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Needs {
     /// The transport: messages with and without tags. The classes `Verbs` and `Stream` also need
-    /// writes with CQ data, by which they carry long messages.
+    /// writes that no later send overtakes, by which they carry long messages.
     Messages,
     /// The benchmarks of writes and reads.
     Rma,
@@ -106,7 +106,7 @@ impl Info {
             Needs::Rma => ask(WRITES | FI_READ | FI_REMOTE_READ),
             Needs::Messages => {
                 let written = ask(MESSAGES | WRITES)?.into_iter();
-                let written = written.filter(|one| is_written(one) && one.has_cq_data());
+                let written = written.filter(|one| is_written(one));
                 let others = ask(MESSAGES)?.into_iter().filter(|one| !is_written(one));
                 Ok(written.chain(others).filter(|one| one.tag_bits() >= MIN_TAG_BITS).collect())
             }
@@ -126,6 +126,9 @@ impl Info {
             let wanted = &mut *hints.raw.as_ptr();
             wanted.caps = capabilities;
             wanted.mode = MODE;
+            if capabilities == MESSAGES | WRITES {
+                (*wanted.tx_attr).msg_order = FI_ORDER_SAW;
+            }
             (*wanted.ep_attr).type_ = FI_EP_RDM;
             let domain = &mut *wanted.domain_attr;
             (domain.threading, domain.resource_mgmt) = (FI_THREAD_DOMAIN, FI_RM_ENABLED);

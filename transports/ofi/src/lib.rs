@@ -6,7 +6,6 @@
 mod backpressure;
 mod choice;
 mod connect;
-mod counts;
 mod deferred;
 mod endpoint;
 mod failure;
@@ -29,6 +28,5 @@ mod wire;
 
 pub use choice::{Wish, available, choose_here, wants_fabric};
 pub use connect::Ofi;
-pub use counts::Counts;
 pub use fallback::fallback_warning;
 pub use rma::{Operation, Rma};

@@ -42,7 +42,9 @@ impl OfiWire {
     pub(crate) fn handle_events(&mut self, inbox: &mut Inbox) -> Result<(), Failure> {
         while let Some(event) = self.transfers.events.pop() {
             match event {
-                Event::Written(name) => self.end_segment(name, inbox)?,
+                Event::Written { reader, name, owner } => {
+                    self.send_name((reader, owner), name, inbox)?
+                }
                 Event::Completed(operation, len) => {
                     self.end_operation(operation, Ok(len), inbox)?
                 }
@@ -127,6 +129,9 @@ impl OfiWire {
             // SAFETY: both have `len` bytes, and a posted receive's block is no destination.
             unsafe { payload.copy_to_nonoverlapping(destination.start, len) };
             inbox.advance(&header, len);
+        } else if header.kind() == Kind::Wire && len == size_of::<u32>() {
+            // SAFETY: the payload is aligned, and as long as a name.
+            return self.end_segment(unsafe { payload.cast::<u32>().read() }, inbox);
         } else if header.kind() == Kind::MessageCredit && len == size_of::<Ready>() {
             // SAFETY: the payload is aligned, and as long.
             let ready = unsafe { payload.cast::<Ready>().read() };
@@ -135,7 +140,7 @@ impl OfiWire {
             }
             let Some(message) = self.rendezvous.note_ready(sender, ready) else { return Ok(()) };
             // SAFETY: the message was given to `send`, and has the same length.
-            return unsafe { self.send_segments((sender, ready), Some(message), inbox) };
+            return unsafe { self.send_segments((sender, ready), message, inbox) };
         }
         self.note_received(&header, frame.len, inbox)
     }

@@ -6,9 +6,9 @@
 //! | a shared buffer | from when it is made, until its user has dropped it |
 //! | the caller's | for one round, since the same addresses may mean other memory by the next |
 
-use crate::counts::{Counts, count};
 use crate::endpoint::{Endpoint, Registration, Remote};
 use crate::failure::Failure;
+use allfold_net::counts::{Counts, count};
 use allfold_net::{Pool, Span};
 use allfold_ofi_sys::{FI_RECV, FI_REMOTE_WRITE, FI_SEND, FI_WRITE};
 use allfold_transport::Memory;

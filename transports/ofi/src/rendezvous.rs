@@ -1,10 +1,13 @@
 //! The bookkeeping of long messages, which move only once their reader is ready.
 //!
 //! 1. The reader takes a block for the message, and sends the writer a [`Ready`] that names the block.
-//! 2. The writer sends the message in *segments*, each with a *name* by which the reader knows it.
+//! 2. The writer sends the message in *segments*, each with a *name* by which the reader knows it. On verbs and tcp
+//!    a segment is an RDMA write, followed by a frame with the name. Elsewhere it is a send whose tag is the name.
+//!
+//! A write cannot carry its name as CQ data, since libfabric 1.17.0 on verbs takes that for a received message.
 //!
 //! So no provider ever has to buffer a long message, and no peer ever accesses the caller's memory. If the
-//! writer's communicator is closed, the writer *declines*: it sends each segment without data. The reader can then
+//! writer's communicator is closed, the writer *declines*: it ends each segment without data. The reader can then
 //! reuse the block, even if its own communicator is long gone.
 
 use crate::endpoint::Remote;

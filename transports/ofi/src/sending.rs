@@ -83,7 +83,7 @@ impl OfiWire {
         }
     }
 
-    /// Sends a message to a reader that is ready, and frees `payload`. Without a payload it declines.
+    /// Sends a message to a reader that is ready, and frees `payload`.
     ///
     /// # Safety
     ///
@@ -91,7 +91,7 @@ impl OfiWire {
     pub(crate) unsafe fn send_segments(
         &mut self,
         (reader, ready): (Rank, Ready),
-        payload: Option<Span>,
+        payload: Span,
         inbox: &mut Inbox,
     ) -> Result<(), Failure> {
         let owner = Owner {
@@ -99,41 +99,78 @@ impl OfiWire {
             kind: Kind::Message,
             awaits_completion: true,
         };
-        let ends = (Some(reader), payload.map(|_| owner));
-        // A write of no bytes is not portable, and a tagged send of one byte could be taken for data.
-        let whole =
-            payload.map_or_else(|| allocate(inbox, usize::from(self.class != Other)), Ok)?;
         let outcome = self.rendezvous.segments(ready.len).try_for_each(|(index, offset)| {
-            let (name, span) = (
-                ready.first_name | index,
-                payload.map_or(whole, |it| it.part(offset, self.segment_bytes)),
-            );
-            let action = match (self.class, payload) {
-                (Other, _) => Action::SendSegment { name },
-                (_, Some(_)) => Action::WriteSegment { name, remote: ready.remote(offset) },
-                (_, None) => {
-                    Action::WriteSegment { name: name | DECLINED, remote: ready.remote(offset) }
-                }
+            let (name, segment) =
+                (ready.first_name | index, payload.part(offset, self.segment_bytes));
+            let action = match self.class {
+                Other => Action::SendSegment { name },
+                _ => Action::WriteSegment { name, remote: ready.remote(offset) },
             };
             // SAFETY: passed on from our caller.
-            unsafe { self.start(action, ends, inbox.pool.hold(span), inbox) }
+            unsafe {
+                self.start(action, (Some(reader), Some(owner)), inbox.pool.hold(segment), inbox)
+            }?;
+            // The reader must hear of this segment before the next is written.
+            self.handle_events(inbox)
         });
-        inbox.pool.free(whole);
+        inbox.pool.free(payload);
         outcome
     }
 
+    /// Tells a reader that a segment has been written, or declined. The provider keeps the frame behind the write.
+    pub(crate) fn send_name(
+        &mut self,
+        (reader, owner): (Rank, Option<Owner>),
+        name: u32,
+        inbox: &mut Inbox,
+    ) -> Result<(), Failure> {
+        if name & DECLINED != 0 && self.channel.has_ended(reader) {
+            return Ok(());
+        }
+        let owner = owner.map(|owner| Owner {
+            kind: Kind::MessageCredit,
+            awaits_completion: false,
+            ..owner
+        });
+        let payload = Span::outside(NonNull::from(&name).cast(), size_of_val(&name));
+        // SAFETY: the payload is `name`.
+        unsafe {
+            self.send_frame(
+                (reader, owner),
+                (Header::of_wire(self.rank, payload.len), payload),
+                true,
+                inbox,
+            )
+        }
+    }
+
+    /// Tells a reader that is ready that its message will never come.
     pub(crate) fn decline(
         &mut self,
         reader: Rank,
         ready: Ready,
         inbox: &mut Inbox,
     ) -> Result<(), Failure> {
-        // SAFETY: there is no payload.
-        if self.channel.has_ended(reader) {
-            Ok(())
-        } else {
-            unsafe { self.send_segments((reader, ready), None, inbox) }
-        }
+        self.rendezvous.segments(ready.len).try_for_each(|(index, _)| {
+            match ready.first_name | index {
+                name if self.class != Other => {
+                    self.send_name((reader, None), name | DECLINED, inbox)
+                }
+                _ if self.channel.has_ended(reader) => Ok(()),
+                name => {
+                    let nothing = allocate(inbox, 0)?;
+                    // SAFETY: the span is a block. The reader's receive is posted, and only a send can end it.
+                    unsafe {
+                        self.start(
+                            Action::SendSegment { name },
+                            (Some(reader), None),
+                            nothing,
+                            inbox,
+                        )
+                    }
+                }
+            }
+        })
     }
 
     /// Makes the long message of `header` arrive in `view`, and tells its writer.

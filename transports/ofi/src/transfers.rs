@@ -3,8 +3,9 @@
 use crate::backpressure::Backpressure;
 use crate::endpoint::{self, Endpoint, Polled, Remote};
 use crate::failure::Failure;
+use crate::rendezvous::DECLINED;
 use allfold_net::{Header, Kind, Pool, Span, Stage};
-use allfold_ofi_sys::{FI_EIO, FI_REMOTE_WRITE, fi_addr_t, fi_context2};
+use allfold_ofi_sys::{FI_EIO, fi_addr_t, fi_context2};
 use allfold_oob::protocol::Members;
 use allfold_transport::Rank;
 use std::ffi::c_void;
@@ -57,8 +58,12 @@ pub(crate) enum Event {
     /// An operation has completed; a receive, with so many bytes.
     Completed(Operation, usize),
     Failed(Operation, Failure),
-    /// A peer's write with this name has arrived.
-    Written(u32),
+    /// The provider has accepted a segment's write, or the write has been cancelled. The reader must be told.
+    Written {
+        reader: Rank,
+        name: u32,
+        owner: Option<Owner>,
+    },
 }
 
 /// Identifies an operation in its completion. It is not a `Box`, because the provider may write to it.
@@ -172,7 +177,12 @@ impl Transfers {
 
     /// Drops the unaccepted operations that are `chosen`.
     pub(crate) fn cancel(&mut self, pool: &mut Pool, chosen: impl Fn(&Operation) -> bool) {
-        self.backlog.extract_if(.., |one| chosen(one)).for_each(|one| pool.free(one.span));
+        for Operation { action, peer, span, .. } in self.backlog.extract_if(.., |one| chosen(one)) {
+            pool.free(span);
+            if let (Action::WriteSegment { name, .. }, Some(reader)) = (action, peer) {
+                self.events.push(Event::Written { reader, name: name | DECLINED, owner: None });
+            }
+        }
     }
 
     /// From now on the communicator waits for none of its operations with `peer`, or with all.
@@ -264,8 +274,8 @@ impl Transfers {
                 }
                 Action::SendFrame { .. } => endpoint.send_message(data, to, context, 0),
                 Action::ReceiveFrame => endpoint.receive_message(data, context),
-                Action::WriteSegment { name, remote } => {
-                    endpoint.write(data, to, remote, Some(name), context, 0)
+                Action::WriteSegment { remote, .. } => {
+                    endpoint.write(data, to, remote, None, context, 0)
                 }
                 Action::SendSegment { name } => endpoint.send(data, to, name.into(), context),
                 Action::ReceiveSegment { name } => endpoint.receive(data, name.into(), context),
@@ -274,6 +284,9 @@ impl Transfers {
         if is_accepted {
             self.vacant.pop();
             self.posted[index].1 = Some(operation);
+            if let (Action::WriteSegment { name, .. }, Some(reader)) = (action, peer) {
+                self.events.push(Event::Written { reader, name, owner: operation.owner });
+            }
         }
         Ok(is_accepted)
     }
@@ -301,13 +314,8 @@ impl Transfers {
         match self.endpoint()?.poll(&mut buffer)? {
             Polled::Completions(completions) => {
                 for completion in completions {
-                    let event = match completion.flags & FI_REMOTE_WRITE {
-                        0 => self
-                            .retire(completion.op_context)
-                            .map(|it| Event::Completed(it, completion.len)),
-                        _ => Some(Event::Written(completion.data as u32)),
-                    };
-                    self.events.extend(event);
+                    let operation = self.retire(completion.op_context);
+                    self.events.extend(operation.map(|it| Event::Completed(it, completion.len)));
                 }
             }
             Polled::Error(context, failure) => match self.retire(context) {

@@ -3,7 +3,6 @@
 //! A short frame is copied behind its header, and sent without a tag to one of a few receives that stay posted.
 //! A longer message waits for its reader; see [`rendezvous`](crate::rendezvous).
 
-use crate::counts::{Counts, count};
 use crate::deferred::DeferredClose;
 use crate::endpoint::Domain;
 use crate::failure::{Explainer, Failure};
@@ -11,6 +10,7 @@ use crate::provider_class::ProviderClass::{self, Other, Stream, Verbs};
 use crate::registrations::Registrations;
 use crate::rendezvous::Rendezvous;
 use crate::transfers::{Action, Operation, Owner, Transfers};
+use allfold_net::counts::{Counts, count};
 use allfold_net::{self as net, Focus, Header, Inbox, Kind, Span, Stage, Wire};
 use allfold_oob::tcp::Channel;
 use allfold_transport::{Memory, Rank};
@@ -53,12 +53,10 @@ unsafe impl Wire for OfiWire {
     /// Neither a send nor a receive can be taken back once it has begun, unless the endpoint is closed. A verbs
     /// write is the exception: the device ends it, whatever the peer's process does.
     unsafe fn borrow(&mut self, communicator: u64, message: Span) -> bool {
-        let is_borrowed = !self.has_rendezvous(message.len)
+        !self.has_rendezvous(message.len)
             || self.class == Verbs
                 // SAFETY: the memory is given back at `Reclaimed`, and in `revoke`.
-                && self.transfers.endpoint().is_ok_and(|it| unsafe { self.registrations.borrow(it, message, communicator) });
-        count(Counts { copied_bytes: if is_borrowed { 0 } else { message.len }, ..Counts::NONE });
-        is_borrowed
+                && self.transfers.endpoint().is_ok_and(|it| unsafe { self.registrations.borrow(it, message, communicator) })
     }
 
     unsafe fn send(
@@ -182,7 +180,7 @@ impl OfiWire {
                 self.rendezvous.note_message(peer, header, inbox.pool.hold(payload))
             {
                 // SAFETY: passed on from our caller.
-                unsafe { self.send_segments((peer, ready), Some(payload), inbox) }?;
+                unsafe { self.send_segments((peer, ready), payload, inbox) }?;
             }
             return self.handle_events(inbox);
         }

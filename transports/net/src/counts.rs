@@ -1,4 +1,4 @@
-//! Counts what the data path does, for tests. A release build counts nothing.
+//! Counts what the data path on a fabric does, for tests. A release build counts nothing.
 
 use std::cell::Cell;
 
@@ -9,7 +9,7 @@ pub struct Counts {
     pub trips: usize,
     /// The messages whose completion the sender waits for. Each is a further trip, but the peer does not wait.
     pub acknowledgements: usize,
-    /// The bytes of messages that are copied into or out of the transport's memory.
+    /// The bytes of messages that are copied outside the provider. Filling a slot counts, even by a fold.
     pub copied_bytes: usize,
     /// The calls of `fi_mr_reg`, which the provider may serve from its cache.
     pub registrations: usize,
@@ -20,7 +20,8 @@ thread_local! {
 }
 
 impl Counts {
-    pub(crate) const NONE: Self =
+    /// Nothing.
+    pub const NONE: Self =
         Self { trips: 0, acknowledgements: 0, copied_bytes: 0, registrations: 0 };
 
     /// What this thread has done since the last time.
@@ -29,8 +30,9 @@ impl Counts {
     }
 }
 
+/// Adds to this thread's counts.
 #[inline]
-pub(crate) fn count(more: Counts) {
+pub fn count(more: Counts) {
     if cfg!(debug_assertions) {
         let Counts { trips, acknowledgements, copied_bytes, registrations } = COUNTS.get();
         COUNTS.set(Counts {
@@ -40,4 +42,9 @@ pub(crate) fn count(more: Counts) {
             registrations: registrations + more.registrations,
         });
     }
+}
+
+#[inline]
+pub(crate) fn count_copy(copied_bytes: usize) {
+    count(Counts { copied_bytes, ..Counts::NONE });
 }
