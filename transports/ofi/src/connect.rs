@@ -19,8 +19,9 @@ use allfold_oob::tcp::Channel;
 use allfold_transport::support::agree;
 use allfold_transport::{ConnectError, Exchange, Group, Limits, MAX_ALIGN};
 use memmap2::MmapMut;
-use std::io;
+use nix::libc;
 use std::ptr::NonNull;
+use std::time::{Duration, Instant};
 
 /// A segment is folded while it is still in L2, and is long enough to hide what it costs to post.
 const SEGMENT_BYTES: usize = 256 << 10;
@@ -37,6 +38,9 @@ const STREAM_EAGER_BYTES: usize = 64 << 10;
 
 /// About how much more memory an open endpoint of verbs has locked once it has sent long messages.
 const LOCKED_BYTES: usize = 32 << 20;
+
+/// How long a rank that is starting up may take to answer a first contact.
+const INTRODUCTION: Duration = Duration::from_secs(60);
 
 /// The [`Backend`] for libfabric. It uses what the wish asks for, or fails.
 #[derive(Clone, Debug, Default)]
@@ -59,8 +63,7 @@ impl Backend for Ofi {
             Explainer { library: info.library, place, locks_memory: info.locks_memory() };
         let refusal =
             |explainer: &Explainer, it| format!("cannot use the fabric: {}", explainer.explain(it));
-        let is_shm = fabric.provider == "shm";
-        let deferred = is_shm.then(DeferredClose::join);
+        let deferred = (fabric.provider == "shm").then(DeferredClose::join);
         let opened = open(&offer, job.size()).map_err(|failure| refusal(&explainer, failure));
         let (((endpoint, domain), _), names) = agree(exchange, opened, |(_, name)| name.clone())?;
 
@@ -87,11 +90,13 @@ impl Backend for Ofi {
             channel: channel.clone(),
             explainer,
             polls: 0,
+            reports: 0,
         });
         let listening = wire.listen(&mut inbox).map_err(|it| refusal(&wire.explainer, it));
         agree(exchange, listening, |()| Vec::new())?;
-        if is_shm {
-            introduce(&mut wire, &mut inbox, job, exchange)?;
+        if ["shm", "psm3"].contains(&fabric.provider.as_str()) {
+            let met = introduce(&mut wire, &mut inbox, job);
+            agree(exchange, met.map_err(|it| refusal(&wire.explainer, it)), |()| Vec::new())?;
         }
         let (has_sockets, credits_early) = (is_stream(&offer), class == ProviderClass::Verbs);
         Ok(Opened {
@@ -107,18 +112,20 @@ impl Backend for Ofi {
     }
 }
 
-/// Has every rank make its first contact with every other. In libfabric 2.6, shm crashes on a message from a rank of
-/// the same process that it has not been introduced to. An error here shows again in the first call.
-fn introduce(
-    wire: &mut OfiWire,
-    inbox: &mut Inbox,
-    job: &Group,
-    exchange: &mut dyn Exchange,
-) -> io::Result<()> {
-    job.job_ranks.iter().for_each(|&peer| _ = wire.send_report(peer, false, inbox));
-    wire.transfers.cancel(&mut inbox.pool, |it| it.peer.is_some());
-    exchange.allgather(&[])?;
-    let _ = wire.progress(inbox);
+/// Has every rank make its first contact with every other, while all are there to answer. psm3 aborts the process
+/// if a peer does not answer its first contact. shm in libfabric 2.6 crashes on a long first message from a rank of
+/// the same process.
+fn introduce(wire: &mut OfiWire, inbox: &mut Inbox, job: &Group) -> Result<(), Failure> {
+    let (own, since) = (wire.rank, Instant::now());
+    let mut peers = job.job_ranks.iter().filter(|&&peer| peer != own);
+    peers.try_for_each(|&peer| wire.send_report(peer, false, inbox))?;
+    while wire.reports + 1 < job.size() || wire.transfers.is_sending() {
+        if since.elapsed() > INTRODUCTION {
+            return Err(Failure::new("the first contact with all ranks", libc::ETIMEDOUT));
+        }
+        wire.progress(inbox)?;
+        std::thread::yield_now();
+    }
     Ok(())
 }
 

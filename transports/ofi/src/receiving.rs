@@ -125,6 +125,7 @@ impl OfiWire {
             return Ok(());
         }
         self.transfers.backpressure.iter_mut().for_each(|it| it.note_report(sender, header.spare));
+        self.reports += usize::from(header.kind() == Kind::Wire && len == 0);
         if let Some(destination) = inbox.destination(&header) {
             // SAFETY: both have `len` bytes, and a posted receive's block is no destination.
             unsafe { payload.copy_to_nonoverlapping(destination.start, len) };

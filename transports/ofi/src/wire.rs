@@ -41,6 +41,8 @@ pub(crate) struct OfiWire {
     pub(crate) channel: Arc<Channel>,
     pub(crate) explainer: Explainer,
     pub(crate) polls: u32,
+    /// The frames that have arrived with nothing but a report.
+    pub(crate) reports: usize,
 }
 
 // SAFETY: libfabric lets any thread use a domain's objects, one thread at a time. Only the wire has references to
