@@ -157,7 +157,8 @@ fn header(kind: Kind, report: &Report<Settings, Row>) -> String {
             format!("windows of {window} messages and an answer; a message's time is its share")
         }
         (Kind::WriteLatency, _) => {
-            "ping-pong of RDMA writes with CQ data; a write's time is half a round trip".to_owned()
+            "ping-pong of RDMA writes, each with a notice; a write's time is half a round trip"
+                .to_owned()
         }
         (Kind::WriteBandwidth, window) => {
             format!("windows of {window} RDMA writes, until delivered; a write's time is its share")

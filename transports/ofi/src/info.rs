@@ -44,6 +44,8 @@ pub(crate) enum Needs {
     Messages,
     /// The benchmarks of writes and reads.
     Rma,
+    /// The benchmark of writes that are each followed by a message, which must not overtake its write.
+    OrderedWrites,
 }
 
 /// One `fi_info`, or a list of them, with all its attributes.
@@ -103,6 +105,7 @@ impl Info {
         };
         let is_written = |one: &Self| ProviderClass::of(&one.provider()) != ProviderClass::Other;
         match needs {
+            Needs::OrderedWrites => ask(MESSAGES | WRITES),
             Needs::Rma => ask(WRITES | FI_READ | FI_REMOTE_READ),
             Needs::Messages => {
                 let written = ask(MESSAGES | WRITES)?.into_iter();
@@ -234,11 +237,6 @@ impl Info {
 
     pub(crate) fn tag_bits(&self) -> u32 {
         u64::BITS - self.endpoint().mem_tag_format.leading_zeros()
-    }
-
-    /// Whether a write can hand a `u32` to the peer's completion queue.
-    pub(crate) fn has_cq_data(&self) -> bool {
-        self.domain().cq_data_size >= size_of::<u32>()
     }
 
     pub(crate) fn domain(&self) -> &fi_domain_attr {

@@ -120,8 +120,10 @@ impl Offers {
             }
             terms => format!("libfabric offers no endpoint for {terms}"),
         };
-        if self.needs == Needs::Rma {
-            return Ok(text + " that has RMA");
+        match self.needs {
+            Needs::Messages => {}
+            Needs::Rma => return Ok(text + " that has RMA"),
+            Needs::OrderedWrites => return Ok(text + " that keeps a send behind a write"),
         }
         let mut others = self.all()?;
         if others.is_empty() {

@@ -26,8 +26,9 @@ const PAGE_BYTES: usize = 4096;
 pub enum Operation {
     /// A write that completes once it has been delivered. The peer is not told.
     Write,
-    /// A write that the peer sees arrive, through CQ data. Its last byte alone would prove nothing,
-    /// since a fabric may deliver the bytes in any order.
+    /// A write, and behind it an empty message that tells the peer. The write's last byte would prove
+    /// nothing, since a fabric may deliver the bytes in any order. CQ data would spare the message, but
+    /// with a shared receive queue verbs reports it as an ordinary receive, and ofi_rxm loses it.
     WriteAndNotify,
     /// A read.
     Read,
@@ -41,7 +42,7 @@ pub struct Rma {
     registration: Registration,
     /// The outgoing buffer, and then the incoming buffer.
     memory: MmapRaw,
-    /// The memory that `vacant` and the provider point into.
+    /// The memory that `vacant`, `notice_context` and the provider point into.
     _contexts: Vec<MaybeUninit<fi_context2>>,
     _domain: Domain,
     vacant: Vec<*mut fi_context2>,
@@ -50,6 +51,11 @@ pub struct Rma {
     peer: fi_addr_t,
     /// The start of the peer's `memory`.
     remote: Remote,
+    /// The context of the receive for the peer's next notice, and whether that receive is yet to be posted.
+    notice_context: *mut fi_context2,
+    must_listen: bool,
+    /// Whether a write has been posted, but not yet its notice.
+    owes_notice: bool,
     arrivals: usize,
 }
 
@@ -64,7 +70,9 @@ impl Rma {
         exchange: &mut dyn Exchange,
     ) -> Result<Option<Self>, ConnectError> {
         let interfaces = interface::agree(request.interface.as_deref(), group, exchange)?;
-        let offer = agree_on_offer_for(Needs::Rma, request, &interfaces, group, exchange)?;
+        let notifies = operation == Operation::WriteAndNotify;
+        let needs = if notifies { Needs::OrderedWrites } else { Needs::Rma };
+        let offer = agree_on_offer_for(needs, request, &interfaces, group, exchange)?;
         let opened = peer.map(|_| Self::open(offer, operation, most_bytes)).transpose();
         let entry =
             |opened: &Option<(_, Vec<u8>)>| opened.as_ref().map_or(Vec::new(), |it| it.1.clone());
@@ -85,9 +93,6 @@ impl Rma {
                 "cannot move {most_bytes} bytes at once: {provider} allows {limit}"
             ));
         }
-        if operation == Operation::WriteAndNotify && !offer.info.has_cq_data() {
-            return Err(format!("cannot see a write arrive: {provider} has no CQ data"));
-        }
         let open = || {
             let mut domain = Domain::open(&offer.info)?;
             let len = 2 * most_bytes.max(1).next_multiple_of(PAGE_BYTES);
@@ -95,13 +100,17 @@ impl Rma {
             // SAFETY: the endpoint is dropped before the domain, here and in `Self`.
             let mut endpoint = unsafe { Endpoint::open(&mut domain, 2) }?;
             let name = endpoint.name()?;
-            let access = FI_WRITE | FI_READ | FI_REMOTE_WRITE | FI_REMOTE_READ;
+            let access = match operation {
+                Operation::Write => FI_WRITE | FI_REMOTE_WRITE,
+                Operation::WriteAndNotify => FI_WRITE | FI_REMOTE_WRITE | FI_RECV,
+                Operation::Read => FI_READ | FI_REMOTE_READ,
+            };
             // SAFETY: `Self` drops the registration before the memory.
             let registration = unsafe { endpoint.register(start_of(&memory), len, access) }?;
             let remote = registration.remote(start_of(&memory));
             let entry =
                 [&remote.address.to_le_bytes()[..], &remote.key.to_le_bytes(), &name].concat();
-            let mut contexts = vec![MaybeUninit::<fi_context2>::zeroed(); DEPTH];
+            let mut contexts = vec![MaybeUninit::<fi_context2>::zeroed(); DEPTH + 1];
             let first = contexts.as_mut_ptr();
             let rma = Self {
                 endpoint,
@@ -114,6 +123,9 @@ impl Rma {
                 operation,
                 peer: FI_ADDR_UNSPEC,
                 remote,
+                notice_context: first.wrapping_add(DEPTH).cast(),
+                must_listen: operation == Operation::WriteAndNotify,
+                owes_notice: false,
                 arrivals: 0,
             };
             Ok((rma, entry))
@@ -145,8 +157,8 @@ impl Rma {
     fn spans(&self, len: usize) -> [Span; 2] {
         let (half, descriptor) = (self.memory.len() / 2, self.registration.descriptor());
         assert!(len <= half, "the buffers are shorter than {len} bytes");
-        // SAFETY: both offsets are within the mapping.
         [0, half].map(|offset| Span {
+            // SAFETY: both offsets are within the mapping.
             start: unsafe { start_of(&self.memory).add(offset) },
             len,
             descriptor,
@@ -155,6 +167,17 @@ impl Rma {
 
     /// Posts one operation on `bytes`. Returns false if there is no room for it yet: poll, and try again.
     pub fn post(&mut self, bytes: usize) -> Result<bool, String> {
+        let is_posted = self.owes_notice || self.post_transfer(bytes)?;
+        if !is_posted || self.operation != Operation::WriteAndNotify {
+            return Ok(is_posted);
+        }
+        // SAFETY: the message is empty.
+        let sent = unsafe { self.endpoint.inject_message(self.spans(0)[0], self.peer) };
+        self.owes_notice = !sent.map_err(|failure| explain(&self.offer, failure))?;
+        Ok(!self.owes_notice)
+    }
+
+    fn post_transfer(&mut self, bytes: usize) -> Result<bool, String> {
         let Some(&context) = self.vacant.last() else { return Ok(false) };
         let ([outgoing, incoming], peer) = (self.spans(bytes), self.peer);
         let landing =
@@ -171,7 +194,7 @@ impl Rma {
                     FI_DELIVERY_COMPLETE,
                 ),
                 Operation::WriteAndNotify => {
-                    self.endpoint.write(outgoing, peer, landing, Some(0), context, 0)
+                    self.endpoint.write(outgoing, peer, landing, None, context, 0)
                 }
                 Operation::Read => self.endpoint.read(incoming, peer, self.remote, context),
             }
@@ -184,6 +207,12 @@ impl Rma {
     /// Lets the provider make progress, which some need even to serve the peer. Returns whether anything
     /// has completed or arrived.
     pub fn poll(&mut self) -> Result<bool, String> {
+        if self.must_listen {
+            // SAFETY: the buffer is empty, and the context is not in use and outlives the endpoint.
+            let posted =
+                unsafe { self.endpoint.receive_message(self.spans(0)[1], self.notice_context) };
+            self.must_listen = !posted.map_err(|failure| explain(&self.offer, failure))?;
+        }
         let mut buffer = [MaybeUninit::uninit(); BATCH];
         let completions = match self.endpoint.poll(&mut buffer) {
             Ok(Polled::Completions(completions)) => completions,
@@ -192,9 +221,11 @@ impl Rma {
             }
         };
         for completion in completions {
-            match completion.flags & FI_REMOTE_WRITE {
-                0 => self.vacant.push(completion.op_context.cast()),
-                _ => self.arrivals += 1,
+            if completion.op_context == self.notice_context.cast() {
+                self.arrivals += 1;
+                self.must_listen = true;
+            } else {
+                self.vacant.push(completion.op_context.cast());
             }
         }
         Ok(!completions.is_empty())
