@@ -14,7 +14,7 @@ constants() {
     printf '#include <rdma/%s.h>\n' fabric fi_cm fi_domain fi_endpoint fi_errno fi_rma fi_tagged
     echo '_Static_assert(FI_MAJOR_VERSION == 1 && FI_MINOR_VERSION == 17, "not libfabric 1.17");'
     constants uint64_t FI_MSG FI_TAGGED FI_RMA FI_SEND FI_RECV FI_TRANSMIT FI_READ FI_WRITE \
-        FI_REMOTE_READ FI_REMOTE_WRITE FI_REMOTE_CQ_DATA FI_REMOTE_COMM \
+        FI_REMOTE_READ FI_REMOTE_WRITE FI_SOURCE FI_REMOTE_COMM \
         FI_COMPLETION FI_INJECT FI_TRANSMIT_COMPLETE FI_ORDER_SAW FI_DELIVERY_COMPLETE \
         FI_CONTEXT FI_CONTEXT2 FI_PROV_ATTR_ONLY FI_ADDR_UNSPEC
     constants int FI_MR_LOCAL FI_MR_VIRT_ADDR FI_MR_ALLOCATED FI_MR_PROV_KEY FI_MR_ENDPOINT \
@@ -33,7 +33,7 @@ module() {
     } >"src/generated/$1.rs"
 }
 module constants 'TYPED_.*|fi_(addr_t|ep_type|av_type|threading|progress|resource_mgmt|cq_format|wait_obj|cq_wait_cond|bus_type|link_state)'
-module attributes 'fi_(info|(tx|rx|ep|domain|fabric|cq|av)_attr|cq_(data|err)_entry|context2)'
+module attributes 'fi_(info|(tx|rx|ep|domain|fabric|cq|av)_attr|cq_(msg|err)_entry|context2)'
 module adapters 'fid_nic|fi_(device|bus|pci|link)_attr.*'
 module objects 'fid(_t|_fabric|_domain|_ep|_cq|_av|_mr)?|fi_ops(_fabric|_domain)?'
 module calls 'fi_ops_(cm|tagged|cq|av|mr)'

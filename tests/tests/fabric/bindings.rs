@@ -66,11 +66,11 @@ fn all_that_is_used_is_as_in_the_headers() {
         fi_fabric_attr: name prov_name;
         fi_av_attr: type_ count;
         fi_cq_attr: size format;
-        fi_cq_data_entry: op_context flags len buf data;
         iovec: iov_base iov_len;
         fi_rma_iov: addr len key;
         fi_msg: msg_iov desc iov_count addr context data;
         fi_msg_rma: msg_iov desc iov_count addr rma_iov rma_iov_count context data;
+        fi_cq_msg_entry: op_context flags len;
         fi_cq_err_entry: op_context err err_data_size;
         fi_context2: internal;
         fid: ops;
@@ -96,7 +96,7 @@ fn all_that_is_used_is_as_in_the_headers() {
         FI_MR_LOCAL FI_MR_VIRT_ADDR FI_MR_ALLOCATED FI_MR_PROV_KEY FI_TRANSMIT_COMPLETE FI_REMOTE_COMM FI_ENABLE FI_EAGAIN
         FI_EAVAIL FI_ENOMEM FI_EIO FI_SOCKADDR FI_SOCKADDR_IN FI_SOCKADDR_IN6 FI_EP_RDM
         FI_THREAD_DOMAIN FI_RM_ENABLED FI_PROGRESS_MANUAL FI_CQ_FORMAT_DATA FI_BUS_PCI FI_LINK_DOWN
-        FI_MSG FI_RMA FI_READ FI_WRITE FI_REMOTE_READ FI_REMOTE_WRITE FI_REMOTE_CQ_DATA FI_COMPLETION
+        FI_MSG FI_RMA FI_READ FI_WRITE FI_REMOTE_READ FI_REMOTE_WRITE FI_ORDER_SAW FI_SOURCE FI_COMPLETION
         FI_INJECT FI_DELIVERY_COMPLETE FI_MR_ENDPOINT
     });
     compile(&conditions).unwrap_or_else(|complaints| panic!("{complaints}"));

@@ -119,7 +119,8 @@ mod tests {
             if writer.is_holding() {
                 let report = reader.received(0);
                 reader.note_sent(0, None, 0, true);
-                [report, report.wrapping_sub(1 << 20)].map(|it| writer.note_report(1, it));
+                writer.note_report(1, report);
+                writer.note_report(1, report.wrapping_sub(1 << 20));
                 assert!(!writer.is_holding());
                 reports += 1;
             }

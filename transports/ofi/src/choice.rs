@@ -44,20 +44,22 @@ pub(crate) struct Offer {
 /// What libfabric would give the first rank on this host, in a job that spans hosts.
 pub fn choose_here(request: &Wish) -> Result<Fabric, String> {
     let interfaces = interface::local(request.interface.as_deref())?;
-    let offers = Offers::query(request.provider.as_deref(), Needs::Messages, true)?;
+    let offers =
+        Offers::query(request.provider.as_deref(), Needs::Messages, (true, interfaces.first()))?;
     Ok(offers.best(request, &interfaces)?.swap_remove(0).fabric)
 }
 
 /// All that this host's usual providers offer, or those in `FI_PROVIDER`, in order of preference.
 pub fn available() -> Result<Vec<Fabric>, String> {
-    Offers::query(None, Needs::Messages, true)?.all()
+    Offers::query(None, Needs::Messages, (true, None))?.all()
 }
 
-/// Whether this rank should reach other hosts through libfabric: a provider or a device is asked for,
+/// Whether this rank should reach other hosts through libfabric: a provider, a device or its tcp provider's interface is asked for,
 /// or libfabric can use an RDMA adapter. A host without an active adapter does not load libfabric.
 pub fn wants_fabric(request: &Wish) -> bool {
     request.provider.is_some()
         || request.device.is_some()
+        || variable("FI_TCP_IFACE").is_some()
         || variable("FI_PROVIDER").is_some_and(|list| !ranking::listed(&list).is_empty())
         || Host::read().adapters.iter().any(|adapter| adapter.is_active)
             && choose_here(request).is_ok_and(|fabric| !uses_sockets(&fabric.provider))
@@ -82,17 +84,21 @@ pub(crate) fn agree_on_offer_for(
     group: &Group,
     exchange: &mut dyn Exchange,
 ) -> Result<Offer, ConnectError> {
-    let best = Offers::query(request.provider.as_deref(), needs, interfaces.spans_hosts)
-        .and_then(|offers| offers.best(request, &interfaces.ranked))
-        .map_err(|reason| format!("cannot use the fabric: {reason}"))
-        .and_then(|best| match interfaces.spans_hosts && best[0].ip.is_loopback() {
-            true => Err(format!(
-                "would use the interface {}, which the job's other hosts cannot reach; set \
+    let best = Offers::query(
+        request.provider.as_deref(),
+        needs,
+        (interfaces.spans_hosts, Some(&interfaces.interface)),
+    )
+    .and_then(|offers| offers.best(request, &interfaces.ranked))
+    .map_err(|reason| format!("cannot use the fabric: {reason}"))
+    .and_then(|best| match interfaces.spans_hosts && best[0].ip.is_loopback() {
+        true => Err(format!(
+            "would use the interface {}, which the job's other hosts cannot reach; set \
                  ALLFOLD_INTERFACE to another",
-                best[0].fabric.interface
-            )),
-            false => Ok(best),
-        });
+            best[0].fabric.interface
+        )),
+        false => Ok(best),
+    });
     let (mut best, keys) = agree(exchange, best, |best| key_of(best))?;
     let offer = best.swap_remove(ranking::turn(&keys, group.rank) % best.len());
     let endpoint = offer.info.endpoint();

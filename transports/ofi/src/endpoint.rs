@@ -1,11 +1,11 @@
 //! One libfabric endpoint with its completion queue and address vector, and the calls on them.
 
 use crate::failure::{Failure, checked, noting_shortage};
-use crate::health::ShortageWatch;
 use crate::info::Info;
 use crate::object::Object;
 use crate::registrar::Registrar;
 pub(crate) use crate::registrar::{Registration, Remote};
+use crate::shortage::ShortageWatch;
 use allfold_ofi_sys::*;
 use allfold_transport::support::Ulimit;
 use memmap2::MmapMut;
@@ -29,8 +29,7 @@ const COMPLETION_LEVELS: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 
 /// What [`Endpoint::poll`] found in the completion queue.
 pub(crate) enum Polled<'a> {
-    /// A peer's write with data has `FI_REMOTE_WRITE` in its flags, and no context of ours.
-    Completions(&'a [fi_cq_data_entry]),
+    Completions(&'a [fi_cq_msg_entry]),
     /// An operation has failed. Its context may be null, or the provider's own.
     Error(*mut c_void, Failure),
 }
@@ -56,7 +55,6 @@ fn describe_rma<R>(
     mut local: Span,
     peer: fi_addr_t,
     remote: Remote,
-    cq_data: u32,
     context: *mut fi_context2,
     post: impl FnOnce(&fi_msg_rma) -> R,
 ) -> R {
@@ -68,7 +66,7 @@ fn describe_rma<R>(
         rma_iov: &fi_rma_iov { addr: remote.address, len: local.len, key: remote.key },
         rma_iov_count: 1,
         context: context.cast(),
-        data: cq_data.into(),
+        data: 0,
     })
 }
 
@@ -129,8 +127,7 @@ impl Endpoint {
             let av = Object::open("fi_av_open", |out| {
                 call!((*domain).ops, av_open(domain, &mut attr, out, none))
             })?;
-            let mut attr =
-                fi_cq_attr { size: QUEUE_ENTRIES, format: FI_CQ_FORMAT_DATA, ..zeroed() };
+            let mut attr = fi_cq_attr { size: QUEUE_ENTRIES, format: FI_CQ_FORMAT_MSG, ..zeroed() };
             let cq = Object::open("fi_cq_open", |out| {
                 call!((*domain).ops, cq_open(domain, &mut attr, out, none))
             })?;
@@ -272,8 +269,7 @@ impl Endpoint {
         })
     }
 
-    /// Posts a write into a peer's memory. With `cq_data`, the peer gets a completion once all bytes
-    /// are there. `flags` is as for [`send_message`](Self::send_message).
+    /// Posts a write into a peer's memory. `flags` is as for [`send_message`](Self::send_message).
     ///
     /// # Safety
     ///
@@ -284,13 +280,12 @@ impl Endpoint {
         source: Span,
         to: fi_addr_t,
         remote: Remote,
-        cq_data: Option<u32>,
         context: *mut fi_context2,
         flags: u64,
     ) -> Result<bool, Failure> {
         let ep = self.ep.raw();
-        let flags = self.completing(flags) | cq_data.map_or(0, |_| FI_REMOTE_CQ_DATA);
-        describe_rma(source, to, remote, cq_data.unwrap_or(0), context, |message| {
+        let flags = self.completing(flags);
+        describe_rma(source, to, remote, context, |message| {
             // SAFETY: passed on from our caller. The provider copies the description of the write.
             self.submit("fi_writemsg", || unsafe { call!((*ep).rma, writemsg(ep, message, flags)) })
         })
@@ -310,7 +305,7 @@ impl Endpoint {
         context: *mut fi_context2,
     ) -> Result<bool, Failure> {
         let ep = self.ep.raw();
-        describe_rma(destination, from, remote, 0, context, |message| {
+        describe_rma(destination, from, remote, context, |message| {
             // SAFETY: passed on from our caller. The provider copies the description of the read.
             self.submit("fi_readmsg", || unsafe {
                 call!((*ep).rma, readmsg(ep, message, FI_COMPLETION))
@@ -373,7 +368,7 @@ impl Endpoint {
     #[inline]
     pub(crate) fn poll<'a>(
         &mut self,
-        buffer: &'a mut [MaybeUninit<fi_cq_data_entry>],
+        buffer: &'a mut [MaybeUninit<fi_cq_msg_entry>],
     ) -> Result<Polled<'a>, Failure> {
         let cq = self.cq.raw();
         // SAFETY: the queue has this format, and writes at most as many entries as fit.

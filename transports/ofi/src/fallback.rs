@@ -13,7 +13,7 @@ pub(crate) fn uses_sockets(provider: &str) -> bool {
 
 /// Names this host's RDMA adapters if a rank that uses `provider` leaves them idle, and says why.
 pub fn fallback_warning(provider: &str) -> Option<String> {
-    let offered = || Offers::query(None, Needs::Messages, true)?.all();
+    let offered = || Offers::query(None, Needs::Messages, (true, None))?.all();
     warning(provider, &Host::read(), variable("FI_PROVIDER"), offered)
 }
 

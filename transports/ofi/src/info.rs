@@ -77,25 +77,28 @@ pub(crate) fn load() -> Result<&'static Library, String> {
 
 /// The providers that libfabric has loaded, usable here or not. verbs loads only if it has a device.
 pub(crate) fn providers(library: &'static Library) -> Result<Vec<String>, Failure> {
-    let all = Info::query(library, FI_PROV_ATTR_ONLY, ptr::null())?;
+    let all = Info::query(library, None, FI_PROV_ATTR_ONLY, ptr::null())?;
     Ok(all.iter().map(Info::provider).filter(|name| !name.starts_with("ofi_")).collect())
 }
 
 impl Info {
     /// The endpoints that meet `needs`, of `provider` or of all providers. With `spans_hosts`, a
-    /// provider that serves only one host is left out.
+    /// provider that serves only one host is left out. With a `source`, only endpoints at that IP address.
     pub(crate) fn offers(
         library: &'static Library,
-        provider: Option<&str>,
+        (provider, source): (Option<&str>, Option<&CStr>),
         needs: Needs,
         spans_hosts: bool,
     ) -> Result<Vec<Self>, Failure> {
         let ask = |capabilities| {
-            let mut offers = Self::with_capabilities(library, provider, capabilities)?;
+            let mut offers = Self::with_capabilities(library, (provider, source), capabilities)?;
             // An IP address itself shows how far an endpoint reaches. Otherwise libfabric is asked.
             if spans_hosts && offers.iter().any(|one| one.ip().is_none()) {
-                let remote =
-                    Self::with_capabilities(library, provider, capabilities | FI_REMOTE_COMM)?;
+                let remote = Self::with_capabilities(
+                    library,
+                    (provider, source),
+                    capabilities | FI_REMOTE_COMM,
+                )?;
                 offers.retain(|one| {
                     one.ip().is_some() || remote.iter().any(|it| it.provider() == one.provider())
                 });
@@ -118,7 +121,7 @@ impl Info {
 
     fn with_capabilities(
         library: &'static Library,
-        provider: Option<&str>,
+        (provider, source): (Option<&str>, Option<&CStr>),
         capabilities: u64,
     ) -> Result<Vec<Self>, Failure> {
         let Ok(provider) = provider.map(CString::new).transpose() else { return Ok(Vec::new()) };
@@ -140,8 +143,9 @@ impl Info {
             domain.mr_mode = MR_MODE;
             let name = &raw mut (*wanted.fabric_attr).prov_name;
             *name = provider.as_ref().map_or(ptr::null_mut(), |name| name.as_ptr().cast_mut());
-            let offers =
-                library.with_defaults(DEFAULTS, || Self::query(library, 0, hints.raw.as_ptr()));
+            let offers = library.with_defaults(DEFAULTS, || {
+                Self::query(library, source, source.map_or(0, |_| FI_SOURCE), hints.raw.as_ptr())
+            });
             *name = ptr::null_mut();
             let offers = offers?;
             for offer in offers
@@ -158,14 +162,21 @@ impl Info {
     /// Calls `fi_getinfo`. The list is empty if no provider matches; libfabric does not say why.
     fn query(
         library: &'static Library,
+        node: Option<&CStr>,
         flags: u64,
         hints: *const fi_info,
     ) -> Result<Vec<Self>, Failure> {
-        let (none, mut first) = (ptr::null(), ptr::null_mut());
+        let (node, mut first) = (node.map_or(ptr::null(), CStr::as_ptr), ptr::null_mut());
         // SAFETY: the hints are null or valid, and the list stays valid until `_list` frees it.
         unsafe {
-            match (library.fi_getinfo)(library.api_version(), none, none, flags, hints, &mut first)
-            {
+            match (library.fi_getinfo)(
+                library.api_version(),
+                node,
+                ptr::null(),
+                flags,
+                hints,
+                &mut first,
+            ) {
                 0 => {}
                 code if code == -FI_ENODATA => return Ok(Vec::new()),
                 code => return Err(Failure::new("fi_getinfo", -code)),

@@ -10,7 +10,6 @@ mod deferred;
 mod endpoint;
 mod failure;
 mod fallback;
-mod health;
 mod host;
 mod info;
 mod object;
@@ -23,6 +22,7 @@ mod registrations;
 mod rendezvous;
 mod rma;
 mod sending;
+mod shortage;
 mod transfers;
 mod wire;
 

@@ -10,6 +10,7 @@ use allfold_ofi_sys::Library;
 use allfold_oob::interface::{self, Interface};
 use nix::ifaddrs::getifaddrs;
 use nix::sys::socket::SockaddrStorage;
+use std::ffi::CString;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -25,17 +26,19 @@ pub(crate) struct Offers {
 }
 
 impl Offers {
-    /// Asks `provider`, or else those in `FI_PROVIDER`, or else those that suit this host.
+    /// Asks `provider`, or else those in `FI_PROVIDER`, or else those that suit this host. `interface`
+    /// is the one that the rank would rather use.
     pub(crate) fn query(
         provider: Option<&str>,
         needs: Needs,
-        spans_hosts: bool,
+        (spans_hosts, interface): (bool, Option<&Interface>),
     ) -> Result<Self, String> {
         let (library, host) = (info::load()?, Host::read());
         let fi_provider = variable("FI_PROVIDER").unwrap_or_default();
         let providers = ranking::providers(provider, &fi_provider, &host);
         let explain = |failure: Failure| failure.explain(library, false);
-        let ask = |name| Info::offers(library, name, needs, spans_hosts).map_err(explain);
+        let ask_at = |wanted| Info::offers(library, wanted, needs, spans_hosts).map_err(explain);
+        let ask = |name| ask_at((name, None));
         let mut infos = Vec::new();
         for name in &providers {
             infos.extend(ask(Some(name))?);
@@ -43,6 +46,19 @@ impl Offers {
         // `FI_PROVIDER` may exclude the usual providers and leave others.
         if infos.is_empty() && provider.is_none() && !fi_provider.is_empty() {
             infos = ask(None)?;
+        }
+        // Unasked, tcp offers no link-local address, and no routable address on `lo`.
+        let has_tcp = providers.iter().any(|name| ranking::core(name) == "tcp")
+            && variable("FI_TCP_IFACE").is_none();
+        let is_missing =
+            |one: &&Interface| has_tcp && infos.iter().all(|info| info.ip() != Some(one.ip));
+        let source =
+            interface.filter(is_missing).map(|Interface { ip, scope_id, .. }| match scope_id {
+                0 => CString::new(ip.to_string()),
+                _ => CString::new(format!("{ip}%{scope_id}")),
+            });
+        if let Some(Ok(source)) = &source {
+            infos.extend(ask_at((Some("tcp"), Some(source)))?);
         }
         let subnets = subnets().map_err(explain)?;
         let describe = |info: &Info| {
@@ -127,10 +143,11 @@ impl Offers {
         }
         let mut others = self.all()?;
         if others.is_empty() {
-            if !Self::query(provider.as_deref(), Needs::Messages, false)?.all()?.is_empty() {
+            if !Self::query(provider.as_deref(), Needs::Messages, (false, None))?.all()?.is_empty()
+            {
                 text += " that reaches other hosts";
             }
-            others = Self::query(None, Needs::Messages, true)?.all()?;
+            others = Self::query(None, Needs::Messages, (true, None))?.all()?;
         }
         let describe =
             |one: &Fabric| format!("{} on device {} ({})", one.provider, one.device, one.interface);

@@ -31,10 +31,8 @@ impl Region {
     unsafe fn new(endpoint: &mut Endpoint, bytes: Span, access: u64) -> Result<Self, Failure> {
         count(Counts { registrations: 1, ..Counts::NONE });
         // SAFETY: passed on from our caller.
-        Ok(Self {
-            registration: unsafe { endpoint.register(bytes.start, bytes.len, access) }?,
-            bytes,
-        })
+        let registration = unsafe { endpoint.register(bytes.start, bytes.len, access) }?;
+        Ok(Self { registration, bytes })
     }
 
     fn holds(&self, span: Span) -> bool {

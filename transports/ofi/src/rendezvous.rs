@@ -4,7 +4,7 @@
 //! 2. The writer sends the message in *segments*, each with a *name* by which the reader knows it. On verbs and tcp
 //!    a segment is an RDMA write, followed by a frame with the name. Elsewhere it is a send whose tag is the name.
 //!
-//! A write cannot carry its name as CQ data, since libfabric 1.17.0 on verbs takes that for a received message.
+//! A write cannot carry its name as CQ data, since with a shared receive queue verbs reports that as a received message.
 //!
 //! So no provider ever has to buffer a long message, and no peer ever accesses the caller's memory. If the
 //! writer's communicator is closed, the writer *declines*: it ends each segment without data. The reader can then

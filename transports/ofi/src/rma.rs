@@ -185,16 +185,11 @@ impl Rma {
         // SAFETY: the memory and the contexts outlive the endpoint, and this context is vacant.
         let posted = unsafe {
             match self.operation {
-                Operation::Write => self.endpoint.write(
-                    outgoing,
-                    peer,
-                    landing,
-                    None,
-                    context,
-                    FI_DELIVERY_COMPLETE,
-                ),
+                Operation::Write => {
+                    self.endpoint.write(outgoing, peer, landing, context, FI_DELIVERY_COMPLETE)
+                }
                 Operation::WriteAndNotify => {
-                    self.endpoint.write(outgoing, peer, landing, None, context, 0)
+                    self.endpoint.write(outgoing, peer, landing, context, 0)
                 }
                 Operation::Read => self.endpoint.read(incoming, peer, self.remote, context),
             }

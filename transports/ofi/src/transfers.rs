@@ -219,8 +219,8 @@ impl Transfers {
         has_succeeded: bool,
         pool: &mut Pool,
     ) {
-        // SAFETY: passed on from our caller.
         if has_succeeded {
+            // SAFETY: passed on from our caller.
             unsafe { self.start(operation, pool) }
         } else {
             self.backlog.push(operation)
@@ -274,9 +274,7 @@ impl Transfers {
                 }
                 Action::SendFrame { .. } => endpoint.send_message(data, to, context, 0),
                 Action::ReceiveFrame => endpoint.receive_message(data, context),
-                Action::WriteSegment { remote, .. } => {
-                    endpoint.write(data, to, remote, None, context, 0)
-                }
+                Action::WriteSegment { remote, .. } => endpoint.write(data, to, remote, context, 0),
                 Action::SendSegment { name } => endpoint.send(data, to, name.into(), context),
                 Action::ReceiveSegment { name } => endpoint.receive(data, name.into(), context),
             }

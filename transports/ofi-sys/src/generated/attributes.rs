@@ -107,12 +107,10 @@ pub struct fi_context2 {
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
-pub struct fi_cq_data_entry {
+pub struct fi_cq_msg_entry {
     pub op_context: *mut c_void,
     pub flags: u64,
     pub len: usize,
-    pub buf: *mut c_void,
-    pub data: u64,
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
