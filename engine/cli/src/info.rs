@@ -78,7 +78,8 @@ fn transports() -> Vec<Line> {
     vec![
         line("shm", format!("processes on one machine; {space}")),
         line("", format!("a rank takes up to {most} KiB for each communicator")),
-        line("ofi", "libfabric: between hosts, and within one if asked for"),
+        line("tcp", "plain sockets: between hosts without an RDMA fabric"),
+        line("ofi", "libfabric: between hosts with one, or wherever it is asked for"),
         line("loopback", "threads of one process, for tests"),
     ]
 }
