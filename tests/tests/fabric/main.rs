@@ -63,6 +63,7 @@ fn run(job: &Job, body: impl Fn(Communicator) + Sync) {
             true => assert_eq!(comm.transport(), "tcp"),
             false => assert!(comm.transport() == "ofi" && used.starts_with(&provider()), "{used}"),
         }
+        assert_eq!(comm.fabric().unwrap().transport, job.config.transport);
         body(comm);
     });
 }

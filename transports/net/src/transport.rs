@@ -198,10 +198,9 @@ impl State {
         }
     }
 
-    /// Whether the job's rank `peer` has left for good. A lost peer may yet return.
+    /// Whether the job's rank `peer` has left or ended.
     pub(crate) fn has_left(&self, peer: Rank) -> bool {
-        let peer = self.members.rank(peer).expect("it is a member");
-        self.membership.with(|oob, id| oob.inspect(id, peer, 0, &mut [])) == Presence::Left
+        self.membership.with(|oob, id| oob.is_gone(id, peer))
     }
 
     #[inline]

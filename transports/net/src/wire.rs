@@ -44,7 +44,7 @@ pub enum Focus {
 /// Moves frames between the ranks of a job, reliably and in any order. All ranks here are ranks in the job.
 ///
 /// No method waits for a peer. An error fails the communicator that made the call. If the connection to a peer
-/// breaks, the wire drops that peer's frames and [tells the inbox](Inbox::note_broken).
+/// breaks, frames to and from that peer may be lost, and the wire [tells the inbox](Inbox::note_broken).
 ///
 /// # Safety
 ///

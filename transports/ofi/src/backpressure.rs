@@ -46,22 +46,19 @@ impl Backpressure {
         self.peers.get(&peer).map_or(0, |totals| totals.received)
     }
 
-    /// Notes that the provider has accepted `len` bytes, and with a frame the latest report.
+    /// Notes that the provider has accepted `len` bytes of `kind`, and with them the latest report.
     pub(crate) fn note_sent(
         &mut self,
         peer: Rank,
-        owner: Option<Owner>,
+        (kind, owner): (Kind, Option<Owner>),
         len: usize,
-        is_frame: bool,
     ) {
         let totals = self.peers.entry(peer).or_default();
-        if is_frame {
-            totals.reported = totals.received;
-        }
-        let Some(owner) = owner.filter(|owner| is_counted(owner.kind)) else { return };
-        totals.sent = totals.sent.wrapping_add(len as u32 + OVERHEAD_BYTES);
-        if is_beyond_window(totals.sent, totals.arrived) {
-            self.held.push((owner, peer, totals.sent));
+        totals.reported = totals.received;
+        if is_counted(kind) {
+            totals.sent = totals.sent.wrapping_add(len as u32 + OVERHEAD_BYTES);
+            let waiting = owner.filter(|_| is_beyond_window(totals.sent, totals.arrived));
+            self.held.extend(waiting.map(|owner| (owner, peer, totals.sent)));
         }
     }
 
@@ -114,11 +111,11 @@ mod tests {
         let owner = Owner { communicator: 7, kind: Kind::Message, awaits_completion: true };
         let mut reports = 0;
         for len in [8, 40_000, 32, 40_000, 256 << 10].into_iter().cycle().take(100_000) {
-            writer.note_sent(1, Some(owner), len, true);
+            writer.note_sent(1, (Kind::Message, Some(owner)), len);
             assert_eq!(reader.note_received(0, Kind::Message, len), writer.is_holding());
             if writer.is_holding() {
                 let report = reader.received(0);
-                reader.note_sent(0, None, 0, true);
+                reader.note_sent(0, (Kind::Wire, None), 0);
                 writer.note_report(1, report);
                 writer.note_report(1, report.wrapping_sub(1 << 20));
                 assert!(!writer.is_holding());
@@ -126,5 +123,9 @@ mod tests {
             }
         }
         assert_eq!(reports, 40_000);
+        // The frame of a communicator that has been closed counts too.
+        writer.note_sent(1, (Kind::Message, None), 70_000);
+        writer.note_sent(1, (Kind::Message, Some(owner)), 8000);
+        assert!(writer.is_holding());
     }
 }

@@ -14,7 +14,6 @@ use crate::{Wish, info};
 use allfold_net::{Backend, Inbox, Opened, Options};
 use allfold_ofi_sys::{FI_ENOMEM, FI_SEND};
 use allfold_oob::interface;
-use allfold_oob::protocol::Members;
 use allfold_oob::tcp::Channel;
 use allfold_transport::support::agree;
 use allfold_transport::{ConnectError, Exchange, Group, Limits, MAX_ALIGN};
@@ -73,12 +72,7 @@ impl Backend for Ofi {
         // Before the wire, which must be dropped first.
         let mut inbox = Inbox::default();
         let mut wire = Box::new(OfiWire {
-            transfers: Transfers::new(
-                endpoint,
-                (Members::new(&job.job_ranks), names),
-                domain.inject_bytes(),
-                backpressure,
-            ),
+            transfers: Transfers::new(endpoint, (job, names), domain.inject_bytes(), backpressure),
             registrations: Registrations::new(class != ProviderClass::Other),
             domain: Some(domain),
             deferred,

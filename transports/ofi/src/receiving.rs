@@ -29,9 +29,8 @@ impl OfiWire {
     pub(crate) fn progress(&mut self, inbox: &mut Inbox) -> Result<bool, Failure> {
         self.polls = self.polls.wrapping_add(1);
         if self.polls.is_multiple_of(POLLS_PER_CHECK) {
-            self.transfers.cancel(&mut inbox.pool, |it| {
-                it.peer.is_some_and(|peer| self.channel.has_ended(peer))
-            });
+            self.transfers.cancel(|it| it.peer.is_some_and(|peer| self.channel.has_ended(peer)));
+            self.registrations.release_dropped();
         }
         self.transfers.poll(&mut inbox.pool)?;
         let has_moved = !self.transfers.events.is_empty();
@@ -40,20 +39,27 @@ impl OfiWire {
 
     #[inline]
     pub(crate) fn handle_events(&mut self, inbox: &mut Inbox) -> Result<(), Failure> {
+        let mut outcome = Ok(());
+        // An event may concern another communicator than the one that an error will fail, so all are handled.
         while let Some(event) = self.transfers.events.pop() {
-            match event {
-                Event::Written { reader, name, owner } => {
-                    self.send_name((reader, owner), name, inbox)?
-                }
-                Event::Completed(operation, len) => {
-                    self.end_operation(operation, Ok(len), inbox)?
-                }
+            outcome = outcome.and(match event {
+                Event::Completed(operation, len) => self.end_operation(operation, Ok(len), inbox),
                 Event::Failed(operation, failure) => {
-                    self.end_operation(operation, Err(failure), inbox)?
+                    self.end_operation(operation, Err(failure), inbox)
                 }
-            }
+                Event::Cancelled(Operation { action, peer, span, .. }) => {
+                    inbox.pool.free(span);
+                    match (action, peer) {
+                        (
+                            Action::WriteSegment { name, .. } | Action::RewriteSegment { name, .. },
+                            Some(reader),
+                        ) => self.send_name((reader, None), name | DECLINED, inbox),
+                        _ => Ok(()),
+                    }
+                }
+            });
         }
-        Ok(())
+        outcome
     }
 
     /// `outcome` has the length that a receive has got.
@@ -81,7 +87,14 @@ impl OfiWire {
             Action::ReceiveSegment { name } if outcome == Ok(span.len) => {
                 self.end_segment(name, inbox)
             }
-            Action::ReceiveSegment { name } => self.end_segment(name | DECLINED, inbox),
+            // After a failure the segment may still come, so its name must never be used again.
+            Action::ReceiveSegment { name } if outcome.is_ok() => {
+                self.end_segment(name | DECLINED, inbox)
+            }
+            Action::RewriteSegment { name, .. } if outcome.is_ok() => {
+                self.transfers.note_sent(&operation, Kind::Message);
+                self.send_name((peer.expect("a write has a reader"), operation.owner), name, inbox)
+            }
             _ => Ok(()),
         };
         inbox.pool.free(span);

@@ -109,15 +109,13 @@ impl OfiWire {
             // SAFETY: passed on from our caller.
             unsafe {
                 self.start(action, (Some(reader), Some(owner)), inbox.pool.hold(segment), inbox)
-            }?;
-            // The reader must hear of this segment before the next is written.
-            self.handle_events(inbox)
+            }
         });
         inbox.pool.free(payload);
         outcome
     }
 
-    /// Tells a reader that a segment has been written, or declined. The provider keeps the frame behind the write.
+    /// Tells a reader that a segment has arrived, or is declined.
     pub(crate) fn send_name(
         &mut self,
         (reader, owner): (Rank, Option<Owner>),

@@ -3,14 +3,13 @@
 use crate::backpressure::Backpressure;
 use crate::endpoint::{self, Endpoint, Polled, Remote};
 use crate::failure::Failure;
-use crate::rendezvous::DECLINED;
 use allfold_net::{Header, Kind, Pool, Span, Stage};
-use allfold_ofi_sys::{FI_EIO, fi_addr_t, fi_context2};
+use allfold_ofi_sys::{FI_DELIVERY_COMPLETE, FI_EIO, fi_addr_t, fi_context2};
 use allfold_oob::protocol::Members;
-use allfold_transport::Rank;
+use allfold_transport::{Group, Rank};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::ptr::NonNull;
+use std::ptr::{NonNull, null_mut};
 
 /// The most completions that are read at once.
 const BATCH: usize = 16;
@@ -18,11 +17,27 @@ const BATCH: usize = 16;
 /// What an operation does. A segment's `name` tells its reader which one it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
-    SendFrame { may_inject: bool },
+    SendFrame {
+        may_inject: bool,
+    },
     ReceiveFrame,
-    WriteSegment { name: u32, remote: Remote },
-    SendSegment { name: u32 },
-    ReceiveSegment { name: u32 },
+    /// A write, and right behind it an injected frame with the name.
+    WriteSegment {
+        name: u32,
+        remote: Remote,
+    },
+    /// The same write again, if the provider has refused that frame. The connection may have been broken and made
+    /// anew meanwhile, so the name must wait until this write is known to have arrived.
+    RewriteSegment {
+        name: u32,
+        remote: Remote,
+    },
+    SendSegment {
+        name: u32,
+    },
+    ReceiveSegment {
+        name: u32,
+    },
 }
 
 /// The communicator for which an operation sends.
@@ -58,12 +73,8 @@ pub(crate) enum Event {
     /// An operation has completed; a receive, with so many bytes.
     Completed(Operation, usize),
     Failed(Operation, Failure),
-    /// The provider has accepted a segment's write, or the write has been cancelled. The reader must be told.
-    Written {
-        reader: Rank,
-        name: u32,
-        owner: Option<Owner>,
-    },
+    /// The operation has been dropped before the provider accepted it.
+    Cancelled(Operation),
 }
 
 /// Identifies an operation in its completion. It is not a `Box`, because the provider may write to it.
@@ -89,6 +100,7 @@ pub(crate) struct Transfers {
     pub(crate) events: Vec<Event>,
     /// The longest frame that can be injected.
     inject_bytes: usize,
+    rank: Rank,
     job: Members,
     /// Each rank's name, and its address once an operation has involved that rank.
     names: Vec<(Box<[u8]>, Option<fi_addr_t>)>,
@@ -99,13 +111,25 @@ pub(crate) struct Transfers {
 impl Transfers {
     pub(crate) fn new(
         endpoint: Endpoint,
-        (job, names): (Members, Vec<Vec<u8>>),
+        (group, names): (&Group, Vec<Vec<u8>>),
         inject_bytes: usize,
         backpressure: Option<Backpressure>,
     ) -> Self {
         let names = names.into_iter().map(|name| (name.into(), None)).collect();
+        let (rank, job) = (group.job_ranks[group.rank], Members::new(&group.job_ranks));
         let (endpoint, (posted, vacant, backlog, events)) = (Some(endpoint), Default::default());
-        Self { endpoint, posted, vacant, backlog, events, inject_bytes, job, names, backpressure }
+        Self {
+            endpoint,
+            posted,
+            vacant,
+            backlog,
+            events,
+            inject_bytes,
+            rank,
+            job,
+            names,
+            backpressure,
+        }
     }
 
     #[inline]
@@ -176,13 +200,8 @@ impl Transfers {
     }
 
     /// Drops the unaccepted operations that are `chosen`.
-    pub(crate) fn cancel(&mut self, pool: &mut Pool, chosen: impl Fn(&Operation) -> bool) {
-        for Operation { action, peer, span, .. } in self.backlog.extract_if(.., |one| chosen(one)) {
-            pool.free(span);
-            if let (Action::WriteSegment { name, .. }, Some(reader)) = (action, peer) {
-                self.events.push(Event::Written { reader, name: name | DECLINED, owner: None });
-            }
-        }
+    pub(crate) fn cancel(&mut self, chosen: impl Fn(&Operation) -> bool) {
+        self.events.extend(self.backlog.extract_if(.., |one| chosen(one)).map(Event::Cancelled));
     }
 
     /// From now on the communicator waits for none of its operations with `peer`, or with all.
@@ -234,20 +253,11 @@ impl Transfers {
     /// As for [`start`](Self::start).
     #[inline]
     unsafe fn try_post(&mut self, operation: Operation, pool: &mut Pool) -> bool {
-        let Operation { action, peer, span, owner, .. } = operation;
-        let is_frame = matches!(action, Action::SendFrame { .. });
-        if let (Some(backpressure), Some(peer), true) = (&mut self.backpressure, peer, is_frame) {
-            // SAFETY: the frame starts with a header, and the provider does not have it yet.
-            unsafe { span.start.cast::<Header>().as_mut().spare = backpressure.received(peer) };
-        }
         // SAFETY: passed on from our caller.
         let outcome = unsafe { self.offer(operation, pool) };
-        if let (Ok(true), Some(backpressure), Some(peer)) = (outcome, &mut self.backpressure, peer)
-        {
-            backpressure.note_sent(peer, owner, span.len, is_frame);
-        }
         outcome
-            .unwrap_or_else(|failure| (self.events.push(Event::Failed(operation, failure)), true).1)
+            .map_err(|failure| self.events.push(Event::Failed(operation, failure)))
+            .unwrap_or(true)
     }
 
     /// Returns whether the provider has accepted the operation.
@@ -258,35 +268,82 @@ impl Transfers {
     #[inline]
     unsafe fn offer(&mut self, operation: Operation, pool: &mut Pool) -> Result<bool, Failure> {
         let Operation { action, peer, span, descriptor, .. } = operation;
-        let (to, inject_bytes) =
-            (peer.map_or(Ok(0), |peer| self.address(peer))?, self.inject_bytes);
+        let to = peer.map_or(Ok(0), |peer| self.address(peer))?;
+        let data = endpoint::Span { start: span.start, len: span.len, descriptor };
+        let is_injected =
+            action == Action::SendFrame { may_inject: true } && span.len <= self.inject_bytes;
         let index = self.vacant.last().copied().unwrap_or_else(|| self.add_context());
         let context = self.posted[index].0.0.as_ptr().cast();
-        let (endpoint, data) =
-            (self.endpoint()?, endpoint::Span { start: span.start, len: span.len, descriptor });
+        let mut kind = None;
+        if let (Action::SendFrame { .. }, Some(peer)) = (action, peer) {
+            // SAFETY: the frame starts with a header, and the provider does not have it yet.
+            let header = unsafe { span.start.cast::<Header>().as_mut() };
+            (header.spare, kind) = (self.report_for(peer), Some(header.kind()));
+        }
+        let endpoint = self.endpoint()?;
         // SAFETY: our caller vouches for the memory, and the context is unused until the completion.
         let is_accepted = unsafe {
             match action {
-                Action::SendFrame { may_inject: true } if span.len <= inject_bytes => {
-                    let is_accepted = endpoint.inject_message(data, to)?;
-                    is_accepted.then(|| pool.free(span));
-                    return Ok(is_accepted);
-                }
+                Action::SendFrame { .. } if is_injected => endpoint.inject_message(data, to),
                 Action::SendFrame { .. } => endpoint.send_message(data, to, context, 0),
                 Action::ReceiveFrame => endpoint.receive_message(data, context),
                 Action::WriteSegment { remote, .. } => endpoint.write(data, to, remote, context, 0),
+                Action::RewriteSegment { remote, .. } => {
+                    endpoint.write(data, to, remote, context, FI_DELIVERY_COMPLETE)
+                }
                 Action::SendSegment { name } => endpoint.send(data, to, name.into(), context),
                 Action::ReceiveSegment { name } => endpoint.receive(data, name.into(), context),
             }
         }?;
-        if is_accepted {
+        if !is_accepted {
+            return Ok(false);
+        }
+        kind.inspect(|&kind| self.note_sent(&operation, kind));
+        if is_injected {
+            pool.free(span);
+        } else {
             self.vacant.pop();
             self.posted[index].1 = Some(operation);
-            if let (Action::WriteSegment { name, .. }, Some(reader)) = (action, peer) {
-                self.events.push(Event::Written { reader, name, owner: operation.owner });
+        }
+        if let (Action::WriteSegment { name, remote }, Some(reader)) = (action, peer) {
+            if self.inject_name((reader, to), name) {
+                self.note_sent(&operation, Kind::Message);
+            } else {
+                let action = Action::RewriteSegment { name, remote };
+                self.backlog.push(Operation { action, span: pool.hold(span), ..operation });
             }
         }
-        Ok(is_accepted)
+        Ok(true)
+    }
+
+    /// Returns whether the provider has accepted a frame with a segment's name.
+    fn inject_name(&mut self, (reader, to): (Rank, fi_addr_t), name: u32) -> bool {
+        let mut header = Header::of_wire(self.rank, size_of_val(&name));
+        header.spare = self.report_for(reader);
+        let mut frame = [0; size_of::<Header>() + size_of::<u32>()];
+        frame[..size_of::<Header>()].copy_from_slice(bytemuck::bytes_of(&header));
+        frame[size_of::<Header>()..].copy_from_slice(&name.to_ne_bytes());
+        let data = endpoint::Span {
+            start: NonNull::from(&frame).cast(),
+            len: frame.len(),
+            descriptor: null_mut(),
+        };
+        // SAFETY: the frame is valid during the call, and short enough.
+        data.len <= self.inject_bytes
+            && self.endpoint().and_then(|it| unsafe { it.inject_message(data, to) }) == Ok(true)
+    }
+
+    #[inline]
+    fn report_for(&self, peer: Rank) -> u32 {
+        self.backpressure.as_ref().map_or(0, |it| it.received(peer))
+    }
+
+    /// Notes that the operation's bytes are on their way, behind or in a frame with the latest report.
+    #[inline]
+    pub(crate) fn note_sent(&mut self, operation: &Operation, kind: Kind) {
+        if let (Some(backpressure), Some(peer)) = (&mut self.backpressure, operation.peer) {
+            backpressure.note_sent(peer, (kind, operation.owner), operation.span.len);
+        }
     }
 
     #[cold]
@@ -328,6 +385,7 @@ impl Transfers {
         let mut backlog = std::mem::take(&mut self.backlog);
         // SAFETY: each operation was given to `start`, whose conditions still hold.
         backlog.retain(|&operation| !unsafe { self.try_post(operation, pool) });
+        backlog.append(&mut self.backlog);
         self.backlog = backlog;
         Ok(())
     }

@@ -115,7 +115,7 @@ unsafe impl Wire for OfiWire {
             let _ = self.decline(reader, ready, inbox);
         }
         let borrows = |it: &Operation| it.is_owned_by(communicator, peer) && it.span.is_outside();
-        self.transfers.cancel(&mut inbox.pool, borrows);
+        self.transfers.cancel(borrows);
         if !self.drain(DRAIN, borrows, inbox) {
             drop(self.transfers.take_endpoint());
         }
@@ -145,7 +145,7 @@ unsafe impl Wire for OfiWire {
                     let _ = self.send_report(peer, false, inbox);
                 }
             }
-            self.transfers.cancel(&mut inbox.pool, is_send);
+            self.transfers.cancel(is_send);
             self.drain(LINGER, is_send, inbox);
         }
         if self.class == Other && self.transfers.posted().any(is_send) {
@@ -178,6 +178,12 @@ impl OfiWire {
         let kind = header.kind();
         if kind == Kind::Message && self.has_rendezvous(payload.len) {
             count(Counts { trips: 1, acknowledgements: 1, ..Counts::NONE });
+            // If the block cannot be registered, this call must fail, and not the one that sees the reader get ready.
+            self.registrations.descriptor(
+                self.transfers.endpoint()?,
+                &inbox.pool,
+                (payload, header.communicator),
+            )?;
             if let Some((ready, payload)) =
                 self.rendezvous.note_message(peer, header, inbox.pool.hold(payload))
             {

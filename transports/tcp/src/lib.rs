@@ -54,8 +54,8 @@ impl Backend for Tcp {
             fabric: fabric(&interface),
             limits,
             has_sockets: true,
-            // A credit to a writer that has exited causes a reset, but Linux still lets us read what has arrived.
-            credits_early: true,
+            // A writer that has exited would answer a credit with a reset, and not send a lost packet again.
+            credits_early: false,
         })
     }
 }

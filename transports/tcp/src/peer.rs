@@ -66,8 +66,10 @@ impl Peer {
     }
 
     /// Gives up our own link or call if a lower peer has called too. Such a peer writes nothing on our link.
+    /// The kernel must have sent all, since it does not keep a closed socket for long.
     fn give_way(&mut self) {
-        if self.is_lower && self.offset == 0 && self.links.iter().any(|link| !link.is_own) {
+        let is_idle = || self.offset == 0 && self.links.iter().all(|link| link.unsent() == 0);
+        if self.is_lower && self.links.iter().any(|link| !link.is_own) && is_idle() {
             self.call = None;
             self.links.retain(|link| !link.is_own);
         }
@@ -103,7 +105,8 @@ impl Peer {
             (_, self.offset) = (self.queue.pop_front(), 0);
             inbox.pool.free(payload);
             self.held_back.retain(|&(id, kind, _)| (Some(id), kind) != (owner, header.kind()));
-            self.held_back.extend(owner.map(|id| (id, header.kind(), self.written)));
+            let awaited = owner.filter(|_| header.kind() != Kind::PacketCredit);
+            self.held_back.extend(awaited.map(|id| (id, header.kind(), self.written)));
         }
         Ok(self.written > before)
     }

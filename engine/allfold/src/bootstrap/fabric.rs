@@ -17,6 +17,8 @@ use allfold_ofi::{Wish, wants_fabric};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Fabric {
+    /// [`TransportKind::Tcp`] for plain sockets, and [`TransportKind::Ofi`] for libfabric.
+    pub transport: TransportKind,
     /// The provider, with any that libfabric layers over it: `verbs;ofi_rxm`, say. For plain sockets
     /// it is `tcp`.
     pub provider: String,
@@ -70,7 +72,8 @@ impl Fabric {
 
     pub(crate) fn of(fabric: &allfold_net::Fabric) -> Self {
         let allfold_net::Fabric { provider, device, interface, version } = fabric.clone();
-        Self { provider, device, interface, version }
+        let transport = if version.is_empty() { TransportKind::Tcp } else { TransportKind::Ofi };
+        Self { transport, provider, device, interface, version }
     }
 }
 

@@ -108,6 +108,12 @@ impl Protocol {
         communicator.gone.get(&peer).copied().unwrap_or(presence)
     }
 
+    /// Whether the job's rank `peer` has left the communicator, or has ended. A silent peer may yet return.
+    pub fn is_gone(&self, id: u64, peer: Rank) -> bool {
+        let has_left = |it: &Communicator| it.gone.get(&peer) == Some(&Presence::Left);
+        self.liveness.has_ended(peer) || self.communicators.get(&id).is_some_and(has_left)
+    }
+
     /// See [`Transport::departed`](allfold_transport::Transport::departed).
     pub fn departed(&self, id: u64) -> Vec<Rank> {
         let Some(Communicator { members, gone, .. }) = self.communicators.get(&id) else {
