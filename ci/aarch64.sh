@@ -10,7 +10,7 @@ source ci/suite.sh
 
 triple=aarch64-unknown-linux-gnu
 # The jobs that are about values. Those about faults have deadlines that an emulator may miss.
-jobs=(values:: local:: float_mode:: same_bits::between_processes _instruction_set _on_shared_memory)
+jobs=(values:: exact:: local:: float_mode:: same_bits::between_processes _instruction_set _on_shared_memory)
 
 fail() {
     echo "$0: $*" >&2
@@ -44,7 +44,7 @@ kernels=$(test_program "$work/built" allfold-kernels kernels)
 
 # QEMU logs each piece of code when it is first executed, under its function's name.
 in_full qemu-aarch64 -d in_asm -D "$work/executed" "$kernels"
-loops() { grep -o '_ZN.*\.\.Neon.*5enter.*' | sort -u; }
+loops() { grep -o '_ZN.*\.\.Neon.*[0-9]enter.*' | sort -u; }
 aarch64-linux-gnu-nm "$kernels" | loops >"$work/all" || fail "the program has no NEON loops"
 loops <"$work/executed" >"$work/ran" || fail "no NEON loop ran"
 diff "$work/all" "$work/ran" || fail "these NEON loops did not run"

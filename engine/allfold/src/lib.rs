@@ -27,6 +27,7 @@
 //!   [`prepare`](Communicator::prepare) plans one that is started often.
 //! - A [`Request`] is a future too. [`wait_any`] waits for several, a [`Starter`] starts calls from any
 //!   thread, and [`Progress`] has a thread advance them.
+//! - An [`Accumulator`] and [`exact_sum`](Communicator::exact_sum) give sums that do not depend on the number of ranks.
 //! - A [`SharedBuffer`] is a vector that calls need not copy.
 //! - [`loopback`] runs ranks as threads, for unit tests.
 //! - [`Builder`] connects ranks over a runtime's own start-up exchange.
@@ -40,7 +41,8 @@ mod plan;
 mod progress;
 
 pub use allfold_kernels::{
-    Complex, DataType, Element, Operator, Pair, Simd, UnknownName, bf16, f16, op,
+    Accumulator, Complex, DataType, Element, Operator, Pair, Simd, Summand, UnknownName, bf16, f16,
+    op,
 };
 pub use allfold_schedule::{Algorithm, Collective, InvalidTopology, Topology};
 /// The traits that a transport from outside implements; see [`Builder::connect_over`].
@@ -90,3 +92,7 @@ struct Guide;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/progress.md")]
 struct Overlap;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/exact-sums.md")]
+struct ExactSums;

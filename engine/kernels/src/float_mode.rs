@@ -21,6 +21,13 @@ pub(crate) fn is_default() -> bool {
 #[cold]
 #[inline(never)]
 pub(crate) unsafe fn run_in_default_mode(kernel: &Kernel<'_>, pass: &Pass) {
+    // SAFETY: the caller's promise.
+    in_default_mode(&mut || unsafe { kernel.dispatch(pass) });
+}
+
+/// Runs `body` in the default mode, then puts the caller's mode back.
+#[cold]
+pub(crate) fn in_default_mode(body: &mut dyn FnMut()) {
     struct Restore(register::Bits);
 
     impl Drop for Restore {
@@ -34,9 +41,8 @@ pub(crate) unsafe fn run_in_default_mode(kernel: &Kernel<'_>, pass: &Pass) {
     // SAFETY: only the mode changes, and to the one that the compiler assumes.
     unsafe { register::write(callers.0 & !register::MODE | register::DEFAULT) };
     // The compiler does not know that arithmetic depends on the register. `black_box` hides which
-    // loop is called, so the compiler cannot move arithmetic across the writes.
-    // SAFETY: the caller's promise.
-    unsafe { black_box(kernel).dispatch(pass) };
+    // function is called, so the compiler cannot move arithmetic across the writes.
+    black_box(body)();
 }
 
 /// MXCSR.

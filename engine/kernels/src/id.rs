@@ -13,12 +13,16 @@ use crate::{DataType, Operator};
 // | `BUILT_IN`  | type        | operator     |                           |
 // | `LIST`      | type        | `Arithmetic` | hash of the operators     |
 // | `CLOSURE`   |             | commutative  | element size              |
+// | `MERGE`     |             |              |                           |
+// | `SUMMARY`   | type        | is a dot     |                           |
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct KernelId(u64);
 
 const BUILT_IN: u8 = 1;
 const LIST: u8 = 2;
 const CLOSURE: u8 = 3;
+const MERGE: u8 = 4;
+const SUMMARY: u8 = 5;
 const PAYLOAD: u64 = (1 << 40) - 1;
 
 impl KernelId {
@@ -43,6 +47,12 @@ impl KernelId {
 
     pub(crate) const fn closure(element_size: usize, commutative: bool) -> Self {
         Self::pack(CLOSURE, 0, commutative as u8, element_size as u64)
+    }
+
+    pub(crate) const ACCUMULATORS: Self = Self::pack(MERGE, 0, 0, 0);
+
+    pub(crate) const fn summaries(data_type: DataType, is_dot: bool) -> Self {
+        Self::pack(SUMMARY, data_type as u8, is_dot as u8, 0)
     }
 
     /// Completes the id of a list.
@@ -88,6 +98,9 @@ impl KernelId {
             (LIST, _, _, hash) => Some(format!("operator list {:06x}", hash >> 16)),
             (CLOSURE, _, 0, _) => Some("a non-commutative closure".to_owned()),
             (CLOSURE, _, 1, _) => Some("a commutative closure".to_owned()),
+            (MERGE, ..) => Some(Operator::Sum.to_string()),
+            (SUMMARY, _, 0, _) => Some("exact sum".to_owned()),
+            (SUMMARY, _, 1, _) => Some("exact dot product".to_owned()),
             _ => None,
         }
         .unwrap_or_else(|| "an unknown operator".to_owned())
@@ -96,9 +109,10 @@ impl KernelId {
     /// The element type, for messages: `f32` or `24-byte elements`.
     pub fn type_name(self) -> String {
         match self.unpack() {
-            (BUILT_IN | LIST, data_type, ..) => {
+            (BUILT_IN | LIST | SUMMARY, data_type, ..) => {
                 DataType::ALL.get(usize::from(data_type)).map(DataType::to_string)
             }
+            (MERGE, ..) => Some("accumulator".to_owned()),
             (CLOSURE, _, _, size) => Some(format!("{size}-byte elements")),
             _ => None,
         }

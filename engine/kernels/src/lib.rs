@@ -43,6 +43,7 @@ compile_error!("allfold needs a 64-bit target");
 
 mod data_type;
 mod element;
+mod exact;
 mod float_mode;
 mod id;
 mod isa;
@@ -61,9 +62,11 @@ pub use num_complex::Complex;
 
 pub use data_type::DataType;
 pub use element::{Element, Pair};
+pub use exact::{Accumulator, Summand, Summary};
 pub use id::KernelId;
 pub use kernel::{Kernel, Pass};
 pub use names::UnknownName;
+pub use op::exact::MergeSummaries;
 pub use operator::Operator;
 pub use simd::Simd;
 pub use table::Kernels;

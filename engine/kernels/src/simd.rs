@@ -9,7 +9,7 @@ use crate::names::{Named, display_and_parse};
 pub enum Simd {
     /// x86-64 with AVX-512 F, BW, DQ and VL.
     Avx512,
-    /// x86-64 with AVX2 and F16C.
+    /// x86-64 with AVX2, FMA and F16C.
     Avx2,
     /// AArch64 with Advanced SIMD.
     Neon,

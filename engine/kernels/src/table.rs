@@ -3,11 +3,12 @@
 use std::fmt;
 use std::sync::OnceLock;
 
+use crate::exact::slices::{self, Terms};
 use crate::isa::{self, Isa};
 use crate::kernel::{Arithmetic, Entry, Origin};
 use crate::loops::{self, Loops};
 use crate::unfit::Reason;
-use crate::{DataType, Kernel, KernelId, Operator, Simd, Unfit};
+use crate::{Accumulator, DataType, Kernel, KernelId, Operator, Simd, Summand, Unfit, float_mode};
 
 const TYPES: usize = DataType::ALL.len();
 const OPERATORS: usize = Operator::ALL.len();
@@ -16,6 +17,7 @@ pub(crate) struct Table {
     simd: Simd,
     copy_streaming: unsafe fn(*const u8, *mut u8, usize),
     fence: unsafe fn(),
+    add_terms: unsafe fn(&mut Accumulator, Terms<'_>),
     built_in: [[Option<Entry>; OPERATORS]; TYPES],
     lists: [[Entry; Arithmetic::ALL.len()]; TYPES],
 }
@@ -27,6 +29,7 @@ impl Table {
             simd: I::SIMD,
             copy_streaming: I::copy_streaming,
             fence: I::fence,
+            add_terms: slices::add::<I>,
             built_in: [[None; OPERATORS]; TYPES],
             lists: [[filler; Arithmetic::ALL.len()]; TYPES],
         };
@@ -159,6 +162,23 @@ impl Kernels {
     pub fn fence(self) {
         // SAFETY: `self` shows that the CPU has the instruction.
         unsafe { (self.0.fence)() }
+    }
+
+    /// Adds to `sum` every `x[i]`, or every `x[i] * y[i]`, whatever the floating-point mode is.
+    ///
+    /// # Panics
+    /// If `x` and `y` differ in length.
+    #[inline]
+    #[track_caller]
+    pub fn accumulate<T: Summand>(self, sum: &mut Accumulator, x: &[T], y: Option<&[T]>) {
+        let lengths = (x.len(), y.unwrap_or(x).len());
+        assert!(lengths.0 == lengths.1, "the factors have lengths {} and {}", lengths.0, lengths.1);
+        if x.len() < slices::LEAST_FOR_LEVELS {
+            return slices::add_one_by_one(sum, x, y);
+        }
+        // SAFETY: `self` shows that the CPU has the instructions, and the mode is the default one.
+        let mut add = || unsafe { (self.0.add_terms)(sum, T::terms(x, y)) };
+        if float_mode::is_default() { add() } else { float_mode::in_default_mode(&mut add) }
     }
 
     #[inline]

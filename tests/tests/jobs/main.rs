@@ -6,6 +6,7 @@ mod arguments;
 mod arrival;
 mod blocks;
 mod embedding;
+mod exact;
 mod executor;
 mod faults;
 mod float_mode;

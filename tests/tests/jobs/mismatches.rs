@@ -1,7 +1,7 @@
 //! Ranks that make different calls get an error that shows both, instead of wrong data or a hang.
 
 use allfold::op::{Max, PerElement, Sum, from_fn};
-use allfold::{Algorithm, Call, Communicator, ErrorKind, InPlace, Operator, Result};
+use allfold::{Accumulator, Algorithm, Call, Communicator, ErrorKind, InPlace, Operator, Result};
 use allfold_harness::{Job, Medium, assert_fails, on_every_medium};
 
 type Attempt = fn(&Communicator) -> Result<()>;
@@ -31,6 +31,15 @@ fn check(usual: Attempt, odd: Attempt, words: &[&str]) {
 
 fn sum<const COUNT: usize>(comm: &Communicator) -> Result<()> {
     comm.allreduce(InPlace, &mut vec![1.0_f32; COUNT], Sum)
+}
+
+#[test]
+fn another_exact_sum() {
+    let exact: Attempt = |comm| comm.exact_sum(&[1.0]).map(drop);
+    let words = ["allreduce(exact dot product, 1 x f32)", "allreduce(exact sum, 1 x f64)"];
+    check(exact, |comm| comm.exact_dot(&[1.0_f32], &[1.0]).map(drop), &words);
+    let accumulator: Attempt = |comm| comm.allreduce_scalar(Accumulator::new(), Sum).map(drop);
+    check(exact, accumulator, &["allreduce(sum, 1 x accumulator)"]);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod collectives;
 mod communicator;
 mod counts;
 mod dispatcher;
+mod exact;
 pub mod foreign;
 mod join;
 mod local;

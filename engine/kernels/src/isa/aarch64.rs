@@ -35,6 +35,7 @@ macro_rules! shuffles {
 
 impl Isa for Neon {
     const SIMD: Simd = Simd::Neon;
+    const HAS_FMA: bool = true;
     type Vector = uint64x2_t;
 
     entry_points!(NEON);

@@ -48,6 +48,9 @@ pub(crate) fn detect(simd: Simd) -> Option<&'static Table> {
 pub(crate) trait Isa: Sized {
     const SIMD: Simd;
 
+    /// Whether a fused multiply-add is one instruction.
+    const HAS_FMA: bool;
+
     /// A register.
     type Vector: Copy;
 
@@ -55,6 +58,9 @@ pub(crate) trait Isa: Sized {
 
     /// Runs `S`. Inlining it here compiles it for this instruction set.
     unsafe fn enter<S: Sweep>(pass: &Pass, kernel: &Kernel<'_>);
+
+    /// Runs `body`; see [`compiled`].
+    unsafe fn enter_closure<R>(body: impl FnOnce() -> R) -> R;
 
     /// [`copy_lines`], compiled for this instruction set.
     unsafe fn copy_streaming(from: *const u8, to: *mut u8, len: usize);
@@ -135,6 +141,12 @@ macro_rules! entry_points {
         }
 
         $(#[target_feature(enable = $features)])?
+        #[inline(never)]
+        unsafe fn enter_closure<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+
+        $(#[target_feature(enable = $features)])?
         unsafe fn copy_streaming(from: *const u8, to: *mut u8, len: usize) {
             // SAFETY: the caller's promise.
             unsafe { $crate::isa::copy_lines::<Self>(from, to, len) }
@@ -142,3 +154,15 @@ macro_rules! entry_points {
     };
 }
 use entry_points;
+
+/// Evaluates an expression in a function of its own, which is compiled for an instruction set. The functions that
+/// the expression calls must be inlined. It is unsafe unless the CPU has the instruction set.
+macro_rules! compiled {
+    ($isa:ident, $body:expr) => {
+        $isa::enter_closure(
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+pub(crate) use compiled;

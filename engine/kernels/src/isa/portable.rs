@@ -10,6 +10,7 @@ struct Portable;
 
 impl Isa for Portable {
     const SIMD: Simd = Simd::Baseline;
+    const HAS_FMA: bool = false;
     type Vector = u64;
 
     entry_points!(BASELINE);

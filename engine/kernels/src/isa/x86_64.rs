@@ -18,7 +18,7 @@ pub(super) fn detect(simd: Simd) -> Option<&'static Table> {
         ($($feature:tt),+) => { $(is_x86_feature_detected!($feature))&&+ };
     }
     match simd {
-        Simd::Avx2 if has!("avx2", "f16c") => Some(&AVX2),
+        Simd::Avx2 if has!("avx2", "f16c", "fma") => Some(&AVX2),
         // The compiler assumes that AVX-512 implies the first three features.
         Simd::Avx512
             if has!("avx2", "f16c", "fma")
@@ -140,6 +140,7 @@ struct Sse2;
 
 impl Isa for Sse2 {
     const SIMD: Simd = Simd::Baseline;
+    const HAS_FMA: bool = false;
     entry_points!(BASELINE);
     registers!(__m128i, xmm_reg, "sse2", "movntdq");
 }
@@ -148,7 +149,8 @@ struct Avx2;
 
 impl Isa for Avx2 {
     const SIMD: Simd = Simd::Avx2;
-    entry_points!(AVX2, "avx2,f16c");
+    const HAS_FMA: bool = true;
+    entry_points!(AVX2, "avx2,f16c,fma");
     registers!(__m256i, ymm_reg, "avx2", "vmovntdq");
 
     #[inline(always)]
@@ -166,6 +168,7 @@ struct Avx512;
 
 impl Isa for Avx512 {
     const SIMD: Simd = Simd::Avx512;
+    const HAS_FMA: bool = true;
     entry_points!(AVX512, "avx512f,avx512bw,avx512dq,avx512vl");
     registers!(__m512i, zmm_reg, "avx512f", "vmovntdq");
 

@@ -13,6 +13,8 @@ pub enum Operation<'a> {
     BuiltIn(DataType, Operator),
     /// By one operator for each element.
     List(DataType, &'a [Operator]),
+    /// By the sum of [`Accumulator`](crate::Accumulator)s.
+    Accumulators,
     /// By the caller's function.
     Function(&'a Function<'a>),
 }
@@ -24,6 +26,7 @@ impl<'a> Operation<'a> {
         match self {
             Self::BuiltIn(data_type, operator) => kernels.get(data_type, operator),
             Self::List(data_type, operators) => kernels.list(data_type, operators),
+            Self::Accumulators => Ok(Kernel::built_in(&crate::exact::ACCUMULATORS)),
             Self::Function(function) => Ok(Kernel::closure(&function.entry, &function.fold)),
         }
     }
@@ -33,7 +36,7 @@ impl<'a> Operation<'a> {
     pub fn admit(self, input: &[u8]) -> Result<(), Unfit> {
         match self {
             Self::BuiltIn(data_type, _) | Self::List(data_type, _) => admit_bytes(data_type, input),
-            Self::Function(_) => Ok(()),
+            Self::Accumulators | Self::Function(_) => Ok(()),
         }
     }
 }

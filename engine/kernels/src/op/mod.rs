@@ -3,6 +3,7 @@
 //! | Operator | Elements |
 //! |---|---|
 //! | [`Sum`], [`Prod`] | integers, floats, complex numbers |
+//! | [`Sum`] | also [`Accumulator`](crate::Accumulator)s, whose sums are exact |
 //! | [`Avg`] | floats, complex numbers |
 //! | [`Min`], [`Max`], [`AbsMin`], [`AbsMax`] | integers, floats |
 //! | [`LogicalAnd`], [`LogicalOr`], [`LogicalXor`] | integers, `bool` |
@@ -17,6 +18,7 @@
 
 mod built_in;
 mod closure;
+pub(crate) mod exact;
 #[doc(hidden)]
 pub mod foreign;
 mod run_time;
@@ -61,7 +63,8 @@ use crate::{Kernel, Kernels, Unfit};
     label = "does not fit elements of type `{T}`",
     note = "`Sum` and `Prod` take integers, floats and complex numbers, and `Avg` the last two; \
             `Min`, `Max`, `AbsMin` and `AbsMax` take integers and floats; logical and bitwise \
-            operators take integers and `bool`; `MinLoc` and `MaxLoc` take a `Pair`",
+            operators take integers and `bool`; `MinLoc` and `MaxLoc` take a `Pair`; \
+            an `Accumulator` has only `Sum`",
     note = "for a type or an operator of your own, wrap a closure in `op::from_fn`"
 )]
 pub trait Op<T>: Sealed<T> {

@@ -2,12 +2,15 @@
 
 use std::arch::asm;
 use std::cell::Cell;
+use std::hint::black_box;
 
 use allfold_kernels::op::{Op, PerElement, from_fn};
-use allfold_kernels::{DataType, Kernel, Kernels, Operator, f16};
+use allfold_kernels::{Accumulator, DataType, Kernel, Kernels, Operator, f16};
 
 use crate::built_in::{for_each_operator, long_count, raw};
-use crate::harness::{Case, Placement, Random, Shape, fold, operators_for};
+use crate::exact::{Terms, merged_summary, samples};
+use crate::exact_oracle::Float;
+use crate::harness::{Case, Placement, Random, Shape, fold, instruction_sets, operators_for};
 
 #[cfg(target_arch = "x86_64")]
 mod register {
@@ -78,6 +81,27 @@ fn lists_ignore_the_mode() {
     let shape = Shape { arity: 3, partials: 1, finish: 7 };
     let case = Case::random(DataType::F16, &op.0, &kernel, shape, &mut Random(10));
     check_in_every_mode(&case, &kernel, op.0.len());
+}
+
+#[test]
+fn exact_sums_ignore_the_mode() {
+    fn check<T: Float>(Terms { x, y }: Terms<T>) {
+        for kernels in instruction_sets() {
+            let results = || {
+                let mut sum = Accumulator::new();
+                kernels.accumulate(&mut sum, black_box(&x), y.as_deref());
+                let summarised = merged_summary(&[sum, sum]).round::<T>().map(T::to_word);
+                let rounded = [sum.round::<f64>().to_word(), sum.round::<f32>().to_word()];
+                (bytemuck::bytes_of(&sum).to_vec(), rounded, summarised)
+            };
+            let expected = results();
+            register::MODES
+                .into_iter()
+                .for_each(|mode| in_mode(mode, || assert_eq!(results(), expected)));
+        }
+    }
+    samples::<f64>(11, 150).for_each(check);
+    samples::<f32>(12, 80).for_each(check);
 }
 
 #[test]

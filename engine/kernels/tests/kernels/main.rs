@@ -3,6 +3,8 @@
 mod built_in;
 mod closures;
 mod digests;
+mod exact;
+mod exact_oracle;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod float_modes;
 mod halves;
