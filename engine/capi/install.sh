@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds allfold, and installs the command, the libraries, the header and the pkg-config file.
+# Builds allfold, and installs the command, the libraries, the headers, the Fortran modules and the pkg-config file.
 set -euo pipefail
 
 if [ $# != 1 ] || [[ $1 = -* || -z $1 ]]; then
@@ -22,9 +22,9 @@ cargo build --locked --release --target-dir "$built"
 stage=$(mktemp -d "$prefix/lib/.allfold.XXXXXX")
 trap 'rm -r "$stage"' EXIT
 install -t "$stage" "$built"/release/{allfold,liballfold.so,liballfold_mpi.so}
-install -t "$stage" -m 644 "$built/release/liballfold.a" engine/capi/{include/allfold.h,allfold.pc}
+install -t "$stage" -m 644 "$built/release/liballfold.a" engine/capi/{include/*,allfold.pc}
 mv -ft "$prefix/lib" "$stage"/lib*
 mv -ft "$prefix/bin" "$stage/allfold"
-mv -ft "$prefix/include" "$stage/allfold.h"
+mv -ft "$prefix/include" "$stage"/*.{h,f90}
 mv -ft "$prefix/lib/pkgconfig" "$stage/allfold.pc"
 echo "installed allfold in $prefix" >&2

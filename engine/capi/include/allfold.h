@@ -134,6 +134,15 @@ typedef int allfold_type;
 /** A built-in operator: ALLFOLD_SUM and the like. */
 typedef int allfold_op;
 
+/**
+ * A sum of double and float values and products that is kept exactly, and is rounded once. All zeros, as from
+ * `= {0}`, is the empty sum. It may be copied, and is an element of reductions with ALLFOLD_EXACT and ALLFOLD_SUM.
+ */
+typedef struct allfold_accumulator {
+  /** What these words mean may change between releases. */
+  uint64_t opaque[68];
+} allfold_accumulator;
+
 /** What an allfold_call does: ALLFOLD_ALLREDUCE and the like. */
 typedef int allfold_collective;
 
@@ -340,6 +349,9 @@ typedef struct allfold_call {
 /** struct { double value; double index; } */
 #define ALLFOLD_F64_F64 141
 
+/** allfold_accumulator, whose only operator is ALLFOLD_SUM */
+#define ALLFOLD_EXACT 201
+
 /** The sum. Integers wrap. */
 #define ALLFOLD_SUM 301
 
@@ -529,6 +541,14 @@ int allfold_duplicate(struct allfold_comm *comm,
 int allfold_abort(struct allfold_comm *comm,
                   const char *reason);
 
+/**
+ * For bindings to other languages: reports that `call` has been given bad arguments, as allfold's own checks do.
+ * Unless `comm` is NULL this breaks it, so that no peer waits. Returns the error's code.
+ */
+int allfold_reject(struct allfold_comm *comm,
+                   const char *call,
+                   const char *problem);
+
 /** The bytes of an element, or 0 if there is no such type. */
 size_t allfold_type_size(allfold_type type);
 
@@ -603,6 +623,60 @@ int allfold_broadcast(struct allfold_comm *comm, void *buffer, size_t bytes, int
  * receives, and does not free the communicator.
  */
 int allfold_finish(struct allfold_comm *comm);
+
+/**
+ * Gives every rank the sum of all ranks' values, rounded once, to nearest even. The ranks' counts may differ, and
+ * may be 0. The result depends neither on the number of ranks nor on which rank has which value.
+ */
+int allfold_exact_sum(struct allfold_comm *comm,
+                      const double *x,
+                      size_t count,
+                      double *result);
+
+/** Like allfold_exact_sum, for the products `x[i] * y[i]`. No product is rounded. */
+int allfold_exact_dot(struct allfold_comm *comm,
+                      const double *x,
+                      const double *y,
+                      size_t count,
+                      double *result);
+
+/** allfold_exact_sum for floats. */
+int allfold_exact_sum_f32(struct allfold_comm *comm, const float *x, size_t count, float *result);
+
+/** allfold_exact_dot for floats. */
+int allfold_exact_dot_f32(struct allfold_comm *comm,
+                          const float *x,
+                          const float *y,
+                          size_t count,
+                          float *result);
+
+/** Adds `count` values, whose type is ALLFOLD_F64 or ALLFOLD_F32. */
+int allfold_accumulator_add(struct allfold_accumulator *sum,
+                            const void *x,
+                            size_t count,
+                            allfold_type type);
+
+/** Adds `count` products `x[i] * y[i]`, of ALLFOLD_F64 or ALLFOLD_F32. No product is rounded. */
+int allfold_accumulator_add_products(struct allfold_accumulator *sum,
+                                     const void *x,
+                                     const void *y,
+                                     size_t count,
+                                     allfold_type type);
+
+/** Adds all terms of `other` to `sum`. */
+int allfold_accumulator_merge(struct allfold_accumulator *sum, const struct allfold_accumulator *other);
+
+/** Adds all terms of `other` to `sum`, each with its sign reversed. */
+int allfold_accumulator_subtract(struct allfold_accumulator *sum,
+                                 const struct allfold_accumulator *other);
+
+/**
+ * Sets `*result`, whose type is ALLFOLD_F64 or ALLFOLD_F32, to the value nearest to the sum, with ties to even.
+ * NaN, infinities and -0 follow IEEE 754.
+ */
+int allfold_accumulator_round(const struct allfold_accumulator *sum,
+                              void *result,
+                              allfold_type type);
 
 /**
  * Gives every rank all inputs of `bytes` each, end to end in rank order. Here and below, block x of a buffer is

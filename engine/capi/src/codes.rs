@@ -1,7 +1,8 @@
 //! The codes of types and operators. Types and operators have separate ranges, so that swapped arguments are
 //! refused. Within a range the codes follow the engine's list, which only grows at its end.
 
-use engine::{DataType, Operator};
+use engine::foreign::Operation;
+use engine::{Accumulator, DataType, Operator};
 use std::ffi::c_int;
 
 /// An element type: ALLFOLD_F64 and the like.
@@ -92,6 +93,8 @@ pub const ALLFOLD_F64_I64: allfold_type = 139;
 pub const ALLFOLD_F32_F32: allfold_type = 140;
 /// struct { double value; double index; }
 pub const ALLFOLD_F64_F64: allfold_type = 141;
+/// allfold_accumulator, whose only operator is ALLFOLD_SUM
+pub const ALLFOLD_EXACT: allfold_type = 201;
 
 /// The sum. Integers wrap.
 pub const ALLFOLD_SUM: allfold_op = 301;
@@ -131,7 +134,23 @@ fn nth<T: Copy>(all: &[T], first: c_int, code: c_int) -> Option<T> {
 
 #[inline]
 pub(crate) fn data_type(code: allfold_type) -> Result<DataType, String> {
-    nth(DataType::ALL, ALLFOLD_I8, code).ok_or_else(|| unknown(code, "a type, such as ALLFOLD_F64"))
+    nth(DataType::ALL, ALLFOLD_I8, code).ok_or_else(|| not_a_data_type(code))
+}
+
+#[cold]
+fn not_a_data_type(code: allfold_type) -> String {
+    match code {
+        ALLFOLD_EXACT => "the only operator for ALLFOLD_EXACT is ALLFOLD_SUM".into(),
+        _ => unknown(code, "a type, such as ALLFOLD_F64"),
+    }
+}
+
+#[inline(always)]
+pub(crate) fn built_in(r#type: allfold_type, op: allfold_op) -> Result<Operation<'static>, String> {
+    match (r#type, op) {
+        (ALLFOLD_EXACT, ALLFOLD_SUM) => Ok(Operation::Accumulators),
+        _ => Ok(Operation::BuiltIn(data_type(r#type)?, operator(op)?)),
+    }
 }
 
 #[inline]
@@ -148,5 +167,8 @@ pub(crate) fn unknown(code: c_int, kind: &str) -> String {
 /// The bytes of an element, or 0 if there is no such type.
 #[unsafe(no_mangle)]
 pub extern "C" fn allfold_type_size(r#type: allfold_type) -> usize {
-    data_type(r#type).map_or(0, DataType::size)
+    match r#type {
+        ALLFOLD_EXACT => size_of::<Accumulator>(),
+        _ => data_type(r#type).map_or(0, DataType::size),
+    }
 }

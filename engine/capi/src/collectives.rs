@@ -1,7 +1,7 @@
 //! The blocking reductions, barrier and broadcast.
 
 use crate::arguments::{list, natural};
-use crate::codes::{allfold_op, allfold_type, data_type, operator};
+use crate::codes::{allfold_op, allfold_type, built_in};
 use crate::comm::allfold_comm;
 use engine::Collective;
 use engine::foreign::{Call, Operation, Routine};
@@ -41,10 +41,7 @@ pub(crate) unsafe fn run<'a>(
         allfold_comm::with(comm, |handle| {
             let reject = |problem| handle.reject(collective, problem);
             let operation = match codes {
-                Some((of, op)) => Some(Operation::BuiltIn(
-                    data_type(of).map_err(reject)?,
-                    operator(op).map_err(reject)?,
-                )),
+                Some((of, op)) => Some(built_in(of, op).map_err(reject)?),
                 None => None,
             };
             Ok(call_of(routine(handle.comm.size()).map_err(reject)?, vector, operation)

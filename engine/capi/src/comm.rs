@@ -235,3 +235,22 @@ pub unsafe extern "C" fn allfold_abort(comm: *mut allfold_comm, reason: *const c
         Ok(())
     })
 }
+
+/// For bindings to other languages: reports that `call` has been given bad arguments, as allfold's own checks do.
+/// Unless `comm` is NULL this breaks it, so that no peer waits. Returns the error's code.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_reject(
+    comm: *mut allfold_comm,
+    call: *const c_char,
+    problem: *const c_char,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let call = string(call).unwrap_or(c"a call").to_string_lossy();
+        let problem = string(problem).unwrap_or(c"no reason was given").to_string_lossy();
+        if comm.is_null() {
+            return Failure::argument(&format!("bad arguments to {call}: {problem}")).record();
+        }
+        allfold_comm::with(comm, |handle| Err(handle.reject(call, problem.into_owned())))
+    }
+}

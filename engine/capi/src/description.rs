@@ -3,7 +3,7 @@
 use crate::arguments::{check_reserved, duration, list, natural, null, string};
 use crate::blocks::WithCounts;
 use crate::call::*;
-use crate::codes::{data_type, operator, unknown};
+use crate::codes::{built_in, data_type, operator, unknown};
 use crate::collectives::call_of;
 use crate::errors::Failure;
 use crate::pairs::pair_call;
@@ -103,7 +103,7 @@ impl Description {
         *function = None;
         let operation = match (call.op, call.ops.is_null(), call.function) {
             _ if !call.is_a_reduction() => None,
-            (op, true, None) => Some(Operation::BuiltIn(data_type(call.r#type)?, operator(op)?)),
+            (op, true, None) => Some(built_in(call.r#type, op)?),
             (0, false, None) => {
                 operators.clear();
                 let (len, _) = routine.lengths(call.count, rank_and_size);

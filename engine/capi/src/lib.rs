@@ -16,6 +16,8 @@ pub mod comm;
 pub mod codes;
 pub mod collectives;
 
+pub mod exact;
+
 pub mod blocks;
 pub mod pairs;
 

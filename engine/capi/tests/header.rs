@@ -70,6 +70,19 @@ fn every_type_and_operator_has_the_code_of_its_index() {
 }
 
 #[test]
+fn the_fortran_module_has_the_headers_constants() {
+    let (header, module) = (generated(), include_str!("../include/allfold.f90").replace(',', " "));
+    let words = Vec::from_iter(module.split_whitespace());
+    let constants =
+        words.windows(3).filter(|words| words[0].starts_with("ALLFOLD_") && words[1] == "=");
+    let lines = Vec::from_iter(constants.map(|words| format!("#define {} {}", words[0], words[2])));
+    assert!(lines.len() > Operator::ALL.len());
+    for line in lines {
+        assert!(header.lines().any(|found| found == line), "the header lacks {line}");
+    }
+}
+
+#[test]
 fn the_pkg_config_file_has_this_version() {
     assert!(include_str!("../allfold.pc").contains(concat!(
         "\nVersion: ",

@@ -4,8 +4,8 @@ use crate::{PREFIX, attempt, checkout, run, succeed};
 use std::fs;
 use std::process::Command;
 
-const CC: &str = "cc -O1 -Wall -Wextra -Wno-missing-field-initializers -Werror -pthread";
-const SHARED: &str = r#"$(pkg-config --cflags --libs allfold) -Wl,-rpath,"$PREFIX/lib""#;
+pub(crate) const CC: &str = "cc -O1 -Wall -Wextra -Wno-missing-field-initializers -Werror -pthread";
+pub(crate) const SHARED: &str = r#"$(pkg-config --cflags --libs allfold) -Wl,-rpath,"$PREFIX/lib""#;
 
 /// Every rank must get to its end, and the library must print nothing.
 #[track_caller]

@@ -3,6 +3,7 @@
 
 mod c_api;
 mod drop_in;
+mod exact;
 mod libraries;
 mod packages;
 mod programs;
