@@ -16,6 +16,10 @@ TEST_PROVIDER=none in_part cargo test --workspace --test fabric -- \
     --skip bindings:: --skip counts:: --skip process:: --skip setup:: --skip conformance::alone::
 TEST_PROVIDER=tcp in_part cargo test --workspace --test hosts -- connections:: interfaces:: in_blocks
 
+for transport in shm tcp ofi; do
+    ALLFOLD_TRANSPORT=$transport ci/solver.sh
+done
+
 # Cargo would be slow in the guest, so the binary is run there as cargo runs it.
 program=$(cargo test --workspace --test fabric --no-run --message-format json |
     jq -r 'select(.target.name == "fabric") | .executable')

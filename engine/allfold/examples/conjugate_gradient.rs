@@ -4,12 +4,14 @@
 //! tile's interior. An iteration's two dot products share one allreduce, which overlaps the whole stencil. With
 //! `ALLFOLD_PROGRESS=thread` the calls advance during that work, and otherwise only inside allfold.
 //!
+//! The dot products are exact, so every iteration has the same bits on any number of ranks. `--trace` prints them.
+//!
 //! ```text
-//! allfold run -n 4 -- target/release/examples/conjugate_gradient
+//! allfold run -n 4 -- target/release/examples/conjugate_gradient [--trace]
 //! ```
 
 use allfold::op::{Max, Sum};
-use allfold::{Call, Communicator, InPlace, Result};
+use allfold::{Accumulator, Call, Communicator, InPlace, Result};
 
 /// The unknowns along each axis.
 const SIDE: usize = 96;
@@ -68,9 +70,14 @@ impl Tile {
         self.interior.iter().chain(&self.rim).copied()
     }
 
-    /// This rank's part of a dot product.
-    fn dot(&self, a: &[f64], b: &[f64]) -> f64 {
-        self.points().map(|k| a[k] * b[k]).sum()
+    /// This rank's part of a dot product, row by row.
+    fn dot(&self, a: &[f64], b: &[f64]) -> Accumulator {
+        let mut sum = Accumulator::new();
+        for start in (self.width..self.len - self.width).step_by(self.width) {
+            let row = start + 1..start + self.width - 1;
+            sum.add_products(&a[row.clone()], &b[row]);
+        }
+        sum
     }
 
     /// Sets `image` to the five-point stencil of `v`, whose halo it fills.
@@ -99,6 +106,7 @@ impl Tile {
 fn main() -> Result<()> {
     let comm = Communicator::from_env()?;
     let tile = Tile::new(comm.rank(), comm.size());
+    let is_tracing = std::env::args().any(|argument| argument == "--trace") && comm.rank() == 0;
 
     // The solution is a product of two parabolas, for which the stencil is exact.
     let h = 1.0 / (SIDE + 1) as f64;
@@ -111,7 +119,7 @@ fn main() -> Result<()> {
     for k in tile.points() {
         r[k] = 2.0 * h * h * parabolas(k).iter().sum::<f64>();
     }
-    let goal = comm.allreduce_scalar(tile.dot(&r, &r), Sum)? * TOLERANCE * TOLERANCE;
+    let goal = comm.allreduce_scalar(tile.dot(&r, &r), Sum)?.round::<f64>() * TOLERANCE * TOLERANCE;
     tile.apply(&comm, &mut r, &mut w)?;
 
     // An infinite norm makes the first direction the residual.
@@ -119,7 +127,11 @@ fn main() -> Result<()> {
     loop {
         let dots = comm.start(Call::allreduce(InPlace, [tile.dot(&r, &r), tile.dot(&w, &r)], Sum));
         tile.apply(&comm, &mut w, &mut q)?;
-        let [norm, w_dot_r] = dots.wait()?.output;
+        let [norm, w_dot_r] = dots.wait()?.output.map(|sum| sum.round::<f64>());
+        if is_tracing {
+            // These digits identify the bits.
+            println!("iteration {iterations}: r.r = {norm:e}, w.r = {w_dot_r:e}");
+        }
         if norm <= goal {
             break;
         }
@@ -138,12 +150,15 @@ fn main() -> Result<()> {
         (previous_norm, iterations) = (norm, iterations + 1);
     }
 
+    let total = comm.exact_sum(&Vec::from_iter(tile.points().map(|k| u[k])))?;
     let errors = tile.points().map(|k| (u[k] - parabolas(k).iter().product::<f64>()).abs());
     if let Some(error) = comm.reduce_scalar(errors.fold(0.0, f64::max), Max, 0)? {
         assert!(error < 1e-9, "the solution is wrong");
-        let [down, across] = tile.grid;
+        let ([down, across], transport) = (tile.grid, comm.transport());
+        println!("{SIDE} x {SIDE} points on {down} x {across} ranks, over {transport}");
         println!(
-            "{SIDE} x {SIDE} points on {down} x {across} ranks, {iterations} iterations, largest error {error:.1e}"
+            "{iterations} iterations, integral {:e}, largest error {error:.1e}",
+            total * h * h
         );
     }
     comm.finish()
