@@ -66,6 +66,8 @@ unsafe extern "C" fn getenv_or_default(name: *const c_char) -> *const c_char {
     let (name, defaults) = unsafe { (CStr::from_ptr(name).to_bytes(), defaults.as_ref()) };
     // Unlike `getenv`, this takes the lock that `std::env::set_var` takes.
     let users = std::env::var_os(OsStr::from_bytes(name)).map(OsStringExt::into_vec);
+    // libfabric would take an empty `FI_PROVIDER` to allow no provider.
+    let users = users.filter(|value| !value.is_empty());
     let default = || defaults.iter().find(|default| default.0.as_bytes() == name);
     let value = users.or_else(|| Some(default()?.1.into()));
     let Some(Ok(value)) = value.map(CString::new) else { return ptr::null() };

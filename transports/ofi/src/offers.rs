@@ -47,18 +47,16 @@ impl Offers {
         if infos.is_empty() && provider.is_none() && !fi_provider.is_empty() {
             infos = ask(None)?;
         }
-        // Unasked, tcp offers no link-local address, and no routable address on `lo`.
-        let has_tcp = providers.iter().any(|name| ranking::core(name) == "tcp")
-            && variable("FI_TCP_IFACE").is_none();
-        let is_missing =
-            |one: &&Interface| has_tcp && infos.iter().all(|info| info.ip() != Some(one.ip));
-        let source =
-            interface.filter(is_missing).map(|Interface { ip, scope_id, .. }| match scope_id {
-                0 => CString::new(ip.to_string()),
-                _ => CString::new(format!("{ip}%{scope_id}")),
-            });
-        if let Some(Ok(source)) = &source {
-            infos.extend(ask_at((Some("tcp"), Some(source)))?);
+        if let Some(&Interface { ip, scope_id, .. }) = interface {
+            // Several interfaces may have one link-local address.
+            infos.retain(|info| [0, scope_id].contains(&info.scope_id()));
+            // Unasked, tcp offers no routable address on `lo`.
+            let has_tcp = providers.iter().any(|name| ranking::core(name) == "tcp");
+            let is_missing = infos.iter().all(|info| info.ip() != Some(ip));
+            if has_tcp && is_missing && scope_id == 0 && variable("FI_TCP_IFACE").is_none() {
+                let source = CString::new(ip.to_string()).expect("an address has no NUL");
+                infos.extend(ask_at((Some("tcp"), Some(&source)))?);
+            }
         }
         let subnets = subnets().map_err(explain)?;
         let describe = |info: &Info| {

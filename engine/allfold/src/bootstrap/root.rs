@@ -156,6 +156,13 @@ pub(super) fn outer_interfaces() -> io::Result<Vec<Interface>> {
     Ok(all)
 }
 
+/// This end of `link`, if the other end is on another host. Within a host any address works, so a
+/// connection there shows nothing about the network.
+pub(super) fn outer_end(link: &allfold_oob::Stream) -> Option<SocketAddr> {
+    let (here, there) = (link.local_addr().ok()?.as_socket()?, link.peer_addr().ok()?.as_socket()?);
+    (here.ip() != there.ip() && !here.ip().is_loopback()).then_some(here)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

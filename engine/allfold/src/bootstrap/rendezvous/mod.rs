@@ -15,8 +15,8 @@ pub(super) use protocol::absence;
 
 use crate::base::{Error, ErrorKind, Result, Roster};
 use crate::bootstrap::launch::Launch;
-use crate::bootstrap::root::{Root, is_unresolved};
-use allfold_oob::{Deadline, Stream};
+use crate::bootstrap::root::{Root, is_unresolved, outer_end};
+use allfold_oob::Deadline;
 use allfold_transport::Exchange;
 use client::Client;
 use listener::{RaisedFileLimit, RootListener};
@@ -98,13 +98,6 @@ impl Exchange for Rendezvous {
         tracing::debug!(is_ok = all.is_ok(), "start-up exchange ended");
         all.map_err(io::Error::other)
     }
-}
-
-/// This end of `link`, if the other end is on another host. Within a host any address works, so a
-/// connection there shows nothing about the network.
-fn outer_end(link: &Stream) -> Option<SocketAddr> {
-    let (here, there) = (link.local_addr().ok()?.as_socket()?, link.peer_addr().ok()?.as_socket()?);
-    (here.ip() != there.ip() && !here.ip().is_loopback()).then_some(here)
 }
 
 #[cfg(any(test, fuzzing))]

@@ -4,9 +4,8 @@
 //! host, and fetches the result from its parent. The tree only takes load off rank 0: a rank that cannot
 //! fetch the result gets it from rank 0.
 
-use super::outer_end;
 use super::protocol::{Parts, Reply};
-use crate::bootstrap::root::{Root, random_socket_name};
+use crate::bootstrap::root::{Root, outer_end, random_socket_name};
 use crate::bootstrap::wire::Timed;
 use allfold_oob::{Caller, Claim, Deadline, Key, Listener, Stream};
 use std::collections::BTreeMap;

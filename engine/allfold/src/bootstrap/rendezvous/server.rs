@@ -2,11 +2,11 @@
 //! the death of another.
 
 use super::listener::RootListener;
-use super::outer_end;
 use super::protocol::{GRACE, HAS_RESULT, Parts, Reply, Request, absence, ended, lost, silence};
 use super::relay::{self, FETCH_TIMEOUT};
 use crate::base::{Error, ErrorKind, Result, Roster};
 use crate::bootstrap::hello;
+use crate::bootstrap::root::outer_end;
 use crate::bootstrap::wire::Timed;
 use allfold_oob::{Claim, Deadline, Stream};
 use allfold_transport::Rank;
