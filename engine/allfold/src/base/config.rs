@@ -375,8 +375,8 @@ mod tests {
         for (name, value, cure) in [
             (
                 "ALLFOLD_TRANSPORT",
-                "tcp",
-                "ALLFOLD_TRANSPORT=\"tcp\": the valid values are auto, shm, ofi",
+                "udp",
+                "ALLFOLD_TRANSPORT=\"udp\": the valid values are auto, shm, tcp, ofi",
             ),
             ("ALLFOLD_PROGRESS", "1", "caller, thread"),
             ("ALLFOLD_PROGRESS_CPU", "2-3", "the number of a CPU"),
