@@ -15,19 +15,40 @@ use std::time::{Duration, Instant};
 /// broken connection. It is cut to half of the job's silence if that is shorter.
 const GRACE: Duration = Duration::from_secs(2);
 
+/// How long sends wait before their reader is asked whether it is still there. Asking may open a connection.
+const PATIENCE: Duration = Duration::from_secs(1);
+
 /// The errors of one communicator.
 #[derive(Debug)]
 pub(crate) struct Health {
     grace: Duration,
     /// For each broken connection that a call has waited for: since when.
     held: BTreeMap<Rank, Instant>,
+    /// Since when sends have been waiting, or when their reader was last asked.
+    sending_since: Option<Instant>,
     /// The error that has stopped the communicator, and the peer that it concerns.
     pub(crate) failure: Option<(Failure, Option<Rank>)>,
 }
 
 impl Health {
     pub(crate) fn new(silence: Duration) -> Self {
-        Self { grace: GRACE.min(silence / 2), held: BTreeMap::new(), failure: None }
+        Self {
+            grace: GRACE.min(silence / 2),
+            held: BTreeMap::new(),
+            sending_since: None,
+            failure: None,
+        }
+    }
+
+    /// Called while sends wait.
+    pub(crate) fn is_inquiry_due(&mut self, now: Instant) -> bool {
+        let since = *self.sending_since.get_or_insert(now);
+        self.sending_since.take_if(|_| now - since > PATIENCE).is_some()
+    }
+
+    #[inline]
+    pub(crate) fn note_sent(&mut self) {
+        self.sending_since = None;
     }
 
     #[cold]

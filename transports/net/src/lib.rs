@@ -19,6 +19,7 @@ mod frame;
 mod health;
 mod inbox;
 mod pool;
+mod state;
 mod transport;
 mod wire;
 
