@@ -15,15 +15,22 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/allfold
 program=$(build_tests --workspace --test fabric | test_program /dev/stdin allfold-tests fabric)
 cd tests
 
-# Usage: on PROVIDER [VARIABLE=VALUE...]. The tests get a /dev/shm and a network of their own. psm3 needs an
-# interface other than loopback, and one job at a time in a process.
+tests=$("$program" --list conformance::alone:: collectives:: | sed -n 's/: test$//p')
+[ -n "$tests" ]
+
+# Usage: on PROVIDER [VARIABLE=VALUE...]. The tests get a /dev/shm and a network of their own. For psm3 that network
+# has an interface other than loopback, and each test has a process, since a process can open only so many endpoints.
 on() {
     local set_up='mount -t tmpfs shm /dev/shm; ip link set lo up
         ip link add eth0 up type veth peer name eth1; ip link set eth1 up; ip address add 192.0.2.1/24 dev eth0
         until ip link show eth0 | grep -q state.UP; do sleep 0.01; done'
-    in_part unshare --map-root-user --net --pid --mount-proc --kill-child sh -ec "$set_up; \"\$@\"" sh \
-        env "TEST_PROVIDER=$1" "${@:2}" "$program" --quiet --test-threads 1 conformance::alone:: collectives::
+    unshare --map-root-user --net --pid --mount-proc --kill-child sh -ec "$set_up; \"\$@\"" sh \
+        env "TEST_PROVIDER=$1" "${@:2}" xargs -n 1 -P 2 "$program" --quiet --exact <<<"$tests" >"$log" 2>&1 ||
+        { cat "$log"; exit 1; }
+    echo "$1 ($library): $(grep -c '^test result: ok. 1 passed' "$log") of $(wc -l <<<"$tests") tests passed"
 }
+log=$(mktemp)
+trap 'rm "$log"' EXIT
 
 [ $# != 0 ] || set -- 1.17 2 psm3
 for library; do
