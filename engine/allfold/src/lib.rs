@@ -29,6 +29,7 @@
 //!   thread, and [`Progress`] has a thread advance them.
 //! - An [`Accumulator`] and [`exact_sum`](Communicator::exact_sum) give sums that do not depend on the number of ranks.
 //! - A [`SharedBuffer`] is a vector that calls need not copy.
+//! - After a failure the survivors can [`agree`](Communicator::agree), [`shrink`](Communicator::shrink) and go on.
 //! - [`loopback`] runs ranks as threads, for unit tests.
 //! - [`Builder`] connects ranks over a runtime's own start-up exchange.
 

@@ -36,6 +36,8 @@ pub const ALLFOLD_ERR_RESOURCES: c_int = 11;
 pub const ALLFOLD_ERR_TRANSPORT: c_int = 12;
 /// allfold_interrupt has ended a wait. Nothing is broken, and the call is still under way.
 pub const ALLFOLD_ERR_INTERRUPTED: c_int = 13;
+/// A rank must not go on after a failure: its peers have taken it for silent, or too many of them are silent.
+pub const ALLFOLD_ERR_EXCLUDED: c_int = 14;
 
 /// An error. Only allfold makes this struct, and later releases may add members at its end.
 #[repr(C)]
@@ -130,6 +132,7 @@ impl From<engine::Error> for Failure {
             ErrorKind::Startup => ALLFOLD_ERR_STARTUP,
             ErrorKind::Resources => ALLFOLD_ERR_RESOURCES,
             ErrorKind::Transport => ALLFOLD_ERR_TRANSPORT,
+            ErrorKind::Excluded => ALLFOLD_ERR_EXCLUDED,
             _ => ALLFOLD_ERR_PANICKED,
         };
         let ranks = error.culprits().iter().map(|culprit| culprit.rank as c_int).collect();

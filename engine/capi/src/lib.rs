@@ -22,7 +22,8 @@ pub mod blocks;
 pub mod pairs;
 
 pub mod call;
-pub mod request;
+pub mod recovery;
+mod request;
 
 pub mod events;
 pub mod starter;

@@ -80,7 +80,7 @@ impl OwnJob {
         let program = env::current_exe().map_err(|e| Error::System("find this program", e))?;
         let mut args = Vec::from_iter(env::args_os().skip(1));
         args.splice(1..1, extra);
-        Ok(run::launch(ranks, bind, program.as_os_str(), &args)
+        Ok(run::launch(ranks, bind, false, program.as_os_str(), &args)
             .unwrap_or_else(|error| error.report()))
     }
 }

@@ -12,6 +12,7 @@ mod forks;
 mod harness;
 mod mismatches;
 mod pairs;
+mod recovery;
 mod regions;
 mod startup;
 mod waiting;

@@ -8,6 +8,7 @@ mod groups;
 mod interfaces;
 mod pairs;
 mod reach;
+mod recovery;
 mod silence;
 mod site;
 

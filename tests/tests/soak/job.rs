@@ -24,6 +24,9 @@ const CALLS_WITHOUT_KILL: u64 = 300;
 /// The longest time from the trigger to the kill: many calls, or about one split on shared memory.
 const LONGEST_DELAY_MICROS: u64 = 1500;
 
+/// The longest time from the start of a shrink to a second kill: a few shrinks on shared memory.
+const LONGEST_SECOND_DELAY_MICROS: u64 = 8000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Transport {
     Shm,
@@ -71,6 +74,8 @@ pub(crate) struct Job {
     /// Whether the ranks use the progress thread.
     pub(crate) has_thread: bool,
     pub(crate) kill: Option<Kill>,
+    /// A rank that is killed this long after it has begun to shrink.
+    pub(crate) second_kill: Option<(usize, Duration)>,
 }
 
 impl Job {
@@ -84,7 +89,17 @@ impl Job {
             piece_bytes: None,
             has_thread: true,
             kill: None,
+            second_kill: None,
         }
+    }
+
+    /// The ranks that are to be killed, in that order, each with the time from its trigger.
+    pub(crate) fn victims(&self) -> impl Iterator<Item = (usize, Duration)> + use<> {
+        self.kill.map(|kill| (kill.victim, kill.delay)).into_iter().chain(self.second_kill)
+    }
+
+    pub(crate) fn is_victim(&self, rank: usize) -> bool {
+        self.victims().any(|(victim, _)| victim == rank)
     }
 
     pub(crate) fn draw(number: u64, calls_per_kill: u64, rng: &mut Rng) -> Self {
@@ -118,6 +133,10 @@ impl Job {
             let share = if transport == Transport::Shm { CALLS_ON_SHM } else { CALLS_ON_FABRIC };
             job.calls = (2.0 * rng.f64() * share * calls_per_kill as f64) as u64;
             job.kill = Some(Kill { victim, trigger, delay });
+            if let Some(victim) = job.workers.iter().position(|&worker| worker == killable[1]) {
+                let delay = Duration::from_micros(rng.u64(..LONGEST_SECOND_DELAY_MICROS));
+                job.second_kill = rng.bool().then_some((victim, delay));
+            }
         }
         job
     }

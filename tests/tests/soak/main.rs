@@ -1,11 +1,12 @@
 //! Runs jobs of real processes one after another. Most jobs end with a rank being killed. The
-//! survivors go on to the next job, so that their leaks add up. `ci/soak.sh` runs this program.
+//! survivors shrink, and later go on to the next job, so that their leaks add up. `ci/soak.sh` runs this program.
 
 mod exchanges;
 mod footprint;
 mod job;
 mod pool;
 mod protocol;
+mod recovery;
 mod sandbox;
 mod script;
 mod statistics;

@@ -2,7 +2,8 @@
 
 use crate::footprint::Footprint;
 use crate::job::{Job, PERMANENT_WORKERS, WORKERS};
-use crate::protocol::{self, Report, Request};
+use crate::protocol::{self, Decision, Report, Request};
+use crate::recovery::Decisions;
 use crate::sandbox;
 use crate::status::{Counts, Phase, Status};
 use std::io::BufReader;
@@ -80,8 +81,10 @@ impl Drop for Worker {
 #[derive(Default)]
 pub(crate) struct Outcome {
     pub(crate) counts: Counts,
-    /// The victim's phase, and the time until all survivors had dropped their communicators.
-    pub(crate) death: Option<(Phase, Duration)>,
+    /// Each killed worker, and the phase that it was in.
+    pub(crate) deaths: Vec<(usize, Phase)>,
+    /// The time from the last kill until all survivors had a communicator without a victim.
+    pub(crate) recovery: Option<Duration>,
 }
 
 pub(crate) struct Pool {
@@ -98,44 +101,58 @@ impl Pool {
         Self { workers, events, permanent: Default::default() }
     }
 
-    /// Runs `job`, and replaces its victim. If the victim has not reached its trigger by
-    /// `deadline`, it is killed then.
+    /// Runs `job`, and replaces its victims. If the first has not reached its trigger by `deadline`, it
+    /// is killed then.
     pub(crate) fn run(&mut self, job: &Job, deadline: Option<Instant>) -> Result<Outcome, String> {
         for (rank, &worker) in job.workers.iter().enumerate() {
             self.workers[worker].send(&Request::Join { job: job.clone(), rank });
         }
-        let victim = job.kill.map(|kill| job.workers[kill.victim]);
-        let (mut kill_at, mut killed) = (victim.and(deadline), None);
+        let victims = Vec::from_iter(job.victims());
+        let (mut kill_at, mut last_kill) = (job.kill.and(deadline), None);
         let (mut parts, mut running) = (vec![None; job.workers.len()], job.workers.len());
-        let (mut counts, mut last_progress) = (Counts::default(), Instant::now());
+        let (mut outcome, mut last_progress) = (Outcome::default(), Instant::now());
+        let Outcome { counts, deaths, recovery } = &mut outcome;
+        let mut decisions = Decisions::new(job.workers.len());
         while running > 0 {
             let now = Instant::now();
-            if let (Some(victim), Some(_)) = (victim, kill_at.take_if(|at| *at <= now)) {
-                killed = Some((self.workers[victim].kill(), now));
+            if kill_at.take_if(|at| *at <= now).is_some() {
+                let worker = job.workers[victims[deaths.len()].0];
+                deaths.push((worker, self.workers[worker].kill()));
+                last_kill = Some(now);
             }
-            self.answer_exchange(job, &mut parts, killed.is_some());
-            let before = counts;
-            self.workers.iter().for_each(|worker| counts += worker.status.take_counts());
-            if counts != before {
+            self.answer_exchange(job, &mut parts, last_kill.is_some());
+            let before = *counts;
+            self.workers.iter().for_each(|worker| *counts += worker.status.take_counts());
+            if *counts != before {
                 last_progress = now;
             }
-            if now - killed.map_or(last_progress, |(_, at)| at) > HANG_TIMEOUT {
+            if now - last_kill.unwrap_or(last_progress) > HANG_TIMEOUT {
                 let phases = job.workers.iter().map(|&worker| self.workers[worker].status.phase());
                 let phases = Vec::from_iter(phases);
-                return Err(format!("it hangs, with the ranks in {phases:?}; killed: {killed:?}"));
+                return Err(format!("it hangs, with the ranks in {phases:?}; killed: {deaths:?}"));
             }
 
             let pause = kill_at.map_or(POLL_INTERVAL, |at| POLL_INTERVAL.min(at - now));
             let Ok((worker, report)) = self.events.1.recv_timeout(pause) else { continue };
             let rank = job.workers.iter().position(|&x| x == worker);
+            let is_killed = deaths.iter().any(|&(victim, _)| victim == worker);
             match (report, rank) {
-                (None, _) if killed.is_some() && Some(worker) == victim => running -= 1,
+                (None, _) if is_killed => running -= 1,
                 (Some(Report::Part(part)), Some(rank)) => parts[rank] = Some(part),
-                (Some(Report::Trigger), _) if killed.is_some() => {}
-                (Some(Report::Trigger), _) => kill_at = job.kill.map(|x| Instant::now() + x.delay),
+                (Some(Report::Trigger), _) if is_killed => {}
+                (Some(Report::Trigger), _) => {
+                    kill_at = Some(Instant::now() + victims[deaths.len()].1)
+                }
+                (Some(Report::Decided(decision)), Some(rank)) => {
+                    if matches!(&decision, Decision::Members(all) if !all.iter().any(|&x| job.is_victim(x)))
+                    {
+                        *recovery = last_kill.map(|at| at.elapsed());
+                    }
+                    decisions.add(rank, decision)?;
+                }
                 (Some(Report::Ended { error, footprint }), Some(rank)) => {
-                    if error.is_some() != killed.is_some() {
-                        return Err(format!("rank {rank} got {error:?}; killed: {killed:?}"));
+                    if error.is_some() == deaths.is_empty() {
+                        return Err(format!("rank {rank} got {error:?}; killed: {deaths:?}"));
                     }
                     self.check_footprint(worker, footprint)?;
                     running -= 1;
@@ -146,12 +163,11 @@ impl Pool {
                 (Some(report), _) => return Err(format!("worker {worker} said {report:?}")),
             }
         }
-        let death = killed.map(|(phase, at)| (phase, at.elapsed()));
-        self.workers.iter().for_each(|worker| counts += worker.status.take_counts());
-        if let Some(victim) = victim {
+        self.workers.iter().for_each(|worker| *counts += worker.status.take_counts());
+        for &(victim, _) in &outcome.deaths {
             self.workers[victim] = Worker::start(victim, self.events.0.clone());
         }
-        Ok(Outcome { counts, death })
+        Ok(outcome)
     }
 
     /// Completes a start-up exchange if all `parts` are there, or refuses it once a rank is dead.

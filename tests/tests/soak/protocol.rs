@@ -22,13 +22,22 @@ pub(crate) enum Report {
     Started(Footprint),
     /// This rank's part of a start-up exchange.
     Part(Vec<u8>),
-    /// The victim has reached its trigger, and continues.
+    /// A victim has reached its trigger, and continues.
     Trigger,
+    /// What a shrink or an agree has returned. Every rank must report the same series.
+    Decided(Decision),
     /// The worker has dropped everything that belonged to the job.
     Ended {
         error: Option<String>,
         footprint: Footprint,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Decision {
+    /// The ranks in the job of the survivors.
+    Members(Vec<usize>),
+    Flags(u64),
 }
 
 pub(crate) fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {

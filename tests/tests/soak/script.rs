@@ -38,9 +38,9 @@ fn longest_piece(job: &Job) -> usize {
 }
 
 /// A communicator, and the rank in the job of each of its ranks.
-struct Group {
-    comm: Communicator,
-    members: Vec<usize>,
+pub(crate) struct Group {
+    pub(crate) comm: Communicator,
+    pub(crate) members: Vec<usize>,
 }
 
 struct Script<'a> {
@@ -48,20 +48,19 @@ struct Script<'a> {
     status: &'a Status,
 }
 
-/// Returns after `finish`, or with the error that names the victim. Calls `trigger` when the victim
+/// Returns after the calls, or with the error that names the victim. Calls `trigger` when the victim
 /// is to be killed.
 pub(crate) fn run(
-    world: Communicator,
+    world: &Group,
     job: &Job,
     status: &Status,
     trigger: &mut dyn FnMut(),
 ) -> Result<()> {
     let (script, mut rng) = (Script { job, status }, Rng::with_seed(job.seed));
-    let world = Group { members: (0..world.size()).collect(), comm: world };
     let duplicate =
-        script.check_error(&world, status.during(Phase::Split, || world.comm.duplicate()))?;
+        script.check_error(world, status.during(Phase::Split, || world.comm.duplicate()))?;
     let duplicate = Group { comm: duplicate, members: world.members.clone() };
-    let mut part = script.split(&world, &mut rng)?;
+    let mut part = script.split(world, &mut rng)?;
     let mut calls = 0;
     loop {
         if calls >= job.calls {
@@ -69,12 +68,12 @@ pub(crate) fn run(
             trigger();
             if kill.trigger == Trigger::Splits {
                 loop {
-                    script.split(&world, &mut rng)?;
+                    script.split(world, &mut rng)?;
                 }
             }
         }
         if rng.u32(..SPLIT_ODDS) == 0 {
-            part = script.split(&world, &mut rng)?;
+            part = script.split(world, &mut rng)?;
         }
         let burst = Burst::draw(job, &mut rng);
         calls += burst.calls;
@@ -85,7 +84,7 @@ pub(crate) fn run(
         let outcome = match (rng.u32(..3), &part) {
             (0, None) => Ok(()),
             (0, Some(part)) => script.check_error(part, burst.make(&part.comm, status)),
-            _ => script.check_error(&world, burst.make(&world.comm, status)),
+            _ => script.check_error(world, burst.make(&world.comm, status)),
         };
         if let Some(request) = overlapping {
             let sums = script
@@ -101,7 +100,13 @@ pub(crate) fn run(
             outcome => outcome?,
         }
     }
-    status.during(Phase::Call, || world.comm.finish()).inspect_err(|x| panic!("in finish: {x:?}"))
+    Ok(())
+}
+
+/// Makes one burst of calls on the survivors of a shrink.
+pub(crate) fn burst(group: &Group, job: &Job, status: &Status, rng: &mut Rng) -> Result<()> {
+    let burst = Burst { is_huge: false, ..Burst::draw(job, rng) };
+    Script { job, status }.check_error(group, burst.make(&group.comm, status))
 }
 
 impl Script<'_> {
@@ -124,17 +129,23 @@ impl Script<'_> {
         Ok(comm.map(|comm| Group { comm, members }))
     }
 
-    /// Checks an error. A group that contains the victim may report only the victim's death. Any
-    /// other group may report only that a member has left, as each rank does once it knows of the
-    /// death.
+    /// Checks an error. A group that contains the first victim may report only the victims' deaths. Any
+    /// other group may also report that a member has left, as each rank does once it knows of a death.
     fn check_error<T>(&self, group: &Group, result: Result<T>) -> Result<T> {
         let is_right = |error: &Error| {
-            let (Some(kill), [culprit]) = (self.job.kill, error.culprits()) else { return false };
-            let fits = match group.members.contains(&kill.victim) {
-                true => error.kind() == Died && culprit.job_rank == kill.victim,
-                false => error.kind() == Left && culprit.rank != group.comm.rank(),
+            let (Some(kill), culprits @ [_, ..]) = (self.job.kill, error.culprits()) else {
+                return false;
             };
-            fits && group.members[culprit.rank] == culprit.job_rank
+            culprits.iter().all(|culprit| {
+                let fits = match error.kind() {
+                    Died => self.job.is_victim(culprit.job_rank),
+                    Left => {
+                        !group.members.contains(&kill.victim) && culprit.rank != group.comm.rank()
+                    }
+                    _ => false,
+                };
+                fits && group.members[culprit.rank] == culprit.job_rank
+            })
         };
         result.inspect_err(|error| {
             let (Group { comm, members }, culprits) = (group, error.culprits());

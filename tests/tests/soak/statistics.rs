@@ -10,7 +10,8 @@ use std::time::Duration;
 struct Row {
     jobs: u64,
     counts: Counts,
-    deaths: Vec<(Phase, Duration)>,
+    deaths: Vec<Phase>,
+    recoveries: Vec<Duration>,
 }
 
 #[derive(Default)]
@@ -25,7 +26,8 @@ impl Statistics {
         let row = &mut self.rows[transport as usize];
         row.jobs += 1;
         row.counts += outcome.counts;
-        row.deaths.extend(outcome.death);
+        row.deaths.extend(outcome.deaths.iter().map(|&(_, phase)| phase));
+        row.recoveries.extend(outcome.recovery);
     }
 
     pub(crate) fn calls(&self) -> u64 {
@@ -43,20 +45,23 @@ impl Statistics {
 
 impl fmt::Display for Statistics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (transport, Row { jobs, counts, deaths }) in Transport::ALL.iter().zip(&self.rows) {
+        for (transport, Row { jobs, counts, deaths, recoveries }) in
+            Transport::ALL.iter().zip(&self.rows)
+        {
             let Counts { calls, long_calls, splits } = counts;
-            let [outside, start_up, split, call] =
-                Phase::ALL.map(|phase| deaths.iter().filter(|death| death.0 == phase).count());
-            let mut times = Vec::from_iter(deaths.iter().map(|death| death.1));
+            let [outside, start_up, split, call, shrink, agree] =
+                Phase::ALL.map(|phase| deaths.iter().filter(|&&death| death == phase).count());
+            let mut times = recoveries.clone();
             times.sort();
             let [median, longest] = [times.get(times.len() / 2), times.last()]
                 .map(|time| time.map_or(0, Duration::as_millis));
             writeln!(
                 f,
                 "{}: {jobs} jobs, {calls} calls ({long_calls} of several pieces), {splits} splits\n  \
-                 {} kills: {call} in a call, {split} in a split, {start_up} in start-up, {outside} \
+                 {} kills: {call} in a call, {split} in a split, {shrink} in shrink, {agree} in agree, \
+                 {start_up} in start-up, {outside} \
                  outside allfold\n  \
-                 from a kill until all survivors were done: median {median} ms, longest {longest} ms",
+                 from a kill until all survivors had shrunk: median {median} ms, longest {longest} ms",
                 transport.name(),
                 deaths.len(),
             )?;

@@ -12,10 +12,13 @@ pub(crate) enum Phase {
     StartUp,
     Split,
     Call,
+    Shrink,
+    Agree,
 }
 
 impl Phase {
-    pub(crate) const ALL: [Self; 4] = [Self::Outside, Self::StartUp, Self::Split, Self::Call];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Outside, Self::StartUp, Self::Split, Self::Call, Self::Shrink, Self::Agree];
 }
 
 /// The words guard no other data, so they pair with nothing.

@@ -1,7 +1,7 @@
 //! Runs jobs until the goal is reached, and looks for leaks after each.
 
 use crate::job::{Job, PERMANENT_WORKERS, Transport, WORKERS};
-use crate::pool::{Outcome, Pool};
+use crate::pool::Pool;
 use crate::sandbox::{self, NODES};
 use crate::statistics::Statistics;
 use crate::status::Phase;
@@ -80,14 +80,18 @@ fn run_one(
     statistics.add(job.transport, &outcome);
     // A rank that is killed just after making a region cannot remove it. The next job on its node
     // must.
-    if let (Some(kill), Outcome { death: Some((Phase::StartUp | Phase::Split, _)), .. }) =
-        (job.kill, outcome)
-        && let node = WORKERS[job.workers[kill.victim]]
-        && sandbox::named_regions(node) == 1
-    {
+    for node in 0..NODES {
+        let may_leave_one = |&&(worker, phase): &&(usize, Phase)| {
+            WORKERS[worker] == node
+                && matches!(phase, Phase::StartUp | Phase::Split | Phase::Shrink)
+        };
+        let orphans = sandbox::named_regions(node);
+        if !(1..=outcome.deaths.iter().filter(may_leave_one).count()).contains(&orphans) {
+            continue;
+        }
         let on_node = (0..PERMANENT_WORKERS).filter(|&worker| WORKERS[worker] == node).collect();
         pool.run(&Job { calls: 0, ..Job::without_kill(Transport::Shm, on_node, 0) }, None)?;
-        statistics.orphans += 1;
+        statistics.orphans += orphans;
     }
     match ((0..NODES).map(sandbox::named_regions).sum(), sandbox::shared_bytes()) {
         (0_usize, 0) => Ok(()),

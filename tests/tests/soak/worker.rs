@@ -4,7 +4,7 @@ use crate::footprint::Footprint;
 use crate::job::{Job, Transport, Trigger};
 use crate::protocol::{self, Report, Request};
 use crate::status::{Phase, Status};
-use crate::{sandbox, script};
+use crate::{recovery, sandbox, script};
 use allfold::{Builder, Config, ErrorKind, Progress, Result, TransportKind};
 use nix::libc;
 use nix::sys::{prctl, signal::Signal};
@@ -74,5 +74,9 @@ fn take_part(job: &Job, rank: usize, status: &Status, report: &dyn Fn(Report)) -
     })?;
     assert_eq!(world.transport(), job.transport.name());
     trigger_if(&|trigger| matches!(trigger, Trigger::StartUp(_)));
-    script::run(world, job, status, &mut || trigger_if(&|_| true))
+    let world = script::Group { members: (0..world.size()).collect(), comm: world };
+    let outcome = script::run(&world, job, status, &mut || trigger_if(&|_| true));
+    let last = if outcome.is_ok() { world.comm } else { recovery::run(world, job, status, report) };
+    status.during(Phase::Call, || last.finish()).unwrap();
+    outcome
 }

@@ -347,6 +347,13 @@ pub unsafe trait Transport: Send + Sized + 'static {
         true
     }
 
+    /// Whether a [lost](Presence::Lost) `peer` is known to have ended. Otherwise the peer may be alive, and
+    /// ranks go on without it only if they outnumber such peers.
+    fn has_ended(&mut self, peer: Rank) -> bool {
+        let _ = peer;
+        false
+    }
+
     /// Over a network, broadcasts this rank's board to all peers, unless another rank's alarm has reached
     /// them before. Called once, just before `close`, when this rank gives up.
     fn raise_alarm(&mut self) {}

@@ -271,6 +271,10 @@ unsafe impl Transport for Network {
         self.state.membership.with(|oob, id| oob.inquire(id, peer))
     }
 
+    fn has_ended(&mut self, peer: Rank) -> bool {
+        self.state.membership.with(|oob, id| oob.has_ended(id, peer))
+    }
+
     fn raise_alarm(&mut self) {
         self.state.membership.with(|oob, id| oob.raise_alarm(id, false));
     }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub struct ShmConnector {
     geometry: Option<Geometry>,
     /// The job's lifeline, once the job's first group is connected.
-    lifeline: Option<Arc<Lifeline>>,
+    pub(crate) lifeline: Option<Arc<Lifeline>>,
     /// The most bytes that an outbox should take, once the job's first group is connected. Smaller groups
     /// inherit the limit, since together they have as many ranks.
     outbox_limit: Option<usize>,

@@ -13,6 +13,7 @@ mod buffers;
 mod channel;
 mod channel_memory;
 mod connect;
+mod job_boards;
 mod lifeline;
 mod mailbox;
 mod nodes;
@@ -23,6 +24,7 @@ mod region;
 mod transport;
 
 pub use connect::ShmConnector;
+pub use job_boards::JobBoards;
 pub use nodes::nodes;
 pub use outbox::Geometry;
 pub use region::{Region, sweep};

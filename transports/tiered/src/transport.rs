@@ -386,6 +386,10 @@ unsafe impl<N: Transport, F: Transport> Transport for Tiered<N, F> {
         }
     }
 
+    fn has_ended(&mut self, peer: Rank) -> bool {
+        self.far.has_ended(peer)
+    }
+
     fn raise_alarm(&mut self) {
         self.far.raise_alarm();
     }

@@ -135,6 +135,6 @@ impl Builder {
             spawner,
             exchange,
         )?;
-        Ok(Communicator::new(Arc::new(context), roster, connected))
+        Ok(Communicator::new(Arc::new(context), 1, roster, connected))
     }
 }

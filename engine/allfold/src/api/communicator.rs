@@ -7,6 +7,8 @@ use crate::progress::Shared;
 use allfold_kernels::Simd;
 use allfold_schedule::Algorithm;
 use allfold_transport::Allocator;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -15,7 +17,8 @@ use std::sync::Arc;
 /// After an error the communicator is broken: its peers are told why, and every later call fails at
 /// once with the same cause. Only [`split`](Self::split), [`split_or_skip`](Self::split_or_skip),
 /// [`duplicate`](Self::duplicate) and [`shared_buffer`](Self::shared_buffer) can fail without
-/// breaking it, for example for lack of [resources](crate::ErrorKind::Resources).
+/// breaking it, for example for lack of [resources](crate::ErrorKind::Resources). A broken communicator
+/// can still [`agree`](Self::agree), [`shrink`](Self::shrink) and [`regroup`](Self::regroup).
 ///
 /// A communicator can move to another thread, but threads cannot share it: give each thread a
 /// duplicate, or a [`starter`](Self::starter). Dropping a communicator never waits for a peer.
@@ -24,19 +27,35 @@ pub struct Communicator {
     pub(crate) context: Arc<Context>,
     pub(crate) spawner: Box<dyn Spawner>,
     pub(crate) allocator: Option<Box<dyn Allocator>>,
-    abort: AbortHandle,
+    pub(super) abort: AbortHandle,
+    /// The same on all members, and not 0. None of a member's other communicators has it.
+    pub(super) id: u64,
+    /// The splits so far, from which their communicators get their ids.
+    pub(super) splits: Cell<u64>,
+    /// The sessions so far of each group that has agreed or regrouped on this communicator.
+    pub(super) sessions: RefCell<BTreeMap<u64, u64>>,
+    pub(super) gone: Vec<usize>,
     transport: &'static str,
     fabric: Option<Fabric>,
 }
 
 impl Communicator {
-    pub(crate) fn new(context: Arc<Context>, roster: Roster, connected: Connected) -> Self {
+    pub(crate) fn new(
+        context: Arc<Context>,
+        id: u64,
+        roster: Roster,
+        connected: Connected,
+    ) -> Self {
         let shared = Arc::new(Shared::new(connected.bell, roster, context.waiting.clone()));
         Self {
             calls: Dispatcher::new(Some(connected.engine), context.kernels, shared),
             spawner: connected.spawner,
             allocator: connected.allocator,
             abort: connected.abort,
+            id,
+            splits: Cell::default(),
+            sessions: RefCell::default(),
+            gone: Vec::new(),
             transport: connected.transport,
             fabric: connected.fabric,
             context,
@@ -116,6 +135,7 @@ impl Drop for Communicator {
         if let Ok(mut queue) = self.calls.shared.lock() {
             queue.drop_handle();
         }
+        self.context.post_drop(self.id);
     }
 }
 

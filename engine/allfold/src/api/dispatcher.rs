@@ -272,6 +272,13 @@ impl Dispatcher {
         move || shared.is_interrupted.store(true, std::sync::atomic::Ordering::Relaxed)
     }
 
+    /// Like [`reject`](Self::reject), for a call that works on a broken communicator. Returns that call's own error.
+    #[cold]
+    pub fn refuse(&self, call: &str, rejection: impl fmt::Display) -> Error {
+        self.reject(call, &rejection);
+        self.shared.roster.bad_arguments(call, rejection)
+    }
+
     /// Breaks the communicator because of a call's bad arguments. Returns the first error that broke it.
     #[cold]
     pub fn reject(&self, call: impl fmt::Display, rejection: impl fmt::Display) -> Error {

@@ -15,6 +15,7 @@ mod loopback;
 mod pairs;
 mod pending;
 mod persistent;
+mod recovery;
 mod request;
 mod scope;
 mod shared_buffer;

@@ -1,7 +1,7 @@
 //! Making communicators from a communicator.
 
 use super::communicator::Communicator;
-use crate::base::{ErrorKind, MAX_COMMUNICATORS, Purpose, Result, Spec};
+use crate::base::{ErrorKind, MAX_COMMUNICATORS, Purpose, Result, Spec, mix};
 use allfold_schedule::Collective;
 use allfold_transport::Exchange;
 use allfold_transport::support::agree_across_groups;
@@ -50,9 +50,14 @@ impl Communicator {
         color: Option<usize>,
         key: impl TryInto<i128>,
     ) -> Result<Option<Self>> {
-        let key = key
-            .try_into()
-            .map_err(|_| self.calls.reject("split", "the key does not fit an i128"))?;
+        self.splits.set(self.splits.get() + 1);
+        let id = mix(!self.id, self.splits.get()).max(1);
+        // The split may have succeeded on other ranks, which must not wait for this one when they shrink.
+        self.split_as(id, color, key.try_into().ok()).inspect_err(|_| self.context.post_drop(id))
+    }
+
+    fn split_as(&self, id: u64, color: Option<usize>, key: Option<i128>) -> Result<Option<Self>> {
+        let key = key.ok_or_else(|| self.calls.reject("split", "the key does not fit an i128"))?;
         let color = color.map_or(NO_COLOR, |color| color as i128);
         // Each of this rank's communicators holds the context.
         let is_full = color != NO_COLOR && Arc::strong_count(&self.context) >= MAX_COMMUNICATORS;
@@ -73,7 +78,8 @@ impl Communicator {
         };
         let group = agree_across_groups(&mut self.exchange(Purpose::Split), &members, connect);
         let group = group.map_err(|error| roster.connect_error(error))?;
-        Ok(group.map(|(connected, group)| Self::new(Arc::clone(&self.context), group, connected)))
+        Ok(group
+            .map(|(connected, group)| Self::new(Arc::clone(&self.context), id, group, connected)))
     }
 
     /// Makes a communicator of the same ranks, whose calls do not mix with this one's: for a library

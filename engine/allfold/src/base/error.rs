@@ -38,6 +38,9 @@ pub enum ErrorKind {
     Resources,
     /// A rank's transport stopped working, or the connection between two ranks broke.
     Transport,
+    /// A rank must not go on after a failure: its peers have taken it for silent, or too many of them are
+    /// silent. See [`shrink`](crate::Communicator::shrink).
+    Excluded,
 }
 
 /// Serde's view of [`ErrorKind`], which keeps serde out of the public API.
@@ -56,6 +59,7 @@ enum KindOnTheWire {
     Startup,
     Resources,
     Transport,
+    Excluded,
 }
 
 /// A rank that an [`Error`] is about.

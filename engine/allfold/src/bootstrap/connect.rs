@@ -1,9 +1,9 @@
 //! Putting an engine on a transport that has just been connected.
 
 use super::fabric::Fabric;
-use crate::base::{AbortHandle, Config, Order, Roster, mix};
+use crate::base::{AbortHandle, Config, Error, Order, Roster, mix};
 use crate::exec::{self, Engine, FIRST_TAG};
-use crate::fault::ErrorLog;
+use crate::fault::{Carrier, Control, ErrorLog, Spare};
 use crate::plan::{Neighbours, Setting};
 use crate::progress::Waiting;
 use allfold_kernels::Kernels;
@@ -24,6 +24,15 @@ pub(crate) struct Context {
     pub(crate) locations: Vec<Location>,
     pub(crate) waiting: Waiting,
     pub(crate) errors: Arc<ErrorLog>,
+    /// The control boards, or why the job cannot recover.
+    pub(crate) control: Result<Control, Error>,
+}
+
+impl Context {
+    /// Tells the ranks that agree or shrink on the communicator with `id` that this one will not come.
+    pub(crate) fn post_drop(&self, id: u64) {
+        self.control.iter().for_each(|control| control.post_drop(id));
+    }
 }
 
 /// A connected engine, and what its communicator needs beside it.
@@ -46,6 +55,21 @@ pub(crate) trait Spawner: Send {
         roster: &Roster,
         exchange: &mut dyn Exchange,
     ) -> Result<Connected, ConnectError>;
+
+    /// Whether a job that starts with this spawner gets control boards.
+    fn can_recover(&self) -> bool {
+        true
+    }
+
+    /// Connects the control boards of `job`. Called on the spawner that the job's first communicator has.
+    fn carrier(
+        &self,
+        job: &Group,
+        exchange: &mut dyn Exchange,
+    ) -> Result<Box<dyn Carrier>, ConnectError> {
+        let _ = (job, exchange);
+        unreachable!("no communicator has this spawner")
+    }
 }
 
 impl<C: Connector> Spawner for C {
@@ -58,6 +82,14 @@ impl<C: Connector> Spawner for C {
         let transport = self.connect(&group_of(roster), exchange)?;
         let spawner = Box::new(transport.connector());
         Connected::new(transport, spawner, context, roster, exchange)
+    }
+
+    fn carrier(
+        &self,
+        job: &Group,
+        exchange: &mut dyn Exchange,
+    ) -> Result<Box<dyn Carrier>, ConnectError> {
+        Ok(Box::new(Spare(self.connect(job, exchange)?)))
     }
 }
 

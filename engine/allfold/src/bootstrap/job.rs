@@ -1,10 +1,11 @@
 //! Connects a job's first communicator over a start-up exchange.
 
-use super::connect::{Connected, Context, Spawner};
+use super::connect::{Connected, Context, Spawner, group_of};
 use super::hello::{self, Hardware};
 use crate::base::{Config, Error, ErrorKind, Progress, Result, Roster, check_rank};
+use crate::fault::{Control, MOST_RANKS};
 use crate::progress::{Hook, SPINS, Waiting, start_thread};
-use allfold_transport::Exchange;
+use allfold_transport::{ConnectError, Exchange};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -38,10 +39,29 @@ pub(crate) fn connect_job(
     let (kernels, config) = checked?;
     // A rank that spins would keep the peer that it waits for off the core.
     waiting.spins *= u32::from(!is_crowded_here);
-    let context =
-        Context { config, kernels, is_crowded, locations, waiting, errors: Arc::default() };
+    let problem = format!(
+        "agree, shrink and regroup need a job of at most {MOST_RANKS} ranks, outside the MPI drop-in"
+    );
+    let control = Err(Error::local(ErrorKind::InvalidArgument, problem));
+    let mut context = Context {
+        config,
+        kernels,
+        is_crowded,
+        locations,
+        waiting,
+        errors: Arc::default(),
+        control,
+    };
     let connected = spawner.spawn(&context, &roster, &mut exchange);
     let connected = connected.map_err(|error| roster.connect_error(error))?;
+    if spawner.can_recover() && size <= MOST_RANKS {
+        // A job that lacks only the resources to recover still starts. All its ranks get the refusal.
+        context.control = match connected.spawner.carrier(&group_of(&roster), &mut exchange) {
+            Ok(carrier) => Ok(Control::new(carrier)),
+            Err(error @ ConnectError::Refused { .. }) => Err(roster.connect_error(error)),
+            Err(error) => return Err(roster.connect_error(error)),
+        };
+    }
     tracing::debug!(rank, size, transport = connected.transport, is_crowded_here, "connected");
     Ok((context, roster, connected))
 }

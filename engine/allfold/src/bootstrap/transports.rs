@@ -3,12 +3,15 @@
 use super::connect::{Connected, Context, Spawner, group_of};
 use super::fabric::Fabric;
 use crate::base::{Roster, TransportKind};
+use crate::fault::{Carrier, Spare};
 use allfold_net::{Network, NetworkConnector};
 use allfold_ofi::{Ofi, wants_fabric};
-use allfold_shm::{Geometry, Shm, ShmConnector};
+use allfold_shm::{Geometry, JobBoards, Shm, ShmConnector};
 use allfold_tcp::Tcp;
 use allfold_tiered::TieredConnector;
-use allfold_transport::{ConnectError, Connector, Exchange, Group, Transport};
+use allfold_transport::{
+    Board, ConnectError, Connector, Exchange, Group, Presence, Rank, Transport,
+};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -87,6 +90,11 @@ impl<F: Far> Spawner for Beside<F> {
         Tiers::discover(kind, (self.far.clone(), self.name), roster, exchange)?
             .spawn(context, roster, exchange)
     }
+
+    /// The runtime handles failures, and its communicators should not pay for control boards.
+    fn can_recover(&self) -> bool {
+        false
+    }
 }
 
 impl<F: Far> Tiers<F> {
@@ -144,6 +152,27 @@ impl<F: Far> Spawner for Tiers<F> {
             ((self.fabric)(both.far()), Connected::new(both, next, context, roster, exchange)?)
         };
         Ok(Connected { fabric, ..connected })
+    }
+
+    fn carrier(
+        &self,
+        job: &Group,
+        exchange: &mut dyn Exchange,
+    ) -> Result<Box<dyn Carrier>, ConnectError> {
+        match self.count_nodes(job) == 1 && !self.is_far_only {
+            true => Ok(Box::new(JobBoards::connect(&self.shm, job, exchange)?)),
+            false => Ok(Box::new(Spare(self.far.connect(job, exchange)?))),
+        }
+    }
+}
+
+impl Carrier for JobBoards {
+    fn own(&self) -> &Board {
+        self.own()
+    }
+
+    fn read(&mut self, peer: Rank, words: &mut [u64]) -> Presence {
+        self.inspect(peer, words)
     }
 }
 

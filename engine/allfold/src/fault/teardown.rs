@@ -21,6 +21,24 @@ impl ErrorLog {
         }
     }
 
+    /// Forgets the errors from which the rank has recovered.
+    pub(crate) fn clear(&self) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+
+    /// The error for the communicator of `roster`, if another has shown that one of its members has died.
+    pub(crate) fn death_in(&self, roster: &Roster) -> Option<Error> {
+        let earlier = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let death = earlier.filter(|earlier| earlier.kind() == ErrorKind::Died)?;
+        let dead =
+            Vec::from_iter(death.culprits().iter().filter_map(|it| roster.find(it.job_rank)));
+        (!dead.is_empty()).then(|| {
+            let message =
+                format!("{} died, which another communicator showed", roster.names(&dead));
+            roster.blame(ErrorKind::Died, &dead, message)
+        })
+    }
+
     /// Returns the error with which to break the communicator of `roster` as it is dropped, if there is one.
     /// Otherwise it leaves any earlier error on `board`, for a peer that misses this rank.
     pub(crate) fn teardown(&self, roster: &Roster, board: &Board) -> Option<Error> {
@@ -28,14 +46,8 @@ impl ErrorLog {
         let after = earlier.as_ref().map_or(String::new(), |earlier| {
             format!(", after this error on another communicator: {earlier}")
         });
-        let deaths = earlier.iter().filter(|earlier| earlier.kind() == ErrorKind::Died);
-        let dead = Vec::from_iter(
-            deaths.flat_map(Error::culprits).filter_map(|dead| roster.find(dead.job_rank)),
-        );
-        if !dead.is_empty() {
-            let message =
-                format!("{} died, which another communicator showed", roster.names(&dead));
-            return Some(roster.blame(ErrorKind::Died, &dead, message));
+        if let Some(death) = self.death_in(roster) {
+            return Some(death);
         }
         if std::thread::panicking() {
             return Some(roster.own_fault(ErrorKind::Panicked, format_args!("panicked{after}")));

@@ -125,6 +125,15 @@ fn advance_followed(own: &Shared, keeps_own: bool) -> Others {
     others
 }
 
+/// Advances the calls that have been started in `own`, for a thread that waits for none of them.
+pub(crate) fn advance_own(own: &Shared) {
+    if let Ok(Some(mut queue)) = own.try_lock()
+        && !queue.is_idle()
+    {
+        Others::default().advance(&mut queue);
+    }
+}
+
 /// Advances the calls that any thread has started in the other queues of the job of `own`.
 pub(crate) fn advance_backlog(own: &Shared, others: &mut Others) {
     let backlog = &own.waiting.backlog;

@@ -10,7 +10,9 @@ mod shared;
 mod thread;
 mod wait;
 
-pub(crate) use follow::{advance_after_blocking, advance_backlog, advance_started, follow};
+pub(crate) use follow::{
+    advance_after_blocking, advance_backlog, advance_own, advance_started, follow,
+};
 pub(crate) use queue::{Queue, Ticket, Work};
 pub(crate) use shared::{Hook, Shared, Waiting, inside_an_operator};
 pub(crate) use thread::{enlist, start_thread};

@@ -53,6 +53,10 @@ pub(crate) struct Args {
     #[command(flatten)]
     binding: BindOption,
 
+    /// If a rank fails, report it and let the others run on; succeed if any rank does
+    #[arg(long)]
+    keep_going: bool,
+
     /// The program that every rank runs, and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -61,7 +65,7 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) fn execute(self) -> ExitCode {
         let (program, args) = self.command.split_first().expect("clap requires a program");
-        super::launch(self.ranks, self.binding.bind, program, args)
+        super::launch(self.ranks, self.binding.bind, self.keep_going, program, args)
             .unwrap_or_else(|error| error.report())
     }
 }

@@ -53,6 +53,11 @@ struct Job {
     phase: Phase,
     /// The exit status. The first failure sets it, since later failures are its consequences.
     status: Option<u8>,
+    /// Whether a rank's failure leaves the other ranks alone.
+    keep_going: bool,
+    /// The exit status if nothing has ended the job: 0 once a rank has succeeded, and until then the
+    /// first failed rank's status.
+    status_of_ranks: Option<u8>,
     /// The launcher's own error, which is returned after the job has been ended.
     error: Option<Error>,
     /// The first request to end the job.
@@ -64,7 +69,7 @@ struct Job {
 }
 
 /// Runs the job and returns the launcher's exit status.
-pub(super) fn run(spawner: &Spawner) -> Result<u8, Error> {
+pub(super) fn run(spawner: &Spawner, keep_going: bool) -> Result<u8, Error> {
     let signals = Signals::take_over().map_err(Error::during("take over its signals"))?;
     // The cleaner starts before the `ProcessTree` is made, so that it does not count as part of the
     // job.
@@ -74,6 +79,8 @@ pub(super) fn run(spawner: &Spawner) -> Result<u8, Error> {
         tree: ProcessTree::new().map_err(Error::during("adopt the ranks' orphans"))?,
         phase: Phase::Running,
         status: None,
+        keep_going,
+        status_of_ranks: None,
         error: None,
         interrupted: None,
         notices,
@@ -106,7 +113,7 @@ pub(super) fn run(spawner: &Spawner) -> Result<u8, Error> {
     job.watch(&mut output)
         .and_then(|()| job.drain(&mut output))
         .map_err(Error::during("watch the ranks"))?;
-    job.error.map_or(Ok(job.status.unwrap_or(0)), Err)
+    job.error.map_or(Ok(job.status.or(job.status_of_ranks).unwrap_or(0)), Err)
 }
 
 impl Job {
@@ -184,13 +191,18 @@ impl Job {
         }
         // Look at the exits only after all signals, so that a rank is not blamed for dying of a
         // Ctrl-C that the launcher got too.
-        if let Some(&(rank, status)) = ended.iter().find(|(_, status)| !status.success())
-            && self.status.is_none()
-        {
-            let (status, how) = describe(status);
-            self.status = Some(status);
-            self.notice(format_args!("rank {rank} {how}"));
-            self.phase = Phase::Exiting(Instant::now() + TIME_TO_NOTICE);
+        for (rank, status) in ended {
+            if status.success() {
+                self.status_of_ranks = Some(0);
+            } else if self.status.is_none() {
+                let (status, how) = describe(status);
+                self.notice(format_args!("rank {rank} {how}"));
+                self.status_of_ranks.get_or_insert(status);
+                if !self.keep_going {
+                    self.status = Some(status);
+                    self.phase = Phase::Exiting(Instant::now() + TIME_TO_NOTICE);
+                }
+            }
         }
         Ok(())
     }

@@ -31,13 +31,15 @@ const MOST_LOCAL_RANKS: usize = 4096;
 ///
 /// With no `bind`, ranks are bound to cores unless they outnumber the allowed CPUs. A rank's
 /// failure is reported on stderr and in the status; an `Err` means that the launcher itself could
-/// not go on. Either way the job's processes have been ended.
+/// not go on. Either way the job's processes have been ended. With `keep_going` a rank's failure
+/// ends no other rank, and sets the status only if no rank succeeds.
 ///
 /// Call this while the process has no other thread, because it takes over the signals and reaps
 /// every child.
 pub(crate) fn launch(
     ranks: Ranks,
     bind: Option<Bind>,
+    keep_going: bool,
     program: &OsStr,
     args: &[OsString],
 ) -> Result<ExitCode, Error> {
@@ -46,7 +48,7 @@ pub(crate) fn launch(
     }
     let placement = placement::choose(ranks.get(), bind)?;
     let spawner = spawn::Spawner::new(ranks.get(), placement, program, args)?;
-    job::run(&spawner).map(ExitCode::from)
+    job::run(&spawner, keep_going).map(ExitCode::from)
 }
 
 #[cfg(any(test, fuzzing))]

@@ -138,6 +138,12 @@ impl Protocol {
         serial == self.serial
     }
 
+    /// See [`Transport::has_ended`](allfold_transport::Transport::has_ended).
+    pub fn has_ended(&self, id: u64, peer: Rank) -> bool {
+        let members = self.communicators.get(&id).map(|communicator| &communicator.members);
+        members.is_some_and(|members| self.liveness.has_ended(members.job_rank(peer)))
+    }
+
     /// Whether `peer` is not present, or owes an answer.
     pub fn is_in_doubt(&self, id: u64, peer: Rank) -> bool {
         self.inspect(id, peer, 0, &mut []) != Presence::Present || {

@@ -1,0 +1,195 @@
+//! A *session*: rounds of messages among a group of ranks, over the [control boards](super::control).
+//!
+//! In a round a rank posts a message, and waits for that of every peer that it has not lost. So no rank is more
+//! than one round ahead of a peer that still reads its board, and two messages are enough. At the end a rank
+//! waits until its peers have finished too. No peer needs anything of a rank that has returned.
+
+use super::agreement::{Agreement, Loss, Value, Verdict};
+use super::control::{Control, CopiedSlot, MESSAGE_BYTES, SLOTS, Slot};
+use crate::base::{Error, ErrorKind, Result, Roster};
+use allfold_transport::{Presence, Rank};
+use std::io;
+use std::time::{Duration, Instant};
+
+/// A longer time between two looks at the boards means that this rank was suspended, and counts only as this.
+const LONGEST_STRETCH: Duration = Duration::from_millis(200);
+
+/// The ranks that hold sessions together.
+#[derive(Clone, Copy)]
+pub(crate) struct Party<'a> {
+    pub(crate) control: &'a Control,
+    pub(crate) roster: &'a Roster,
+    /// The id of the communicator on which the ranks have made the call.
+    pub(crate) communicator: u64,
+    /// A peer that shows no sign of life in the session for this long is silent.
+    pub(crate) timeout: Duration,
+    /// Calls its argument with the time until that returns true.
+    pub(crate) wait: &'a dyn Fn(&mut dyn FnMut(Instant) -> bool),
+}
+
+pub(crate) struct Session<'a> {
+    party: Party<'a>,
+    job_ranks: Vec<Rank>,
+    key: u64,
+    slot: Slot,
+    round: u64,
+    losses: Vec<Option<Loss>>,
+    is_closed: bool,
+}
+
+impl<'a> Session<'a> {
+    /// All ranks of `party` give the same `key`, which is not 0 and is used only once.
+    pub(crate) fn open(party: Party<'a>, key: u64) -> Result<Self> {
+        let Party { control, roster, .. } = party;
+        if control.is_inherited() {
+            let problem = "a forked child must not use its parent's communicator";
+            return Err(Error::local(ErrorKind::InvalidArgument, problem));
+        }
+        let (boards, job_ranks) = (control.lock(), roster.job_ranks());
+        if boards.has_fenced(job_ranks[roster.rank]) {
+            return Err(roster.own_fault(ErrorKind::Excluded, "has been excluded from its job"));
+        }
+        let slot = boards.open(key).ok_or_else(|| {
+            let what =
+                format!("is in {SLOTS} calls of agree, shrink or regroup, which is the limit");
+            roster.own_fault(ErrorKind::Resources, what)
+        })?;
+        let losses = job_ranks.iter().map(|&peer| boards.has_fenced(peer).then_some(Loss::Silent));
+        let losses = losses.collect();
+        Ok(Self { party, job_ranks, key, slot, round: 0, losses, is_closed: false })
+    }
+
+    /// Returns the AND of the ranks' values, and the ranks that are gone.
+    pub(crate) fn agree(mut self, value: Value) -> Result<(Value, Vec<Rank>)> {
+        let roster = self.party.roster;
+        let mut agreement = Agreement::new(roster.rank, roster.size(), value);
+        loop {
+            let messages = self.exchange(agreement.message());
+            let heard = roster.peers().filter(|&peer| agreement.loss(peer).is_none()).map(|peer| {
+                (peer, messages[peer].as_deref().ok_or(self.losses[peer].unwrap_or(Loss::Ended)))
+            });
+            let verdict = agreement.end_round(Vec::from_iter(heard));
+            for peer in roster.peers() {
+                agreement.loss(peer).inspect(|&loss| self.lose(peer, loss));
+            }
+            match verdict {
+                Verdict::Undecided => {}
+                Verdict::Decided => break,
+                Verdict::GivenUp => return Err(self.exclusion()),
+            }
+        }
+        self.exchange(agreement.message());
+        self.close();
+        Ok(agreement.outcome())
+    }
+
+    /// An allgather that fails if any rank is lost, or has closed the session.
+    pub(crate) fn allgather(&mut self, mine: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+        let all = self.exchange(mine).into_iter().collect::<Option<_>>();
+        all.ok_or_else(|| io::Error::other("a rank has stopped connecting"))
+    }
+
+    /// Waits until no peer reads this rank's messages any more.
+    pub(crate) fn close(mut self) {
+        // After one round every peer has been seen in the session, so a peer without a slot has left it.
+        if self.round == 0 {
+            self.exchange(&[]);
+        }
+        self.party.control.lock().finish(self.slot);
+        self.collect(|slot| slot.is_none_or(CopiedSlot::has_finished).then_some(()));
+        self.is_closed = true;
+    }
+
+    /// Returns each rank's message, unless the rank is lost or has finished. A long message takes several rounds.
+    fn exchange(&mut self, mine: &[u8]) -> Vec<Option<Vec<u8>>> {
+        let mut all = vec![Some(Vec::new()); self.job_ranks.len()];
+        let (mut rest, mut has_more) = (mine, true);
+        while has_more {
+            let (part, round) = (&rest[..rest.len().min(MESSAGE_BYTES - 1)], self.round);
+            (rest, self.round) = (&rest[part.len()..], round + 1);
+            has_more = !rest.is_empty();
+            self.party.control.lock().post(self.slot, round, &[part, &[has_more.into()]].concat());
+            let parts = self.collect(|slot| match slot?.message(round) {
+                None => slot?.has_finished().then_some(None),
+                message => Some(message),
+            });
+            for (message, part) in all.iter_mut().zip(parts) {
+                *message = message.take().zip(part.flatten()).map(|(mut message, mut part)| {
+                    has_more |= part.pop() == Some(1);
+                    message.append(&mut part);
+                    message
+                });
+            }
+        }
+        all[self.party.roster.rank] = Some(mine.to_vec());
+        all
+    }
+
+    /// Waits until each peer is lost, or `find` has found something in the peer's slot.
+    fn collect<T>(&mut self, find: impl Fn(Option<CopiedSlot<'_>>) -> Option<T>) -> Vec<Option<T>> {
+        let Party { control, roster, communicator, timeout, wait } = self.party;
+        let mut found = Vec::from_iter(self.job_ranks.iter().map(|_| None));
+        // Each peer with its latest heartbeat, and the time waited since that changed.
+        let awaited = roster.peers().filter(|&peer| self.losses[peer].is_none());
+        let mut awaited = Vec::from_iter(awaited.map(|peer| (peer, None, Duration::ZERO)));
+        let mut last_look = None;
+        wait(&mut |now| {
+            let stretch = (now - last_look.replace(now).unwrap_or(now)).min(LONGEST_STRETCH);
+            control.lock().beat(self.slot);
+            awaited.retain_mut(|(peer, heartbeat, waited)| {
+                let (presence, board) = control.lock().read(self.job_ranks[*peer]);
+                let slot = board.slot(self.key);
+                let latest = slot.map(CopiedSlot::heartbeat);
+                let is_still = std::mem::replace(heartbeat, latest) == latest;
+                *waited = if is_still { *waited + stretch } else { Duration::ZERO };
+                let has_left =
+                    board.has_fenced(self.job_ranks[*peer]) || board.has_dropped(communicator);
+                let loss = match presence {
+                    _ if board.has_fenced(self.job_ranks[roster.rank]) => Loss::Silent,
+                    _ if has_left => Loss::Ended,
+                    Presence::Left | Presence::Dead => Loss::Ended,
+                    Presence::Present => {
+                        found[*peer] = find(slot);
+                        if found[*peer].is_some() || *waited < timeout {
+                            return found[*peer].is_none();
+                        }
+                        Loss::Silent
+                    }
+                    _ => Loss::Silent,
+                };
+                self.lose(*peer, loss);
+                false
+            });
+            awaited.is_empty()
+        });
+        found
+    }
+
+    fn lose(&mut self, peer: Rank, loss: Loss) {
+        self.losses[peer].get_or_insert(loss);
+        if loss == Loss::Silent {
+            self.party.control.lock().fence(self.job_ranks[peer]);
+        }
+    }
+
+    fn exclusion(&self) -> Error {
+        let roster = self.party.roster;
+        let silent = roster.peers().filter(|&peer| self.losses[peer] == Some(Loss::Silent));
+        let why = match &Vec::from_iter(silent)[..] {
+            [] => "its peers have taken it for silent".to_owned(),
+            silent => format!("{} did not answer it, or went on without it", roster.names(silent)),
+        };
+        roster.own_fault(ErrorKind::Excluded, format!("is excluded from its job: {why}"))
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        let boards = self.party.control.lock();
+        // Peers may still wait for this rank, which has given up or panicked.
+        if !self.is_closed {
+            boards.fence(self.job_ranks[self.party.roster.rank]);
+        }
+        boards.free(self.slot);
+    }
+}
