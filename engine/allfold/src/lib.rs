@@ -95,5 +95,9 @@ struct Guide;
 struct Overlap;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/recovery.md")]
+struct Recovery;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/exact-sums.md")]
 struct ExactSums;

@@ -1,4 +1,4 @@
-! allfold for Fortran 2018: the reductions and the exact sums of the C API, which allfold.h documents.
+! allfold for Fortran 2018: the reductions, exact sums and recovery of the C API, which allfold.h documents.
 !
 ! Compile this file with the program, and link liballfold. Each subroutine that can fail ends in an optional `stat`,
 ! which gets ALLFOLD_OK or an error code. Without `stat`, an error stops the program with its message.
@@ -15,11 +15,12 @@ module allfold
   public :: allfold_reduce_scatter_block, allfold_reduce_scatter, allfold_exact_sum, allfold_exact_dot
   public :: allfold_accumulator_add, allfold_accumulator_add_products, allfold_accumulator_round
   public :: allfold_accumulator_merge, allfold_accumulator_subtract
+  public :: allfold_agree, allfold_shrink, allfold_regroup, allfold_gone
 
   integer, parameter, public :: ALLFOLD_OK = 0, ALLFOLD_ERR_ARGUMENT = 1, ALLFOLD_ERR_SETTING = 2, &
     ALLFOLD_ERR_MISMATCH = 3, ALLFOLD_ERR_DIED = 4, ALLFOLD_ERR_LEFT = 5, ALLFOLD_ERR_PANICKED = 6, &
     ALLFOLD_ERR_ABANDONED = 7, ALLFOLD_ERR_ABORTED = 8, ALLFOLD_ERR_TIMED_OUT = 9, ALLFOLD_ERR_STARTUP = 10, &
-    ALLFOLD_ERR_RESOURCES = 11, ALLFOLD_ERR_TRANSPORT = 12
+    ALLFOLD_ERR_RESOURCES = 11, ALLFOLD_ERR_TRANSPORT = 12, ALLFOLD_ERR_EXCLUDED = 14
 
   ! Integers, reals and complex numbers by their bits in each part; logical(c_bool); and type(allfold_accumulator).
   integer, parameter, public :: ALLFOLD_I8 = 101, ALLFOLD_I16 = 102, ALLFOLD_I32 = 103, ALLFOLD_I64 = 104, &
@@ -153,6 +154,29 @@ module allfold
       type(c_ptr), value :: comm
       character(kind=c_char), intent(in) :: call(*), problem(*)
     end function
+    integer(c_int) function c_agree(comm, flags) bind(C, name="allfold_agree")
+      import
+      type(c_ptr), value :: comm
+      integer(c_int64_t), intent(inout) :: flags
+    end function
+    integer(c_int) function c_shrink(comm, survivors) bind(C, name="allfold_shrink")
+      import
+      type(c_ptr), value :: comm
+      type(c_ptr), intent(out) :: survivors
+    end function
+    integer(c_int) function c_regroup(comm, ranks, count, group) bind(C, name="allfold_regroup")
+      import
+      type(c_ptr), value :: comm
+      integer(c_int), intent(in) :: ranks(*)
+      integer(c_size_t), value :: count
+      type(c_ptr), intent(out) :: group
+    end function
+    integer(c_size_t) function c_gone(comm, ranks, capacity) bind(C, name="allfold_gone")
+      import
+      type(c_ptr), value :: comm
+      integer(c_int), intent(out) :: ranks(*)
+      integer(c_size_t), value :: capacity
+    end function
     type(c_ptr) function c_last_error() bind(C, name="allfold_last_error")
       import
     end function
@@ -199,6 +223,38 @@ contains
     call c_f_pointer(c_last_error(), characters, [c_strlen(c_last_error())])
     allocate (character(len=size(characters)) :: message)
     message = transfer(characters, message)
+  end function
+
+  subroutine allfold_agree(comm, flags, stat)
+    type(allfold_comm), intent(in) :: comm
+    integer(c_int64_t), intent(inout) :: flags
+    integer, optional, intent(out) :: stat
+    call report(c_agree(comm%handle, flags), stat)
+  end subroutine
+
+  subroutine allfold_shrink(comm, survivors, stat)
+    type(allfold_comm), intent(in) :: comm
+    type(allfold_comm), intent(out) :: survivors
+    integer, optional, intent(out) :: stat
+    call report(c_shrink(comm%handle, survivors%handle), stat)
+  end subroutine
+
+  subroutine allfold_regroup(comm, ranks, group, stat)
+    type(allfold_comm), intent(in) :: comm
+    integer, intent(in) :: ranks(:)
+    type(allfold_comm), intent(out) :: group
+    integer, optional, intent(out) :: stat
+    call report(c_regroup(comm%handle, int(ranks, c_int), size(ranks, kind=c_size_t), group%handle), stat)
+  end subroutine
+
+  function allfold_gone(comm) result(ranks)
+    type(allfold_comm), intent(in) :: comm
+    integer(c_int), allocatable :: ranks(:)
+    integer(c_int) :: none(1)
+    integer(c_size_t) :: count
+    count = c_gone(comm%handle, none, wide(0))
+    allocate (ranks(count))
+    count = c_gone(comm%handle, ranks, count)
   end function
 
   subroutine allfold_allreduce(comm, input, output, count, type, op, stat)

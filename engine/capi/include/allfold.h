@@ -65,6 +65,9 @@
 /** allfold_interrupt has ended a wait. Nothing is broken, and the call is still under way. */
 #define ALLFOLD_ERR_INTERRUPTED 13
 
+/** A rank must not go on after a failure: its peers have taken it for silent, or too many of them are silent. */
+#define ALLFOLD_ERR_EXCLUDED 14
+
 /** One rank's end of a group of ranks. */
 typedef struct allfold_comm allfold_comm;
 
@@ -802,6 +805,39 @@ int allfold_send_receive(struct allfold_comm *comm,
 /** Runs `call`, and blocks until it is complete. To learn the length of a message, use allfold_receive or a request. */
 int allfold_run(struct allfold_comm *comm,
                 const struct allfold_call *call);
+
+/**
+ * Replaces `*flags` by the bitwise AND of the flags of all ranks that are left, on a broken communicator too.
+ * Every rank that gets ALLFOLD_OK gets the same value, whoever dies meanwhile. It fails as allfold_shrink does, and
+ * then leaves `*flags` as it is.
+ */
+int allfold_agree(struct allfold_comm *comm,
+                  uint64_t *flags);
+
+/**
+ * Makes a communicator of the ranks that are left, in their old order. All of them call this, whether `comm` is
+ * broken or not, and all get the same group. `comm` must still be freed. A rank that was taken for silent, or
+ * finds too many peers silent, gets ALLFOLD_ERR_EXCLUDED.
+ */
+int allfold_shrink(struct allfold_comm *comm,
+                   struct allfold_comm **survivors);
+
+/**
+ * Makes a communicator of the `count` ranks at `ranks`, in that order. Only those ranks call this, all with the
+ * same list, whether `comm` is broken or not. If one of them is gone, the others get ALLFOLD_ERR_DIED.
+ */
+int allfold_regroup(struct allfold_comm *comm,
+                    const int *ranks,
+                    size_t count,
+                    struct allfold_comm **group);
+
+/**
+ * If allfold_shrink or allfold_regroup made `comm`: the number of ranks of the old communicator that are not in it.
+ * Otherwise 0. The lowest `capacity` of those ranks are written to `ranks`, unless that is NULL.
+ */
+size_t allfold_gone(const struct allfold_comm *comm,
+                    int *ranks,
+                    size_t capacity);
 
 /** Starts `call`, and returns at once. `*request` must be freed, unless this fails and makes it NULL. */
 int allfold_start(struct allfold_comm *comm,

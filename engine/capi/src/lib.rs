@@ -23,7 +23,7 @@ pub mod pairs;
 
 pub mod call;
 pub mod recovery;
-mod request;
+pub mod request;
 
 pub mod events;
 pub mod starter;

@@ -24,6 +24,11 @@ fn every_fault_is_an_error_code() {
     check("errors", "allfold run -n 2 --", 2);
 }
 
+#[test]
+fn survivors_go_on() {
+    check("recovery", "2>notices allfold run -n 4 --keep-going --", 3);
+}
+
 fn check_with_and_without_the_thread(program: &str, ranks: usize) {
     for progress in ["", "ALLFOLD_PROGRESS=thread"] {
         check(program, &format!("{progress} allfold run -n {ranks} --"), ranks);

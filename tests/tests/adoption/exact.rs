@@ -23,6 +23,15 @@ fn every_call_in_fortran() {
 }
 
 #[test]
+fn fortran_goes_on_after_a_death() {
+    let printed = run(&format!(
+        "gfortran {FLAGS} {MODULES}/allfold.f90 $HERE/fortran/recovery.f90 {SHARED}
+        allfold run -n 3 --keep-going -- ./a.out 2>notices"
+    ));
+    assert_eq!(printed, "passed\n".repeat(2));
+}
+
+#[test]
 fn a_bad_call_in_fortran_stops_its_rank_and_tells_the_others() {
     let faults = [
         ("input", "reduce-scatter: the input has size 2, but must have at least 4"),

@@ -21,8 +21,9 @@ fn partition(placement: &'static Placement, check: impl Fn(&Communicator, Result
     Job::new(placement).run_with_silence(SILENCE, |comm| {
         comm.barrier().unwrap();
         sleep(Duration::from_millis(500));
-        if comm.rank() == comm.size() - 1 {
-            set_link("down");
+        match comm.rank() == comm.size() - 1 {
+            true => set_link("down"),
+            false => sleep(Duration::from_millis(1000)),
         }
         assert_eq!(comm.barrier().unwrap_err().kind(), Died);
         check(&comm, comm.shrink());
@@ -63,6 +64,7 @@ fn a_host_that_comes_back_is_fenced_off() {
             assert_fails(comm.shrink(), Excluded, &[2], &["excluded"]);
             assert_eq!(witness.agree(1).unwrap_err().kind(), Excluded);
         } else {
+            sleep(Duration::from_millis(1000));
             let survivors = comm.shrink().unwrap();
             assert_eq!((survivors.gone(), witness.agree(1)), (&[2][..], Ok(1)));
             sleep(4 * SILENCE);

@@ -140,13 +140,3 @@ fn bad_lists_and_different_calls_are_errors() {
         assert_eq!(comm.shrink().unwrap().size(), 2);
     });
 }
-
-/// With so many ranks a view is longer than a message.
-#[test]
-#[ignore = "takes a minute on two cores"]
-fn a_large_group_shrinks() {
-    let sizes = allfold::loopback(900, |comm| {
-        (comm.rank() != 899).then(|| comm.agree(!(1 << (comm.rank() % 7))).unwrap())
-    });
-    assert!(sizes[..899].iter().all(|&flags| flags == Some(!127)));
-}

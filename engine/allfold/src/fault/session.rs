@@ -14,6 +14,9 @@ use std::time::{Duration, Instant};
 /// A longer time between two looks at the boards means that this rank was suspended, and counts only as this.
 const LONGEST_STRETCH: Duration = Duration::from_millis(200);
 
+/// Looks at the boards at the given time, and returns whether the wait is over.
+type Look<'l> = &'l mut dyn FnMut(Instant) -> bool;
+
 /// The ranks that hold sessions together.
 #[derive(Clone, Copy)]
 pub(crate) struct Party<'a> {
@@ -23,8 +26,8 @@ pub(crate) struct Party<'a> {
     pub(crate) communicator: u64,
     /// A peer that shows no sign of life in the session for this long is silent.
     pub(crate) timeout: Duration,
-    /// Calls its argument with the time until that returns true.
-    pub(crate) wait: &'a dyn Fn(&mut dyn FnMut(Instant) -> bool),
+    /// Takes one look after another, until the wait is over.
+    pub(crate) wait: &'a dyn Fn(Look<'_>),
 }
 
 pub(crate) struct Session<'a> {
@@ -191,5 +194,59 @@ impl Drop for Session<'_> {
             boards.fence(self.job_ranks[self.party.roster.rank]);
         }
         boards.free(self.slot);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fault::Spare;
+    use allfold_loopback::{LoopbackConnector, Options};
+    use allfold_transport::{Connector, Group, ThreadExchange, thread_exchanges};
+
+    /// Runs `body` on three threads.
+    fn on_each_rank(body: impl Fn(Party<'_>) + Sync) {
+        let connector = LoopbackConnector::new(Options::default());
+        let run = |rank, mut exchange: ThreadExchange| {
+            let transport = connector.connect(&Group::new(rank, vec![0, 1, 2]), &mut exchange);
+            body(Party {
+                control: &Control::new(Box::new(Spare(transport.unwrap()))),
+                roster: &Roster::without_hosts(rank, 3),
+                communicator: 1,
+                timeout: Duration::from_secs(30),
+                wait: &|is_done| {
+                    while !is_done(Instant::now()) {
+                        std::thread::yield_now();
+                    }
+                },
+            });
+        };
+        std::thread::scope(|threads| {
+            for (rank, exchange) in thread_exchanges(3).into_iter().enumerate() {
+                threads.spawn(move || run(rank, exchange));
+            }
+        });
+    }
+
+    #[test]
+    fn messages_of_any_length_arrive_until_a_rank_closes() {
+        on_each_rank(|party| {
+            let (mut session, me) = (Session::open(party, 7).unwrap(), party.roster.rank);
+            for len in [0, 1, MESSAGE_BYTES - 1, MESSAGE_BYTES, 3000] {
+                let of = |rank: Rank| Vec::from_iter((0..len * rank).map(|x| (x + rank) as u8));
+                assert_eq!(session.allgather(&of(me)).unwrap(), [0, 1, 2].map(of));
+            }
+            assert!(me == 1 || session.allgather(&[1]).is_err());
+            session.close();
+        });
+    }
+
+    #[test]
+    fn one_session_too_many_is_refused() {
+        on_each_rank(|party| {
+            let sessions = Vec::from_iter((1..=5).map(|key| Session::open(party, key)));
+            let kinds = sessions.iter().map(|session| session.as_ref().err().map(Error::kind));
+            assert!(kinds.eq([None, None, None, None, Some(ErrorKind::Resources)]));
+        });
     }
 }

@@ -20,6 +20,21 @@ fn the_first_failure_sets_the_status_and_the_others_may_report() {
 }
 
 #[test]
+fn with_keep_going_each_failure_is_named_and_the_others_run_on() {
+    // Without the flag, rank 2 would get SIGTERM after 2 s.
+    let script = "case $R in
+        0) kill -9 $$;;
+        1) until grep -q allfold: stderr; do sleep 0.02; done; exit 3;;
+        2) until grep -q status stderr; do sleep 0.02; done; sleep 2.3; echo done;;
+        esac";
+    let job = ranks("-n 3 --keep-going", script).ends_with(0);
+    assert_eq!(job.read("stdout"), "done\n");
+    let expected = "allfold: rank 0 was killed by SIGKILL\nallfold: rank 1 exited with status 3\n";
+    assert_eq!(job.read("stderr"), expected);
+    ranks("-n 2 --keep-going", "exit 7").ends_with(7);
+}
+
+#[test]
 fn the_first_failure_is_known_even_to_a_launcher_that_reaps_late() {
     let mut job = ranks("-n 2", "mark rank$R; await go$R; exit 1$R").start();
     let pids = ["rank0", "rank1"].map(|name| job.marked(name));

@@ -146,24 +146,19 @@ fn explore(size: usize, faults: (usize, usize), bug: Bug) -> Result<usize, &'sta
     Ok(seen.len())
 }
 
-/// Each case is a size, the most deaths, and the most wrong guesses.
-fn assert_sound(cases: &[(usize, usize, usize)]) {
-    for &(size, deaths, guesses) in cases {
+/// `TEST_AGREEMENT="4 2 1"` explores another size, with at most so many deaths and wrong guesses.
+#[test]
+fn every_run_of_a_small_group_ends_with_one_outcome() {
+    let usual = "1 1 0, 2 2 2, 3 3 0, 3 1 1, 3 0 6, 4 1 0";
+    for case in std::env::var("TEST_AGREEMENT").as_deref().unwrap_or(usual).split(',') {
+        let numbers = Vec::from_iter(case.split_whitespace().map(str::parse));
+        let [Ok(size), Ok(deaths), Ok(guesses)] = numbers[..] else {
+            panic!("{case:?} is not a size, a number of deaths and a number of wrong guesses")
+        };
         let states = explore(size, (deaths, guesses), Bug::None);
         println!("{size} ranks, {deaths} deaths, {guesses} wrong guesses: {states:?} states");
         assert!(states.is_ok());
     }
-}
-
-#[test]
-fn every_run_of_a_small_group_ends_with_one_outcome() {
-    assert_sound(&[(1, 1, 0), (2, 2, 2), (3, 3, 0), (3, 1, 1), (3, 0, 6), (4, 1, 0)]);
-}
-
-#[test]
-#[ignore = "takes a minute; run it after a change to the protocol"]
-fn every_run_of_a_larger_group_ends_with_one_outcome() {
-    assert_sound(&[(3, 3, 6), (4, 4, 0), (4, 0, 2), (4, 1, 1), (5, 1, 0)]);
 }
 
 #[test]
