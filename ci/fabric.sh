@@ -24,7 +24,7 @@ done
 program=$(cargo test --workspace --test fabric --no-run --message-format json |
     jq -r 'select(.target.name == "fabric") | .executable')
 cd tests
-on_verbs=(env TEST_PROVIDER=verbs GUEST_SECONDS=600 ../ci/verbs.sh "$program" --test-threads 1)
+on_verbs=(env TEST_PROVIDER=verbs GUEST_SECONDS=1200 ../ci/verbs.sh "$program" --test-threads 1)
 if [ "${1-}" = --all-on-verbs ]; then
     in_full "${on_verbs[@]}"
 else

@@ -58,7 +58,8 @@ impl Failure {
         let mut text = format!("{} failed: {}", self.action, library.describe(self.code));
         let limit = match self.code {
             libc::EMFILE => Some(Ulimit::OpenFiles),
-            libc::ENOMEM => Ulimit::without_room_for(LARGEST_STEP_BYTES),
+            // verbs reports a lack of descriptors as a lack of memory.
+            libc::ENOMEM => Ulimit::without_room_for(LARGEST_STEP_BYTES).or_else(exhausted_limit),
             _ => None,
         };
         if let Some(limit) = limit {
