@@ -15,6 +15,8 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/allfold
 program=$(build_tests --workspace --test fabric | test_program /dev/stdin allfold-tests fabric)
 cd tests
 
+log=$(mktemp)
+trap 'rm "$log"' EXIT
 tests=$("$program" --list conformance::alone:: collectives:: | sed -n 's/: test$//p')
 [ -n "$tests" ]
 
@@ -27,11 +29,9 @@ on() {
     unshare --map-root-user --net --pid --mount-proc --kill-child sh -ec "$set_up; \"\$@\"" sh \
         env "TEST_PROVIDER=$1" "${@:2}" xargs -n 1 -P 2 "$program" --quiet --exact <<<"$tests" >"$log" 2>&1 ||
         { cat "$log"; exit 1; }
-    echo "$1 ($library): $(grep -c '^test result: ok. 1 passed' "$log") of $(wc -l <<<"$tests") tests passed"
+    passed=$(grep -c '^test result: ok. 1 passed' "$log")
+    echo "$1 ($library): $passed of $(wc -l <<<"$tests") tests passed"
 }
-log=$(mktemp)
-trap 'rm "$log"' EXIT
-
 [ $# != 0 ] || set -- 1.17 2 psm3
 for library; do
     case $library in
