@@ -40,6 +40,8 @@ pub(crate) struct Peer {
     written: u64,
     /// For the frames that the kernel may still hold back: the communicator, the kind, and the last one's end.
     held_back: Vec<(u64, Kind, u64)>,
+    /// Whether anything has arrived. Until then the peer may be waiting for its own call to be accepted.
+    pub(crate) is_heard: bool,
     is_broken: bool,
 }
 
@@ -153,6 +155,7 @@ impl Peer {
                 true
             });
         }
+        self.is_heard |= has_moved;
         has_moved
     }
 

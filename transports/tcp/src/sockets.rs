@@ -100,13 +100,14 @@ unsafe impl Wire for Sockets {
         has_moved |= match if self.polls == 0 { Focus::All } else { focus } {
             Focus::All => self.sweep(inbox),
             Focus::Writing => false,
-            Focus::Reading(rank) => match (self.peers.get_mut(&rank), &self.shortage) {
-                (Some(peer), _) if !peer.links.is_empty() => peer.read(inbox, self.limits),
-                (_, Some(error)) => {
+            Focus::Reading(rank) => {
+                let mut peer = self.peers.get_mut(&rank);
+                let has_read = peer.as_mut().is_some_and(|peer| peer.read(inbox, self.limits));
+                if let (Some(error), false) = (&self.shortage, peer.is_some_and(|it| it.is_heard)) {
                     return Err(format!("cannot accept a connection: {}", explain(error)));
                 }
-                _ => false,
-            },
+                has_read
+            }
         };
         Ok(has_moved)
     }
