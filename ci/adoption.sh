@@ -15,6 +15,10 @@ export TEST_INTEL_MPI=${XDG_CACHE_HOME:-$HOME/.cache}/allfold/intel
 "$TEST_INTEL_MPI/bin/pip" install --quiet --disable-pip-version-check --no-deps \
     impi-rt==2021.19.0 impi-devel==2021.19.0 mpi4py==4.1.2
 
+export TEST_NEWEST_MPICH=${XDG_CACHE_HOME:-$HOME/.cache}/allfold/mpich
+[ -x "$TEST_NEWEST_MPICH/bin/mpiexec" ] ||
+    micromamba create --quiet --yes --prefix "$TEST_NEWEST_MPICH" --channel conda-forge mpich=5
+
 if [ $# = 0 ]; then
     in_full cargo test --workspace --test header
     in_full cargo test --workspace --test adoption -- --test-threads 1

@@ -2,29 +2,33 @@
 //! reuses handles.
 
 use crate::abi::{Handle, SUCCESS};
+use crate::choice::Take;
 use crate::engine::Engine;
 use crate::errors::{Stop, check};
+use crate::freeing::is_being_freed;
+use crate::group::{MpiComm, Placement};
+use crate::job::job;
 use crate::library::{DeleteCallback, MPI, Mpi};
 use crate::lock;
-use crate::network::MpiComm;
 use crate::quota::{Permit, RESERVED_ENGINES};
-use crate::report::Reason;
+use crate::report::{self, Reason};
+use crate::request::Connecting;
+use crate::set_up::{Finisher, IS_SETTING_UP, SetUp};
 use allfold::MAX_RANKS;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::ffi::{c_int, c_void};
-use std::iter::successors;
-use std::ptr;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::{mem, ptr};
 
-/// How many communicators each thread caches. Asking MPI for an attribute takes about as long as a short
-/// call.
-const CACHED: usize = 4;
+/// Each thread caches 2 to the power of this many communicators. Asking MPI for an attribute takes about as long
+/// as a short call.
+const CACHE_BITS: u32 = 6;
 
-/// Counts the attributes that have been deleted. It pairs with nothing: the program itself must order a
+/// Grows whenever the cached communicators may have ended. It pairs with nothing: the program itself must order a
 /// communicator's end against its use.
-static DELETED: AtomicU64 = AtomicU64::new(0);
+static EPOCH: AtomicU64 = AtomicU64::new(1);
 
 /// The key of our attribute while MPI runs, and otherwise `NO_KEY`. It pairs with nothing: the program itself
 /// must order MPI's start and end against its calls.
@@ -34,33 +38,31 @@ const NO_KEY: i64 = i64::MAX;
 /// The address of every `Attached`.
 static ALL: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
-/// The communicators that this thread has used last. The entries are valid while `DELETED` equals `deleted`.
-struct Recent {
-    deleted: Cell<u64>,
-    entries: Cell<[(Handle, *const Attached); CACHED]>,
-}
-
-const NO_ENTRIES: [(Handle, *const Attached); CACHED] = [(Handle(0), ptr::null()); CACHED];
+/// A communicator, the epoch in which it was looked up, and its state.
+type Cached = (Handle, u64, *const Attached);
 
 thread_local! {
-    static RECENT: Recent = const { Recent { deleted: Cell::new(0), entries: Cell::new(NO_ENTRIES) } };
-    static IS_SETTING_UP: Cell<bool> = const { Cell::new(false) };
-    /// The innermost communicator that this thread is freeing. Freeing one communicator may free others.
-    static FREEING: Cell<*const Freeing> = const { Cell::new(ptr::null()) };
+    static CACHE: [Cell<Cached>; 1 << CACHE_BITS] = const { [const { Cell::new((Handle(0), 0, ptr::null())) }; _] };
 }
 
-struct Freeing {
-    comm: Handle,
-    outer: *const Freeing,
+#[inline(always)]
+fn cache_index(comm: Handle) -> usize {
+    (comm.0 as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15).unbounded_shr(u64::BITS - CACHE_BITS)
+        as usize
+}
+
+pub(crate) fn forget_cached() {
+    EPOCH.fetch_add(1, Relaxed);
 }
 
 pub(crate) enum Route {
     /// No call has needed an engine yet.
     Unused,
     /// An idle engine has been set aside for this duplicate, and no call has needed it yet.
-    Reserved(Engine, Permit),
+    Reserved(Engine, #[expect(dead_code, reason = "it need only be held")] Permit),
+    /// The first call was a non-blocking one, so another thread sets the engine up.
+    Connecting(Arc<Connecting>),
     Engine(Engine),
-    Forward(Reason),
     /// Every call fails with this message.
     Broken(Box<str>),
 }
@@ -77,6 +79,12 @@ impl Route {
 
 pub(crate) struct Attached {
     pub(crate) mpi_comm: MpiComm,
+    pub(crate) is_one_node: bool,
+    /// Why calls are forwarded that are taken `InSharedMemory`, and why those are that are taken `Always`.
+    forwards: [Cell<Option<Reason>>; 2],
+    /// The communicator's handle for as long as the communicator exists, and then `MPI_COMM_WORLD`. A request
+    /// that fails reports its error there.
+    pub(crate) errors_go_to: Arc<Mutex<Handle>>,
     /// Borrowed during a call.
     pub(crate) state: RefCell<State>,
 }
@@ -88,20 +96,13 @@ pub(crate) struct State {
 }
 
 impl Attached {
-    /// `None` for a communicator of one rank, which needs nothing.
-    ///
     /// # Safety
     ///
     /// The caller is in a collective call on `comm`, and uses the result only during that call.
-    pub(crate) unsafe fn to<'a>(mpi: &Mpi, comm: Handle) -> Result<Option<&'a Self>, Stop> {
+    pub(crate) unsafe fn to<'a>(mpi: &Mpi, comm: Handle) -> Result<&'a Self, Stop> {
         // SAFETY: the state is freed with the communicator, which MPI does not allow during a collective
         // call.
-        unsafe {
-            match Self::cached(comm) {
-                None => Ok(Self::look_up(mpi, comm, true)?.as_ref()),
-                cached => Ok(cached),
-            }
-        }
+        unsafe { Self::cached(comm).map_or_else(|| Ok(&*Self::look_up(mpi, comm, true)?), Ok) }
     }
 
     /// `None` unless this thread has used `comm` lately.
@@ -111,79 +112,133 @@ impl Attached {
     /// As for `to`.
     #[inline(always)]
     pub(crate) unsafe fn cached<'a>(comm: Handle) -> Option<&'a Self> {
-        let attached = RECENT.with(|recent| {
-            let mut entries = recent.entries.as_array_of_cells().iter().map(Cell::get);
-            let found = entries.find(|&(handle, _)| handle == comm);
-            let is_current = recent.deleted.get() == DELETED.load(Relaxed);
-            found.filter(|_| is_current).map_or(ptr::null(), |(_, attached)| attached)
-        });
+        let (handle, epoch, attached) = CACHE.with(|cache| cache[cache_index(comm)].get());
         // SAFETY: as in `to`.
-        unsafe { attached.as_ref() }
+        (handle == comm && epoch == EPOCH.load(Relaxed)).then(|| unsafe { &*attached })
     }
 
+    /// Null if `comm` has no state and may get none.
     fn look_up(mpi: &Mpi, comm: Handle, may_attach: bool) -> Result<*const Self, Stop> {
         // Other communicators may end at any time, but `comm` can end only after this load.
-        let deleted = DELETED.load(Relaxed);
+        let epoch = EPOCH.load(Relaxed);
         let key = key()?;
         match comm {
             _ if comm == mpi.comm_null || comm.0 == 0 => return Err(Reason::BadArguments.into()),
-            _ if comm == mpi.comm_self => return Ok(ptr::null()),
+            _ if is_threadcomm(comm) => return Err(Reason::ThreadCommunicator.into()),
             _ if IS_SETTING_UP.get() || is_being_freed(comm) => return Err(Reason::Nested.into()),
             _ => {}
         }
         let (mut value, mut is_there) = (ptr::null_mut(), 0);
-        // SAFETY: the communicator is the program's.
-        check(unsafe { (mpi.call.Comm_get_attr)(comm, key, &mut value, &mut is_there) })?;
+        // `MPI_Finalize` runs the program's clean-up while it deletes the attributes of `MPI_COMM_SELF`, so the
+        // state of that communicator is no attribute. No call changes the state of a lone rank.
+        if comm == mpi.comm_self {
+            static OF_SELF: OnceLock<usize> = OnceLock::new();
+            let address = OF_SELF
+                .get_or_init(|| Box::into_raw(Box::new(Self::alone(comm))).expose_provenance());
+            (value, is_there) = (ptr::with_exposed_provenance_mut(*address), 1);
+        } else {
+            // SAFETY: the communicator is the program's.
+            check(unsafe { (mpi.call.Comm_get_attr)(comm, key, &mut value, &mut is_there) })?;
+        }
         let attached = match (is_there, may_attach) {
-            (0, true) => Self::attach(mpi, comm, key)?,
+            (0, true) => Self::describe(mpi, comm)?.store(key)?,
             (0, false) => return Ok(ptr::null()),
             _ => value.cast(),
         };
-        RECENT.with(|recent| {
-            let is_current = recent.deleted.replace(deleted) == deleted;
-            let mut entries = if is_current { recent.entries.get() } else { NO_ENTRIES };
-            if !attached.is_null() {
-                entries.rotate_right(1);
-                entries[0] = (comm, attached);
-            }
-            recent.entries.set(entries);
-        });
+        CACHE.with(|cache| cache[cache_index(comm)].set((comm, epoch, attached)));
         Ok(attached)
+    }
+
+    fn new(mpi_comm: MpiComm, is_one_node: bool, route: Route) -> Self {
+        let not_in_shared_memory = match is_one_node {
+            true => job().may_use_gpus.then_some(Reason::Gpu),
+            false => Some(Reason::NotInSharedMemory),
+        };
+        Self {
+            mpi_comm,
+            is_one_node,
+            forwards: [not_in_shared_memory.into(), None.into()],
+            errors_go_to: Arc::new(mpi_comm.comm.into()),
+            state: State { route, counts: Vec::new() }.into(),
+        }
+    }
+
+    fn alone(comm: Handle) -> Self {
+        Self::new(MpiComm { comm, rank: 0, size: 1 }, true, Route::Unused)
     }
 
     #[cold]
-    fn attach(mpi: &Mpi, comm: Handle, key: c_int) -> Result<*mut Self, Stop> {
-        let (mut is_inter, mut rank, mut size, mut job_size) = (0, 0, 0, 0);
+    fn describe(mpi: &Mpi, comm: Handle) -> Result<Self, Stop> {
+        let (mut is_inter, mpi_comm) = (0, MpiComm::of(comm)?);
         // SAFETY: the communicator is the program's.
-        unsafe {
-            check((mpi.call.Comm_test_inter)(comm, &mut is_inter))?;
-            check((mpi.call.Comm_rank)(comm, &mut rank))?;
-            check((mpi.call.Comm_size)(comm, &mut size))?;
-            check((mpi.call.Comm_size)(mpi.comm_world, &mut job_size))?;
-        }
-        let mpi_comm = MpiComm {
-            comm,
-            rank: rank as usize,
-            size: size as usize,
-            is_whole_job: size == job_size,
+        check(unsafe { (mpi.call.Comm_test_inter)(comm, &mut is_inter) })?;
+        let placement = match mpi_comm.size {
+            _ if is_inter != 0 => Err(Reason::InterCommunicator),
+            1 => return Ok(Self::alone(comm)),
+            size if size > MAX_RANKS => Err(Reason::TooManyRanks),
+            _ => Some(mpi_comm.placement()?)
+                .filter(|&it| it != Placement::SeveralJobs)
+                .ok_or(Reason::OtherJob),
         };
-        let route = match mpi_comm.size {
-            _ if is_inter != 0 => Route::Forward(Reason::InterCommunicator),
-            1 => return Ok(ptr::null_mut()),
-            size if size > MAX_RANKS => Route::Forward(Reason::TooManyRanks),
-            _ if !mpi_comm.is_in_this_job()? => Route::Forward(Reason::OtherJob),
-            _ => Route::Unused,
-        };
-        Self::store(mpi, mpi_comm, route, key)
+        let attached = Self::new(mpi_comm, placement == Ok(Placement::OneNode), Route::Unused);
+        placement.inspect_err(|&reason| attached.forward_all(reason)).ok();
+        Ok(attached)
     }
 
-    fn store(mpi: &Mpi, mpi_comm: MpiComm, route: Route, key: c_int) -> Result<*mut Self, Stop> {
-        let state = State { route, counts: Vec::new() }.into();
-        let attached = Box::into_raw(Box::new(Self { mpi_comm, state }));
+    fn store(self, key: c_int) -> Result<*mut Self, Stop> {
+        let (comm, attached) = (self.mpi_comm.comm, Box::into_raw(Box::new(self)));
         lock(&ALL).insert(attached.expose_provenance());
         // SAFETY: the communicator is the program's, and `delete` takes the box back.
-        check(unsafe { (mpi.call.Comm_set_attr)(mpi_comm.comm, key, attached.cast()) })?;
+        check(unsafe { (MPI.call.Comm_set_attr)(comm, key, attached.cast()) })?;
         Ok(attached)
+    }
+
+    /// Why a call that is taken in this way goes to MPI, if it does.
+    #[inline(always)]
+    pub(crate) fn forwards(&self, take: Take) -> Option<Reason> {
+        self.forwards[usize::from(take == Take::Always)].get()
+    }
+
+    fn forward_all(&self, reason: Reason) {
+        self.forwards.iter().for_each(|forwards| forwards.set(Some(reason)));
+    }
+
+    /// The communicator's engine, which is set up if need be. All ranks call this together.
+    #[inline]
+    pub(crate) fn engine<'r>(&self, route: &'r mut Route) -> Result<&'r mut Engine, Stop> {
+        if !matches!(route, Route::Engine(_)) {
+            self.set_up(route)?;
+        }
+        let Route::Engine(engine) = route else { unreachable!("the set-up has succeeded") };
+        Ok(engine)
+    }
+
+    #[cold]
+    fn set_up(&self, route: &mut Route) -> Result<(), Stop> {
+        let engine = match mem::replace(route, Route::Unused) {
+            Route::Unused => self.new_engine(),
+            Route::Connecting(connecting) => connecting.wait(),
+            Route::Engine(engine) | Route::Reserved(engine, _) => Ok(engine),
+            Route::Broken(message) => Err(Stop::Failed(message)),
+        };
+        let engine = engine.inspect_err(|stop| match *stop {
+            Stop::Forward(reason) => self.forward_all(reason),
+            _ => route.record_failure(stop),
+        })?;
+        if !engine.is_in_shared_memory && self.forwards(Take::InSharedMemory).is_none() {
+            self.forwards[0].set(Some(Reason::NotInSharedMemory));
+        }
+        *route = Route::Engine(engine);
+        Ok(())
+    }
+
+    /// Another engine for the communicator's ranks, which all call this together.
+    pub(crate) fn new_engine(&self) -> Result<Engine, Stop> {
+        let engine = SetUp::begin(self.mpi_comm, self.is_one_node)?.finish(Finisher::Caller);
+        if let (Err(Stop::Forward(_)), 0) = (&engine, self.mpi_comm.rank) {
+            report::warn_of_reduction_order();
+        }
+        engine
     }
 
     /// Reserves an idle engine for `duplicate`, if `parent` has an engine and all ranks have the same idle one.
@@ -201,35 +256,18 @@ impl Attached {
         let Some(parent) = (unsafe { Self::look_up(mpi, parent, false)?.as_ref() }) else {
             return Ok(());
         };
-        let mut state = parent.state.try_borrow_mut().map_err(|_| Reason::Nested)?;
-        let Route::Engine(engine) = &state.route else { return Ok(()) };
-        let mpi_comm = MpiComm { comm: duplicate, ..parent.mpi_comm };
-        let permit = RESERVED_ENGINES.take();
-        let idle = engine.agree_on_idle(permit.is_some().then_some(mpi_comm));
+        let route = &mut parent.state.try_borrow_mut().map_err(|_| Reason::Nested)?.route;
+        let (Route::Engine(_) | Route::Connecting(_)) = route else { return Ok(()) };
+        let permit = RESERVED_ENGINES.take(1);
+        let idle = parent.engine(route)?.agree_on_idle(permit.is_some());
         if let Some((engine, permit)) =
-            idle.inspect_err(|stop| state.route.record_failure(stop))?.zip(permit)
+            idle.inspect_err(|stop| route.record_failure(stop))?.zip(permit)
         {
-            Self::store(mpi, mpi_comm, Route::Reserved(engine, permit), key()?)?;
+            let mpi_comm = MpiComm { comm: duplicate, ..parent.mpi_comm };
+            Self::new(mpi_comm, parent.is_one_node, Route::Reserved(engine, permit))
+                .store(key()?)?;
         }
         Ok(())
-    }
-
-    /// The route that replaces `unused`, which is `Unused` or `Reserved`. All ranks call this together.
-    #[cold]
-    pub(crate) fn set_up(&self, unused: Route) -> Result<Route, Stop> {
-        if let Route::Reserved(engine, _permit) = unused {
-            return Ok(Route::Engine(engine));
-        }
-        // MPI may build its own collectives out of those that we have replaced.
-        IS_SETTING_UP.set(true);
-        let engine = Engine::of(self.mpi_comm);
-        IS_SETTING_UP.set(false);
-        match engine {
-            Ok(engine) => Ok(Route::Engine(engine)),
-            Err(Stop::Forward(reason)) => Ok(Route::Forward(reason)),
-            Err(Stop::Failed(message)) => Ok(Route::Broken(message)),
-            Err(raised) => Err(raised),
-        }
     }
 }
 
@@ -237,20 +275,18 @@ fn key() -> Result<c_int, Reason> {
     c_int::try_from(KEY.load(Relaxed)).map_err(|_| Reason::NotRunning)
 }
 
-/// Runs `free`, during which the program's attribute callbacks may still reduce on `comm`. Some of its
-/// attributes are deleted by then, so none may be read or set.
-pub(crate) fn while_freeing<T>(comm: Handle, free: impl FnOnce() -> T) -> T {
-    let freeing = Freeing { comm, outer: FREEING.get() };
-    FREEING.set(&freeing);
-    scopeguard::defer!(FREEING.set(freeing.outer));
-    RECENT.with(|recent| recent.entries.set(NO_ENTRIES));
-    free()
+/// Whether calls can be handled.
+pub(crate) fn is_running() -> bool {
+    key().is_ok()
 }
 
-fn is_being_freed(comm: Handle) -> bool {
-    // SAFETY: each `Freeing` lies in a frame of `while_freeing` that has not returned.
-    let at = |freeing: *const Freeing| unsafe { freeing.as_ref() };
-    successors(at(FREEING.get()), |inner| at(inner.outer)).any(|freeing| freeing.comm == comm)
+/// Whether the ranks of `comm` are threads, which MPICH offers as an extension.
+pub(crate) fn is_threadcomm(comm: Handle) -> bool {
+    let mut is_one = 0;
+    // SAFETY: the communicator is the program's.
+    MPI.call
+        .Comm_test_threadcomm
+        .is_some_and(|test| unsafe { test(comm, &mut is_one) } == SUCCESS && is_one != 0)
 }
 
 /// A key for attributes that duplicates do not inherit.
@@ -282,10 +318,11 @@ unsafe extern "C" fn never_copy(
 /// Deletes our attribute. A library may put this off until the last request on a freed communicator ends, and
 /// then call it inside any MPI function. It therefore neither waits nor calls MPI.
 unsafe extern "C" fn delete(_: Handle, _: c_int, value: *mut c_void, _: *mut c_void) -> c_int {
-    DELETED.fetch_add(1, Relaxed);
+    forget_cached();
     lock(&ALL).remove(&value.addr());
-    // SAFETY: `value` is the box from `attach`, and no call is under way on its communicator.
+    // SAFETY: `value` is the box from `store`, and no call is under way on its communicator.
     let attached = unsafe { Box::from_raw(value.cast::<Attached>()) };
+    *lock(&attached.errors_go_to) = MPI.comm_world;
     if let Route::Engine(engine) | Route::Reserved(engine, _) = attached.state.into_inner().route {
         engine.recycle();
     }
@@ -299,13 +336,13 @@ unsafe extern "C" fn delete(_: Handle, _: c_int, value: *mut c_void, _: *mut c_v
 /// No other thread is in MPI, nor will be.
 pub(crate) unsafe fn finalize() {
     KEY.store(NO_KEY, Relaxed);
-    DELETED.fetch_add(1, Relaxed);
+    forget_cached();
     let all = lock(&ALL).clone();
     for address in all {
         // SAFETY: the attribute has not been deleted, and MPI is not called in this loop.
         let attached = unsafe { &*ptr::with_exposed_provenance::<Attached>(address) };
         if let Ok(mut state) = attached.state.try_borrow_mut() {
-            state.route = Route::Forward(Reason::NotRunning);
+            state.route = Route::Unused;
         }
     }
     Engine::end_all();

@@ -4,9 +4,12 @@ use crate::abi::{Handle, MAX_ERROR_STRING, SUCCESS};
 use crate::library::MPI;
 use crate::lock;
 use crate::report::{Reason, print};
+use allfold::Communicator;
+use allfold::foreign::Routine;
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_int};
+use std::io;
 use std::sync::{Mutex, OnceLock};
 
 /// Each distinct message takes one of MPI's few error codes for ever. Messages beyond this many get a bare
@@ -35,6 +38,13 @@ impl From<allfold::Error> for Stop {
     #[cold]
     fn from(error: allfold::Error) -> Self {
         Self::Failed(error.to_string().into())
+    }
+}
+
+impl From<io::Error> for Stop {
+    #[cold]
+    fn from(error: io::Error) -> Self {
+        Self::Failed(format!("cannot set up: {error}").into())
     }
 }
 
@@ -86,7 +96,7 @@ fn code_for(message: &str) -> Option<c_int> {
 /// The code for a failure on `comm`. If the error handler will end the job, this also prints the message,
 /// since MPI cuts it short and may lose it.
 #[cold]
-pub(crate) fn failure_code(comm: Handle, message: Box<str>) -> c_int {
+fn failure_code(comm: Handle, message: Box<str>) -> c_int {
     let (message, mut handler) = (format!("allfold: {message}"), Handle::default());
     // SAFETY: the communicator is the program's, and the reference to its handler is ours.
     unsafe {
@@ -106,4 +116,26 @@ pub(crate) fn raise(comm: Handle, code: c_int) -> c_int {
     // SAFETY: the communicator is the program's.
     unsafe { (MPI.call.Comm_call_errhandler)(comm, code) };
     code
+}
+
+/// Like `raise`, for a call that has failed with `message`.
+#[cold]
+pub(crate) fn raise_failure(comm: Handle, message: Box<str>) -> c_int {
+    raise(comm, failure_code(comm, message))
+}
+
+/// The words for a stop in a call that can no longer be forwarded.
+#[cold]
+pub(crate) fn message(stop: Stop) -> Box<str> {
+    match stop {
+        Stop::Forward(reason) => format!("cannot go on with a call {reason}").into(),
+        Stop::Raised(code) => describe(code).into(),
+        Stop::Failed(message) => message,
+    }
+}
+
+/// Breaks `comm`, since this rank cannot make its part of `call`, and tells the other ranks why.
+#[cold]
+pub(crate) fn reject(comm: &Communicator, call: Routine<'_>, stop: Stop) -> Stop {
+    comm.dispatcher().reject(call.collective(), message(stop)).into()
 }

@@ -18,19 +18,30 @@ pub(crate) type CopyCallback =
 pub(crate) type DeleteCallback =
     unsafe extern "C" fn(Handle, c_int, *mut c_void, *mut c_void) -> c_int;
 
+/// `MPI_Irecv` or `MPI_Recv_init`.
+pub(crate) type Receive =
+    unsafe extern "C-unwind" fn(*mut u8, c_int, Handle, c_int, c_int, Handle, &mut Handle) -> c_int;
+
 macro_rules! functions {
-    ($($name:ident($($argument:ty),*);)*) => {
+    (
+        required { $($name:ident($($argument:ty),*);)* }
+        optional { $($newer:ident = $symbol:literal($($newer_argument:ty),*);)* }
+    ) => {
         /// The `PMPI_` functions that we call. An error handler may throw through any of them.
         #[expect(non_snake_case, reason = "they are MPI's names")]
         pub(crate) struct Functions {
             $(pub(crate) $name: unsafe extern "C-unwind" fn($($argument),*) -> c_int,)*
+            $(pub(crate) $newer: Option<unsafe extern "C-unwind" fn($($newer_argument),*) -> c_int>,)*
         }
 
         impl Functions {
             fn of(library: &Library) -> Result<Self, libloading::Error> {
                 // SAFETY: these are the standard's signatures, and the library is never unloaded.
                 unsafe {
-                    Ok(Self { $($name: *library.get(concat!("PMPI_", stringify!($name)).as_bytes())?,)* })
+                    Ok(Self {
+                        $($name: *library.get(concat!("PMPI_", stringify!($name)).as_bytes())?,)*
+                        $($newer: library.get($symbol.as_bytes()).ok().map(|function| *function),)*
+                    })
                 }
             }
         }
@@ -38,53 +49,95 @@ macro_rules! functions {
 }
 
 functions! {
-    Add_error_class(&mut c_int);
-    Add_error_code(c_int, &mut c_int);
-    Add_error_string(c_int, *const c_char);
-    Comm_call_errhandler(Handle, c_int);
-    Comm_create_keyval(CopyCallback, DeleteCallback, &mut c_int, *mut c_void);
-    Comm_disconnect(*mut Handle);
-    Comm_dup(Handle, *mut Handle);
-    Comm_free(*mut Handle);
-    Comm_get_attr(Handle, c_int, &mut *mut c_void, &mut c_int);
-    Comm_get_errhandler(Handle, &mut Handle);
-    Comm_group(Handle, &mut Handle);
-    Comm_rank(Handle, &mut c_int);
-    Comm_set_attr(Handle, c_int, *mut c_void);
-    Comm_size(Handle, &mut c_int);
-    Comm_split(Handle, c_int, c_int, &mut Handle);
-    Comm_test_inter(Handle, &mut c_int);
-    Errhandler_free(&mut Handle);
-    Error_string(c_int, *mut u8, &mut c_int);
-    Group_compare(Handle, Handle, &mut c_int);
-    Group_free(&mut Handle);
-    Group_translate_ranks(Handle, c_int, *const c_int, Handle, *mut c_int);
-    Iallgather(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle, &mut Handle);
-    Iallgatherv(*const u8, c_int, Handle, *mut u8, *const c_int, *const c_int, Handle, Handle, &mut Handle);
-    Ibarrier(Handle, &mut Handle);
-    Init(*mut c_int, *mut c_void);
-    Init_thread(*mut c_int, *mut c_void, c_int, *mut c_int);
-    Iprobe(c_int, c_int, Handle, &mut c_int, &mut Status);
-    Irecv(*mut u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
-    Isend(*const u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
-    Issend(*const u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
-    Op_commutative(Handle, &mut c_int);
-    Reduce_local(*const u8, *mut u8, c_int, Handle, Handle);
-    Test(&mut Handle, &mut c_int, usize);
-    Type_get_extent(Handle, &mut isize, &mut isize);
-    Type_get_true_extent(Handle, &mut isize, &mut isize);
-    Type_size_x(Handle, &mut i64);
+    required {
+        Add_error_class(&mut c_int);
+        Add_error_code(c_int, &mut c_int);
+        Add_error_string(c_int, *const c_char);
+        Allgather(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle);
+        Cancel(&mut Handle);
+        Comm_call_errhandler(Handle, c_int);
+        Comm_create_errhandler(extern "C" fn(), &mut Handle);
+        Comm_create_keyval(CopyCallback, DeleteCallback, &mut c_int, *mut c_void);
+        Comm_disconnect(*mut Handle);
+        Comm_dup(Handle, *mut Handle);
+        Comm_free(*mut Handle);
+        Comm_get_attr(Handle, c_int, &mut *mut c_void, &mut c_int);
+        Comm_get_errhandler(Handle, &mut Handle);
+        Comm_get_name(Handle, *mut u8, &mut c_int);
+        Comm_group(Handle, &mut Handle);
+        Comm_rank(Handle, &mut c_int);
+        Comm_remote_size(Handle, &mut c_int);
+        Comm_set_attr(Handle, c_int, *mut c_void);
+        Comm_set_errhandler(Handle, Handle);
+        Comm_set_name(Handle, *const u8);
+        Comm_size(Handle, &mut c_int);
+        Comm_test_inter(Handle, &mut c_int);
+        Errhandler_free(&mut Handle);
+        Error_string(c_int, *mut u8, &mut c_int);
+        Group_compare(Handle, Handle, &mut c_int);
+        Group_free(&mut Handle);
+        Group_translate_ranks(Handle, c_int, *const c_int, Handle, *mut c_int);
+        Iallgather(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle, &mut Handle);
+        Iallgatherv(*const u8, c_int, Handle, *mut u8, *const c_int, *const c_int, Handle, Handle, &mut Handle);
+        Init(*mut c_int, *mut c_void);
+        Init_thread(*mut c_int, *mut c_void, c_int, &mut c_int);
+        Iprobe(c_int, c_int, Handle, &mut c_int, &mut Status);
+        Irecv(*mut u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
+        Isend(*const u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
+        Issend(*const u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
+        Op_commutative(Handle, &mut c_int);
+        Op_free(*mut Handle);
+        Pack(*const u8, c_int, Handle, *mut u8, c_int, &mut c_int, Handle);
+        Query_thread(*mut c_int);
+        Recv_init(*mut u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
+        Reduce_local(*const u8, *mut u8, c_int, Handle, Handle);
+        Request_free(*mut Handle);
+        Request_get_status(Handle, *mut c_int, usize);
+        Start(*mut Handle);
+        Startall(c_int, *mut Handle);
+        Test(*mut Handle, *mut c_int, usize);
+        Testall(c_int, *mut Handle, *mut c_int, usize);
+        Testany(c_int, *mut Handle, *mut c_int, *mut c_int, usize);
+        Testsome(c_int, *mut Handle, *mut c_int, *mut c_int, usize);
+        Type_commit(&mut Handle);
+        Type_contiguous(c_int, Handle, &mut Handle);
+        Type_create_struct(c_int, *const c_int, *const isize, *const Handle, &mut Handle);
+        Type_free(*mut Handle);
+        Type_get_contents(Handle, c_int, c_int, c_int, *mut c_int, *mut isize, *mut Handle);
+        Type_get_envelope(Handle, &mut c_int, &mut c_int, &mut c_int, &mut c_int);
+        Type_get_extent(Handle, &mut isize, &mut isize);
+        Type_get_true_extent(Handle, &mut isize, &mut isize);
+        Type_size_x(Handle, &mut i64);
+        Unpack(*const u8, c_int, &mut c_int, *mut u8, c_int, Handle, Handle);
+        Wait(*mut Handle, usize);
+        Waitall(c_int, *mut Handle, usize);
+        Waitany(c_int, *mut Handle, *mut c_int, usize);
+        Waitsome(c_int, *mut Handle, *mut c_int, *mut c_int, usize);
+    }
+    optional {
+        Comm_test_threadcomm = "PMPIX_Comm_test_threadcomm"(Handle, &mut c_int);
+        Request_get_status_all = "PMPI_Request_get_status_all"(c_int, *mut Handle, *mut c_int, usize);
+        Request_get_status_any = "PMPI_Request_get_status_any"(c_int, *mut Handle, *mut c_int, *mut c_int, usize);
+        Request_get_status_some = "PMPI_Request_get_status_some"(c_int, *mut Handle, *mut c_int, *mut c_int, usize);
+        Type_get_contents_c =
+            "PMPI_Type_get_contents_c"(Handle, i64, i64, i64, i64, *mut c_int, *mut isize, *mut i64, *mut Handle);
+        Type_get_envelope_c = "PMPI_Type_get_envelope_c"(Handle, &mut i64, &mut i64, &mut i64, &mut i64, &mut c_int);
+    }
 }
 
 /// The MPI library, and everything that is determined at the first call.
 pub(crate) struct Mpi {
     pub(crate) call: Functions,
+    pub(crate) abi: Abi,
     pub(crate) numbers: Numbers,
     pub(crate) predefined: Predefined,
     pub(crate) comm_world: Handle,
     pub(crate) comm_self: Handle,
     pub(crate) comm_null: Handle,
     pub(crate) byte: Handle,
+    pub(crate) datatype_null: Handle,
+    pub(crate) op_null: Handle,
+    pub(crate) request_null: Handle,
     pub(crate) errors_are_fatal: Handle,
     /// Open MPI's `opal_progress`, which a probe does not call on every network.
     pub(crate) progress: Option<unsafe extern "C" fn()>,
@@ -124,6 +177,9 @@ impl Mpi {
             comm_self: needed(abi::COMM_SELF)?,
             comm_null: needed(abi::COMM_NULL)?,
             byte: needed(abi::BYTE)?,
+            datatype_null: needed(abi::DATATYPE_NULL)?,
+            op_null: needed(abi::OP_NULL)?,
+            request_null: needed(abi::REQUEST_NULL)?,
             errors_are_fatal: needed(abi::ERRORS_ARE_FATAL)?,
             // SAFETY: it takes no arguments, and the library is never unloaded.
             progress: unsafe { library.get(b"opal_progress") }.ok().map(|function| *function),
@@ -131,6 +187,7 @@ impl Mpi {
             numbers: abi.numbers(),
             is_reporting: config.as_ref().is_ok_and(|config| config.mpi_report),
             config,
+            abi,
             call,
             library,
         })
@@ -138,8 +195,54 @@ impl Mpi {
 
     /// The handle that a caller has passed.
     #[inline]
-    pub(crate) fn handle(&self, argument: Handle) -> Handle {
-        Handle(argument.0 & self.numbers.handle_mask)
+    pub(crate) fn handle(&self, argument: usize) -> Handle {
+        Handle(argument & self.numbers.handle_mask)
+    }
+
+    /// The place of handle number `index` in an array of the library's, whose handles may be narrower than ours.
+    #[inline]
+    pub(crate) fn place(&self, handles: *mut Handle, index: usize) -> *mut Handle {
+        handles.wrapping_byte_add(index * (self.numbers.handle_mask.count_ones() / 8) as usize)
+    }
+
+    /// # Safety
+    ///
+    /// `place` holds a handle of the library's own width.
+    #[inline]
+    pub(crate) unsafe fn read(&self, place: *mut Handle) -> Handle {
+        // SAFETY: passed on from our caller.
+        unsafe {
+            match self.abi {
+                Abi::Mpich => Handle(place.cast::<u32>().read() as usize),
+                _ => place.read(),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `read`.
+    #[inline]
+    pub(crate) unsafe fn write(&self, place: *mut Handle, handle: Handle) {
+        // SAFETY: passed on from our caller.
+        unsafe {
+            match self.abi {
+                Abi::Mpich => place.cast::<u32>().write(handle.0 as u32),
+                _ => place.write(handle),
+            }
+        }
+    }
+
+    /// Whether a program may pass buffers that lie on a GPU. A library that accepts such buffers has loaded
+    /// the GPU's driver by the end of `MPI_Init`, since it needs the driver to tell where a buffer lies.
+    pub(crate) fn may_use_gpus() -> bool {
+        const DRIVERS: [&str; 4] =
+            ["libcuda.so", "libhsa-runtime64.so", "libamdhip64.so", "libze_loader.so"];
+        let is_driver = |path: &CString| {
+            let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+            DRIVERS.iter().any(|driver| name.starts_with(driver.as_bytes()))
+        };
+        loaded_objects().iter().any(is_driver)
     }
 
     /// The library's own function of this name, which the drop-in's export hides.

@@ -1,82 +1,101 @@
 //! The functions that start MPI, or duplicate or end a communicator. The drop-in observes them, and forwards them all.
 
-use crate::abi::{Handle, SUCCESS};
+use crate::abi::{Handle, SUCCESS, THREAD_SINGLE};
 use crate::attached::{self, Attached, create_key};
+use crate::choice::Choice;
+use crate::errors::{self, Stop, check};
+use crate::job::{JOB, Job, job};
 use crate::library::MPI;
-use crate::network::advance_teardowns;
-use crate::report;
+use crate::wire::advance_teardowns;
+use crate::{completion, export, freeing, outstanding, report};
 use std::ffi::{c_int, c_void};
 use std::panic::catch_unwind;
 use std::ptr;
+use std::sync::OnceLock;
 
-/// Defines a function under its `MPI_` and `PMPI_` names. Neither calls the other, since a profiler may have
-/// replaced either.
-macro_rules! export {
-    ($name:literal, ($($argument:ident: $type:ty),*) => $body:expr) => {
-        export!(@as concat!("MPI_", $name), ($($argument: $type),*) => $body);
-        export!(@as concat!("PMPI_", $name), ($($argument: $type),*) => $body);
-    };
-    (@as $name:expr, ($($argument:ident: $type:ty),*) => $body:expr) => {
-        const _: () = {
-            #[unsafe(export_name = $name)]
-            unsafe extern "C-unwind" fn exported($($argument: $type),*) -> c_int {
-                // SAFETY: the arguments are the program's.
-                unsafe { $body }
-            }
-        };
-    };
-}
+/// The thread level that the program is told, if the drop-in has asked MPI for a higher one.
+static PROGRAMS_LEVEL: OnceLock<c_int> = OnceLock::new();
 
-export!("Init", (count: *mut c_int, words: *mut c_void) => after_init((MPI.call.Init)(count, words)));
+export!("_Init", (count: *mut c_int, words: *mut c_void) => init(count, words, None, ptr::null_mut()));
 export!(
-    "Init_thread",
-    (count: *mut c_int, words: *mut c_void, required: c_int, level: *mut c_int)
-        => after_init((MPI.call.Init_thread)(count, words, required, level))
+    "_Init_thread", (count: *mut c_int, words: *mut c_void, required: c_int, level: *mut c_int)
+        => init(count, words, Some(required), level)
 );
-export!("Comm_dup", (comm: Handle, new: *mut Handle) => duplicate(comm, new));
-export!("Comm_free", (comm: *mut Handle) => end(comm, MPI.call.Comm_free));
-export!("Comm_disconnect", (comm: *mut Handle) => end(comm, MPI.call.Comm_disconnect));
+export!("_Query_thread", (level: *mut c_int) => match PROGRAMS_LEVEL.get().filter(|_| !level.is_null()) {
+    Some(&programs) => (level.write(programs), SUCCESS).1,
+    None => (MPI.call.Query_thread)(level),
+});
+export!("_Comm_dup", (comm: Handle, new: *mut Handle) => duplicate(comm, new));
+export!("_Comm_free", (comm: *mut Handle) => end(comm, MPI.call.Comm_free));
+export!("_Comm_disconnect", (comm: *mut Handle) => end(comm, MPI.call.Comm_disconnect));
+
+/// `MPI_Init`, or with a `required` level `MPI_Init_thread`.
+///
+/// # Safety
+///
+/// The arguments are the program's.
+unsafe fn init(
+    count: *mut c_int,
+    words: *mut c_void,
+    required: Option<c_int>,
+    level: *mut c_int,
+) -> c_int {
+    let (choice, mut provided) = (Choice::from_env(), THREAD_SINGLE);
+    // Our threads call MPI to advance requests.
+    let multiple =
+        choice.as_ref().is_ok_and(Choice::has_requests).then_some(MPI.numbers.thread_multiple);
+    // SAFETY: passed on from our caller.
+    let code = unsafe {
+        match multiple.or(required) {
+            Some(asked) => (MPI.call.Init_thread)(count, words, asked, &mut provided),
+            None => (MPI.call.Init)(count, words),
+        }
+    };
+    if code != SUCCESS {
+        return code;
+    }
+    let programs = multiple.map_or(provided, |_| {
+        *PROGRAMS_LEVEL.get_or_init(|| provided.min(required.unwrap_or(THREAD_SINGLE)))
+    });
+    // SAFETY: passed on from our caller.
+    if let Some(level) = unsafe { level.as_mut() } {
+        *level = programs;
+    }
+    begin(choice, multiple == Some(provided)).map_or_else(
+        |stop| errors::raise_failure(MPI.comm_world, errors::message(stop)),
+        |()| SUCCESS,
+    )
+}
 
 /// `MPI_Finalize` first deletes the attributes of `MPI_COMM_SELF`, newest first. Our attribute is the oldest,
 /// so the drop-in still works during the program's own clean-up.
-fn after_init(code: c_int) -> c_int {
-    if code == SUCCESS
-        && let Ok(key) = create_key(at_finalize)
+fn begin(choice: Result<Choice, String>, has_threads: bool) -> Result<(), Stop> {
+    // A library's `MPI_Init` may have come here already, by calling `MPI_Init_thread`.
+    if JOB.get().is_none() && JOB.set(Job::survey(choice, has_threads)?).is_ok() {
         // SAFETY: MPI has started.
-        && unsafe { (MPI.call.Comm_set_attr)(MPI.comm_self, key, ptr::null_mut()) } == SUCCESS
-    {
+        check(unsafe {
+            (MPI.call.Comm_set_attr)(MPI.comm_self, create_key(at_finalize)?, ptr::null_mut())
+        })?;
         attached::begin();
     }
-    code
+    Ok(())
 }
 
 unsafe extern "C" fn at_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
     // The program's results stand, whatever happens here.
     let _ = catch_unwind(|| {
-        let mut rank = 0;
-        // SAFETY: MPI still works, and no other thread may be in it.
+        outstanding::finalize();
+        completion::finalize();
+        // SAFETY: MPI still works, no other thread may be in it, and no engine needs the private communicator.
         unsafe {
-            (MPI.call.Comm_rank)(MPI.comm_world, &mut rank);
             attached::finalize();
+            job().private.map(|mut private| (MPI.call.Comm_free)(&mut private));
         }
-        if MPI.is_reporting && rank == 0 {
+        if MPI.is_reporting && job().rank == 0 {
             report::print(&report::text());
         }
     });
     SUCCESS
-}
-
-/// # Safety
-///
-/// `comm` points to a handle of the library's own width.
-unsafe fn read(comm: *mut Handle) -> Handle {
-    // SAFETY: passed on from our caller.
-    unsafe {
-        match MPI.numbers.handle_mask {
-            usize::MAX => comm.read(),
-            _ => Handle(comm.cast::<u32>().read() as usize),
-        }
-    }
 }
 
 /// # Safety
@@ -88,8 +107,9 @@ unsafe fn duplicate(comm: Handle, new: *mut Handle) -> c_int {
         let code = (MPI.call.Comm_dup)(comm, new);
         // After a failure the other ranks may still be inside MPI, so this rank must not wait for them.
         if code == SUCCESS {
-            // The duplicate stands, whatever happens here. A broken engine shows in the next reduction.
-            let _ = catch_unwind(|| Attached::reserve_engine(&MPI, MPI.handle(comm), read(new)));
+            // The duplicate stands, whatever happens here. A broken engine shows in the next call.
+            let _ =
+                catch_unwind(|| Attached::reserve_engine(&MPI, MPI.handle(comm.0), MPI.read(new)));
         }
         code
     }
@@ -104,8 +124,8 @@ unsafe fn end(
 ) -> c_int {
     // SAFETY: passed on from our caller.
     unsafe {
-        let handle = if comm.is_null() { Handle::default() } else { read(comm) };
-        let code = attached::while_freeing(handle, || original(comm));
+        let handle = if comm.is_null() { Handle::default() } else { MPI.read(comm) };
+        let code = freeing::while_freeing(handle, || original(comm));
         advance_teardowns();
         code
     }

@@ -1,9 +1,9 @@
 //! MPI's predefined types and operators, and the corresponding ones of allfold.
 
 use crate::abi::{Constant, Handle};
-use crate::copy::Element;
+use crate::layout::Layout;
 use Family::{
-    Bool, Byte, Complex, Float, Integer, Logical, Null, Pair, Signed, TwoFloats, TwoIntegers,
+    Bool, Byte, Complex, Float, Integer, Logical, Pair, Signed, Text, TwoFloats, TwoIntegers,
     Unsigned,
 };
 use allfold::DataType::{self, *};
@@ -27,7 +27,8 @@ pub(crate) enum Family {
     Pair(Option<DataType>),
     TwoIntegers,
     TwoFloats,
-    Null,
+    /// Characters and packed bytes, for which the standard has no operator.
+    Text,
 }
 
 const TYPES: &[(Constant, Family)] = &[
@@ -90,7 +91,10 @@ const TYPES: &[(Constant, Family)] = &[
     (Constant(0x4c00_0820, c"ompi_mpi_2integer", 0x232), TwoIntegers),
     (Constant(0x4c00_0821, c"ompi_mpi_2real", 0x230), TwoFloats),
     (Constant(0x4c00_1023, c"ompi_mpi_2dblprec", 0x231), TwoFloats),
-    (Constant(0x0c00_0000, c"ompi_mpi_datatype_null", 0x200), Null),
+    (Constant(0x4c00_0101, c"ompi_mpi_char", 0x243), Text),
+    (Constant(0x4c00_040e, c"ompi_mpi_wchar", 0x23c), Text),
+    (Constant(0x4c00_011a, c"ompi_mpi_character", 0x21e), Text),
+    (Constant(0x4c00_010f, c"ompi_mpi_packed", 0x207), Text),
 ];
 
 /// The last three operators are not valid in a reduction.
@@ -139,7 +143,7 @@ impl Family {
             TwoIntegers => &[I32I32, I64I64],
             TwoFloats => &[F32F32, F64F64],
             Pair(ref built_in) => built_in.as_slice(),
-            Logical | Null => &[],
+            Logical | Text => &[],
         };
         built_in.iter().copied().find(|built_in| built_in.size() == extent)
     }
@@ -149,7 +153,7 @@ pub(crate) struct Type {
     pub(crate) family: Family,
     /// The type's layout, and allfold's type if there is one. MPI is asked at the first use, since a library
     /// may lack the type, and the sizes of Fortran's types depend on how the library was built.
-    pub(crate) layout: OnceLock<(Element, Option<DataType>)>,
+    pub(crate) layout: OnceLock<(Layout, Option<DataType>)>,
 }
 
 pub(crate) struct Predefined {
@@ -168,15 +172,23 @@ impl Predefined {
         Self { types: types.collect(), operators: operators.collect() }
     }
 
-    /// allfold's type and operator for these handles, if both exist and the type has been used before.
+    /// The bytes of an element of `datatype`, if it is predefined, has no gap, and has been used before.
+    #[inline(always)]
+    pub(crate) fn dense_size(&self, datatype: Handle) -> Option<usize> {
+        let (layout, _) = self.types.get(&datatype)?.layout.get()?;
+        layout.is_dense().then_some(layout.size)
+    }
+
+    /// allfold's type and operator for these handles, and the bytes of an element. `None` unless both exist, and
+    /// the type has no gap and has been used before.
     #[inline(always)]
     pub(crate) fn built_in(
         &self,
         datatype: Handle,
         op: Handle,
-    ) -> Option<(DataType, Operator, Element)> {
+    ) -> Option<(DataType, Operator, usize)> {
         let (named, operator) = (self.types.get(&datatype)?, (*self.operators.get(&op)?)?);
-        let &(element, built_in) = named.layout.get().filter(|_| named.family.takes(operator))?;
-        Some((built_in?, operator, element))
+        let (layout, built_in) = named.layout.get().filter(|_| named.family.takes(operator))?;
+        Some((built_in.filter(|_| layout.is_dense())?, operator, layout.size))
     }
 }

@@ -1,231 +1,346 @@
-//! Runs one of the program's calls, or decides to forward it.
+//! Turns one of the program's reductions into a call on an engine.
 
 use crate::abi::Handle;
-use crate::attached::{Attached, Route, State};
-use crate::copy::Element;
 use crate::engine::Engine;
-use crate::errors::Stop;
+use crate::errors::{Stop, reject};
+use crate::function::{Arguments, Collective, pointer};
+use crate::group::MpiComm;
+use crate::layout::{Room, overlap};
 use crate::library::Mpi;
-use crate::operation::Combination;
+use crate::operation::{Combination, ReduceLocal, Unit, greatest_common_divisor};
 use crate::report::Reason;
-use allfold::Communicator;
 use allfold::foreign::{Call, Function, Operation, Routine};
-use std::ffi::c_int;
-use std::fmt::Display;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::{ptr, slice};
+use allfold::{Communicator, MAX_ELEMENT_BYTES};
+use std::ptr;
 
-/// An `int`, or in the large-count forms an `MPI_Count`.
-pub(crate) trait Count: Copy + TryInto<usize> + TryInto<c_int> {}
-impl Count for c_int {}
-impl Count for i64 {}
-
-/// A collective, with the arguments that say what its vector is.
-#[derive(Clone, Copy)]
-pub(crate) enum Collective<C> {
-    Allreduce(C),
-    Reduce(C, c_int),
-    Scan(C),
-    Exscan(C),
-    ReduceScatterBlock(C),
-    ReduceScatter(*const C),
-}
-
-/// The arguments that all collectives have, as the program has passed them.
-#[derive(Clone, Copy)]
-pub(crate) struct Arguments {
-    pub(crate) send: *const u8,
-    pub(crate) receive: *mut u8,
-    pub(crate) datatype: Handle,
-    pub(crate) op: Handle,
-    pub(crate) comm: Handle,
-}
-
-impl Arguments {
-    fn combination(self, mpi: &Mpi) -> Result<(Combination, Element), Stop> {
-        Combination::of(mpi, mpi.handle(self.datatype), mpi.handle(self.op))
-    }
-}
-
-#[inline(always)]
-fn natural(count: impl TryInto<usize>) -> Option<usize> {
-    count.try_into().ok()
-}
-
-impl<C: Count> Collective<C> {
-    /// The call among `size` ranks, without its operation, unless a count or the root is bad. A
-    /// reduce-scatter's counts are put in `counts`.
-    ///
-    /// # Safety
-    ///
-    /// A reduce-scatter's counts are null, or there is one for each rank.
-    #[inline(always)]
-    unsafe fn call<'a>(
-        self,
-        mpi: &Mpi,
-        arguments: Arguments,
-        size: usize,
-        counts: &'a mut Vec<usize>,
-    ) -> Option<Call<'a>> {
-        let (routine, count) = match self {
-            Self::Allreduce(count) => (Routine::Allreduce, natural(count)?),
-            Self::Reduce(count, root) if natural(root)? < size => {
-                (Routine::Reduce { root: natural(root)? }, natural(count)?)
-            }
-            Self::Scan(count) => (Routine::Scan, natural(count)?),
-            Self::Exscan(count) => (Routine::Exscan, natural(count)?),
-            Self::ReduceScatterBlock(count) => (Routine::ReduceScatterBlock, natural(count)?),
-            Self::ReduceScatter(given) if !given.is_null() => {
-                counts.clear();
-                // SAFETY: passed on from our caller.
-                for &count in unsafe { slice::from_raw_parts(given, size) } {
-                    counts.push(natural(count)?);
-                }
-                (Routine::ReduceScatter { counts }, 0)
-            }
-            _ => return None,
-        };
-        let is_marker = |buffer: *const u8| buffer.addr() == mpi.numbers.in_place;
-        let input = Some(arguments.send).filter(|&send| !is_marker(send));
-        // An output of `MPI_IN_PLACE` counts as null. Null is refused only on ranks that get a result.
-        let output = if is_marker(arguments.receive) { ptr::null_mut() } else { arguments.receive };
-        Some(Call {
-            routine,
-            input,
-            output,
-            count,
-            operation: None,
-            algorithm: None,
-            timeout: None,
-        })
-    }
-}
-
-/// Runs the usual call: a built-in kernel, on a communicator that has an engine. `None` leaves the call to
-/// [`reduce`], which also reports a failure. This is a separate function so that its arguments stay in
-/// registers.
+/// The routine and its count, unless a count or the root is bad. A reduce-scatter's counts are put in `counts`.
 ///
 /// # Safety
 ///
-/// As for `reduce`.
+/// A reduce-scatter's counts are null, or there is one for each of `size` ranks.
 #[inline(always)]
-pub(crate) unsafe fn reduce_directly<C: Count>(
-    mpi: &Mpi,
-    collective: Collective<C>,
-    arguments: Arguments,
-) -> Option<()> {
-    // SAFETY: passed on from our caller, who is in a collective call on the communicator.
-    unsafe {
-        let attached = Attached::cached(mpi.handle(arguments.comm))?;
-        let mut state = attached.state.try_borrow_mut().ok()?;
-        let State { route, counts } = &mut *state;
-        let Route::Engine(Engine { comm, .. }) = route else { return None };
-        let (data_type, operator, element) =
-            mpi.predefined.built_in(mpi.handle(arguments.datatype), mpi.handle(arguments.op))?;
-        let mut call = collective.call(mpi, arguments, comm.size(), counts)?;
-        if element.needs_copy(&call, call.routine.lengths(call.count, (comm.rank(), comm.size()))) {
-            return None;
+unsafe fn routine<'a>(
+    collective: Collective,
+    arguments: &Arguments,
+    size: usize,
+    counts: &'a mut Vec<usize>,
+) -> Option<(Routine<'a>, usize)> {
+    let routine = match collective {
+        Collective::Allreduce => Routine::Allreduce,
+        Collective::Reduce => Routine::Reduce { root: arguments.root(size)? },
+        Collective::Scan => Routine::Scan,
+        Collective::Exscan => Routine::Exscan,
+        Collective::Reduce_scatter_block => Routine::ReduceScatterBlock,
+        _ if arguments.receive_counts == 0 => return None,
+        _ => {
+            counts.clear();
+            for rank in 0..size {
+                // SAFETY: passed on from our caller.
+                counts.push(
+                    unsafe { arguments.width.entry(arguments.receive_counts, rank) }
+                        .try_into()
+                        .ok()?,
+                );
+            }
+            Routine::ReduceScatter { counts }
         }
-        call.operation = Some(Operation::BuiltIn(data_type, operator));
-        call.run(comm.dispatcher()).map_err(|error| route.record_failure(&error.into())).ok()
-    }
+    };
+    Some((routine, arguments.width.count(arguments.receive_count)?))
 }
 
+fn scatters(routine: Routine<'_>) -> bool {
+    matches!(routine, Routine::ReduceScatter { .. } | Routine::ReduceScatterBlock)
+}
+
+/// The usual call, which has a built-in kernel and needs no copy. `None` leaves the call to [`Reduction`]. This is
+/// a separate function so that its arguments stay in registers.
+///
 /// # Safety
 ///
 /// The arguments are valid for that MPI collective.
-#[inline(never)]
-pub(crate) unsafe fn reduce<C: Count>(
+#[inline(always)]
+pub(crate) unsafe fn direct_call<'a>(
     mpi: &Mpi,
-    collective: Collective<C>,
-    arguments: Arguments,
-) -> Result<(), Stop> {
-    // SAFETY: passed on from our caller, who is in a collective call on the communicator.
-    unsafe {
-        let Some(attached) = Attached::to(mpi, mpi.handle(arguments.comm))? else {
-            return reduce_alone(mpi, collective, arguments);
-        };
-        let mut state = attached.state.try_borrow_mut().map_err(|_| Reason::Nested)?;
-        let State { route, counts } = &mut *state;
-        // This check comes before the counts are read, since an inter-communicator has other rules for them.
-        if let Route::Forward(reason) = *route {
-            return Err(reason.into());
-        }
-        let (combination, element) = arguments.combination(mpi)?;
-        let call = collective
-            .call(mpi, arguments, attached.mpi_comm.size, counts)
-            .ok_or(Reason::BadArguments)?;
-        let outcome = loop {
-            match route {
-                Route::Engine(engine) => break run(&engine.comm, call, combination, element),
-                Route::Unused | Route::Reserved(..) => {
-                    *route = attached.set_up(std::mem::replace(route, Route::Unused))?;
-                }
-                Route::Forward(reason) => return Err((*reason).into()),
-                Route::Broken(message) => return Err(Stop::Failed(message.clone())),
-            }
-        };
-        outcome.inspect_err(|stop| route.record_failure(stop))
-    }
-}
-
-/// Runs a call on a communicator of one rank, where the result is the input.
-///
-/// # Safety
-///
-/// As for `reduce`.
-unsafe fn reduce_alone<C: Count>(
-    mpi: &Mpi,
-    collective: Collective<C>,
-    arguments: Arguments,
-) -> Result<(), Stop> {
-    let ((_, element), mut counts) = (arguments.combination(mpi)?, Vec::new());
+    collective: Collective,
+    arguments: &Arguments,
+    (rank, size): (usize, usize),
+    counts: &'a mut Vec<usize>,
+) -> Option<Call<'a>> {
+    let (data_type, operator, bytes) =
+        mpi.predefined.built_in(mpi.handle(arguments.receive_type), mpi.handle(arguments.op))?;
     // SAFETY: passed on from our caller.
-    unsafe {
-        let call = collective.call(mpi, arguments, 1, &mut counts).ok_or(Reason::BadArguments)?;
-        match (call.input, call.routine.lengths(call.count, (0, 1))) {
-            (None, _) | (_, (_, 0)) => {}
-            // No other rank could decide otherwise, so a null buffer can be left to MPI.
-            (Some(input), _) if input.is_null() || call.output.is_null() => {
-                return Err(Reason::BadArguments.into());
-            }
-            (Some(input), (_, count)) => element.copy(input, call.output, count),
-        }
-    }
-    Ok(())
+    let (routine, count) = unsafe { routine(collective, arguments, size, counts) }?;
+    let (read, written) = routine.lengths(count, (rank, size));
+    let input = (arguments.send != mpi.numbers.in_place)
+        .then(|| pointer::<u8>(arguments.send).cast_const());
+    let output = pointer::<u8>(arguments.receive);
+    let needs_copy = input.map_or(scatters(routine), |input| {
+        overlap((input, read.saturating_mul(bytes)), (output, written.saturating_mul(bytes)))
+    });
+    let operation = Some(Operation::BuiltIn(data_type, operator));
+    (!needs_copy && arguments.receive != mpi.numbers.in_place).then_some(Call {
+        routine,
+        input,
+        output,
+        count,
+        operation,
+        algorithm: None,
+        timeout: None,
+    })
 }
 
-/// # Safety
-///
-/// The buffers are null or as long as the call says.
-unsafe fn run(
-    comm: &Communicator,
-    call: Call<'_>,
+/// Any reduction, with its arguments checked.
+pub(crate) struct Reduction {
+    /// A reduce-scatter's counts are in `counts`.
+    routine: Routine<'static>,
+    /// The counts are of the program's elements, until `set_unit` makes them counts of units.
+    count: usize,
+    counts: Vec<usize>,
+    /// The program's elements in the input, and in this rank's result.
+    read: usize,
+    written: usize,
+    input: *mut u8,
+    /// `None` if the program has passed `MPI_IN_PLACE` for it, which is an error.
+    output: Option<*mut u8>,
+    is_in_place: bool,
     combination: Combination,
-    element: Element,
-) -> Result<(), Stop> {
-    let reject = |problem: &dyn Display| {
-        Stop::from(comm.dispatcher().reject(call.routine.collective(), problem))
-    };
-    let function;
-    let operation = match &combination {
-        &Combination::BuiltIn(data_type, operator) => Operation::BuiltIn(data_type, operator),
-        Combination::ByMpi { fold, commutative } => {
-            function = Function::new(fold, element.extent, *commutative)
-                .map_err(|unfit| reject(&unfit))?;
-            Operation::Function(&function)
+    unit: Unit,
+    fold: ReduceLocal,
+}
+
+/// The vectors that the engine is given, and the memory of any copy.
+pub(crate) struct Staged {
+    input: Option<*const u8>,
+    output: *mut u8,
+    copy: Option<Room>,
+}
+
+impl Reduction {
+    /// # Safety
+    ///
+    /// The arguments are valid for that MPI collective, for as long as the result is used.
+    pub(crate) unsafe fn new(
+        mpi: &Mpi,
+        collective: Collective,
+        arguments: &Arguments,
+        MpiComm { comm, rank, size }: MpiComm,
+    ) -> Result<Self, Stop> {
+        let (op, mut counts) = (mpi.handle(arguments.op), Vec::new());
+        let (combination, layout) =
+            Combination::of(mpi, mpi.handle(arguments.receive_type), op, comm)?;
+        // SAFETY: passed on from our caller.
+        let (routine, count) = unsafe { routine(collective, arguments, size, &mut counts) }
+            .ok_or(Reason::BadArguments)?;
+        let (read, written) = routine.lengths(count, (rank, size));
+        let is_in_place = arguments.send == mpi.numbers.in_place;
+        let input = if is_in_place { arguments.receive } else { arguments.send };
+        if input == mpi.numbers.in_place && read > 0 || read.checked_mul(layout.size).is_none() {
+            return Err(Reason::BadArguments.into());
         }
-    };
-    let run = |call: Call<'_>| {
-        let call = Call { operation: Some(operation), ..call };
-        // SAFETY: the buffers are our caller's, or a copy.
-        Ok(catch_unwind(AssertUnwindSafe(|| unsafe { call.run(comm.dispatcher()) }))??)
-    };
-    let lengths = call.routine.lengths(call.count, (comm.rank(), comm.size()));
-    if !element.needs_copy(&call, lengths) {
-        return run(call);
+        let routine = match routine {
+            Routine::Allreduce => Routine::Allreduce,
+            Routine::Reduce { root } => Routine::Reduce { root },
+            Routine::Scan => Routine::Scan,
+            Routine::Exscan => Routine::Exscan,
+            Routine::ReduceScatterBlock => Routine::ReduceScatterBlock,
+            _ => Routine::ReduceScatter { counts: &[] },
+        };
+        Ok(Self {
+            routine,
+            count,
+            counts,
+            read,
+            written,
+            input: pointer(input),
+            output: (arguments.receive != mpi.numbers.in_place || written == 0)
+                .then(|| pointer(arguments.receive)),
+            is_in_place,
+            combination,
+            unit: Unit { bytes: layout.size, is_commutative: 1 },
+            fold: ReduceLocal { layout, op, elements_in_unit: 1 },
+        })
     }
-    // SAFETY: passed on from our caller.
-    unsafe { element.on_a_copy(call, lengths, run) }
-        .unwrap_or_else(|| Err(reject(&"there is no memory for a copy of the vector")))
+
+    /// The type and the operator that the call goes on using, if they are the program's own.
+    pub(crate) fn users_handles(&self) -> Option<(Handle, Handle)> {
+        matches!(self.combination, Combination::User)
+            .then_some((self.fold.layout.datatype, self.fold.op))
+    }
+
+    /// `Err` for a call that only MPI can refuse in the right words.
+    pub(crate) fn check_output(&self) -> Result<(), Stop> {
+        self.output.map(drop).ok_or(Reason::BadArguments.into())
+    }
+
+    /// The most bytes that divide the vector, or in a reduce-scatter every block. All ranks have the same.
+    fn longest_unit(&self) -> usize {
+        self.counts.iter().fold(self.count, |common, &count| greatest_common_divisor(common, count))
+            * self.fold.layout.size
+    }
+
+    /// Gives a user's operator the longest unit, on which the ranks need not agree.
+    pub(crate) fn set_longest_unit(&mut self) -> Result<(), Stop> {
+        match self.combination {
+            Combination::User => self.set_unit(Unit::of_user(self.fold.op, self.longest_unit())?),
+            _ => Ok(()),
+        }
+    }
+
+    fn set_unit(&mut self, unit: Unit) -> Result<(), Stop> {
+        let size = self.fold.layout.size;
+        if unit.bytes > MAX_ELEMENT_BYTES {
+            return Err(Reason::LongElement.into());
+        }
+        for count in self.counts.iter_mut().chain([&mut self.count]) {
+            *count = *count * size / unit.bytes;
+        }
+        (self.unit, self.fold.elements_in_unit) = (unit, unit.bytes / size.max(1));
+        Ok(())
+    }
+
+    /// Gives a user's operator the fastest unit. All ranks call this together.
+    fn agree_on_unit(&mut self, engine: &mut Engine) -> Result<(), Stop> {
+        let longest = self.longest_unit();
+        if longest == 0 || !scatters(self.routine) && engine.lengths.is_whole(longest) {
+            return self.set_longest_unit();
+        }
+        let own = Unit::of_user(self.fold.op, self.fold.layout.size)
+            .map_err(|stop| self.reject(&engine.comm, stop))?;
+        match own.agree(&engine.comm)? {
+            unit if longest.is_multiple_of(unit.bytes) => self.set_unit(unit),
+            _ => {
+                let problem =
+                    format!("{longest} bytes are no whole number of the other ranks' elements");
+                Err(self.reject(&engine.comm, Stop::Failed(problem.into())))
+            }
+        }
+    }
+
+    pub(crate) fn reject(&self, comm: &Communicator, stop: Stop) -> Stop {
+        reject(comm, self.routine, stop)
+    }
+
+    /// Copies the input if the engine cannot take the program's buffers. The standard forbids buffers that overlap,
+    /// but libraries accept many such calls, so the drop-in must too.
+    ///
+    /// # Safety
+    ///
+    /// The call is under way.
+    pub(crate) unsafe fn stage(&self) -> Result<Staged, Stop> {
+        let layout = self.fold.layout;
+        let [read, written] = [self.read, self.written].map(|count| count * layout.size);
+        let (input, mut copy) = (layout.packed(self.input, self.read), Room::default());
+        let output = self.output.and_then(|output| layout.packed(output, self.written));
+        let is_null =
+            self.input.is_null() && read > 0 || self.output == Some(ptr::null_mut()) && written > 0;
+        Ok(match (input.filter(|_| layout.suits_operators()), output) {
+            // The engine refuses the call.
+            _ if is_null && layout.suits_operators() => {
+                Staged { input: Some(self.input), output: ptr::null_mut(), copy: None }
+            }
+            (Some(input), _) if self.is_in_place && !scatters(self.routine) => {
+                Staged { input: None, output: input, copy: None }
+            }
+            (Some(input), Some(output)) if !overlap((input, read), (output, written)) => {
+                Staged { input: Some(input), output, copy: None }
+            }
+            // An in-place reduce-scatter comes here too, since the engine would change all of its buffer.
+            (Some(input), _) => {
+                Staged { input: Some(input), output: copy.make(written)?, copy: Some(copy) }
+            }
+            (None, _) => {
+                let packed = copy.make(read)?;
+                // SAFETY: passed on from our caller.
+                unsafe { layout.pack(self.input, self.read, packed) }?;
+                Staged { input: None, output: packed, copy: Some(copy) }
+            }
+        })
+    }
+
+    /// The operator, unless it is built in.
+    pub(crate) fn function(&self) -> Option<Function<'_>> {
+        let function = || Function::new(&self.fold, self.unit.bytes, self.unit.is_commutative != 0);
+        (!matches!(self.combination, Combination::BuiltIn(..)))
+            .then(|| function().expect("the unit has been checked"))
+    }
+
+    pub(crate) fn call<'a>(
+        &'a self,
+        staged: &Staged,
+        function: Option<&'a Function<'a>>,
+    ) -> Call<'a> {
+        let routine = match self.routine {
+            Routine::ReduceScatter { .. } => Routine::ReduceScatter { counts: &self.counts },
+            routine => routine,
+        };
+        let operation = match self.combination {
+            Combination::BuiltIn(data_type, operator) => {
+                Some(Operation::BuiltIn(data_type, operator))
+            }
+            _ => function.map(Operation::Function),
+        };
+        let (&Staged { input, output, .. }, count) = (staged, self.count);
+        Call { routine, input, output, count, operation, algorithm: None, timeout: None }
+    }
+
+    /// Copies the result to the program's buffer, unless it is there.
+    ///
+    /// # Safety
+    ///
+    /// The engine has completed the call on `staged`.
+    pub(crate) unsafe fn deliver(&self, staged: Staged) -> Result<(), Stop> {
+        match self.output.filter(|_| staged.copy.is_some()) {
+            // SAFETY: passed on from our caller. A result lies at the start of a copy.
+            Some(output) => unsafe { self.fold.layout.unpack(output, self.written, staged.output) },
+            None => Ok(()),
+        }
+    }
+
+    /// Runs the call, and blocks until it is complete. A root with a bad output still takes part, since the other
+    /// ranks' calls are valid.
+    ///
+    /// # Safety
+    ///
+    /// As for `stage`.
+    pub(crate) unsafe fn run(mut self, engine: &mut Engine) -> Result<(), Stop> {
+        if let Combination::User = self.combination {
+            self.agree_on_unit(engine)?;
+        }
+        // SAFETY: passed on from our caller.
+        unsafe {
+            let staged = self.stage().map_err(|stop| self.reject(&engine.comm, stop))?;
+            self.call(&staged, self.function().as_ref()).run(engine.comm.dispatcher())?;
+            self.deliver(staged)?;
+        }
+        self.check_output()
+    }
+
+    /// `Err` for a call on one rank that is left to MPI, as no other rank could decide otherwise.
+    pub(crate) fn check_alone(&self) -> Result<(), Stop> {
+        let is_null = |buffer: *mut u8| buffer.is_null() && self.written > 0;
+        match self.output {
+            Some(output) if !is_null(self.input) && !is_null(output) => Ok(()),
+            _ => Err(Reason::BadArguments.into()),
+        }
+    }
+
+    /// Runs the call on a communicator of one rank, where the result is the input.
+    ///
+    /// # Safety
+    ///
+    /// As for `stage`.
+    pub(crate) unsafe fn run_alone(&self) -> Result<(), Stop> {
+        self.check_alone()?;
+        if self.is_in_place || self.written == 0 {
+            return Ok(());
+        }
+        // SAFETY: passed on from our caller.
+        unsafe {
+            let staged = self.stage()?;
+            staged.input.inspect(|input| {
+                input.copy_to(staged.output, self.written * self.fold.layout.size)
+            });
+            self.deliver(staged)
+        }
+    }
 }

@@ -35,13 +35,51 @@ fn the_same_bits_on_any_nodes(library: &Library) {
     check(library, "bits", "abc", &["set up 2 on mpi"]);
 }
 
+fn taking(library: &Library, calls: &str) -> Library {
+    library.clone().with(&format!("export ALLFOLD_MPI_CALLS='{calls}'"))
+}
+
+fn data_moves_between_any_layouts(library: &Library) {
+    // MPICH says at the end if a type has not been freed.
+    let script =
+        format!("{} 2>&1 | tee output\n! grep leaked output", library.job("moves handled", "aaa"));
+    check_script(&script, &["set up 1 on shm"]);
+}
+
+fn ranks_may_differ_in_their_types(library: &Library) {
+    check(library, "operators", "aaa", &["set up 1 on shm"]);
+}
+
+fn erroneous_calls_break_nothing(library: &Library) {
+    check(library, "erroneous", "aa", &["set up 1 on shm"]);
+}
+
+fn requests_mix_with_mpis(library: &Library) {
+    check(&taking(library, "auto,nonblocking"), "requests", "aa", &[]);
+    check(&taking(library, "auto,nonblocking"), "requests", "aba", &[]);
+}
+
+fn requests_give_the_same_bits(library: &Library) {
+    let library = &taking(library, "reductions, nonblocking");
+    check(library, "bits started", "abaab", &["set up 2 on shm+mpi"]);
+    check(library, "bits persistent", "aaa", &[]);
+    check(library, "operators requests", "aa", &[]);
+}
+
+/// Intel MPI crashes in this program, with or without the drop-in.
+fn delete_functions_may_run_late(library: &Library) {
+    check(library, "freeing", "aa", &[]);
+}
+
 fn what_is_handled_and_what_is_forwarded(library: &Library) {
     let reasons = [
         "  1 on an inter-communicator",
         "  2 with a predefined operator on a type that is not listed for it",
-        "  1 with a type that is not contiguous, or not of 1 byte to 1 GiB",
-        "  2 with a null handle, a negative count or a root out of range",
-        "  1 from inside another reduction, or the freeing of their communicator",
+        "  2 to a function that the drop-in never takes",
+        "  2 with a null handle, a negative count, a bad root or a misplaced MPI_IN_PLACE",
+        "  1 from inside another collective, or the freeing of their communicator",
+        " MPI_Reduce_scatter_block: 1 handled, 0 forwarded",
+        " MPI_Ibcast: 0 handled, 1 forwarded",
     ];
     check(library, "routes", "aaa", &reasons);
     check(library, "routes", "aba", &reasons);
@@ -71,8 +109,9 @@ fn duplicates_share_a_few_engines(library: &Library) {
 }
 
 fn resources_are_bounded(library: &Library) {
-    let past = "  44 on a communicator that was first used while a rank had 256 in use";
-    check(library, "lifetimes 1 300", "aa", &["set up 64 on shm", "set up 192 on mpi", past]);
+    // Most of /dev/shm is left to the program, and MPI carries the other communicators' messages.
+    let library = &library.clone().with("mount -o remount,size=1g /dev/shm");
+    check(library, "exhaustion 300", "aa", &["set up 64 on shm", "set up 236 on mpi"]);
 }
 
 fn threads_reduce_at_once(library: &Library) {
@@ -95,7 +134,7 @@ fn fortran_and_c_in_one_job(library: &Library) {
         $RUN -n 1 $PRELOAD ./$n : -n 1 $PRELOAD ./2 : -n 1 $PRELOAD ./1 : -n 1 $PRELOAD ./peer",
         build("peer")
     );
-    check_script(&library.script(&script), &[]);
+    check_script(&taking(library, "all").script(&script), &[]);
 }
 
 macro_rules! with {
@@ -113,15 +152,115 @@ macro_rules! with {
         with! {
             $library: predefined_types the_same_bits_on_any_nodes what_is_handled_and_what_is_forwarded
             pending_messages_complete freed_communicators_leak_nothing resources_are_bounded
-            duplicates_share_a_few_engines threads_reduce_at_once faults_go_to_the_error_handler $($more)*
+            duplicates_share_a_few_engines threads_reduce_at_once faults_go_to_the_error_handler
+            data_moves_between_any_layouts ranks_may_differ_in_their_types erroneous_calls_break_nothing
+            requests_mix_with_mpis $($more)*
         }
     };
 }
 
-with!(open_mpi and fortran_and_c_in_one_job);
-with!(mpich and fortran_and_c_in_one_job);
+with!(open_mpi and fortran_and_c_in_one_job delete_functions_may_run_late requests_give_the_same_bits);
+with!(mpich and fortran_and_c_in_one_job delete_functions_may_run_late requests_give_the_same_bits);
 with!(intel and fortran_and_c_in_one_job);
-with!(standard: predefined_types what_is_handled_and_what_is_forwarded faults_go_to_the_error_handler);
+with! {
+    standard: predefined_types what_is_handled_and_what_is_forwarded faults_go_to_the_error_handler
+    data_moves_between_any_layouts requests_mix_with_mpis
+}
+with!(newest_mpich: delete_functions_may_run_late requests_mix_with_mpis);
+
+#[test]
+fn mpichs_extensions_are_left_to_it() {
+    let reasons = [
+        "  4 on a communicator of threads",
+        "  1 with a predefined operator on a type that is not listed for it",
+    ];
+    check(&Library::newest_mpich(), "extensions", "aa", &reasons);
+}
+
+#[test]
+fn a_program_keeps_all_of_mpichs_communicators() {
+    let library = Library::mpich().with("mount -o remount,size=8g /dev/shm; ulimit -n 256");
+    check(&library, "exhaustion 4096", "aa", &["held 2046", "set up 2046 on shm"]);
+    check(&library, "exhaustion 4096", "ab", &["held 2045", "set up 2045 on mpi"]);
+}
+
+#[test]
+fn most_of_a_small_dev_shm_is_left_free() {
+    // Open MPI's own segments go elsewhere, so that only ours count.
+    let library = Library::open_mpi().with(
+        "mount -o remount,size=8m /dev/shm; export OMPI_MCA_btl_vader_backing_directory=$PWD",
+    );
+    let printed = run(&library.job("exhaustion 20", "aaaa"));
+    let used = printed
+        .split_once("uses ")
+        .and_then(|(_, rest)| rest.split_once(" KiB"))
+        .expect(&printed)
+        .0;
+    assert!(
+        (1..=2048).contains(&used.parse::<u32>().unwrap()) && reported(&printed).1 == 0,
+        "{printed}"
+    );
+}
+
+#[test]
+fn data_is_moved_by_mpi_between_nodes_and_on_gpus() {
+    let library = &Library::open_mpi();
+    check(
+        library,
+        "moves forwarded",
+        "aba",
+        &["to move data on a communicator that is not in shared memory"],
+    );
+    check(&taking(library, "auto moves"), "moves handled", "aba", &["set up 1 on shm+mpi"]);
+    // One rank has a library with the name of a driver.
+    let script = format!(
+        "{}
+        cc -shared -x c /dev/null -o libcuda.so.1
+        $RUN -n 1 $PRELOAD ./moves driver : -n 1 $PRELOAD:$PWD/libcuda.so.1 ./moves driver",
+        build("moves")
+    );
+    check_script(
+        &library.script(&script),
+        &["to move data in a job that has loaded a GPU's driver"],
+    );
+}
+
+#[test]
+fn one_setting_picks_the_functions() {
+    let handled_with = |calls: &str| {
+        let printed = run(&taking(&Library::open_mpi(), calls).job("routes", "aaa"));
+        let lines =
+            printed.lines().filter_map(|line| line.strip_prefix("allfold: MPI_")?.split_once(": "));
+        Vec::from_iter(lines.filter(|(_, calls)| !calls.starts_with("0 ")).map(|(name, _)| name))
+            .join(" ")
+    };
+    assert_eq!(
+        handled_with(" MPI_Allreduce, reduce-scatter-BLOCK\r\n"),
+        "Allreduce Reduce_scatter_block"
+    );
+    assert_eq!(handled_with("-reduce_scatter_block"), "Allreduce Scan");
+    assert_eq!(handled_with("all,none,allreduce"), "Allreduce");
+
+    let job = |ranks: &str| {
+        Library::open_mpi().script(&format!("{}\n$RUN {ranks} $PRELOAD ./bits", build("bits")))
+    };
+    check_aborts(&job("-n 2 env ALLFOLD_MPI_CALLS=bcats"), r#""bcats" is none of auto, all, none"#);
+    let differing = job("-n 1 $PRELOAD ./bits : -n 1 env ALLFOLD_MPI_CALLS=bcast");
+    check_aborts(
+        &differing,
+        "rank 1 has ALLFOLD_MPI_CALLS for [Bcast], but rank 0 has ALLFOLD_MPI_CALLS=auto",
+    );
+}
+
+#[test]
+fn allfold_can_join_a_program_that_uses_only_sessions() {
+    let printed = run(&Library::newest_mpich().script(
+        "$CC $HERE/c/sessions.c $(pkg-config --cflags --libs allfold) -Wl,-rpath,$PREFIX/lib -o sessions
+        for when in before inside after; do $RUN -n 2 ./sessions $when; done",
+    ));
+    let count = |line| printed.matches(line).count();
+    assert_eq!([count("allfold has 2 ranks"), count("MPI has 2 ranks")], [6, 6], "{printed}");
+}
 
 #[test]
 fn mpi4py_with_each_library() {

@@ -8,6 +8,10 @@ use std::env;
 #[derive(Clone, Debug)]
 pub(crate) struct Library(String);
 
+/// On UCX's tcp, MPICH's `MPI_Finalize` hangs now and then.
+const MPICH_SETTINGS: &str =
+    "export UCX_TLS=sysv,self MPIR_CVAR_CH4_CMA_ENABLE=0 SPREAD='-genv MPIR_CVAR_NOLOCAL 1'";
+
 /// Set by `ci/adoption.sh`.
 pub(crate) fn variable(name: &str) -> String {
     env::var(name)
@@ -24,22 +28,27 @@ impl Library {
         )
     }
 
-    /// Debian's MPICH. On UCX's tcp its `MPI_Finalize` hangs now and then.
+    /// Debian's MPICH.
     pub(crate) fn mpich() -> Self {
         let debian = format!("CC=mpicc.mpich FC=mpifort.mpich RUN={HYDRA}");
-        Self::or_from("TEST_MPICH", "mpiexec", &debian).with(
-            "export UCX_TLS=sysv,self MPIR_CVAR_CH4_CMA_ENABLE=0 SPREAD='-genv MPIR_CVAR_NOLOCAL 1'",
-        )
+        Self::or_from("TEST_MPICH", "mpiexec", &debian).with(MPICH_SETTINGS)
+    }
+
+    /// MPICH 5 from conda-forge, which has extensions and functions that Debian's lacks.
+    pub(crate) fn newest_mpich() -> Self {
+        Self::from(&variable("TEST_NEWEST_MPICH"), "mpiexec").with(MPICH_SETTINGS)
     }
 
     /// `default`, unless the variable names the prefix of another build.
     fn or_from(name: &str, launcher: &str, default: &str) -> Self {
-        Self(env::var(name).map_or(default.to_owned(), |prefix| {
-            format!(
-                "CC={prefix}/bin/mpicc FC={prefix}/bin/mpifort RUN='{prefix}/bin/{launcher}'
-                export MPICH_CC=cc OMPI_CC=cc MPICH_FC=gfortran OMPI_FC=gfortran LD_LIBRARY_PATH={prefix}/lib"
-            )
-        }))
+        env::var(name).map_or(Self(default.to_owned()), |prefix| Self::from(&prefix, launcher))
+    }
+
+    fn from(prefix: &str, launcher: &str) -> Self {
+        Self(format!(
+            "CC={prefix}/bin/mpicc FC={prefix}/bin/mpifort RUN='{prefix}/bin/{launcher}'
+            export MPICH_CC=cc OMPI_CC=cc MPICH_FC=gfortran OMPI_FC=gfortran LD_LIBRARY_PATH={prefix}/lib"
+        ))
     }
 
     /// Intel MPI from PyPI, whose ABI is MPICH's. It has no `mpi_f08` for gfortran.

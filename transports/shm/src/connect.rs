@@ -20,6 +20,8 @@ pub struct ShmConnector {
     /// The most bytes that an outbox should take, once the job's first group is connected. Smaller groups
     /// inherit the limit, since together they have as many ranks.
     outbox_limit: Option<usize>,
+    /// The most bytes that an outbox should take, whatever its geometry.
+    budget: Option<usize>,
 }
 
 impl ShmConnector {
@@ -33,6 +35,21 @@ impl ShmConnector {
     pub fn geometry(self, geometry: Option<Geometry>) -> Self {
         Self { geometry, ..self }
     }
+
+    /// This connector with outboxes that are [within](Geometry::within) `bytes`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn within(self, bytes: usize) -> Self {
+        Self { budget: Some(bytes), ..self }
+    }
+
+    /// This connector for a job that keeps no descriptor. The job's ranks then notice no death, and cannot send
+    /// or receive.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without_descriptor(self) -> Self {
+        Self { lifeline: Some(Arc::new(Lifeline::without_file())), ..self }
+    }
 }
 
 impl Connector for ShmConnector {
@@ -43,7 +60,7 @@ impl Connector for ShmConnector {
         let share = || folder_bytes().map(|bytes| bytes / 2 / group.size());
         let outbox_limit = self.outbox_limit.or_else(share);
         let tuned = Geometry::tuned(group.size()).within(outbox_limit.unwrap_or(usize::MAX));
-        let geometry = self.geometry.unwrap_or(tuned);
+        let geometry = self.geometry.unwrap_or(tuned).within(self.budget.unwrap_or(usize::MAX));
         // Each rank works out for itself where the others' outboxes lie.
         let Geometry { round_bytes, ring_bytes } = geometry;
         exchange.require_same(&format!(
@@ -60,11 +77,7 @@ impl Connector for ShmConnector {
             let outboxes = Outboxes::new(Arc::new(region), geometry, group.rank);
             Ok(Shm {
                 mailbox: Mailbox::new(outboxes.clone(), group.first_tag),
-                connector: Self {
-                    geometry: self.geometry,
-                    lifeline: Some(Arc::clone(&lifeline)),
-                    outbox_limit,
-                },
+                connector: Self { lifeline: Some(Arc::clone(&lifeline)), outbox_limit, ..*self },
                 buffers: Buffers::default(),
                 pairs: Pairs::default(),
                 geometry,

@@ -27,5 +27,5 @@ pub use connect::ShmConnector;
 pub use job_boards::JobBoards;
 pub use nodes::nodes;
 pub use outbox::Geometry;
-pub use region::{Region, sweep};
+pub use region::{Region, free_bytes, sweep};
 pub use transport::Shm;

@@ -17,10 +17,9 @@ use std::sync::Arc;
 pub(crate) struct Lifeline {
     /// The only reference to the open file that holds the lock. A forked child would inherit a
     /// descriptor, and keep a dead rank alive, but a child does not inherit this mapping.
-    lock: ForkGuard<MmapRaw>,
-    probe: Arc<File>,
-    /// The same file as `probe`, which holds the channels too.
-    pub(crate) channels: ChannelFile,
+    lock: ForkGuard<Option<MmapRaw>>,
+    /// The file in which locks are probed, and the same file as the holder of the channels.
+    files: Option<(Arc<File>, ChannelFile)>,
 }
 
 impl Lifeline {
@@ -33,12 +32,21 @@ impl Lifeline {
         mapping.advise(Advice::DontFork)?;
         let probe = Arc::new(name.open()?);
         let channels = ChannelFile::new(Arc::clone(&probe), region, group.rank);
-        Ok(Self { lock: ForkGuard::new(mapping), probe, channels })
+        Ok(Self { lock: ForkGuard::new(Some(mapping)), files: Some((probe, channels)) })
+    }
+
+    /// A lifeline that takes no descriptor. It shows no death, and holds no channel.
+    pub(crate) fn without_file() -> Self {
+        Self { lock: ForkGuard::new(None), files: None }
+    }
+
+    pub(crate) fn channels(&self) -> io::Result<&ChannelFile> {
+        Ok(&self.files.as_ref().ok_or(io::ErrorKind::Unsupported)?.1)
     }
 
     /// A probe that fails is no proof of death; the time-out still bounds the wait.
     pub(crate) fn is_alive(&self, job_rank: Rank) -> bool {
-        is_locked(&self.probe, 1 + job_rank).unwrap_or(true)
+        self.files.as_ref().is_none_or(|(probe, _)| is_locked(probe, 1 + job_rank).unwrap_or(true))
     }
 
     /// Whether this is a forked child's copy, which must not speak for the rank.

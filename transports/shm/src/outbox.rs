@@ -76,7 +76,9 @@ impl Geometry {
     }
 
     /// These sizes, with the round halved until an outbox takes at most `bytes` or the round is the shortest.
-    pub(crate) fn within(self, bytes: usize) -> Self {
+    #[doc(hidden)]
+    #[must_use]
+    pub fn within(self, bytes: usize) -> Self {
         match self.outbox_bytes() > bytes
             && self.ring_bytes > 0
             && self.round_bytes > LEAST_ROUND_BYTES

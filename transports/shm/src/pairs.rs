@@ -30,7 +30,8 @@ fn insert<T>(table: &mut Vec<Option<Box<T>>>, peer: Rank, end: T) -> &mut T {
 impl Shm {
     #[cold]
     fn open_writer(&mut self, reader: Rank) -> io::Result<&mut Writer> {
-        let (group, memory) = (&self.membership.group, self.membership.lifeline.channels.create()?);
+        let (group, memory) =
+            (&self.membership.group, self.membership.lifeline.channels()?.create()?);
         let list = self.mailbox.outboxes.of(reader).new_channels();
         let end = Writer::open(memory, (group.rank, group.first_tag), list);
         Ok(insert(&mut self.pairs.writers, reader, end))
@@ -41,7 +42,7 @@ impl Shm {
     fn open_readers(&mut self, mut position: u64) -> io::Result<()> {
         while position != END {
             let (end, writer, next) =
-                Reader::open(self.membership.lifeline.channels.map(position)?);
+                Reader::open(self.membership.lifeline.channels()?.map(position)?);
             if writer >= self.membership.group.size() {
                 return Err(io::ErrorKind::InvalidData.into());
             }

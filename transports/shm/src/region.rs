@@ -182,8 +182,10 @@ pub(crate) fn folder_bytes() -> Option<usize> {
     usize::try_from(folder.blocks().checked_mul(folder.fragment_size())?).ok()
 }
 
-/// A folder that has no limit reports no blocks at all.
-fn free_bytes() -> usize {
+/// The free space in the folder of shared memory.
+#[doc(hidden)]
+pub fn free_bytes() -> usize {
+    // A folder that has no limit reports no blocks at all.
     statvfs(FOLDER).map_or(0, |folder| match folder.blocks() {
         0 => usize::MAX,
         _ => folder.blocks_available().saturating_mul(folder.fragment_size()) as usize,

@@ -19,6 +19,7 @@ pub(crate) const VARIABLES: &[&str] = &[
     "ALLFOLD_SILENCE",
     "ALLFOLD_PROGRESS",
     "ALLFOLD_PROGRESS_CPU",
+    "ALLFOLD_MPI_CALLS",
     "ALLFOLD_MPI_REPORT",
     "ALLFOLD_RANK",
     "ALLFOLD_SIZE",

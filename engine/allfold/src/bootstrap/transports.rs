@@ -69,8 +69,8 @@ pub struct Beside<F> {
     pub far: F,
     /// The name of the transport that combines the network with shared memory.
     pub name: &'static str,
-    /// If false, the network serves inside nodes too. The same on all ranks.
-    pub may_share_memory: bool,
+    /// With `None`, the network serves inside nodes too. The same on all ranks.
+    pub near: Option<ShmConnector>,
 }
 
 impl<F: Far> Spawner for Beside<F> {
@@ -84,10 +84,11 @@ impl<F: Far> Spawner for Beside<F> {
             TransportKind::Ofi | TransportKind::Tcp => {
                 return BuiltIn.spawn(context, roster, exchange);
             }
-            TransportKind::Auto if !self.may_share_memory => TransportKind::Ofi,
+            TransportKind::Auto if self.near.is_none() => TransportKind::Ofi,
             kind => kind,
         };
-        Tiers::discover(kind, (self.far.clone(), self.name), roster, exchange)?
+        let tiers = Tiers::discover(kind, (self.far.clone(), self.name), roster, exchange)?;
+        Tiers { shm: self.near.clone().unwrap_or_default(), ..tiers }
             .spawn(context, roster, exchange)
     }
 

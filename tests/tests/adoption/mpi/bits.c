@@ -1,4 +1,7 @@
-/* Every collective gives the documented bits, apart and in place, short and long, on any communicator. */
+/* Usage: bits [started|persistent]
+ *
+ * Every reduction gives the documented bits, apart and in place, short and long, on any communicator.
+ */
 
 #include "check.h"
 
@@ -14,23 +17,35 @@ static float prefix_sum(int first, int ranks, long i) {
     return ranks == 1 ? uneven(first, i) : prefix_sum(first, left, i) + prefix_sum(first + left, ranks - left, i);
 }
 
-#define CALL(form, counts)                                                                               \
-    (collective == ALLREDUCE ? MPI_Allreduce##form(from, to, count, MPI_FLOAT, MPI_SUM, comm)            \
-     : collective == REDUCE  ? MPI_Reduce##form(from, to, count, MPI_FLOAT, MPI_SUM, ranks / 2, comm)    \
-     : collective == SCAN    ? MPI_Scan##form(from, to, count, MPI_FLOAT, MPI_SUM, comm)                 \
-     : collective == EXSCAN  ? MPI_Exscan##form(from, to, count, MPI_FLOAT, MPI_SUM, comm)               \
-     : collective == BLOCKS  ? MPI_Reduce_scatter_block##form(from, to, mine, MPI_FLOAT, MPI_SUM, comm)  \
-                             : MPI_Reduce_scatter##form(from, to, counts, MPI_FLOAT, MPI_SUM, comm))
+static enum { BLOCKING, STARTED, PERSISTENT } form;
+
+#define BY_NAME(name, started, large) MPI_##name##large
+#define STARTED_BY_NAME(name, started, large) MPI_##started##large
+#define PERSISTENT_BY_NAME(name, started, large) PERSISTENT(name)
+#define CALL(function, large, counts, ...)                                                                              \
+    (collective == ALLREDUCE ? function(Allreduce, Iallreduce, large)(from, to, count, MPI_FLOAT, MPI_SUM, __VA_ARGS__) \
+     : collective == REDUCE  ? function(Reduce, Ireduce, large)(from, to, count, MPI_FLOAT, MPI_SUM, root, __VA_ARGS__) \
+     : collective == SCAN    ? function(Scan, Iscan, large)(from, to, count, MPI_FLOAT, MPI_SUM, __VA_ARGS__)           \
+     : collective == EXSCAN  ? function(Exscan, Iexscan, large)(from, to, count, MPI_FLOAT, MPI_SUM, __VA_ARGS__)       \
+     : collective == BLOCKS                                                                                             \
+         ? function(Reduce_scatter_block, Ireduce_scatter_block, large)(from, to, mine, MPI_FLOAT, MPI_SUM, __VA_ARGS__) \
+         : function(Reduce_scatter, Ireduce_scatter, large)(from, to, counts, MPI_FLOAT, MPI_SUM, __VA_ARGS__))
+#define IN_ANY_FORM(large, some_counts)                                                                  \
+    (form == BLOCKING  ? CALL(BY_NAME, large, some_counts, comm)                                         \
+     : form == STARTED ? CALL(STARTED_BY_NAME, large, some_counts, comm, &request)                       \
+                       : CALL(PERSISTENT_BY_NAME, , counts, comm, MPI_INFO_NULL, &request))
 
 static void check(MPI_Comm comm, enum collective collective, int count, int in_place) {
     int me, ranks, counts[16] = {0}, first = 0, mine = count;
     MPI_Count large_counts[16] = {0};
     MPI_Comm_rank(comm, &me);
     MPI_Comm_size(comm, &ranks);
+    int root = ranks / 2;
+    MPI_Request request = MPI_REQUEST_NULL;
     counts[0] = count / 3;
     counts[ranks - 1] += count - count / 3;
     for (int x = 0; x < ranks; x++) large_counts[x] = counts[x];
-    if (collective == REDUCE && me != ranks / 2) mine = in_place = 0;
+    if (collective == REDUCE && me != root) mine = in_place = 0;
     if (collective == EXSCAN && me == 0) mine = 0;
     if (collective == BLOCKS) mine = count / ranks, first = me * mine;
     if (collective == SCATTER) mine = counts[me], first = me ? counts[0] : 0;
@@ -39,11 +54,17 @@ static void check(MPI_Comm comm, enum collective collective, int count, int in_p
     void *from = in_place ? MPI_IN_PLACE : in, *to = in_place || mine ? out : NULL;
     out[in_place ? count : mine] = 0.5;
 #if MPI_VERSION >= 4
-    HANDLED((rank + in_place) % 2 ? CALL(, counts) : CALL(_c, large_counts));
+    HANDLED((rank + in_place) % 2 ? IN_ANY_FORM(, counts) : IN_ANY_FORM(_c, large_counts));
 #else
     (void)large_counts;
-    HANDLED(CALL(, counts));
+    HANDLED(IN_ANY_FORM(, counts));
 #endif
+    if (form == PERSISTENT) MPI_Start(&request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    if (form == PERSISTENT) MPI_Request_free(&request);
+    CHECK(request == MPI_REQUEST_NULL);
+    /* The rest of an in-place call's input stays as it was. */
+    for (int i = mine; in_place && i < count; i++) CHECK(out[i] == uneven(me, i));
     CHECK(out[in_place ? count : mine] == 0.5);
     for (int i = 0; i < mine; i++)
         CHECK(out[i] == (collective == SCAN     ? prefix_sum(0, me + 1, i)
@@ -51,7 +72,8 @@ static void check(MPI_Comm comm, enum collective collective, int count, int in_p
                                                 : tree_sum(ranks, first + i)));
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    form = argc == 1 ? BLOCKING : argv[1][0] == 's' ? STARTED : PERSISTENT;
     begin(MPI_THREAD_FUNNELED);
     MPI_Comm comms[] = {MPI_COMM_WORLD, MPI_COMM_SELF, MPI_COMM_NULL};
     /* All but the last, in reverse. */

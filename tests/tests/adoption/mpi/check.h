@@ -1,11 +1,21 @@
 /* What the drop-in's tests have in common. They know nothing of allfold but the report that they expect. */
 
 #include <mpi.h>
+#ifdef OPEN_MPI
+#include <mpi-ext.h>
+#endif
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+/* Open MPI 4 has the persistent collectives as extensions. */
+#if defined(OPEN_MPI) && OMPI_MAJOR_VERSION < 5
+#define PERSISTENT(name) MPIX_##name##_init
+#else
+#define PERSISTENT(name) MPI_##name##_init
+#endif
 
 static int rank, size;
 static _Atomic long handled, forwarded;

@@ -44,9 +44,6 @@ int main(int argc, char **argv) {
             HANDLED(MPI_Exscan(&one, &below, 1, MPI_INT, MPI_SUM, comms[c]));
             MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comms[c], &stray, MPI_STATUS_IGNORE);
             CHECK(below == me && !stray);
-            /* Past the limit. */
-            handled -= c >= 256;
-            forwarded += c >= 256;
         }
         for (int c = 0; c < live; c++) MPI_Comm_free(&comms[c]);
         if (turns < 5 || (turn + 1) % (turns / 5)) continue;

@@ -24,5 +24,22 @@ int main(void) {
     HANDLED(MPI_Allreduce(MPI_IN_PLACE, place, 1, MPI_2INTEGER, MPI_MAXLOC, MPI_COMM_WORLD));
     HANDLED(MPI_Allreduce(numbers, results, 4, real, keep_left, MPI_COMM_WORLD));
     CHECK(rank == 3 && results[3] == 4 && truths[0] && !truths[1] && place[1] == 1);
+
+    MPI_Comm world = MPI_COMM_WORLD;
+    MPI_Request request;
+    int starts[] = {3, 2, 1, 0};
+    HANDLED(MPI_Barrier(world));
+    HANDLED(MPI_Bcast(results, 4, real, 1, world));
+    HANDLED(MPI_Allgather(&(double){3}, 1, real, results, 1, real, world));
+    HANDLED(MPI_Allgatherv(numbers, 1, real, results, counts, starts, real, world));
+    HANDLED(MPI_Gather(numbers, 1, real, NULL, 1, real, 0, world));
+    HANDLED(MPI_Gatherv(numbers + 1, 1, real, NULL, NULL, NULL, real, 2, world));
+    HANDLED(MPI_Scatter(NULL, 1, real, results, 1, real, 2, world));
+    HANDLED(MPI_Scatterv(NULL, NULL, NULL, real, results, 1, real, 0, world));
+    HANDLED(MPI_Alltoall(numbers, 1, real, results, 1, real, world));
+    HANDLED(MPI_Alltoallv(numbers, counts, starts, real, results, counts, starts, real, world));
+    HANDLED(MPI_Iallreduce(numbers, results, 4, real, MPI_SUM, world, &request));
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK(results[3] == 40);
     return end();
 }

@@ -1,8 +1,25 @@
-/* A peer needs this rank's long message to move while this rank waits in a reduction. */
+/* A peer needs this rank's messages to move while this rank is in a collective. */
 
 #include "check.h"
 
 enum { BYTES = 16 << 20 };
+
+/* Rank 0 always arrives last, so it never waits. */
+static void a_rank_that_never_waits(void) {
+    int message = rank, is_sent = 0, is_done = 0, turns = 0;
+    MPI_Request request;
+    if (rank == 0) MPI_Irecv(&message, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, &request);
+    reduce_on(MPI_COMM_WORLD, 0);
+    if (rank == 1) usleep(1000), MPI_Issend(&message, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, &request);
+    while (!is_done) {
+        if (rank == 0) usleep(5000);
+        if (rank == 1) MPI_Test(&request, &is_sent, MPI_STATUS_IGNORE);
+        HANDLED(MPI_Allreduce(&is_sent, &is_done, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD));
+        CHECK(++turns < 50);
+    }
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK(message == 1);
+}
 
 int main(void) {
     begin(MPI_THREAD_SINGLE);
@@ -25,11 +42,12 @@ int main(void) {
     /* One of MPI's own collectives has several steps, each of which this rank must start. */
     MPI_Request request;
     memset(message, 1 << rank, BYTES);
-    MPI_Iallreduce(MPI_IN_PLACE, message, BYTES, MPI_BYTE, MPI_BOR, MPI_COMM_WORLD, &request);
+    FORWARDED(MPI_Iallreduce(MPI_IN_PLACE, message, BYTES, MPI_BYTE, MPI_BOR, MPI_COMM_WORLD, &request));
     if (rank == 1) MPI_Wait(&request, MPI_STATUS_IGNORE);
     reduce_on(MPI_COMM_WORLD, 2);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     CHECK(message[0] == 3 && message[BYTES - 1] == 3);
     free(message);
+    a_rank_that_never_waits();
     return end();
 }

@@ -1,4 +1,4 @@
-"""The reductions from mpi4py, which loads MPI late and privately, on two ranks."""
+"""The collectives from mpi4py, which loads MPI late and privately, on two ranks."""
 
 from array import array
 
@@ -31,6 +31,20 @@ assert list(mine) == [1, 10]
 
 # mpi4py uses the large-count forms wherever it finds them, also for a call that we forward.
 comm.Allreduce([mine, 0, MPI.CHAR], [result, 0, MPI.CHAR], MPI.SUM)
+ones, starts = [1, 1], [1, 0]
+gathered = comm.Iallgatherv([array("d", [rank]), 1, MPI.DOUBLE], [result, ones, starts, MPI.DOUBLE])
+while not MPI.Request.Get_status_all([MPI.REQUEST_NULL, gathered]):
+    pass
+assert MPI.Request.Get_status_any([MPI.REQUEST_NULL, gathered]) == (1, True)
+assert MPI.Request.Get_status_some([gathered, MPI.REQUEST_NULL]) == [0]
+assert MPI.Request.Get_status_some([MPI.REQUEST_NULL]) is None
+gathered.Wait()
+assert list(result) == [1, 0]
+
+comm.Alltoallv([array("d", [rank, 2 + rank]), ones, starts, MPI.DOUBLE], [result, ones, starts, MPI.DOUBLE])
+assert list(result) == [[3, 2], [1, 0]][rank]
+# An object takes two calls: its length, and its bytes.
+assert comm.bcast({"from": rank}, root=1) == {"from": 1}
 
 try:
     comm.Allreduce(mine, result, [MPI.SUM, MPI.MAX][rank])
@@ -40,4 +54,4 @@ else:
     raise AssertionError("a mismatch went unnoticed")
 comm.Free()
 if rank == 0:
-    print("expected: handled 8, forwarded 1")
+    print("expected: handled 11, forwarded 2")

@@ -37,7 +37,7 @@ static void user_operators(void) {
     long in[] = {1, 2, 3}, out[] = {0, -rank, 0};
     HANDLED(MPI_Reduce_scatter_block(in, out, 1, MPI_LONG, any_order, MPI_COMM_WORLD));
     CHECK(out[0] == 3 * in[rank]);
-    FORWARDED(MPI_Allreduce(in, out, 1, strided, any_order, MPI_COMM_WORLD));
+    HANDLED(MPI_Allreduce(in, out, 1, strided, any_order, MPI_COMM_WORLD));
     CHECK(out[0] == 3 && out[1] == -rank && out[2] == 9);
     MPI_Op_free(&in_order);
     MPI_Op_free(&any_order);
@@ -91,6 +91,31 @@ static void arguments_that_mpi_refuses(void) {
     reduce_on(MPI_COMM_WORLD, 0);
 }
 
+static void functions_that_are_only_counted(void) {
+    MPI_Request request;
+    int number = rank, ones[] = {1, 1, 1}, zeros[3] = {0}, starts[] = {0, 4, 8}, all[3];
+    MPI_Datatype ints[] = {MPI_INT, MPI_INT, MPI_INT};
+    FORWARDED(MPI_Alltoallw(&number, ones, zeros, ints, all, ones, starts, ints, MPI_COMM_WORLD));
+    FORWARDED(MPI_Ibcast(&number, 1, MPI_INT, 2, MPI_COMM_WORLD, &request));
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK(number == 2 && all[1] == 1 && all[2] == 2);
+}
+
+static void fortrans_kinds(void) {
+    MPI_Datatype real, complex, integer;
+    MPI_Type_create_f90_real(6, 30, &real);
+    MPI_Type_create_f90_complex(15, 300, &complex);
+    MPI_Type_create_f90_integer(4, &integer);
+    float sum = uneven(rank, 5);
+    double product[] = {0, 2};
+    short least = -rank;
+    /* The other ranks name the same types in C. */
+    HANDLED(MPI_Allreduce(MPI_IN_PLACE, &sum, 1, rank ? MPI_FLOAT : real, MPI_SUM, MPI_COMM_WORLD));
+    HANDLED(MPI_Allreduce(MPI_IN_PLACE, product, 1, rank ? MPI_C_DOUBLE_COMPLEX : complex, MPI_PROD, MPI_COMM_WORLD));
+    HANDLED(MPI_Allreduce(MPI_IN_PLACE, &least, 1, rank ? MPI_SHORT : integer, MPI_MIN, MPI_COMM_WORLD));
+    CHECK(sum == tree_sum(3, 5) && product[0] == 0 && product[1] == -8 && least == -2);
+}
+
 /* Libraries such as PETSc and HDF5 clean up like this. */
 static int at_finalize(MPI_Comm comm, int key, void *value, void *state) {
     (void)key, (void)value, (void)state;
@@ -134,6 +159,8 @@ int main(void) {
     fields_in_the_gaps(MPI_COMM_SELF);
     an_inter_communicator();
     arguments_that_mpi_refuses();
+    functions_that_are_only_counted();
+    fortrans_kinds();
     attribute_functions();
     return end();
 }

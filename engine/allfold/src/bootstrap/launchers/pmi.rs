@@ -102,6 +102,7 @@ impl Pmi {
 
 impl Store for Pmi {
     const NAME: &str = "PMI-1";
+    const ENDS_AFTER_MPI: bool = true;
 
     fn job(&self) -> &Job {
         &self.job

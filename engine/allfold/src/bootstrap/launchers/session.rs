@@ -208,7 +208,7 @@ fn spawn_without_signals(
 }
 
 /// Leaves the session open for `MPI_Init`, which may never come.
-fn leave_at_exit(store: impl Store) {
+fn leave_at_exit<S: Store>(store: S) {
     type Leave = Box<dyn FnOnce(Deadline) + Send>;
     static SESSION: Mutex<Option<ForkGuard<Option<Leave>>>> = Mutex::new(None);
 
@@ -229,6 +229,13 @@ fn leave_at_exit(store: impl Store) {
         let leave: Leave = Box::new(|deadline| drop(store.leave(deadline)));
         *session = Some(ForkGuard::new(Some(leave)));
     }
-    // SAFETY: `leave` does not unwind, and the C library runs it before it unloads this code.
-    unsafe { nix::libc::atexit(leave) };
+    // Destructors run after all exit handlers, one of which may be MPI's.
+    #[used]
+    #[unsafe(link_section = ".fini_array")]
+    static DESTRUCTOR: extern "C" fn() = leave;
+    std::hint::black_box(&DESTRUCTOR);
+    if !S::ENDS_AFTER_MPI {
+        // SAFETY: `leave` does not unwind, and the C library runs it before it unloads this code.
+        unsafe { nix::libc::atexit(leave) };
+    }
 }

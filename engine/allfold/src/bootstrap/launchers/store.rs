@@ -19,6 +19,11 @@ pub(super) trait Store: Send + 'static {
     /// The protocol's name.
     const NAME: &str;
 
+    /// Whether a session that is left open for MPI may end only after MPI's exit handlers. A program that uses MPI's
+    /// sessions never shows as initialised, and MPICH ends the launcher's session at exit. Its attempt must be the
+    /// first, since it fails the job otherwise.
+    const ENDS_AFTER_MPI: bool = false;
+
     fn job(&self) -> &Job;
 
     fn longest_value(&self) -> usize;

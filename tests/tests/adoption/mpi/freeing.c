@@ -1,0 +1,39 @@
+/* An attribute's delete function uses a communicator that rank 0 has freed while its messages were pending. MPICH
+ * then calls the function from a later wait.
+ */
+
+#include "check.h"
+
+static int deletions;
+
+static int at_free(MPI_Comm comm, int key, void *value, void *state) {
+    (void)key, (void)value, (void)state;
+    int one = 1;
+    FORWARDED(MPI_Allreduce(MPI_IN_PLACE, &one, 1, MPI_INT, MPI_SUM, comm));
+    FORWARDED(MPI_Barrier(comm));
+    CHECK(one == size);
+    deletions++;
+    return MPI_SUCCESS;
+}
+
+int main(void) {
+    begin(MPI_THREAD_SINGLE);
+    int key, in, out = 7;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, at_free, &key, NULL);
+    /* The communicator reduces before it gets the attribute, or after that, or never. */
+    for (int turn = 0; turn < 6; turn++) {
+        MPI_Comm comm;
+        MPI_Request requests[] = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
+        MPI_Status statuses[2];
+        MPI_Comm_split(MPI_COMM_WORLD, 0, rank, &comm);
+        if (turn % 3 == 0) reduce_on(comm, turn);
+        MPI_Comm_set_attr(comm, key, NULL);
+        if (turn % 3 == 1) reduce_on(comm, turn);
+        if (rank == 0) MPI_Irecv(&in, 1, MPI_INT, 0, 0, comm, &requests[0]);
+        if (rank == 0) MPI_Issend(&out, 1, MPI_INT, 0, 0, comm, &requests[1]);
+        MPI_Comm_free(&comm);
+        MPI_Waitall(2, requests, statuses);
+        CHECK(deletions == turn + 1);
+    }
+    return end();
+}
