@@ -9,6 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#if defined(OPEN_MPI) && OMPI_MAJOR_VERSION < 5
+#include <mpi-ext.h>
+#define MPI_Allreduce_init MPIX_Allreduce_init
+#endif
+
 enum { MOST_COMMUNICATORS = 16, MOST_RANKS = 4096 };
 
 /* The calls in a block. Unless the pattern says otherwise, each is a blocking sum of BYTES of doubles.
@@ -47,7 +52,8 @@ struct call {
 };
 
 #define MPI_FUNCTIONS(X) \
-    X(Allreduce) X(Reduce) X(Scan) X(Exscan) X(Reduce_scatter) X(Reduce_scatter_block) X(Comm_dup) X(Comm_free)
+    X(Allreduce) X(Reduce) X(Scan) X(Exscan) X(Reduce_scatter) X(Reduce_scatter_block) X(Comm_dup) X(Comm_free) \
+    X(Barrier) X(Bcast) X(Allgather) X(Gather) X(Scatter) X(Alltoall) X(Iallreduce) X(Wait)
 #define DECLARE_MPI(name) __typeof__(MPI_##name) *name;
 #define PRELOADED(name) MPI_##name,
 static struct mpi_functions {
@@ -138,17 +144,13 @@ static void add(void *left, void *right, int *count, MPI_Datatype *type) {
 static void start_mpi(struct contestant *c, int comm, int count) {
     MPI_Request *request = &c->mpi_requests[comm];
     if (!c->is_persistent) {
-        MPI_Iallreduce(c->input, c->output, count, MPI_DOUBLE, MPI_SUM, c->mpi[comm], request);
+        c->functions.Iallreduce(c->input, c->output, count, MPI_DOUBLE, MPI_SUM, c->mpi[comm], request);
         return;
     }
-#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
     if (!c->is_prepared[comm])
         MPI_Allreduce_init(c->input, c->output, count, MPI_DOUBLE, MPI_SUM, c->mpi[comm], MPI_INFO_NULL, request);
     c->is_prepared[comm] = 1;
     MPI_Start(request);
-#else
-    fail(c->label, "this MPI has no persistent collectives");
-#endif
 }
 
 static void call_mpi(struct contestant *c, int index, const struct call *call) {
@@ -157,7 +159,7 @@ static void call_mpi(struct contestant *c, int index, const struct call *call) {
     int count = call->count;
     if (pattern == STARTED || c->is_persistent) {
         start_mpi(c, index, count);
-        MPI_Wait(&c->mpi_requests[index], MPI_STATUS_IGNORE);
+        mpi->Wait(&c->mpi_requests[index], MPI_STATUS_IGNORE);
         return;
     }
     MPI_Datatype type = call->is_integer ? MPI_INT64_T : MPI_DOUBLE;

@@ -6,23 +6,45 @@ from pathlib import Path
 from statistics import median
 
 import libraries
-from libraries import CHECKOUT, DEBIAN_OPEN_MPI, find
+from cases import GOALS, MOVE_GOALS
+from libraries import CHECKOUT, DEBIAN_OPEN_MPI, Library, Loop, Round, find
 from results import Failure, median_ratio, quartiles
 
 # The side of each grid, and the solves that fill about half a second.
 GRIDS = {16: 2000, 64: 100, 256: 3}
 
 
+def show(name: str, rounds: list[Round]) -> None:
+    """Each round has a time to compare with, the same again for the noise, and the drop-in's time."""
+
+    def added(index: int) -> str:
+        low, middle, high = quartiles(1e3 * (one.us[index] - one.us[0]) for one in rounds)
+        return f"{middle:5.1f} ({low:.1f} to {high:.1f})"
+
+    ns = median(1e3 * one.us[0] for one in rounds)
+    print(f"{name:24} {ns:6.1f} ns; the drop-in adds {added(2)}, and the same again {added(1)}", flush=True)
+
+
 def overhead(folder: Path, rounds: int, cpus: list[int]) -> None:
-    """The C API is timed twice, which shows the noise. What a contestant adds is taken within each round."""
-    ours, drop_in = folder / "liballfold.so", f"{folder}/liballfold_mpi.so"
-    names = ["C API", "C API again", "persistent", "drop-in"]
-    contestants = [f"allfold={ours}", f"allfold={ours}", f"persistent={ours}", "mpi"]
-    timed = DEBIAN_OPEN_MPI.time("back-to-back", contestants, [8], rounds, cpus, preload=drop_in).rounds[8]
-    for index, name in enumerate(names):
-        ns = median(1e3 * one.us[index] for one in timed)
-        low, added, high = quartiles(1e3 * (one.us[index] - one.us[0]) for one in timed)
-        print(f"{name:12} {ns:6.1f} ns, adds {added:5.1f} (quartiles {low:.1f} and {high:.1f})", flush=True)
+    ours, drop_in = f"allfold={folder}/liballfold.so", f"{folder}/liballfold_mpi.so"
+
+    def time(library: Library, other: str, collective: str, pattern: str = "repeated", driver: str = "") -> list[Round]:
+        loop: Loop = "back-to-back" if collective == "allreduce" else "isolated"
+        preload, size = ":".join([drop_in, driver]), 8 if collective == "allreduce" else 16
+        how = (collective, False, 2, preload, pattern)
+        return library.time(loop, [other, other, "mpi"], [size], rounds, cpus, *how).rounds[size]
+
+    print("Against the C API:")
+    for collective in [*GOALS, *(name for name in MOVE_GOALS if name != "ping-pong")]:
+        show(collective, time(DEBIAN_OPEN_MPI, ours, collective))
+    for pattern in "started", "persistent":
+        show(pattern, time(DEBIAN_OPEN_MPI.with_variables(ALLFOLD_MPI_CALLS="all"), ours, "allreduce", pattern))
+
+    print("Forwarded, against the library itself:")
+    show("by the setting", time(DEBIAN_OPEN_MPI.with_variables(ALLFOLD_MPI_CALLS="none"), "pmpi", "allreduce"))
+    # A library with the name of a GPU's driver gives the same route as a communicator that spans nodes.
+    libraries.run(["cc", "-shared", "-x", "c", "/dev/null", "-o", "/dev/shm/libcuda.so.1"])
+    show("by the communicator", time(DEBIAN_OPEN_MPI, "pmpi", "barrier", driver="/dev/shm/libcuda.so.1"))
 
 
 def solver(folder: Path, repetitions: int, cpus: list[int]) -> None:
@@ -49,7 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="drop_in.sh", description=__doc__)
     add = parser.add_argument
     add("folder", type=Path, help="the folder with liballfold.so and liballfold_mpi.so, such as target/release")
-    add("--rounds", type=int, default=480, help="the blocks of 5,000 calls for each way to call [%(default)s]")
+    add("--rounds", type=int, default=96, help="the blocks of calls for each way to call [%(default)s]")
     add("--pairs", type=int, default=9, help="the solver's runs without and with the drop-in [%(default)s]")
     options = parser.parse_args()
     if not (options.folder / "liballfold_mpi.so").is_file() or min(options.rounds, options.pairs) < 1:

@@ -45,13 +45,14 @@ static void move_mpi(struct contestant *c, int index, const struct call *call) {
     double *in = c->input, *out = c->output;
     int count = call->count;
     MPI_Comm comm = c->mpi[index];
+    const struct mpi_functions *mpi = &c->functions;
     switch (call->collective) {
-    case BARRIER: MPI_Barrier(comm); break;
-    case BROADCAST: MPI_Bcast(rank == 0 ? in : out, count, MPI_DOUBLE, 0, comm); break;
-    case ALLGATHER: MPI_Allgather(in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, comm); break;
-    case GATHER: MPI_Gather(in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, 0, comm); break;
-    case SCATTER: MPI_Scatter(in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, 0, comm); break;
-    case ALLTOALL: MPI_Alltoall(in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, comm); break;
+    case BARRIER: mpi->Barrier(comm); break;
+    case BROADCAST: mpi->Bcast(rank == 0 ? in : out, count, MPI_DOUBLE, 0, comm); break;
+    case ALLGATHER: mpi->Allgather(in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, comm); break;
+    case GATHER: mpi->Gather(in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, 0, comm); break;
+    case SCATTER: mpi->Scatter(in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, 0, comm); break;
+    case ALLTOALL: mpi->Alltoall(in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, comm); break;
     default:
         if (partner() == ranks) break;
         if (rank < partner()) MPI_Send(in, count, MPI_DOUBLE, partner(), 0, comm);

@@ -86,11 +86,9 @@ unsafe extern "C" fn at_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_
     let _ = catch_unwind(|| {
         outstanding::finalize();
         completion::finalize();
-        // SAFETY: MPI still works, no other thread may be in it, and no engine needs the private communicator.
-        unsafe {
-            attached::finalize();
-            job().private.map(|mut private| (MPI.call.Comm_free)(&mut private));
-        }
+        // The private communicator is left to MPI, which may refuse to free it if a failed call has left a message.
+        // SAFETY: MPI still works, and no other thread may be in it.
+        unsafe { attached::finalize() };
         if MPI.is_reporting && job().rank == 0 {
             report::print(&report::text());
         }

@@ -84,3 +84,28 @@ fn intels_benchmarks_run() {
     let (handled, forwarded) = reported(&printed);
     assert!(handled > 4 * 20 * 20 && forwarded == 0, "{printed}");
 }
+
+/// Runs one of `bench/mpi/applications`. The drop-in must change none of its results, and take 99% of its calls.
+fn check_application(name: &str) {
+    for ranks in [2, 4] {
+        let printed = run(&Library::open_mpi().script(&format!(
+            r#"export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+            "$CHECKOUT/bench/mpi/applications/{name}.sh" $RUN -n {ranks} >without
+            "$CHECKOUT/bench/mpi/applications/{name}.sh" $RUN -n {ranks} $PRELOAD >with
+            test -s with
+            diff without with"#
+        )));
+        let (handled, forwarded) = reported(&printed);
+        assert!(handled > 1000 && 99 * forwarded <= handled, "{printed}");
+    }
+}
+
+#[test]
+fn lammps_gives_the_same_results() {
+    check_application("lammps");
+}
+
+#[test]
+fn the_hpc_challenge_gives_the_same_results() {
+    check_application("hpcc");
+}

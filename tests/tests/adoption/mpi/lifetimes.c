@@ -25,11 +25,21 @@ static struct footprint footprint(void) {
     return found;
 }
 
+/* An engine's teardown takes a few messages between the two ranks, and goes on whenever a communicator is freed. */
+static void finish_teardowns(void) {
+    for (int step = 0; step < 8; step++) {
+        MPI_Comm alone;
+        MPI_Sendrecv(NULL, 0, MPI_INT, 1 - rank, 0, NULL, 0, MPI_INT, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Comm_dup(MPI_COMM_SELF, &alone);
+        MPI_Comm_free(&alone);
+    }
+}
+
 int main(int argc, char **argv) {
     begin(MPI_THREAD_SINGLE);
     int turns = atoi(argv[1]), live = atoi(argv[2]);
-    MPI_Comm comms[300];
-    CHECK(argc == 3 && live <= 300);
+    MPI_Comm comms[12];
+    CHECK(argc == 3 && size == 2 && live <= 12);
     struct footprint before = footprint();
     long least_growth = LONG_MAX;
     for (int turn = 0; turn < turns; turn++) {
@@ -47,6 +57,7 @@ int main(int argc, char **argv) {
         }
         for (int c = 0; c < live; c++) MPI_Comm_free(&comms[c]);
         if (turns < 5 || (turn + 1) % (turns / 5)) continue;
+        finish_teardowns();
         struct footprint now = footprint();
         if (now.heap - before.heap < least_growth) least_growth = now.heap - before.heap;
         if (turn > turns / 5) CHECK(now.descriptors == before.descriptors && now.segments == before.segments);

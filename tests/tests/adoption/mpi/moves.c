@@ -132,12 +132,14 @@ int main(int argc, char **argv) {
     CHECK(argc == 2 && size <= 4);
     across_ranks = strcmp(argv[1], "handled") == 0 ? &handled : &forwarded;
     make_layouts();
-    for (int turn = 0; turn < LAYOUTS; turn++)
+    /* Open MPI itself fails on some of the others. */
+    int kinds = across_ranks == &handled ? LAYOUTS : 2;
+    for (int turn = 0; turn < kinds; turn++)
         for (enum collective c = BCAST; c <= ALLTOALLV; c++)
             for (int in_place = 0; in_place < 2; in_place++)
                 for (int n = 0; n < 3; n++) {
                     int pairs = (int[]){turn % 2, 7, 9001}[n];
-                    const struct layout *out = &layouts[(turn + rank) % LAYOUTS], *in = &layouts[(turn + n * (rank + 2)) % LAYOUTS];
+                    const struct layout *out = &layouts[(turn + rank) % kinds], *in = &layouts[(turn + n * (rank + 2)) % kinds];
                     check(MPI_COMM_WORLD, (struct call){c, turn % size, pairs, in_place}, out, in);
                     check(MPI_COMM_SELF, (struct call){c, 0, pairs, in_place}, out, in);
                 }
