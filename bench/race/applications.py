@@ -1,12 +1,12 @@
 """Runs applications under Debian's Open MPI, in turns without and with the drop-in.
 
 For each application it checks that the results are the same, and gives the share of rank 0's collective calls that
-the drop-in has handled, and a rank's mean time inside collectives. That time includes waiting for other ranks.
+the drop-in has handled, and a rank's mean time inside collectives. Much of that time is spent waiting for a rank
+that is still computing. On two ranks it therefore also gives the time that is left after the later rank has arrived.
 """
 
 import argparse
 import contextlib
-import re
 import tempfile
 from collections import defaultdict
 from pathlib import Path
@@ -28,11 +28,38 @@ APPLICATIONS = {
 TIMER = "/dev/shm/timer.so"
 
 
+class Call(NamedTuple):
+    function: str
+    ranks: int
+    entered: float
+    left: float
+
+
 class Run(NamedTuple):
     results: str
     log: str
     milliseconds: dict[str, float]
-    """By function."""
+
+
+def read_calls(log: Path) -> list[Call]:
+    lines = map(str.split, log.read_text().splitlines())
+    return [Call(function, int(ranks), float(entered), float(left)) for function, ranks, entered, left in lines]
+
+
+def mean_times(of_ranks: list[list[Call]]) -> dict[str, float]:
+    """A rank's mean milliseconds: inside collectives, and on two ranks after the arrival, in all and by function."""
+    seconds: dict[str, float] = defaultdict(float)
+    seconds["inside"] = sum(call.left - call.entered for calls in of_ranks for call in calls)
+    if len(of_ranks) == 2:
+        pairs = zip(*([call for call in calls if call.ranks == 2] for calls in of_ranks), strict=True)
+        alone = ((call,) for calls in of_ranks for call in calls if call.ranks == 1)
+        for same in [*pairs, *alone]:
+            arrival = max(call.entered for call in same)
+            # A rank that only sends may leave before the other has arrived.
+            time = sum(call.left - (arrival if arrival < call.left else call.entered) for call in same)
+            seconds["after arrival"] += time
+            seconds[f"  {same[0].function}"] += time
+    return {name: 1e3 * time / len(of_ranks) for name, time in seconds.items()}
 
 
 def run(name: str, ranks: int, preloads: list[str], is_reporting: bool = False) -> Run:
@@ -44,11 +71,8 @@ def run(name: str, ranks: int, preloads: list[str], is_reporting: bool = False) 
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         script = f"{CHECKOUT}/bench/mpi/applications/{name}.sh"
         log = libraries.run(["sh", "-c", '"$@" >results', "sh", script, *launcher], variables)
-        results = Path("results").read_text()
-    milliseconds: dict[str, float] = defaultdict(float)
-    for function, seconds in re.findall(r"timer: (\w+) \d+ calls (\S+) s", log):
-        milliseconds[function] += 1e3 * float(seconds) / ranks
-    return Run(results, log, milliseconds)
+        calls = [read_calls(Path(f"calls-{rank}")) for rank in range(ranks)]
+        return Run(Path("results").read_text(), log, mean_times(calls))
 
 
 def compare(name: str, drop_in: str, ranks: int, pairs: int, by_function: bool) -> None:
@@ -59,14 +83,12 @@ def compare(name: str, drop_in: str, ranks: int, pairs: int, by_function: bool) 
             raise Failure(f"{name} has given different results:\n{counted.results}\n{other.results}")
     handled, forwarded = map(int, find(r"handled (\d+, forwarded \d+)", counted.log, "the report").split(", forwarded"))
     print(f"{name}: the same results; {handled} of {handled + forwarded} calls handled", flush=True)
-    for function in ["all", *(sorted(counted.milliseconds) if by_function else [])]:
-        times = [
-            [sum(ms for of, ms in one.milliseconds.items() if function in ("all", of)) for one in pair] for pair in runs
-        ]
+    for part in list(counted.milliseconds)[: None if by_function else 2]:
+        times = [[one.milliseconds[part] for one in pair] for pair in runs]
         without, with_it = map(median, zip(*times, strict=True))
         low, ratio, high = quartiles(before / after for before, after in times)
         speed = f"{ratio:.2f} times less (quartiles {low:.2f} and {high:.2f})"
-        print(f"  {function:14} {without:8.2f} ms without, {with_it:8.2f} ms with; {speed}", flush=True)
+        print(f"  {part:14} {without:8.2f} ms without, {with_it:8.2f} ms with; {speed}", flush=True)
 
 
 def main() -> None:
@@ -76,7 +98,7 @@ def main() -> None:
     add("--only", nargs="+", type=str.lower, choices=APPLICATIONS, default=[*APPLICATIONS], help="some applications")
     add("-n", "--ranks", type=int, default=2, help="the number of ranks [%(default)s]")
     add("--pairs", type=int, default=9, help="the runs without and with the drop-in [%(default)s]")
-    add("--by-function", action="store_true", help="also give the time in each collective")
+    add("--by-function", action="store_true", help="split the time after arrival by collective")
     options = parser.parse_args()
     drop_in = options.folder.resolve() / "liballfold_mpi.so"
     if not drop_in.is_file() or min(options.ranks, options.pairs) < 2:

@@ -31,7 +31,8 @@ def overhead(folder: Path, rounds: int, cpus: list[int]) -> None:
     def time(library: Library, other: str, collective: str, pattern: str = "repeated", driver: str = "") -> list[Round]:
         loop: Loop = "back-to-back" if collective == "allreduce" else "isolated"
         preload, size = ":".join([drop_in, driver]), 8 if collective == "allreduce" else 16
-        how = (collective, False, 2, preload, pattern)
+        # A lone rank shows the cost of forwarding without the noise of a message.
+        how = (collective, False, 1 if other == "pmpi" else 2, preload, pattern)
         return library.time(loop, [other, other, "mpi"], [size], rounds, cpus, *how).rounds[size]
 
     print("Against the C API:")

@@ -34,6 +34,7 @@ macro_rules! data_types {
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
             /// The size of one element in bytes, padding included.
+            #[inline]
             pub const fn size(self) -> usize {
                 match self {
                     $(Self::$variant => size_of::<$type>(),)*

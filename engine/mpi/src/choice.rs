@@ -90,6 +90,10 @@ impl Choice {
         self.0[function.index()]
     }
 
+    pub(crate) fn takes_any(&self) -> bool {
+        self.0 != [Take::Never; _]
+    }
+
     /// Whether any function is taken that returns a request.
     pub(crate) fn has_requests(&self) -> bool {
         handled()

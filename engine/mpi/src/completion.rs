@@ -57,9 +57,9 @@ impl Ours {
         unsafe { MPI.write(self.place, MPI.request_null) };
     }
 
-    /// Ends a complete request, and frees it unless it is persistent. Returns where to raise any failure.
+    /// Waits for the request, and frees it unless it is persistent. Returns where to raise any failure.
     unsafe fn retire(&self) -> Result<(), Failure> {
-        let outcome = self.request.take_outcome();
+        let outcome = self.request.wait();
         if !self.request.is_persistent {
             // SAFETY: passed on from our caller.
             unsafe { self.free() };
@@ -90,19 +90,16 @@ unsafe fn write_status(mut handle: Handle, status: usize) -> c_int {
 
 #[inline(never)]
 unsafe fn wait(ours: Ours, status: usize) -> c_int {
-    ours.request.wait();
-    progress::drive_if_due();
     // SAFETY: the arguments are the program's.
-    unsafe {
-        let code = write_status(ours.handle, status);
-        conclude(ours.retire(), code)
-    }
+    let (code, outcome) = unsafe { (write_status(ours.handle, status), ours.retire()) };
+    progress::drive_if_due();
+    conclude(outcome, code)
 }
 
 /// `MPI_Request_get_status`, or with `retires` `MPI_Test`.
 #[inline(never)]
 unsafe fn test(ours: Ours, flag: *mut c_int, status: usize, retires: bool) -> c_int {
-    let is_complete = ours.request.advance(false) != Progress::Incomplete;
+    let is_complete = ours.request.test() != Progress::Incomplete;
     // SAFETY: the arguments are the program's.
     unsafe {
         flag.write(is_complete.into());
@@ -151,7 +148,7 @@ unsafe fn test_array(
 ) -> c_int {
     loop {
         let stand_ins = all.iter().map(|ours| {
-            let progress = ours.request.advance(false);
+            let progress = ours.request.test();
             stand_in(progress)
                 .map(|handle| (progress, handle))
                 .map_err(|stop| ours.failure(errors::message(stop)))
@@ -188,14 +185,13 @@ unsafe fn test_array(
     }
 }
 
-/// MPI ignores our inactive receives, so it waits only for its own requests.
+/// MPI takes our requests for null or inactive ones, so it waits only for its own.
 #[inline(never)]
 unsafe fn wait_all(all: Vec<Ours>, count: c_int, array: *mut Handle, statuses: usize) -> c_int {
-    all.iter().for_each(|ours| ours.request.wait());
     // SAFETY: the arguments are the program's.
     unsafe {
-        let code = (MPI.call.Waitall)(count, array, statuses);
-        conclude(all.iter().map(|ours| ours.retire()).fold(Ok(()), Result::and), code)
+        let outcome = all.iter().map(|ours| ours.retire()).fold(Ok(()), Result::and);
+        conclude(outcome, (MPI.call.Waitall)(count, array, statuses))
     }
 }
 
@@ -219,7 +215,7 @@ unsafe fn start(place: *mut Handle) -> c_int {
 
 #[inline(never)]
 unsafe fn free(ours: Ours) -> c_int {
-    if ours.request.advance(false) != Progress::Inactive {
+    if ours.request.test() != Progress::Inactive {
         return conclude(
             Err(ours.failure("MPI_Request_free was given a reduction that is active".into())),
             SUCCESS,

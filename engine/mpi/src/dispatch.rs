@@ -74,9 +74,8 @@ unsafe fn handle(mpi: &Mpi, function: Function, arguments: Arguments) -> Result<
     unsafe {
         if let Some(attached) = Attached::cached(mpi.handle(arguments.comm)) {
             attached.forwards(take).map_or(Ok(()), Err)?;
-            let directly = || run_directly(mpi, function, &arguments, attached);
             if function.form == Form::Blocking
-                && catch_unwind(AssertUnwindSafe(directly))?.is_some()
+                && run_directly(mpi, function, &arguments, attached).is_some()
             {
                 return Ok(());
             }
@@ -86,7 +85,8 @@ unsafe fn handle(mpi: &Mpi, function: Function, arguments: Arguments) -> Result<
 }
 
 /// Runs the usual call, on a communicator that has an engine. `None` leaves the call to `handle_any`, which also
-/// reports a failure.
+/// reports a failure. No code of the program's runs here, so no panic is caught, which would keep the arguments out of
+/// registers.
 ///
 /// # Safety
 ///

@@ -3,6 +3,7 @@
 use crate::abi::{Handle, SUCCESS, THREAD_SINGLE};
 use crate::attached::{self, Attached, create_key};
 use crate::choice::Choice;
+use crate::dispatch::with_route;
 use crate::errors::{self, Stop, check};
 use crate::job::{JOB, Job, job};
 use crate::library::MPI;
@@ -77,8 +78,21 @@ fn begin(choice: Result<Choice, String>, has_threads: bool) -> Result<(), Stop> 
             (MPI.call.Comm_set_attr)(MPI.comm_self, create_key(at_finalize)?, ptr::null_mut())
         })?;
         attached::begin();
+        set_up_world();
     }
     Ok(())
+}
+
+/// On one node, `MPI_COMM_WORLD` gets its engine at once. It then has the first claim on shared memory, and its
+/// first broadcast waits for nobody.
+fn set_up_world() {
+    let job = job();
+    if job.ranks_on_node == job.is_near.len() && job.ranks_on_node > 1 && job.choice.takes_any() {
+        // SAFETY: all ranks are in `MPI_Init`.
+        let world = unsafe { Attached::to(&MPI, MPI.comm_world) };
+        // A failure shows in the first call.
+        let _ = world.and_then(|world| with_route(world, |route| world.engine(route).map(drop)));
+    }
 }
 
 unsafe extern "C" fn at_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {

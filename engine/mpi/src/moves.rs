@@ -82,8 +82,10 @@ pub(crate) fn direct_call(
         return None;
     }
     let (&Arguments { send, receive, width, .. }, root) = (arguments, arguments.root(size)?);
-    let [sends, receives] =
-        blocks_of(collective, rank == root).map(|blocks| blocks != Blocks::None);
+    let [sends, receives] = blocks_of(collective, rank == root);
+    let is_in_place = matches!(collective, Barrier | Bcast)
+        || send == mpi.numbers.in_place && receives == Blocks::Equal;
+    let (sends, receives) = (sends != Blocks::None && !is_in_place, receives != Blocks::None);
     let bytes = |buffer, count, datatype| {
         let size = mpi
             .predefined
@@ -101,7 +103,7 @@ pub(crate) fn direct_call(
     let (routine, count) =
         (routine(collective, root, &[NO_LIST; 2]), sent.or(received).unwrap_or(0));
     let (read, written) = routine.lengths(count, (rank, size));
-    let input = (!matches!(collective, Barrier | Bcast)).then(|| pointer::<u8>(send).cast_const());
+    let input = (!is_in_place).then(|| pointer::<u8>(send).cast_const());
     let output = pointer::<u8>(receive);
     let overlaps = input.is_some_and(|input| overlap((input, read), (output, written)));
     (!overlaps && received.is_none_or(|bytes| bytes == count)).then_some(Call {

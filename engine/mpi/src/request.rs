@@ -25,7 +25,7 @@ pub(crate) struct Request {
     /// The first field, so that the engine is done with the others when they are dropped.
     state: Mutex<State>,
     /// Not really `'static`: it refers to `reduction`, which the request's `Arc` keeps in place.
-    function: OnceLock<Option<Function<'static>>>,
+    function: OnceLock<Function<'static>>,
     reduction: Reduction,
     pub(crate) is_persistent: bool,
     pub(crate) errors_go_to: Arc<Mutex<Handle>>,
@@ -41,7 +41,7 @@ struct State {
     phase: Phase,
     /// Ranks may start persistent requests in different orders, so each has an engine of its own. A lone rank
     /// needs none.
-    engine: Option<Engine>,
+    engine: Option<Box<Engine>>,
 }
 
 enum Phase {
@@ -82,7 +82,7 @@ pub(crate) unsafe fn create(
     if is_alone { reduction.check_alone() } else { reduction.check_output() }?;
     reduction.set_longest_unit()?;
     let engine = (is_persistent && !is_alone)
-        .then(|| with_route(attached, |_| attached.new_engine()))
+        .then(|| with_route(attached, |_| attached.new_engine().map(Box::new)))
         .transpose()?;
     let retain =
         |(datatype, op)| [Retained::new(Kind::Type, datatype), Retained::new(Kind::Operator, op)];
@@ -144,20 +144,20 @@ impl Request {
     ///
     /// The program has started the request. The result becomes the request's phase.
     unsafe fn begin(&self, comm: &Communicator) -> Phase {
-        // SAFETY: see the field.
-        let function =
-            self.function.get_or_init(|| unsafe { mem::transmute(self.reduction.function()) });
+        let keep = |function| {
+            // SAFETY: see the field.
+            self.function.get_or_init(|| unsafe {
+                mem::transmute::<Function<'_>, Function<'static>>(function)
+            })
+        };
+        let function = self.reduction.function().map(keep);
         let (calls, mut staged) = (comm.dispatcher(), None);
         let mut pending = Pending::new(calls);
         // SAFETY: the request keeps all that the call refers to, and ends the call when it is dropped.
         let started = catching(|| unsafe {
             let staged = staged
                 .insert(self.reduction.stage().map_err(|stop| self.reduction.reject(comm, stop))?);
-            Ok(self
-                .reduction
-                .call(staged, function.as_ref())
-                .check(calls)?
-                .start(calls, &mut pending)?)
+            Ok(self.reduction.call(staged, function).check(calls)?.start(calls, &mut pending)?)
         });
         match (started, staged) {
             (Ok(()), Some(staged)) => Phase::UnderWay { pending, staged, sightings: 0 },
@@ -184,9 +184,13 @@ impl Request {
         true
     }
 
+    pub(crate) fn test(&self) -> Progress {
+        self.advance(&mut lock(&self.state).phase, false)
+    }
+
     /// Advances the call, and if it is `awaited` and under way, waits for its end.
-    pub(crate) fn advance(&self, is_awaited: bool) -> Progress {
-        let phase = &mut lock(&self.state).phase;
+    #[inline]
+    fn advance(&self, phase: &mut Phase, is_awaited: bool) -> Progress {
         let pending = match phase {
             Phase::Inactive => return Progress::Inactive,
             Phase::Queued => return Progress::Incomplete,
@@ -208,19 +212,19 @@ impl Request {
         Progress::Complete
     }
 
-    /// Waits for the request to be complete or inactive.
-    pub(crate) fn wait(&self) {
-        while self.advance(true) == Progress::Incomplete {
+    /// Waits for the request unless it is inactive, makes it inactive, and returns its outcome.
+    pub(crate) fn wait(&self) -> Result<(), Box<str>> {
+        loop {
+            let mut state = lock(&self.state);
+            if self.advance(&mut state.phase, true) != Progress::Incomplete {
+                let Phase::Ended(outcome) = mem::replace(&mut state.phase, Phase::Inactive) else {
+                    return Ok(());
+                };
+                return outcome;
+            }
+            drop(state);
             progress::drive();
             thread::yield_now();
-        }
-    }
-
-    /// Makes a complete request inactive, and returns its outcome.
-    pub(crate) fn take_outcome(&self) -> Result<(), Box<str>> {
-        match mem::replace(&mut lock(&self.state).phase, Phase::Inactive) {
-            Phase::Ended(outcome) => outcome,
-            _ => Ok(()),
         }
     }
 
@@ -246,7 +250,7 @@ impl Drop for State {
         if let Phase::UnderWay { pending, .. } = &self.phase {
             _ = pending.end();
         }
-        self.engine.take().into_iter().for_each(Engine::recycle);
+        self.engine.take().into_iter().for_each(|engine| engine.recycle());
     }
 }
 

@@ -51,7 +51,7 @@ fn ranks_may_differ_in_their_types(library: &Library) {
 }
 
 fn erroneous_calls_break_nothing(library: &Library) {
-    check(library, "erroneous", "aa", &["set up 1 on shm"]);
+    check(library, "erroneous", "aa", &["set up 2 on shm"]);
 }
 
 fn requests_mix_with_mpis(library: &Library) {
@@ -96,8 +96,8 @@ fn pending_messages_complete(library: &Library) {
 fn freed_communicators_leak_nothing(library: &Library) {
     // glibc counts what its threads' caches hold as in use.
     let library = &library.clone().with("export GLIBC_TUNABLES=glibc.malloc.tcache_count=0");
-    // Two engines serve all the communicators.
-    check(library, "lifetimes 10000 1", "aa", &["set up 2 on shm"]);
+    // Two engines, beside that of MPI_COMM_WORLD, serve all the communicators.
+    check(library, "lifetimes 10000 1", "aa", &["set up 3 on shm"]);
     // More engines than the drop-in keeps, so that some are freed and created again.
     check(library, "lifetimes 100 12", "aa", &[]);
     check(library, "lifetimes 100 12", "ab", &[]);
@@ -111,7 +111,7 @@ fn duplicates_share_a_few_engines(library: &Library) {
 fn resources_are_bounded(library: &Library) {
     // Most of /dev/shm is left to the program, and MPI carries the other communicators' messages.
     let library = &library.clone().with("mount -o remount,size=1g /dev/shm");
-    check(library, "exhaustion 300", "aa", &["set up 64 on shm", "set up 236 on mpi"]);
+    check(library, "exhaustion 300", "aa", &["set up 64 on shm", "set up 237 on mpi"]);
 }
 
 fn threads_reduce_at_once(library: &Library) {
@@ -180,7 +180,7 @@ fn mpichs_extensions_are_left_to_it() {
 #[test]
 fn a_program_keeps_all_of_mpichs_communicators() {
     let library = Library::mpich().with("mount -o remount,size=8g /dev/shm; ulimit -n 256");
-    check(&library, "exhaustion 4096", "aa", &["held 2046", "set up 2046 on shm"]);
+    check(&library, "exhaustion 4096", "aa", &["held 2046", "set up 2047 on shm"]);
     check(&library, "exhaustion 4096", "ab", &["held 2045", "set up 2045 on mpi"]);
 }
 

@@ -97,7 +97,8 @@ impl Builder {
         network: Beside<F>,
         mut allgather: impl FnMut(&[u8]) -> io::Result<Vec<Vec<u8>>>,
     ) -> Result<Communicator> {
-        allfold_shm::sweep();
+        static SWEEP: std::sync::Once = std::sync::Once::new();
+        SWEEP.call_once(allfold_shm::sweep);
         self.connect_with(&network, &mut allgather)
     }
 

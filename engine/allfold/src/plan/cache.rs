@@ -7,6 +7,7 @@ use crate::base::{Key, Task};
 use allfold_schedule::{Algorithm, Refusal};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use std::sync::Arc;
 
 /// The cache is emptied of unpinned plans after this many instructions have been added to it, which
 /// take about 5 MB. A larger cache plans less often when a program makes very many kinds of call.
@@ -37,13 +38,14 @@ pub(crate) struct Plans {
     hints: [u16; HINTS],
     /// The instructions that have been added since the cache was last emptied.
     added: usize,
-    selector: Selector,
+    selector: Arc<Selector>,
     setting: Setting,
 }
 
 impl Plans {
     pub(crate) fn new(setting: Setting) -> Self {
-        let (plans, by_key, selector) = (Vec::new(), FxHashMap::default(), Selector::new(&setting));
+        let (plans, by_key, selector) =
+            (Vec::new(), FxHashMap::default(), Selector::shared(&setting));
         Self { plans, current: usize::MAX, by_key, hints: [0; HINTS], added: 0, selector, setting }
     }
 
@@ -90,7 +92,7 @@ impl Plans {
         if self.added >= CACHED_INSTRUCTIONS {
             self.evict();
         }
-        let plan = Plan::new(task, self.selector.select(task, &self.setting)?, &self.setting);
+        let plan = Plan::new(task, &self.selector.select(task, &self.setting)?, &self.setting);
         #[cfg(any(test, debug_assertions))]
         let plan = super::validate::validated(plan, task, &self.setting);
         self.added += plan.program.instructions.len().max(LEAST_INSTRUCTIONS);
@@ -105,7 +107,7 @@ impl Plans {
 
     /// Drops all plans but the pinned ones and the current one.
     fn evict(&mut self) {
-        (self.added, self.selector) = (0, Selector::new(&self.setting));
+        self.added = 0;
         self.by_key.clear();
         let current = self.current;
         for (index, plan) in std::mem::take(&mut self.plans).into_iter().enumerate() {

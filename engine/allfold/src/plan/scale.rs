@@ -51,7 +51,7 @@ fn plan_on(
     let buffers = Buffers::new(None, &mut vector);
     let task = Task::new(Spec::of(collective), buffers, kernel, (rank, size)).unwrap();
 
-    let method = Selector::new(&setting).select(&task, &setting).unwrap().method.clone();
+    let method = Selector::shared(&setting).select(&task, &setting).unwrap().method;
     let mut plans = Plans::new(setting);
     let bytes = allocation_counter::measure(|| _ = plans.prepare(&task).unwrap()).bytes_total;
     let steps = schedule(&method, task.shape(size), rank).steps;

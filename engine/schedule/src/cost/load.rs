@@ -73,6 +73,10 @@ impl Scale {
     /// `volume`'s bytes, times `per_byte`.
     #[inline]
     pub(super) fn times(self, volume: Volume, per_byte: u64) -> u64 {
+        // Most volumes are empty, and the wide products below would slow every communicator's first calls.
+        if volume.raw | volume.partial == 0 {
+            return 0;
+        }
         let bytes = (self.raw.saturating_mul(volume.raw.into()))
             .saturating_add(self.partial.saturating_mul(volume.partial.into()));
         (bytes.saturating_mul(per_byte.into()) >> Self::FRACTION_BITS)

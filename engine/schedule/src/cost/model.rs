@@ -285,8 +285,12 @@ impl Model {
             if shape.collective.has_blocks() { LEAST_CHUNK_BYTES } else { LEAST_BLOCK_BYTES };
         let least = LEAST_PIECE_BYTES.max(vector.partial_bytes).max(profile.blocks * block_bytes);
         let shorter = |&bytes: &usize| Some(bytes / 2).filter(|&half| may_shorten && half >= least);
+        // Lengths that give the same number of pieces give the same time.
+        let mut last_pieces = 0;
         (std::iter::successors(Some(longest_piece(method, shape, link)), shorter))
-            .map(|bytes| (bytes, profile.time(vector, vector.pieces(bytes), &tier_costs)))
+            .map(|bytes| (bytes, vector.pieces(bytes)))
+            .filter(|&(_, pieces)| std::mem::replace(&mut last_pieces, pieces) != pieces)
+            .map(|(bytes, pieces)| (bytes, profile.time(vector, pieces, &tier_costs)))
             .min_by_key(|(_, estimate)| estimate.total())
             .expect("there is the link's own length")
     }

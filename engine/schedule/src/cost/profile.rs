@@ -162,11 +162,13 @@ impl Profile {
         let scale = |count| Scale::new(&Vector { count, ..*vector }, pieces, self.blocks);
         let at_least_a_line = vector.count.max(LINE_BYTES / vector.element_bytes);
         let adapter_count = if self.shares_adapters { at_least_a_line } else { vector.count };
-        let pricing =
-            Pricing { tier_costs, scale: scale(vector.count), adapter: scale(adapter_count) };
+        let own = scale(vector.count);
+        let adapter = if adapter_count == vector.count { own } else { scale(adapter_count) };
+        let pricing = Pricing { tier_costs, scale: own, adapter };
         let phase = |phase: &Phase| {
             let (first, further) = match &self.weights {
                 Some(weights) => phase.crowded_times(pricing, weights),
+                None if pieces == 1 => (phase.first_time(pricing), Estimate::default()),
                 None => phase.times(pricing),
             };
             first + further.map(|time| time.saturating_mul(pieces as u64 - 1))
@@ -200,13 +202,17 @@ impl Phase {
         self.steps.chunk_by(|a, b| a.round == b.round)
     }
 
-    /// The time of the first piece, and of each further one.
-    fn times(&self, pricing: Pricing<'_>) -> (Estimate, Estimate) {
+    /// The time of the first piece.
+    fn first_time(&self, pricing: Pricing<'_>) -> Estimate {
         let rounds = self.rounds().map(|steps| pricing.round(steps));
         let (seen, count) =
             rounds.fold((Estimate::default(), 0), |(sum, n), one| (sum + one, n + 1));
-        let first =
-            seen + seen.map(|time| (time / count.max(1)).saturating_mul(self.unsampled_rounds));
+        seen + seen.map(|time| (time / count.max(1)).saturating_mul(self.unsampled_rounds))
+    }
+
+    /// The time of the first piece, and of each further one.
+    fn times(&self, pricing: Pricing<'_>) -> (Estimate, Estimate) {
+        let first = self.first_time(pricing);
         if self.has_replies() {
             let overlaps = self.pipeline.iter().flat_map(Pipeline::overlaps);
             let saved = overlaps.map(|(round, runs)| self.overlap(pricing, round, runs)).sum();

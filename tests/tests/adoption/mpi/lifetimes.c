@@ -68,7 +68,7 @@ int main(int argc, char **argv) {
         /* Less than the least allocation for each communicator. */
         CHECK(least_growth < 8L * live * turns / 5);
     }
-    /* Each idle engine has its segment, and one more mapping of it. */
-    CHECK(footprint().segments <= 2 * 8);
+    /* Each idle engine, and that of MPI_COMM_WORLD, has its segment and one more mapping of it. */
+    CHECK(footprint().segments <= 2 * (8 + 1));
     return end();
 }
