@@ -28,11 +28,10 @@ def show(name: str, rounds: list[Round]) -> None:
 def overhead(folder: Path, rounds: int, cpus: list[int]) -> None:
     ours, drop_in = f"allfold={folder}/liballfold.so", f"{folder}/liballfold_mpi.so"
 
-    def time(library: Library, other: str, collective: str, pattern: str = "repeated", driver: str = "") -> list[Round]:
+    def time(library: Library, other: str, collective: str, pattern: str = "repeated", ranks: int = 2) -> list[Round]:
         loop: Loop = "back-to-back" if collective == "allreduce" else "isolated"
-        preload, size = ":".join([drop_in, driver]), 8 if collective == "allreduce" else 16
-        # A lone rank shows the cost of forwarding without the noise of a message.
-        how = (collective, False, 1 if other == "pmpi" else 2, preload, pattern)
+        size = 8 if collective == "allreduce" else 16
+        how = (collective, False, ranks, drop_in, pattern)
         return library.time(loop, [other, other, "mpi"], [size], rounds, cpus, *how).rounds[size]
 
     print("Against the C API:")
@@ -42,10 +41,10 @@ def overhead(folder: Path, rounds: int, cpus: list[int]) -> None:
         show(pattern, time(DEBIAN_OPEN_MPI.with_variables(ALLFOLD_MPI_CALLS="all"), ours, "allreduce", pattern))
 
     print("Forwarded, against the library itself:")
-    show("by the setting", time(DEBIAN_OPEN_MPI.with_variables(ALLFOLD_MPI_CALLS="none"), "pmpi", "allreduce"))
-    # A library with the name of a GPU's driver gives the same route as a communicator that spans nodes.
-    libraries.run(["cc", "-shared", "-x", "c", "/dev/null", "-o", "/dev/shm/libcuda.so.1"])
-    show("by the communicator", time(DEBIAN_OPEN_MPI, "pmpi", "barrier", driver="/dev/shm/libcuda.so.1"))
+    show("by the setting", time(DEBIAN_OPEN_MPI.with_variables(ALLFOLD_MPI_CALLS="none"), "pmpi", "allreduce", ranks=1))
+    # A communicator on tcp has the same route as one that spans nodes.
+    on_tcp = DEBIAN_OPEN_MPI.with_variables(ALLFOLD_TRANSPORT="tcp", ALLFOLD_INTERFACE="lo")
+    show("by the communicator", time(on_tcp, "pmpi", "broadcast"))
 
 
 def solver(folder: Path, repetitions: int, cpus: list[int]) -> None:

@@ -3,16 +3,15 @@
 
 use crate::abi::{Handle, SUCCESS};
 use crate::choice::Take;
+use crate::connecting::Connecting;
 use crate::engine::Engine;
 use crate::errors::{Stop, check};
 use crate::freeing::is_being_freed;
 use crate::group::{MpiComm, Placement};
-use crate::job::job;
 use crate::library::{DeleteCallback, MPI, Mpi};
 use crate::lock;
 use crate::quota::{Permit, RESERVED_ENGINES};
 use crate::report::{self, Reason};
-use crate::request::Connecting;
 use crate::set_up::{Finisher, IS_SETTING_UP, SetUp};
 use allfold::MAX_RANKS;
 use std::cell::{Cell, RefCell};
@@ -150,10 +149,7 @@ impl Attached {
     }
 
     fn new(mpi_comm: MpiComm, is_one_node: bool, route: Route) -> Self {
-        let not_in_shared_memory = match is_one_node {
-            true => job().may_use_gpus.then_some(Reason::Gpu),
-            false => Some(Reason::NotInSharedMemory),
-        };
+        let not_in_shared_memory = (!is_one_node).then_some(Reason::NotInSharedMemory);
         Self {
             mpi_comm,
             is_one_node,
@@ -234,7 +230,7 @@ impl Attached {
 
     /// Another engine for the communicator's ranks, which all call this together.
     pub(crate) fn new_engine(&self) -> Result<Engine, Stop> {
-        let engine = SetUp::begin(self.mpi_comm, self.is_one_node)?.finish(Finisher::Caller);
+        let engine = SetUp::begin(self.mpi_comm, self.is_one_node, Finisher::Caller)?.finish();
         if let (Err(Stop::Forward(_)), 0) = (&engine, self.mpi_comm.rank) {
             report::warn_of_reduction_order();
         }

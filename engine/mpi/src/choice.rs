@@ -8,14 +8,20 @@ pub(crate) const VARIABLE: &str = "ALLFOLD_MPI_CALLS";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Take {
     Never,
-    /// Only where shared memory carries the data, and no buffer can be on a GPU. Between nodes a site's MPI may
+    /// Only where shared memory carries the data. Between nodes a site's MPI may
     /// have switches and data paths that allfold lacks.
     InSharedMemory,
     Always,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Choice([Take; Function::COUNT]);
+pub(crate) struct Choice {
+    takes: [Take; Function::COUNT],
+    /// Whether the user has promised that no buffer is on a GPU.
+    pub(crate) has_host_buffers: bool,
+}
+
+const HOST_BUFFERS: &str = "host-buffers";
 
 /// The names of sets of functions, and what each makes of a function. `None` leaves the function as it is.
 type Set = (&'static str, fn(Function) -> Option<Take>);
@@ -39,7 +45,7 @@ fn handled() -> impl Iterator<Item = Function> {
 
 /// A name without its letter case, its `MPI_`, and the hyphens and underscores inside it.
 fn normal(name: &str) -> String {
-    let name = name.trim().to_lowercase();
+    let name = name.trim_start_matches(['+', '-']).to_lowercase();
     name.strip_prefix("mpi_").unwrap_or(&name).replace(['-', '_'], "")
 }
 
@@ -55,19 +61,26 @@ impl Choice {
         Self::parse(&text).map_err(|problem| format!("{VARIABLE}={:?}: {problem}", text.trim()))
     }
 
-    /// Items add functions, or remove them if they start with `-`. A list that does not start by adding starts
+    /// Items add functions, or remove them if they start with `-`. A list whose first item has a sign starts
     /// from `auto`.
     fn parse(text: &str) -> Result<Self, String> {
         let items = text.split(|letter: char| letter == ',' || letter.is_whitespace());
         let mut items = items.filter(|item| !item.is_empty()).peekable();
-        let start = items.peek().is_none_or(|first| first.starts_with('-')).then_some("auto");
-        let mut choice = Self([Take::Never; Function::COUNT]);
+        let start =
+            items.peek().is_none_or(|first| first.starts_with(['+', '-'])).then_some("auto");
+        let mut choice = Self { takes: [Take::Never; _], has_host_buffers: false };
         for item in start.into_iter().chain(items) {
             let name = normal(item);
+            if name == normal(HOST_BUFFERS) {
+                choice.has_host_buffers = !item.starts_with('-');
+                continue;
+            } else if name == "none" && item.starts_with(['+', '-']) {
+                return Err("none takes no sign".into());
+            }
             let set = SETS.iter().find(|set| set.0 == name);
             let named = handled().find(|function| normal(&function.to_string()) == name);
             if set.is_none() && named.is_none() {
-                let names = SETS.iter().map(|set| set.0.to_owned());
+                let names = SETS.iter().map(|set| set.0).chain([HOST_BUFFERS]).map(str::to_owned);
                 let names =
                     names.chain(handled().map(|function| function.to_string().to_lowercase()));
                 return Err(format!("{item:?} is none of {}", Vec::from_iter(names).join(", ")));
@@ -77,7 +90,7 @@ impl Choice {
                     set.1(function)
                 });
                 if let Some(take) = take {
-                    choice.0[function.index()] =
+                    choice.takes[function.index()] =
                         if item.starts_with('-') { Take::Never } else { take };
                 }
             }
@@ -87,11 +100,11 @@ impl Choice {
 
     #[inline(always)]
     pub(crate) fn of(&self, function: Function) -> Take {
-        self.0[function.index()]
+        self.takes[function.index()]
     }
 
     pub(crate) fn takes_any(&self) -> bool {
-        self.0 != [Take::Never; _]
+        self.takes != [Take::Never; _]
     }
 
     /// Whether any function is taken that returns a request.
@@ -109,9 +122,16 @@ impl fmt::Display for Choice {
             Take::InSharedMemory => Some(format!("{function} in shared memory")),
             Take::Always => Some(function.to_string()),
         });
+        let taken = taken.chain(self.has_host_buffers.then(|| HOST_BUFFERS.into()));
         match *self == Self::default() {
             true => write!(f, "{VARIABLE}=auto"),
             false => write!(f, "{VARIABLE} for [{}]", Vec::from_iter(taken).join(", ")),
         }
     }
+}
+
+/// Adds to the message of a failed move how to leave `function` to MPI, which tolerates a receive that is too long.
+#[cold]
+pub(crate) fn with_way_out(message: &str, function: Function) -> Box<str> {
+    format!("{message}; {VARIABLE}=-{function} leaves this function to MPI").into()
 }

@@ -52,7 +52,7 @@ unsafe fn find_all(count: c_int, array: *mut Handle) -> Option<Vec<Ours>> {
 
 impl Ours {
     unsafe fn free(&self) {
-        requests().remove(self.handle);
+        outstanding::remove(self.handle);
         // SAFETY: the place is the program's argument.
         unsafe { MPI.write(self.place, MPI.request_null) };
     }
@@ -185,29 +185,18 @@ unsafe fn test_array(
     }
 }
 
-/// MPI takes our requests for null or inactive ones, so it waits only for its own.
-#[inline(never)]
-unsafe fn wait_all(all: Vec<Ours>, count: c_int, array: *mut Handle, statuses: usize) -> c_int {
-    // SAFETY: the arguments are the program's.
-    unsafe {
-        let outcome = all.iter().map(|ours| ours.retire()).fold(Ok(()), Result::and);
-        conclude(outcome, (MPI.call.Waitall)(count, array, statuses))
-    }
-}
-
 unsafe fn start(place: *mut Handle) -> c_int {
     // SAFETY: the argument is the program's.
     unsafe {
-        let handle = (outstanding::any() && !place.is_null()).then(|| MPI.read(place));
-        match handle.and_then(|handle| requests().get_for_start(handle)) {
+        match find(place) {
             None => (MPI.call.Start)(place),
-            Some(request) if request.is_persistent && request.restart() => SUCCESS,
-            Some(request) => {
-                let comm = *lock(&request.errors_go_to);
-                raise_failure(
-                    comm,
-                    "MPI_Start was given a reduction that is active or not persistent".into(),
-                )
+            Some(Ours { request, .. }) if request.is_persistent && request.restart() => {
+                outstanding::keep_watching();
+                SUCCESS
+            }
+            Some(ours) => {
+                let problem = "MPI_Start was given a reduction that is active or not persistent";
+                conclude(Err(ours.failure(problem.into())), SUCCESS)
             }
         }
     }
@@ -269,7 +258,11 @@ export!("_Wait", (request: *mut Handle, status: usize) => match find(request) {
 });
 export!("_Waitall", (count: c_int, array: *mut Handle, statuses: usize) => match find_all(count, array) {
     None => (MPI.call.Waitall)(count, array, statuses),
-    Some(all) => wait_all(all, count, array, statuses),
+    // Ours cannot be waited for first, since MPICH advances its file requests only while they are tested.
+    Some(all) => {
+        let flag = std::cell::Cell::new(0);
+        test_array(all, || (MPI.call.Testall)(count, array, flag.as_ptr(), statuses), || flag.get() != 0)
+    }
 });
 export!("_Waitany", (count: c_int, array: *mut Handle, index: *mut c_int, status: usize) => match find_all(count, array) {
     None => (MPI.call.Waitany)(count, array, index, status),

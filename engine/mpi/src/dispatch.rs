@@ -2,7 +2,7 @@
 
 use crate::abi::{Abi, ERR_BUFFER, OPEN_MPI_ERR_ARG, SUCCESS};
 use crate::attached::{Attached, Route, State};
-use crate::choice::Take;
+use crate::choice::{self, Take};
 use crate::errors::{Stop, raise, raise_failure};
 use crate::function::{Arguments, Collective, Form, Function};
 use crate::job::{JOB, job};
@@ -38,6 +38,9 @@ pub(crate) unsafe fn enter(
     }
     report::handled(mpi, function);
     match outcome {
+        Err(Stop::Failed(message)) if function.collective.is_a_move() => {
+            raise_failure(mpi.handle(arguments.comm), choice::with_way_out(&message, function))
+        }
         Err(Stop::Failed(message)) => raise_failure(mpi.handle(arguments.comm), message),
         Err(Stop::Raised(code)) => code,
         _ => {
@@ -66,9 +69,15 @@ unsafe fn handle(mpi: &Mpi, function: Function, arguments: Arguments) -> Result<
     if !function.can_be_handled() {
         return Err(Reason::NoCounterpart.into());
     }
-    let take = JOB.get().ok_or(Reason::NotRunning)?.choice.of(function);
+    let job = JOB.get().ok_or(Reason::NotRunning)?;
+    let take = job.choice.of(function);
+    // A blocking reduction is taken even beside a GPU, since its bits must not depend on the machine.
+    let is_plain_reduction =
+        function.collective.is_a_reduction() && function.form == Form::Blocking;
     if take == Take::Never {
         return Err(Reason::NotChosen.into());
+    } else if !is_plain_reduction && job.may_use_gpus {
+        return Err(Reason::Gpu.into());
     }
     // SAFETY: passed on from our caller, who is in a collective call on the communicator.
     unsafe {

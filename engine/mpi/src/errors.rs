@@ -10,6 +10,7 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_int};
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, OnceLock};
 
 /// Each distinct message takes one of MPI's few error codes for ever. Messages beyond this many get a bare
@@ -138,4 +139,9 @@ pub(crate) fn message(stop: Stop) -> Box<str> {
 #[cold]
 pub(crate) fn reject(comm: &Communicator, call: Routine<'_>, stop: Stop) -> Stop {
     comm.dispatcher().reject(call.collective(), message(stop)).into()
+}
+
+/// Runs a part of a call that can no longer be forwarded, and turns any stop or panic into its message.
+pub(crate) fn catching<T>(body: impl FnOnce() -> Result<T, Stop>) -> Result<T, Box<str>> {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(panic.into())).map_err(message)
 }

@@ -1,6 +1,6 @@
 //! One of the program's communicators: where its ranks are, and the allgathers with which they set an engine up.
 
-use crate::abi::{Handle, SUCCESS};
+use crate::abi::{Abi, Handle, SUCCESS};
 use crate::errors::{Stop, check, describe};
 use crate::job::job;
 use crate::library::MPI;
@@ -10,7 +10,7 @@ use std::{io, mem, thread};
 
 /// The request of the call that `start` makes.
 pub(crate) fn request(start: impl FnOnce(&mut Handle) -> c_int) -> Result<Handle, String> {
-    let mut request = Handle::default();
+    let mut request = MPI.request_null;
     match start(&mut request) {
         SUCCESS => Ok(request),
         code => Err(describe(code)),
@@ -33,6 +33,12 @@ pub(crate) fn wait_until(mut is_complete: impl FnMut() -> Result<bool, String>) 
         thread::yield_now();
     }
     Ok(())
+}
+
+/// Open MPI's `MPI_Comm_idup` starts non-blocking collectives of its own at any later time, which would get mixed up
+/// with ours. The other libraries never yield in a blocking call, which is slow where ranks share CPUs.
+fn prefers_blocking() -> bool {
+    MPI.abi == Abi::OpenMpi
 }
 
 /// An allgather of one value from each rank, which has been started. It must be waited for.
@@ -108,20 +114,24 @@ impl MpiComm {
         })
     }
 
-    pub(crate) fn start_gather<T: Pod>(self, mine: T) -> io::Result<Gathering<T>> {
+    /// Starts an allgather, and if it `may_block` perhaps completes it.
+    pub(crate) fn start_gather<T: Pod>(self, mine: T, may_block: bool) -> io::Result<Gathering<T>> {
         let (mut values, len) = (vec![mine; self.size + 1], size_of::<T>() as c_int);
         let all = values.as_mut_ptr();
-        let (from, to) = (all.wrapping_add(self.size).cast(), all.cast());
+        let (from, to, byte) = (all.wrapping_add(self.size).cast(), all.cast(), MPI.byte);
         // SAFETY: there is room for all, and the values are kept until the request has been waited for.
         let request = request(|request| unsafe {
-            (MPI.call.Iallgather)(from, len, MPI.byte, to, len, MPI.byte, self.comm, request)
+            match may_block && prefers_blocking() {
+                true => (MPI.call.Allgather)(from, len, byte, to, len, byte, self.comm),
+                false => (MPI.call.Iallgather)(from, len, byte, to, len, byte, self.comm, request),
+            }
         });
         Ok(Gathering { request: request.map_err(io::Error::other)?, values })
     }
 
     /// Every rank's value.
     pub(crate) fn gather<T: Pod>(self, mine: T) -> io::Result<Vec<T>> {
-        self.start_gather(mine)?.wait()
+        self.start_gather(mine, true)?.wait()
     }
 
     /// Every rank's bytes, of any length.
@@ -137,9 +147,14 @@ impl MpiComm {
         // SAFETY: there is room for all, and all four outlast the request.
         let request = request(|request| unsafe {
             let (lens, starts) = (lens.as_ptr(), starts.as_ptr());
-            (MPI.call.Iallgatherv)(
-                from, len, MPI.byte, to, lens, starts, MPI.byte, self.comm, request,
-            )
+            match prefers_blocking() {
+                true => (MPI.call.Allgatherv)(
+                    from, len, MPI.byte, to, lens, starts, MPI.byte, self.comm,
+                ),
+                false => (MPI.call.Iallgatherv)(
+                    from, len, MPI.byte, to, lens, starts, MPI.byte, self.comm, request,
+                ),
+            }
         });
         let mut request = request.map_err(io::Error::other)?;
         wait_until(|| test(&mut request))?;

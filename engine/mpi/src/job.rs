@@ -59,13 +59,14 @@ impl Job {
             std::array::from_fn(|flag| flags.iter().any(|of_a_rank| of_a_rank[flag] != 0));
 
         let problem = is_unusual.then(|| problem_with(&choice, world)).transpose()?.flatten();
+        let choice = choice.ok().filter(|_| problem.is_none()).unwrap_or_default();
         Ok(Self {
             rank: world.rank,
-            choice: choice.ok().filter(|_| problem.is_none()).unwrap_or_default(),
+            may_use_gpus: may_use_gpus && !choice.has_host_buffers,
+            choice,
             problem: problem.map(Into::into),
             is_near,
             ranks_on_node,
-            may_use_gpus,
             has_threads: !lacks_threads,
             private: needs_private.then(private_duplicate).transpose()?,
         })

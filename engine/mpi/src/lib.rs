@@ -11,6 +11,7 @@ mod abi;
 mod attached;
 mod choice;
 mod completion;
+mod connecting;
 mod datatype;
 mod dispatch;
 mod engine;

@@ -54,6 +54,7 @@ functions! {
         Add_error_code(c_int, &mut c_int);
         Add_error_string(c_int, *const c_char);
         Allgather(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle);
+        Allgatherv(*const u8, c_int, Handle, *mut u8, *const c_int, *const c_int, Handle, Handle);
         Cancel(&mut Handle);
         Comm_call_errhandler(Handle, c_int);
         Comm_create_errhandler(extern "C" fn(), &mut Handle);

@@ -8,7 +8,7 @@ use crate::errors::{self, Stop, check};
 use crate::job::{JOB, Job, job};
 use crate::library::MPI;
 use crate::wire::advance_teardowns;
-use crate::{completion, export, freeing, outstanding, report};
+use crate::{completion, connecting, export, freeing, outstanding, report};
 use std::ffi::{c_int, c_void};
 use std::panic::catch_unwind;
 use std::ptr;
@@ -100,6 +100,7 @@ unsafe extern "C" fn at_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_
     let _ = catch_unwind(|| {
         outstanding::finalize();
         completion::finalize();
+        connecting::finalize();
         // The private communicator is left to MPI, which may refuse to free it if a failed call has left a message.
         // SAFETY: MPI still works, and no other thread may be in it.
         unsafe { attached::finalize() };

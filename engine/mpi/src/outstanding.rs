@@ -8,6 +8,7 @@
 
 use crate::abi::Handle;
 use crate::errors::{Stop, check};
+use crate::group::MpiComm;
 use crate::job::job;
 use crate::library::{MPI, Receive};
 use crate::lock;
@@ -28,7 +29,8 @@ const INTERVAL: Duration = Duration::from_micros(500);
 const IDLE_LOOKS: u32 = 20;
 
 struct Table {
-    requests: FxHashMap<Handle, Arc<Request>>,
+    /// Each request, and whether its handle can be used again.
+    requests: FxHashMap<Handle, (Arc<Request>, bool)>,
     unused_handles: Vec<Handle>,
     watcher: Option<JoinHandle<()>>,
     /// The looks that are left before the watcher sleeps.
@@ -53,23 +55,30 @@ pub(crate) fn any() -> bool {
     HAS_ANY.load(Relaxed)
 }
 
-/// The receive of a message that never comes, which `post` makes.
-pub(crate) fn endless_receive(post: Receive) -> Result<Handle, Stop> {
-    let (mut handle, comm) =
-        (Handle::default(), job().private.expect("a job with requests has one"));
-    // SAFETY: nothing is received, since no port has tag 0.
-    check(unsafe { post(ptr::dangling_mut(), 0, MPI.byte, job().rank as _, 0, comm, &mut handle) })
+/// An empty receive from this rank itself, which `post` makes.
+fn receive_on(MpiComm { comm, rank, .. }: MpiComm, post: Receive) -> Result<Handle, Stop> {
+    let mut handle = Handle::default();
+    // SAFETY: no byte is received.
+    check(unsafe { post(ptr::dangling_mut(), 0, MPI.byte, rank as _, 0, comm, &mut handle) })
         .map(|()| handle)
 }
 
-/// Gives `request` its handle.
-pub(crate) fn insert(request: Arc<Request>) -> Result<Handle, Stop> {
+/// The receive of a message that never comes, since no port has tag 0.
+pub(crate) fn endless_receive(post: Receive) -> Result<Handle, Stop> {
+    let comm = job().private.expect("a job with requests has one");
+    receive_on(MpiComm { comm, rank: job().rank, size: job().is_near.len() }, post)
+}
+
+/// Gives `request` its handle, which keeps the communicator `kept` alive.
+pub(crate) fn insert(request: Arc<Request>, kept: Option<MpiComm>) -> Result<Handle, Stop> {
     let mut table = lock(&TABLE);
-    let handle = match table.unused_handles.pop() {
+    let handle = match table.unused_handles.pop_if(|_| kept.is_none()) {
         Some(handle) => handle,
         None => {
             drop(table);
-            let handle = endless_receive(MPI.call.Recv_init)?;
+            let post = MPI.call.Recv_init;
+            let handle =
+                kept.map_or_else(|| endless_receive(post), |comm| receive_on(comm, post))?;
             table = lock(&TABLE);
             handle
         }
@@ -77,7 +86,7 @@ pub(crate) fn insert(request: Arc<Request>) -> Result<Handle, Stop> {
     if table.watcher.is_none() {
         table.watcher = Some(spawn_without_signals("allfold-watch", watch)?);
     }
-    table.requests.insert(handle, request);
+    table.requests.insert(handle, (request, kept.is_none()));
     HAS_ANY.store(true, Relaxed);
     table.keep_watching();
     Ok(handle)
@@ -92,20 +101,27 @@ pub(crate) fn requests() -> Requests {
 
 impl Requests {
     pub(crate) fn get(&self, handle: Handle) -> Option<Arc<Request>> {
-        self.0.requests.get(&handle).cloned()
+        self.0.requests.get(&handle).map(|(request, _)| Arc::clone(request))
     }
+}
 
-    /// Like `get`, for a request that is about to be started.
-    pub(crate) fn get_for_start(&mut self, handle: Handle) -> Option<Arc<Request>> {
-        self.get(handle).inspect(|_| self.0.keep_watching())
+/// Frees an inactive request.
+pub(crate) fn remove(mut handle: Handle) {
+    let mut table = lock(&TABLE);
+    let (request, is_reusable) = table.requests.remove(&handle).expect("the handle is ours");
+    table.unused_handles.extend(is_reusable.then_some(handle));
+    HAS_ANY.store(!table.requests.is_empty(), Relaxed);
+    drop(table);
+    request.release();
+    if !is_reusable {
+        // SAFETY: the receive is ours, and inactive.
+        unsafe { (MPI.call.Request_free)(&mut handle) };
     }
+}
 
-    /// Frees a handle. The caller holds the request too, so it is not dropped under the lock.
-    pub(crate) fn remove(&mut self, handle: Handle) {
-        self.0.requests.remove(&handle);
-        self.0.unused_handles.push(handle);
-        HAS_ANY.store(!self.0.requests.is_empty(), Relaxed);
-    }
+/// Tells the watcher that a persistent request has been started.
+pub(crate) fn keep_watching() {
+    lock(&TABLE).keep_watching();
 }
 
 impl Table {
@@ -124,10 +140,14 @@ fn watch() {
         if table.is_finalized {
             return;
         }
-        // The table stays locked, so that only the program's threads drop requests.
-        let is_busy =
-            table.requests.values().fold(false, |is_busy, request| request.watch() | is_busy);
-        table.looks = if is_busy { IDLE_LOOKS } else { table.looks - 1 };
+        table.looks -= 1;
+        // A look may wait for a thread that is inside MPI, and the program's code may need the table there.
+        let requests =
+            Vec::from_iter(table.requests.values().map(|(request, _)| Arc::clone(request)));
+        drop(table);
+        if requests.iter().filter(|request| request.watch()).count() > 0 {
+            keep_watching();
+        }
     }
 }
 

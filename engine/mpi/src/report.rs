@@ -39,7 +39,7 @@ impl fmt::Display for Reason {
             Self::NotInSharedMemory => {
                 "to move data on a communicator that is not in shared memory"
             }
-            Self::Gpu => "to move data in a job that has loaded a GPU's driver",
+            Self::Gpu => "in a job that has loaded a GPU's driver",
             Self::NoThreads => "for a request, while MPI does not offer MPI_THREAD_MULTIPLE",
             Self::InterCommunicator => "on an inter-communicator",
             Self::ThreadCommunicator => "on a communicator of threads",

@@ -2,20 +2,18 @@
 
 use crate::abi::Handle;
 use crate::attached::{Attached, Route};
+use crate::connecting::{Connecting, Start};
 use crate::dispatch::with_route;
 use crate::engine::Engine;
-use crate::errors::{self, Stop};
+use crate::errors::{Stop, catching};
 use crate::function::Form;
 use crate::job::job;
 use crate::reduction::{Reduction, Staged};
 use crate::report::Reason;
 use crate::retained::{Kind, Retained};
-use crate::set_up::{Finisher, SetUp};
 use crate::{lock, outstanding, progress};
 use allfold::Communicator;
 use allfold::foreign::{Function, Pending};
-use allfold::transport::support::spawn_without_signals;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
@@ -29,7 +27,6 @@ pub(crate) struct Request {
     reduction: Reduction,
     pub(crate) is_persistent: bool,
     pub(crate) errors_go_to: Arc<Mutex<Handle>>,
-    _retained: Option<[Retained; 2]>,
 }
 
 // SAFETY: the program lends its buffers until the request has ended, and MPI may be called from any thread.
@@ -42,6 +39,7 @@ struct State {
     /// Ranks may start persistent requests in different orders, so each has an engine of its own. A lone rank
     /// needs none.
     engine: Option<Box<Engine>>,
+    retained: Option<[Retained; 2]>,
 }
 
 enum Phase {
@@ -87,25 +85,31 @@ pub(crate) unsafe fn create(
     let retain =
         |(datatype, op)| [Retained::new(Kind::Type, datatype), Retained::new(Kind::Operator, op)];
     let request = Arc::new(Request {
-        state: State { phase: Phase::Inactive, engine }.into(),
+        state: State {
+            phase: Phase::Inactive,
+            engine,
+            retained: reduction.users_handles().map(retain),
+        }
+        .into(),
         function: OnceLock::new(),
         is_persistent,
         errors_go_to: Arc::clone(&attached.errors_go_to),
-        _retained: reduction.users_handles().map(retain),
         reduction,
     });
     // SAFETY: passed on from our caller.
-    unsafe {
+    let is_queued = unsafe {
         match (is_persistent, is_alone) {
-            (true, _) => {}
-            (false, true) => _ = request.restart(),
+            (true, _) => false,
+            (false, true) => (request.restart(), false).1,
             (false, false) => with_route(attached, |route| start_on(&request, attached, route))?,
         }
-    }
-    outstanding::insert(request)
+    };
+    // MPICH runs a freed communicator's delete functions when its last request ends. That must not be the set-up's.
+    outstanding::insert(request, is_queued.then_some(attached.mpi_comm))
 }
 
-/// Starts `request` on the communicator's engine, or queues it for the engine. It never waits for a peer.
+/// Starts `request` on the communicator's engine, or returns true if it is queued for the engine. It never waits for
+/// a peer.
 ///
 /// # Safety
 ///
@@ -114,27 +118,28 @@ unsafe fn start_on(
     request: &Arc<Request>,
     attached: &Attached,
     route: &mut Route,
-) -> Result<(), Stop> {
+) -> Result<bool, Stop> {
     if let Route::Unused = route {
-        *route = Route::Connecting(Connecting::begin(attached)?);
+        *route = Route::Connecting(Connecting::begin(attached.mpi_comm, attached.is_one_node)?);
     }
-    if let Route::Connecting(connecting) = route
-        && let Outcome { queued, engine: None } = &mut *lock(&connecting.0)
-    {
+    let queue = || -> Start {
         lock(&request.state).phase = Phase::Queued;
-        queued.push(Arc::clone(request));
-        return Ok(());
+        let request = Arc::clone(request);
+        Box::new(move |engine| {
+            lock(&request.state).phase = match engine {
+                // SAFETY: the program has started the request.
+                Ok(engine) => unsafe { request.begin(&engine.comm) },
+                Err(message) => Phase::Ended(Err(message.clone())),
+            };
+        })
+    };
+    if matches!(route, Route::Connecting(connecting) if connecting.defer(queue)) {
+        return Ok(true);
     }
     let engine = attached.engine(route)?;
     // SAFETY: passed on from our caller.
     lock(&request.state).phase = unsafe { request.begin(&engine.comm) };
-    Ok(())
-}
-
-fn catching<T>(body: impl FnOnce() -> Result<T, Stop>) -> Result<T, Box<str>> {
-    catch_unwind(AssertUnwindSafe(body))
-        .unwrap_or_else(|panic| Err(panic.into()))
-        .map_err(errors::message)
+    Ok(false)
 }
 
 impl Request {
@@ -171,7 +176,7 @@ impl Request {
     ///
     /// The program is starting the request.
     pub(crate) unsafe fn restart(&self) -> bool {
-        let State { phase: phase @ Phase::Inactive, engine } = &mut *lock(&self.state) else {
+        let State { phase: phase @ Phase::Inactive, engine, .. } = &mut *lock(&self.state) else {
             return false;
         };
         // SAFETY: passed on from our caller.
@@ -228,6 +233,16 @@ impl Request {
         }
     }
 
+    /// Gives up the engine, the type and the operator of an inactive request. Freeing a type may run the program's
+    /// code, so it is not left to whichever thread drops the request last.
+    pub(crate) fn release(&self) {
+        if self.is_persistent || self.reduction.users_handles().is_some() {
+            let State { engine, retained, .. } = &mut *lock(&self.state);
+            drop(retained.take());
+            engine.take().into_iter().for_each(|engine| engine.recycle());
+        }
+    }
+
     /// For the watcher: hands a call that nobody attends to over to allfold's progress thread. Returns whether the
     /// watcher should look again.
     pub(crate) fn watch(&self) -> bool {
@@ -249,53 +264,6 @@ impl Drop for State {
     fn drop(&mut self) {
         if let Phase::UnderWay { pending, .. } = &self.phase {
             _ = pending.end();
-        }
-        self.engine.take().into_iter().for_each(|engine| engine.recycle());
-    }
-}
-
-/// The engine of a communicator whose first call was a non-blocking one. A thread of its own sets it up.
-#[derive(Default)]
-pub(crate) struct Connecting(Mutex<Outcome>);
-
-#[derive(Default)]
-struct Outcome {
-    /// The requests that wait for the engine, in the order of their starts.
-    queued: Vec<Arc<Request>>,
-    engine: Option<Result<Engine, Box<str>>>,
-}
-
-impl Connecting {
-    fn begin(attached: &Attached) -> Result<Arc<Self>, Stop> {
-        let set_up = SetUp::begin(attached.mpi_comm, attached.is_one_node)?;
-        let connecting = Arc::new(Self::default());
-        let shared = Arc::clone(&connecting);
-        spawn_without_signals("allfold-set-up", move || {
-            shared.finish(catching(|| set_up.finish(Finisher::Background)))
-        })?;
-        Ok(connecting)
-    }
-
-    fn finish(&self, engine: Result<Engine, Box<str>>) {
-        let outcome = &mut *lock(&self.0);
-        for request in outcome.queued.drain(..) {
-            lock(&request.state).phase = match &engine {
-                // SAFETY: the program has started the request.
-                Ok(engine) => unsafe { request.begin(&engine.comm) },
-                Err(message) => Phase::Ended(Err(message.clone())),
-            };
-        }
-        outcome.engine = Some(engine);
-    }
-
-    /// Waits for the engine, and takes it.
-    pub(crate) fn wait(&self) -> Result<Engine, Stop> {
-        loop {
-            if let Some(engine) = lock(&self.0).engine.take() {
-                return engine.map_err(Stop::Failed);
-            }
-            progress::drive();
-            thread::yield_now();
         }
     }
 }

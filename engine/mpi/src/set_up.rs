@@ -35,6 +35,7 @@ struct Proposal {
 pub(crate) struct SetUp {
     mpi_comm: MpiComm,
     is_one_node: bool,
+    finisher: Finisher,
     idle: Vec<Engine>,
     share: Share,
     proposals: Gathering<Proposal>,
@@ -56,9 +57,13 @@ fn without_nesting<T>(body: impl FnOnce() -> T) -> T {
 }
 
 impl SetUp {
-    /// All ranks call this together, and none waits for another.
+    /// All ranks call this together, and with a `Background` finisher none waits for another.
     #[cold]
-    pub(crate) fn begin(mpi_comm: MpiComm, is_one_node: bool) -> Result<Self, Stop> {
+    pub(crate) fn begin(
+        mpi_comm: MpiComm,
+        is_one_node: bool,
+        finisher: Finisher,
+    ) -> Result<Self, Stop> {
         advance_teardowns();
         let (idle, share) =
             (Engine::take_idle((mpi_comm.rank, mpi_comm.size)), Share::largest(is_one_node));
@@ -68,13 +73,14 @@ impl SetUp {
             offer: share.offer,
             address: Address::open(),
         };
-        let proposals = without_nesting(|| mpi_comm.start_gather(mine))?;
-        Ok(Self { mpi_comm, is_one_node, idle, share, proposals })
+        let proposals =
+            without_nesting(|| mpi_comm.start_gather(mine, finisher == Finisher::Caller))?;
+        Ok(Self { mpi_comm, is_one_node, finisher, idle, share, proposals })
     }
 
     #[cold]
-    pub(crate) fn finish(self, finisher: Finisher) -> Result<Engine, Stop> {
-        let Self { mpi_comm, is_one_node, mut idle, share, proposals } = self;
+    pub(crate) fn finish(self) -> Result<Engine, Stop> {
+        let Self { mpi_comm, is_one_node, finisher, mut idle, share, proposals } = self;
         let proposals = without_nesting(|| proposals.wait())?;
         scopeguard::defer!(proposals[mpi_comm.rank].address.close());
 

@@ -43,7 +43,7 @@ fn data_moves_between_any_layouts(library: &Library) {
     // MPICH says at the end if a type has not been freed.
     let script =
         format!("{} 2>&1 | tee output\n! grep leaked output", library.job("moves handled", "aaa"));
-    check_script(&script, &["set up 1 on shm"]);
+    check_script(&script, &[]);
 }
 
 fn ranks_may_differ_in_their_types(library: &Library) {
@@ -55,8 +55,8 @@ fn erroneous_calls_break_nothing(library: &Library) {
 }
 
 fn requests_mix_with_mpis(library: &Library) {
-    check(&taking(library, "auto,nonblocking"), "requests", "aa", &[]);
-    check(&taking(library, "auto,nonblocking"), "requests", "aba", &[]);
+    check(&taking(library, "+nonblocking"), "requests", "aa", &[]);
+    check(&taking(library, "+nonblocking"), "requests", "aba", &[]);
 }
 
 fn requests_give_the_same_bits(library: &Library) {
@@ -69,6 +69,7 @@ fn requests_give_the_same_bits(library: &Library) {
 /// Intel MPI crashes in this program, with or without the drop-in.
 fn delete_functions_may_run_late(library: &Library) {
     check(library, "freeing", "aa", &[]);
+    check(&taking(library, "+nonblocking"), "freeing started", "aa", &[]);
 }
 
 fn what_is_handled_and_what_is_forwarded(library: &Library) {
@@ -168,6 +169,13 @@ with! {
 }
 with!(newest_mpich: delete_functions_may_run_late requests_mix_with_mpis);
 
+/// The report also counts the collectives of MPICH's file layer.
+#[test]
+fn a_wait_for_all_advances_mpichs_file_requests() {
+    let printed = run(&taking(&Library::mpich(), "+nonblocking").job("requests file", "aa"));
+    assert!(printed.contains("MPI_Iallreduce: 1 handled, 0 forwarded"), "{printed}");
+}
+
 #[test]
 fn mpichs_extensions_are_left_to_it() {
     let reasons = [
@@ -211,18 +219,23 @@ fn data_is_moved_by_mpi_between_nodes_and_on_gpus() {
         "aba",
         &["to move data on a communicator that is not in shared memory"],
     );
-    check(&taking(library, "auto moves"), "moves handled", "aba", &["set up 1 on shm+mpi"]);
+    check(&taking(library, "+moves"), "moves handled", "aba", &[" on shm+mpi"]);
     // One rank has a library with the name of a driver.
-    let script = format!(
-        "{}
-        cc -shared -x c /dev/null -o libcuda.so.1
-        $RUN -n 1 $PRELOAD ./moves driver : -n 1 $PRELOAD:$PWD/libcuda.so.1 ./moves driver",
-        build("moves")
-    );
-    check_script(
-        &library.script(&script),
-        &["to move data in a job that has loaded a GPU's driver"],
-    );
+    let beside_a_gpu = |calls, outcome| {
+        taking(library, calls).script(&format!(
+            "{}
+            cc -shared -x c /dev/null -o libcuda.so.1
+            $RUN -n 1 $PRELOAD ./moves {outcome} : -n 1 $PRELOAD:$PWD/libcuda.so.1 ./moves {outcome}",
+            build("moves")
+        ))
+    };
+    for calls in ["auto", "all"] {
+        check_script(
+            &beside_a_gpu(calls, "beside-a-gpu"),
+            &["in a job that has loaded a GPU's driver"],
+        );
+    }
+    check_script(&beside_a_gpu("+host-buffers", "handled"), &[]);
 }
 
 #[test]

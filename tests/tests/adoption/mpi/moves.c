@@ -1,4 +1,4 @@
-/* Usage: moves handled|forwarded
+/* Usage: moves handled|forwarded|beside-a-gpu
  *
  * The calls that only move data, with every layout on either side and other layouts on the other ranks.
  */
@@ -7,7 +7,8 @@
 
 enum collective { BCAST, ALLGATHER, ALLGATHERV, GATHER, GATHERV, SCATTER, SCATTERV, ALLTOALL, ALLTOALLV };
 
-static _Atomic long *across_ranks;
+/* The counts that a call adds to. */
+static _Atomic long *across_ranks, *alone;
 
 struct call {
     enum collective collective;
@@ -86,7 +87,7 @@ static void check(MPI_Comm comm, struct call call, const struct layout *out, con
     /* The arguments that do not matter are garbage. */
     if (is_scatter ? me != root : in_place) from = is_scatter ? NULL : MPI_IN_PLACE, n = -1, a = MPI_DATATYPE_NULL;
     if (is_scatter ? in_place : is_gather && me != root) to = is_scatter ? MPI_IN_PLACE : NULL, m = -1, b = MPI_DATATYPE_NULL;
-    ++*(ranks > 1 ? across_ranks : &handled);
+    ++*(ranks > 1 ? across_ranks : alone);
 #if MPI_VERSION >= 4
     CHECK((rank % 2 ? CALL(, lists) : CALL(_c, large)) == MPI_SUCCESS);
 #else
@@ -127,10 +128,30 @@ static void barrier(void) {
     CHECK(access("arrived", F_OK) == 0);
 }
 
+/* A communicator's first call, while the library is duplicating that communicator. */
+static void beside_a_duplication(void) {
+    for (int turn = 0; turn < 10; turn++) {
+        MPI_Comm parent, duplicate;
+        MPI_Request request;
+        int number = rank;
+        MPI_Comm_split(MPI_COMM_WORLD, 0, rank, &parent);
+        MPI_Comm_idup(parent, &duplicate, &request);
+        ++*across_ranks;
+        MPI_Bcast(&number, 1, MPI_INT, 1, parent);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK(number == 1);
+        MPI_Comm_free(&duplicate);
+        /* Half are kept, so that later ones need new engines. */
+        if (turn % 2) MPI_Comm_free(&parent);
+    }
+}
+
 int main(int argc, char **argv) {
     begin(MPI_THREAD_SINGLE);
     CHECK(argc == 2 && size <= 4);
     across_ranks = strcmp(argv[1], "handled") == 0 ? &handled : &forwarded;
+    alone = strcmp(argv[1], "beside-a-gpu") == 0 ? &forwarded : &handled;
+    reduce_on(MPI_COMM_WORLD, 0);
     make_layouts();
     /* Open MPI itself fails on some of the others. */
     int kinds = across_ranks == &handled ? LAYOUTS : 2;
@@ -146,6 +167,7 @@ int main(int argc, char **argv) {
     packed_data();
     interleaved_blocks();
     barrier();
+    beside_a_duplication();
     free_layouts();
     return end();
 }

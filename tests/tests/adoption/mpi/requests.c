@@ -1,4 +1,7 @@
-/* Non-blocking and persistent reductions among MPI's own requests, on two or more ranks. */
+/* Usage: requests [file]
+ *
+ * Non-blocking and persistent reductions among MPI's own requests, on two or more ranks.
+ */
 
 #include "check.h"
 
@@ -174,6 +177,27 @@ static void handles_are_freed_meanwhile(void) {
     for (int t = 0; t < 4; t++) MPI_Type_free(&others[t]);
 }
 
+/* Rank 0's wait must advance its write too, since the other ranks need that before they start their reduction. */
+static void beside_a_collective_write(void) {
+    enum { INTS = 1 << 16 };
+    MPI_File file;
+    MPI_Datatype every_nth;
+    MPI_Request requests[2];
+    MPI_Status statuses[2];
+    float sum;
+    MPI_Type_vector(INTS, 1, size, MPI_INT, &every_nth);
+    MPI_Type_commit(&every_nth);
+    MPI_File_open(MPI_COMM_WORLD, "written", MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file);
+    MPI_File_set_view(file, 4 * rank, MPI_INT, every_nth, "native", MPI_INFO_NULL);
+    MPI_File_iwrite_all(file, vector, INTS, MPI_INT, &requests[0]);
+    if (rank > 0) MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
+    start_sum(&sum, 1, 4, MPI_COMM_WORLD, &requests[1]);
+    MPI_Waitall(2, requests, statuses);
+    CHECK(sum == tree_sum(size, 4));
+    MPI_File_close(&file);
+    MPI_Type_free(&every_nth);
+}
+
 static void a_mismatch_is_an_error(void) {
     MPI_Comm comm = fresh();
     MPI_Request request;
@@ -185,8 +209,10 @@ static void a_mismatch_is_an_error(void) {
     CHECK(strstr(text, "allreduce(sum, 2 x f32)") && request == MPI_REQUEST_NULL);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    (void)argv;
     begin(MPI_THREAD_FUNNELED);
+    if (argc > 1) return beside_a_collective_write(), end();
     int level;
     MPI_Query_thread(&level);
     CHECK(level == MPI_THREAD_FUNNELED);
