@@ -173,7 +173,7 @@ with!(newest_mpich: delete_functions_may_run_late requests_mix_with_mpis);
 #[test]
 fn a_wait_for_all_advances_mpichs_file_requests() {
     let printed = run(&taking(&Library::mpich(), "+nonblocking").job("requests file", "aa"));
-    assert!(printed.contains("MPI_Iallreduce: 1 handled, 0 forwarded"), "{printed}");
+    assert!(printed.contains("MPI_Iallreduce: 2 handled, 0 forwarded"), "{printed}");
 }
 
 #[test]
