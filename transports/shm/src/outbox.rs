@@ -52,7 +52,7 @@ const ROUND_BYTES: usize = 256 << 10;
 
 /// The shortest round that a small `/dev/shm` forces. Shorter rounds would save nothing, since the cells take
 /// most of such an outbox.
-const LEAST_ROUND_BYTES: usize = 16 << 10;
+const LEAST_ROUND_BYTES: usize = 8 << 10;
 
 /// The round of a job that spans nodes. A piece is divided among a node's ranks before it crosses the fabric,
 /// so this round is about as long as an outbox of 2 MiB allows.
@@ -299,19 +299,5 @@ impl Outbox {
         let bits = NonZero::new(bits).unwrap_or(NonZero::<u32>::MAX);
         // The call fails only for a bad address, and a sleeper's limit would end its sleep even then.
         let _ = futex::wake_bitset(self.bell(), futex::Flags::empty(), i32::MAX as u32, bits);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn rounds_are_halved_only_as_far_as_an_outbox_needs() {
-        let kib = |geometry: Geometry| (geometry.round_bytes >> 10, geometry.outbox_bytes() >> 10);
-        let within =
-            [1 << 30, 960, 959, 512, 256, 0].map(|most| kib(Geometry::tuned(8).within(most << 10)));
-        assert_eq!(within, [(256, 960), (256, 960), (128, 576), (64, 384), (32, 256), (16, 192)]);
-        assert_eq!(Geometry::tuned(1).within(0), Geometry::tuned(1));
     }
 }

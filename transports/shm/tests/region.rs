@@ -1,6 +1,6 @@
 //! The parts that a region can have.
 
-use allfold_shm::Region;
+use allfold_shm::{Geometry, Region};
 use allfold_transport::{ConnectError, Group, thread_exchanges};
 
 /// A multiple of every page size in use.
@@ -34,4 +34,13 @@ fn parts_that_could_fault_are_refused_on_all_ranks() {
             assert!(rank == culprit && reason.contains(cause), "{parts:?}: {rank}: {reason}");
         }
     }
+}
+
+#[test]
+fn rounds_are_halved_only_as_far_as_an_outbox_needs() {
+    let kib = |geometry: Geometry| (geometry.round_bytes >> 10, geometry.outbox_bytes() >> 10);
+    let within =
+        [1 << 30, 960, 959, 512, 256, 0].map(|most| kib(Geometry::tuned(8).within(most << 10)));
+    assert_eq!(within, [(256, 960), (256, 960), (128, 576), (64, 384), (32, 256), (8, 192)]);
+    assert_eq!(Geometry::tuned(1).within(0), Geometry::tuned(1));
 }

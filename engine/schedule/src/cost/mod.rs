@@ -10,6 +10,7 @@ mod profile;
 mod sample;
 mod select;
 mod simulate;
+mod switch_points;
 
 pub use load::Traffic;
 pub use model::{Estimate, Model};
