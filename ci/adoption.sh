@@ -7,7 +7,7 @@ source ci/packages.sh
 # shellcheck source=ci/suite.sh
 source ci/suite.sh
 
-need g++ gfortran pkgconf libmpich-dev libopenmpi-dev scalapack-mpi-test python3-petsc4py python3-venv lammps hpcc
+need cmake make g++ gfortran pkgconf libmpich-dev libopenmpi-dev scalapack-mpi-test python3-petsc4py python3-venv lammps hpcc
 
 # Intel's packages ask for a libfabric that PyPI does not have; Debian's serves.
 export TEST_INTEL_MPI=${XDG_CACHE_HOME:-$HOME/.cache}/allfold/intel

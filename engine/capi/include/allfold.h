@@ -17,6 +17,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/** The version of this header. allfold_version gives that of the library. */
+#define ALLFOLD_VERSION_MAJOR 0
+#define ALLFOLD_VERSION_MINOR 1
+#define ALLFOLD_VERSION_PATCH 0
+
 /** The color of a rank that is to be in no group after allfold_split. */
 #define ALLFOLD_NO_COLOR -1
 

@@ -83,10 +83,15 @@ fn the_fortran_module_has_the_headers_constants() {
 }
 
 #[test]
-fn the_pkg_config_file_has_this_version() {
-    assert!(include_str!("../allfold.pc").contains(concat!(
-        "\nVersion: ",
-        env!("CARGO_PKG_VERSION"),
-        "\n"
-    )));
+fn the_header_and_the_packages_have_this_version() {
+    let version = env!("CARGO_PKG_VERSION");
+    assert!(include_str!("../allfold.pc").contains(&format!("\nVersion: {version}\n")));
+    assert!(
+        include_str!("../cmake/allfold-config-version.cmake")
+            .contains(&format!("(PACKAGE_VERSION {version})"))
+    );
+    let header = generated();
+    for (part, number) in ["MAJOR", "MINOR", "PATCH"].into_iter().zip(version.split('.')) {
+        assert!(header.contains(&format!("#define ALLFOLD_VERSION_{part} {number}\n")), "{part}");
+    }
 }

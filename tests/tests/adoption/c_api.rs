@@ -109,9 +109,69 @@ fn the_libraries_export_what_they_should_and_no_more() {
     declared.sort();
     assert_eq!(exports("liballfold.so"), declared);
 
+    let mut nm = Command::new("nm");
+    nm.args(["--extern-only", "--defined-only", "--just-symbols"])
+        .arg(PREFIX.join("lib/liballfold.a"));
+    assert_eq!(
+        Vec::from_iter(
+            succeed(&mut nm).lines().filter(|line| !line.is_empty() && !line.ends_with(':'))
+        ),
+        declared
+    );
+
+    // 22 collectives have 3 forms and Open MPI's name for one of them, and 18 have 3 large-count forms. 23 other
+    // functions are observed.
     let replaced = exports("liballfold_mpi.so");
-    assert_eq!(replaced.len(), 2 * (2 * 6 + 5), "{replaced:?}");
-    assert!(replaced.iter().all(|name| name.trim_start_matches('P').starts_with("MPI_")));
+    let (profiled, plain): (Vec<_>, Vec<_>) =
+        replaced.iter().partition(|name| name.starts_with('P'));
+    assert_eq!(plain.len(), 22 * 4 + 18 * 3 + 23, "{plain:?}");
+    assert!(plain.iter().all(|name| name.starts_with("MPI_") || name.starts_with("MPIX_")));
+    assert_eq!(Vec::from_iter(profiled.iter().map(|name| &name[1..])), plain);
+}
+
+#[test]
+fn a_cmake_project_finds_a_staged_installation_that_has_been_moved() {
+    let staged = tempfile::tempdir().unwrap();
+    let install = checkout().join("engine/capi/install.sh");
+    succeed(
+        Command::new(install)
+            .arg(staged.path().join("real"))
+            .env("DESTDIR", staged.path().join("staged")),
+    );
+    assert!(!staged.path().join("real").exists());
+    let printed = run(&format!(
+        r#"cat >main.c <<'END'
+{}END
+        cat >CMakeLists.txt <<'END'
+{}add_executable(static main.c)
+target_link_libraries(static allfold::static)
+END
+        cp -a {staged}/staged{staged}/real moved
+        cmake -B build -DCMAKE_PREFIX_PATH=$PWD/moved >/dev/null
+        cmake --build build >/dev/null
+        ldd build/main build/static | grep -c "liballfold.so.0 => $PWD/moved"
+        for program in main static; do moved/bin/allfold run -n 4 -- build/$program; done"#,
+        examples("docs/c.md", "c")[0],
+        examples("docs/c.md", "cmake")[0],
+        staged = staged.path().display(),
+    ));
+    assert_eq!(printed, format!("1\n{}", "the ranks add up to 6\n".repeat(2)));
+}
+
+#[test]
+fn a_program_that_was_linked_to_the_name_without_a_version_runs() {
+    let printed = run(&format!(
+        r#"cat >main.c <<'END'
+{}END
+        nm --dynamic --defined-only --just-symbols $PREFIX/lib/liballfold.so | sed 's/.*/void &(void) {{}}/' >old.c
+        cc -shared -fPIC -Wl,-soname,liballfold.so old.c -o liballfold.so
+        {CC} main.c -I$PREFIX/include -L. -lallfold -Wl,-rpath,$PREFIX/lib
+        rm liballfold.so
+        readelf -d a.out | grep -o 'liballfold[^]]*'
+        allfold run -n 4 -- ./a.out"#,
+        examples("docs/c.md", "c")[0]
+    ));
+    assert_eq!(printed, "liballfold.so\nthe ranks add up to 6\n");
 }
 
 #[test]
