@@ -395,6 +395,8 @@ mod tests {
             ("ALLFOLD_TIMEOUT", "5ms", "seconds"),
             ("ALLFOLD_TIMEOUT", "nan", "seconds"),
             ("ALLFOLD_TIME_OUT", "5", "did you mean ALLFOLD_TIMEOUT?"),
+            ("ALLFOLD_ALGO", "ring", "did you mean ALLFOLD_ALGORITHM?"),
+            ("allfold_topo", "auto", "did you mean ALLFOLD_TOPOLOGY?"),
             ("allfold_simd", "avx2", "did you mean ALLFOLD_SIMD?"),
         ] {
             let error = read(name, value).unwrap_err();

@@ -87,7 +87,7 @@ impl Variables {
         Ok(())
     }
 
-    /// Refuses a name that looks like a misspelling of one of allfold's. Other names with the prefix,
+    /// Refuses a name that looks like a misspelling or an abbreviation of one of allfold's. Other names with the prefix,
     /// such as a site's `ALLFOLD_HOME`, are allowed.
     pub(crate) fn check_spelling(&self) -> Result<()> {
         for name in self.0.keys().filter(|name| !VARIABLES.contains(&name.as_str())) {
@@ -98,7 +98,11 @@ impl Variables {
                 upper.chars().count().abs_diff(known.len()) <= typos
                     && strsim::damerau_levenshtein(&upper, known) <= typos
             };
-            if let Some(known) = VARIABLES.iter().find(is_close) {
+            let abbreviates =
+                |known: &&&str| upper.len() >= "ALLFOLD_ALGO".len() && known.starts_with(&upper);
+            if let Some(known) =
+                VARIABLES.iter().find(is_close).or_else(|| VARIABLES.iter().find(abbreviates))
+            {
                 let message = format!("{name} is not a setting; did you mean {known}?");
                 return Err(Error::local(ErrorKind::InvalidSetting, message));
             }

@@ -50,7 +50,9 @@ fn ask_launcher(variables: &Variables, timeout: Option<Duration>) -> Result<Opti
     if let Some(outcome) = session::earlier() {
         return outcome;
     }
-    let Some(launcher) = Launcher::innermost(variables) else { return Ok(None) };
+    let Some(launcher) = Launcher::innermost(variables) else {
+        return check_alone(variables).map(|()| None);
+    };
     let has_root =
         ["ALLFOLD_ROOT", "ALLFOLD_TOKEN"].iter().all(|name| variables.get(name).is_some());
     match (launcher, launcher.read_rank_and_size(variables)?) {
@@ -75,6 +77,34 @@ fn ask_launcher(variables: &Variables, timeout: Option<Duration>) -> Result<Opti
     }
 }
 
+/// The variables for the rank and the size of launchers whose jobs cannot be joined, and of those that have passed on
+/// too little.
+const OTHER_LAUNCHERS: [(&str, Option<&str>); 8] = [
+    ("MV2_COMM_WORLD_RANK", Some("MV2_COMM_WORLD_SIZE")),
+    ("JSM_NAMESPACE_RANK", Some("JSM_NAMESPACE_SIZE")),
+    ("FLUX_TASK_RANK", Some("FLUX_JOB_SIZE")),
+    ("PALS_RANKID", None),
+    ("ALPS_APP_PE", None),
+    ("PMI_RANK", None),
+    ("PMIX_RANK", None),
+    ("OMPI_COMM_WORLD_RANK", None),
+];
+
+/// Refuses to be rank 0 of 1 in a process that may be one of several.
+fn check_alone(variables: &Variables) -> Result<()> {
+    let is_one_of_several =
+        |&(rank, size): &(&str, Option<&str>)| match size.and_then(|size| variables.get(size)) {
+            Some(size) => size != "1",
+            None => variables.get(rank).is_some(),
+        };
+    let Some((rank, _)) = OTHER_LAUNCHERS.into_iter().find(is_one_of_several) else {
+        return Ok(());
+    };
+    Err(cannot_join(format_args!(
+        "a launcher that sets {rank} may have started this process as one of several, and gives them no way to meet"
+    )))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -92,6 +122,18 @@ mod tests {
             assert!(read(alone).unwrap().is_none(), "{alone}");
         }
         assert_eq!(read("OMPI_COMM_WORLD_SIZE=4").unwrap_err().kind(), ErrorKind::Startup);
+    }
+
+    #[test]
+    fn a_rank_of_another_launcher_is_not_taken_for_a_job_of_one() {
+        for settings in
+            ["PMI_RANK=1", "PALS_RANKID=0", "MV2_COMM_WORLD_RANK=0 MV2_COMM_WORLD_SIZE=2"]
+        {
+            let error = read(settings).unwrap_err().to_string();
+            assert!(error.contains(settings.split('=').next().unwrap()), "{error}");
+            assert!(read(&format!("{settings} ALLFOLD_RANK=0 ALLFOLD_SIZE=1")).unwrap().is_none());
+        }
+        assert!(read("MV2_COMM_WORLD_RANK=0 MV2_COMM_WORLD_SIZE=1").unwrap().is_none());
     }
 
     #[test]
