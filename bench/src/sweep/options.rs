@@ -29,6 +29,7 @@ impl<T: FromStr<Err = UnknownName>> FromStr for Choice<T> {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.trim().eq_ignore_ascii_case("all") {
             true => Ok(Self::All),
+            false if text.contains(',') => Err("give one name, or all".into()),
             false => text.parse().map(Self::One).map_err(|error| format!("{error}, and all")),
         }
     }

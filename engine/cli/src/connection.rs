@@ -1,13 +1,14 @@
 //! The flags that choose a transport and a fabric, which `bench`, `tune` and `info` share.
 
 use std::env;
-use std::io::{self, Write};
 
 use allfold::{Communicator, Config, TransportKind};
 use allfold_bench::{Error, Result};
 
+use crate::failure;
+
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Transport {
+pub(crate) enum Transport {
     /// Shared memory within a host, and an RDMA fabric or else TCP between hosts
     Auto,
     /// Shared memory only
@@ -15,7 +16,19 @@ enum Transport {
     /// Plain TCP only, also within a host
     Tcp,
     /// libfabric only, also within a host
+    #[value(alias = "fabric")]
     Ofi,
+}
+
+impl From<Transport> for TransportKind {
+    fn from(transport: Transport) -> Self {
+        match transport {
+            Transport::Auto => Self::Auto,
+            Transport::Shm => Self::Shm,
+            Transport::Tcp => Self::Tcp,
+            Transport::Ofi => Self::Ofi,
+        }
+    }
 }
 
 #[derive(Debug, clap::Args)]
@@ -44,9 +57,7 @@ impl Connection {
     pub(crate) fn config(&self) -> Result<Config> {
         let mut config = Config::from_env()?;
         config.transport = match self.transport {
-            Some(Transport::Auto) => TransportKind::Auto,
-            Some(Transport::Shm) => TransportKind::Shm,
-            Some(Transport::Tcp) => TransportKind::Tcp,
+            Some(transport) => transport.into(),
             None if self.fabric_flag().is_none() => config.transport,
             None if config.transport == TransportKind::Tcp
                 && self.fabric_flag() == Some("--interface") =>
@@ -54,7 +65,7 @@ impl Connection {
                 config.transport
             }
             // Otherwise a run on one host would measure shared memory.
-            Some(Transport::Ofi) | None => TransportKind::Ofi,
+            None => TransportKind::Ofi,
         };
         if let (TransportKind::Tcp, Some(flag @ ("--provider" | "--device"))) =
             (config.transport, self.fabric_flag())
@@ -119,12 +130,9 @@ pub(crate) fn note_unused(comm: &Communicator, config: &Config) {
         variables.iter().filter_map(|(name, value)| Some(format!("{name}={}", value.as_ref()?)));
     let set = Vec::from_iter(set).join(", ");
     if comm.rank() == 0 && comm.fabric().is_none() && !set.is_empty() {
-        // The table's header also shows that no fabric is used, so a closed stderr is no reason to
-        // stop.
-        let _ = writeln!(
-            io::stderr(),
-            "allfold: {set} went unused: within a host, only the transports ofi and tcp use the network"
-        );
+        failure::note(&format_args!(
+            "{set} went unused: within a host, only the transports ofi and tcp use the network"
+        ));
     }
 }
 

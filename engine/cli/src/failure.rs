@@ -24,3 +24,9 @@ pub(crate) fn report(error: Error) -> ExitCode {
     let _ = writeln!(io::stderr(), "allfold: {error}");
     status
 }
+
+/// Tells the user of something that stops nothing, so a closed stderr does not matter.
+pub(crate) fn note(text: &impl std::fmt::Display) {
+    let _ =
+        std::io::Write::write_all(&mut std::io::stderr(), format!("allfold: {text}\n").as_bytes());
+}

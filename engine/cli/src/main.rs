@@ -15,9 +15,10 @@ mod series;
 mod simulate;
 mod tune;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Start, inspect and measure allfold jobs
 #[derive(Parser)]
@@ -35,6 +36,11 @@ enum Command {
     Explain(explain::Args),
     /// Predict the time of calls on a machine that you describe
     Simulate(Box<simulate::Args>),
+    /// Print the script that makes a shell complete this command's words
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
     #[command(name = run::cleaner::SUBCOMMAND, hide = true)]
     CleanUp(run::cleaner::Args),
 }
@@ -49,6 +55,12 @@ fn main() -> ExitCode {
         }
         Ok(Command::Explain(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Simulate(args)) => args.execute().unwrap_or_else(failure::report),
+        Ok(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "allfold", &mut script);
+            let printed = io::stdout().write_all(&script).map_err(allfold_bench::Error::Print);
+            printed.map_or_else(failure::report, |()| ExitCode::SUCCESS)
+        }
         Ok(Command::CleanUp(args)) => args.execute(),
         Err(error) if own_job::is_rank_above_0() => ExitCode::from(error.exit_code() as u8),
         Err(error) => error.exit(),

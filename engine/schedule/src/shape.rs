@@ -151,6 +151,7 @@ impl FromStr for Collective {
 
     fn from_str(text: &str) -> Result<Self, UnknownName> {
         names::find(Self::ALL.iter().copied(), text)
+            .or(text.trim().eq_ignore_ascii_case("bcast").then_some(Self::Broadcast))
             .ok_or_else(|| UnknownName::new("collective", text, names::list(Self::ALL)))
     }
 }

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use allfold::{Algorithm, Collective, DataType, Operator};
 use allfold_bench::Result;
 use allfold_bench::messages::Kind;
-use allfold_bench::sweep::{Choice, Options, Sizes, Step, parse_size};
+use allfold_bench::sweep::{Choice, Options, Sizes, parse_size};
 use clap::builder::RangedU64ValueParser;
 
 use super::fabric_args::{Links, Messages, Windows};
 use crate::connection::Connection;
 use crate::run::Ranks;
 use crate::run::args::BindOption;
-use crate::series::Series;
+use crate::series::{Series, USUAL_MAX_BYTES};
 
 /// The most calls, pairs or messages that the user can ask for. Each time that is kept takes a few
 /// dozen bytes.
@@ -62,7 +62,7 @@ pub(super) enum Subcommand {
     #[command(allow_negative_numbers = true)]
     Bandwidth(Windows),
     /// Time streams of short messages from half of the ranks to the other half
-    #[command(allow_negative_numbers = true, mut_arg("maxbytes", |arg| arg.default_value("4K")))]
+    #[command(allow_negative_numbers = true)]
     MessageRate(Windows),
     /// Time an RDMA write between two ranks, by ping-pong, as ib_write_lat does
     #[command(allow_negative_numbers = true)]
@@ -141,9 +141,16 @@ pub(super) struct Steps {
 }
 
 impl Steps {
-    pub(super) fn sizes(&self) -> Result<Sizes> {
-        let Series { minbytes, maxbytes, stepfactor } = self.series;
-        Sizes::new(minbytes, maxbytes, self.stepbytes.map_or(Step::Factor(stepfactor), Step::Bytes))
+    pub(super) fn sizes(&self, usual_max: usize) -> Result<Sizes> {
+        self.series.sizes(usual_max, self.stepbytes)
+    }
+
+    /// In the OSU benchmarks `-i` gives the iterations.
+    pub(super) fn note(&self) -> Option<String> {
+        let is_short = std::env::args_os().any(|word| word.as_encoded_bytes().starts_with(b"-i"));
+        self.stepbytes.filter(|_| is_short).map(|bytes| {
+            format!("-i adds {bytes} bytes to each size; the number of timed calls is --iters")
+        })
     }
 }
 
@@ -151,7 +158,7 @@ impl Steps {
 #[derive(Debug, clap::Args)]
 pub(super) struct Sweep {
     #[command(flatten)]
-    steps: Steps,
+    pub(super) steps: Steps,
 
     /// The elements' type, or all; `allfold info` lists them
     #[arg(short = 'd', long, value_name = "TYPE", default_value = "f64")]
@@ -190,7 +197,7 @@ impl Sweep {
     pub(super) fn options(&self, collective: Collective) -> Result<Options> {
         Ok(Options {
             collective,
-            sizes: self.steps.sizes()?,
+            sizes: self.steps.sizes(USUAL_MAX_BYTES)?,
             data_type: self.datatype,
             operator: self.op,
             root: self.root,

@@ -30,7 +30,6 @@ pub(super) struct Shared {
 
 /// The default sizes end at 4 MiB, as in the OSU benchmarks.
 #[derive(Debug, clap::Args)]
-#[command(mut_arg("maxbytes", |arg| arg.default_value("4M")))]
 #[command(mut_arg("minbytes", |arg| arg.help(FIRST_SIZE)))]
 pub(super) struct Messages {
     #[command(flatten)]
@@ -42,7 +41,7 @@ pub(super) struct Messages {
     between: Vec<[usize; 2]>,
 
     #[command(flatten)]
-    steps: Steps,
+    pub(super) steps: Steps,
 }
 
 const FIRST_SIZE: &str = "The first size of a message, such as 8, 4K or 1.5M (powers of 1024)";
@@ -79,7 +78,8 @@ pub(super) struct Links {
 impl Messages {
     pub(super) fn options(&self, kind: Kind, window: Option<usize>) -> Result<Options> {
         let Shared { iters, warmup_iters, .. } = self.shared;
-        let (sizes, between) = (self.steps.sizes()?, self.between.clone());
+        let usual_max = if kind == Kind::MessageRate { 4 << 10 } else { 4 << 20 };
+        let (sizes, between) = (self.steps.sizes(usual_max)?, self.between.clone());
         Ok(Options { kind, sizes, between, window, iters, warmup_iters })
     }
 }

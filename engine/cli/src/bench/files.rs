@@ -18,8 +18,7 @@ pub(super) struct Files {
 impl Files {
     /// Checks that both destinations can be written.
     pub(super) fn new(json: Option<&Path>, plot: Option<&Path>) -> Result<Self> {
-        let [json, plot] = [json, plot].map(|path| path.map(Destination::new).transpose());
-        match (json?, plot?) {
+        match (json.map(Destination::new).transpose()?, plot.map(plot::destination).transpose()?) {
             (Some(json), Some(plot)) if json == plot && !matches!(json, Destination::Stream(_)) => {
                 Err(Error::Refused("--json and --plot lead to one place; give each its own".into()))
             }

@@ -11,8 +11,8 @@ use allfold::{Collective, Communicator, Config, LocalReducer, TransportKind};
 use allfold_bench::machine::{self, Machine};
 use allfold_bench::{Error, Result, compare, first_failure, limits, links, messages, sweep};
 
-use crate::connection;
 use crate::own_job::OwnJob;
+use crate::{connection, failure};
 pub(crate) use args::Args;
 use args::{Common, Forced, Subcommand};
 use fabric_args::Shared;
@@ -44,6 +44,9 @@ impl Args {
             return job.start(common.binding.bind, None);
         }
         connection::note_unused(&job.comm, &config);
+        let messages = self.subcommand.as_ref().and_then(Subcommand::messages);
+        let steps = messages.map_or(&self.sweep.steps, |(_, messages, _)| &messages.steps);
+        steps.note().filter(|_| job.comm.rank() == 0).inspect(failure::note);
         measure(job.comm, machine, &config, &benchmark, &files).map(|()| ExitCode::SUCCESS)
     }
 

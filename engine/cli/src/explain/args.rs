@@ -9,10 +9,13 @@ use allfold_bench::sweep::parse_size;
 
 use super::call::{CallArgs, refused};
 use super::nodes::{NodeArgs, number};
+use crate::connection::Transport;
 
 #[derive(Debug, clap::Args)]
 #[command(allow_negative_numbers = true)]
-#[command(after_help = "ALLFOLD_ALGORITHM, _ORDER, _TUNING and _TOPOLOGY act as in a job.")]
+#[command(
+    after_help = "ALLFOLD_TRANSPORT, _ALGORITHM, _ORDER, _TUNING and _TOPOLOGY act as in a job."
+)]
 pub(crate) struct Args {
     /// How many ranks make the call
     #[arg(short = 'n', long, value_parser = number, required_unless_present = "ranks_per_node")]
@@ -46,10 +49,9 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME")]
     pub(super) algorithm: Option<Selection>,
 
-    /// What connects the ranks, unless --ranks-per-node is given
-    #[arg(long, value_name = "NAME", default_value = "shm", ignore_case = true)]
-    #[arg(conflicts_with = "ranks_per_node")]
-    pub(super) transport: Transport,
+    /// What connects the ranks; on tcp and ofi each is a node [default: as ALLFOLD_TRANSPORT says, or auto]
+    #[arg(long, value_name = "NAME", ignore_case = true, conflicts_with = "ranks_per_node")]
+    pub(super) transport: Option<Transport>,
 
     /// How many CPUs the ranks have in shared memory [default: as many as this process may use]
     #[arg(long, value_name = "N", value_parser = number, conflicts_with = "ranks_per_node")]
@@ -73,15 +75,6 @@ impl Args {
             ranks => Ok(ranks),
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(super) enum Transport {
-    /// Shared memory on this machine
-    Shm,
-    /// A network, with one rank on each node
-    #[value(alias = "ofi")]
-    Fabric,
 }
 
 /// An algorithm's name, or `auto`.

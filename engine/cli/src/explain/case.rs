@@ -2,12 +2,12 @@
 
 use std::thread::available_parallelism;
 
-use allfold::{Algorithm, Collective, Config, Order};
+use allfold::{Algorithm, Collective, Config, Order, TransportKind};
 use allfold_bench::{Error, Result};
 use allfold_schedule::cost::{Costs, Link, Model, Vector, tiers_of_one_transport, tiers_on_hosts};
 use allfold_schedule::{Method, Placement, Rank, Reach, Shape, locate};
 
-use super::args::{Args, Selection, Transport};
+use super::args::{Args, Selection};
 use super::call::{Call, check_rank, refused};
 use super::nodes;
 use super::words::{self, counted};
@@ -58,12 +58,14 @@ impl<'a> Case<'a> {
         let (forced, forced_by) = forced.unzip();
         forced.map(|algorithm| call.check_algorithm(algorithm, shape)).transpose()?;
 
-        let placement = match (args.on_nodes.are_given(), args.transport) {
-            (true, _) => args.on_nodes.placement(ranks),
-            (false, Transport::Shm) => Placement::blocks(&[ranks]),
-            (false, Transport::Fabric) => Placement::new(0..ranks),
+        let transport = args.transport.map_or(config.transport, Into::into);
+        let is_network_only = matches!(transport, TransportKind::Tcp | TransportKind::Ofi);
+        let placement = match args.on_nodes.are_given() {
+            _ if is_network_only => Placement::new(0..ranks),
+            true => args.on_nodes.placement(ranks),
+            false => Placement::blocks(&[ranks]),
         };
-        let shared_slots = args.transport == Transport::Shm && placement.nodes() == 1;
+        let shared_slots = !is_network_only && placement.nodes() == 1;
         let piece_bytes = nodes::piece_bytes(&placement);
         let location = |placement: &Placement, rank| {
             let core = placement.ranks_on(placement.node_of(rank)).partition_point(|&x| x < rank);
@@ -76,7 +78,7 @@ impl<'a> Case<'a> {
             let hosts = Vec::from_iter((0..ranks).map(|rank| placement.node_of(rank)));
             (args.on_nodes.describe(), (tiers_on_hosts(&hosts, &locations, costs), origin))
         } else {
-            let (costs, origin) = one_tier(shared_slots, ranks, args.cpus, config)?;
+            let (costs, origin) = one_tier((transport, shared_slots), ranks, args.cpus, config)?;
             let tiers = tiers_of_one_transport(shared_slots, &locations, costs);
             ("each is an L3 cache of ALLFOLD_TOPOLOGY".to_owned(), (tiers, origin))
         };
@@ -138,14 +140,15 @@ impl<'a> Case<'a> {
 
 /// The costs that a job on one tier would use, and where they come from.
 fn one_tier(
-    shared_slots: bool,
+    (transport, shared_slots): (TransportKind, bool),
     ranks: usize,
     cpus: Option<usize>,
     config: &Config,
 ) -> Result<(Costs, String)> {
     Ok(match &config.tuning {
         Some(tuning) => {
-            let costs = tuning.costs_for(ranks, if shared_slots { "shm" } else { "ofi" })?;
+            let network = if transport == TransportKind::Tcp { "tcp" } else { "ofi" };
+            let costs = tuning.costs_for(ranks, if shared_slots { "shm" } else { network })?;
             (costs, "from ALLFOLD_TUNING".to_owned())
         }
         None if shared_slots => {
@@ -164,6 +167,7 @@ fn one_tier(
             );
             (Costs::built_in(true, is_crowded), origin)
         }
+        None if transport == TransportKind::Tcp => (Costs::SOCKETS, "built in, for TCP".to_owned()),
         None => (Costs::built_in(false, false), "built in, for a fabric".to_owned()),
     })
 }

@@ -7,6 +7,23 @@ use allfold_bench::{Destination, Error, Result};
 
 use super::Drawn;
 
+/// Checks that `path` can be written, and does not promise another format.
+pub(crate) fn destination(path: &Path) -> Result<Destination> {
+    const OTHER_FORMATS: [&str; 10] =
+        ["png", "jpg", "jpeg", "gif", "bmp", "webp", "tif", "tiff", "pdf", "eps"];
+    if path
+        .extension()
+        .is_some_and(|ending| OTHER_FORMATS.iter().any(|other| ending.eq_ignore_ascii_case(other)))
+    {
+        let svg = path.with_extension("svg");
+        return Err(Error::Refused(format!(
+            "--plot draws only SVG; call the file {}",
+            svg.display()
+        )));
+    }
+    Destination::new(path)
+}
+
 /// Writes a picture, if it could be drawn.
 pub(crate) fn write(plot: &Destination, svg: Drawn<String>) -> Result<()> {
     plot.write_text(&svg.map_err(|e| Error::System("draw the plot", io::Error::other(e)))?)
@@ -19,7 +36,7 @@ pub(crate) struct Output {
 impl Output {
     /// Checks that `plot`, if there is one, can be written.
     pub(crate) fn new(plot: Option<&Path>) -> Result<Self> {
-        Ok(Self { plot: plot.map(Destination::new).transpose()? })
+        Ok(Self { plot: plot.map(destination).transpose()? })
     }
 
     /// Writes the plot and then the text, so that the plot exists even if the text's reader has

@@ -22,6 +22,7 @@ impl FromStr for Ranks {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.parse() {
             Ok(ranks @ 1..=MAX_RANKS) => Ok(Self(ranks)),
+            _ if text == "p" => Err("the number of ranks follows -n, not -np".into()),
             _ => Err(format!("give a whole number from 1 to {MAX_RANKS}")),
         }
     }

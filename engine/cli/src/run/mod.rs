@@ -47,6 +47,7 @@ pub(crate) fn launch(
         return Err(Error::TooManyRanks(ranks.get()));
     }
     let placement = placement::choose(ranks.get(), bind)?;
+    placement.as_ref().and_then(placement::shortage_of_cpus).inspect(crate::failure::note);
     let spawner = spawn::Spawner::new(ranks.get(), placement, program, args)?;
     job::run(&spawner, keep_going).map(ExitCode::from)
 }

@@ -17,6 +17,17 @@ pub(super) fn choose(ranks: usize, bind: Option<Bind>) -> Result<Option<Placemen
     }
 }
 
+/// Says so if a rank is told to start more threads than it is bound to CPUs.
+pub(super) fn shortage_of_cpus(placement: &Placement) -> Option<String> {
+    let cpus = placement.iter().map(Vec::len).min()?;
+    ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"].iter().find_map(|name| {
+        // OpenMP has a number for each level of nesting.
+        let threads: usize = std::env::var(name).ok()?.split(',').next()?.trim().parse().ok()?;
+        let note = format!("{name} asks for {threads} threads, but a rank is bound to one core; --bind none frees it");
+        (threads > cpus).then_some(note)
+    })
+}
+
 /// Gives each rank a core. If there are too few cores, it gives each a hardware thread. If there
 /// are too few threads, ranks share them round-robin.
 ///

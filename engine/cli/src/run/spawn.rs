@@ -93,6 +93,8 @@ impl<'a> Spawner<'a> {
         let launcher = getpid();
         let (soft, hard) = self.open_files;
         let cpus = self.placement.as_ref().map(|all| CpuMask::new(&all[rank]));
+        let unbound =
+            format!("allfold: rank {rank} runs unbound, since the kernel refused to bind it\n");
         // The standard library puts SIGPIPE back to its default by itself.
         let prepare = move || {
             set_pdeathsig(Signal::SIGKILL)?;
@@ -100,8 +102,8 @@ impl<'a> Spawner<'a> {
             if getppid() != launcher {
                 return Err(Errno::ESRCH.into());
             }
-            if let Some(cpus) = &cpus {
-                cpus.bind_this_thread()?;
+            if cpus.as_ref().is_some_and(|cpus| cpus.bind_this_thread().is_err()) {
+                let _ = nix::unistd::write(rustix::stdio::stderr(), unbound.as_bytes());
             }
             setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
             Ok(SigSet::empty().thread_set_mask()?)

@@ -4,14 +4,13 @@ use std::path::PathBuf;
 
 use allfold::Algorithm;
 use allfold_bench::Result;
-use allfold_bench::sweep::{Sizes, Step, parse_size};
 use allfold_schedule::Shape;
 use allfold_schedule::cost::Vector;
 
 use super::machine::Machine;
 use crate::explain::Selection;
 use crate::explain::call::{Call, CallArgs, refused};
-use crate::series::Series;
+use crate::series::{Series, USUAL_MAX_BYTES};
 
 /// The most sizes in a sweep. Each costs a run of every algorithm.
 const MOST_SIZES: usize = 1000;
@@ -25,11 +24,6 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     series: Series,
-
-    /// A single size, instead of a series
-    #[arg(short = 's', long, conflicts_with_all = ["minbytes", "maxbytes", "stepfactor"])]
-    #[arg(value_parser = parse_size, allow_hyphen_values = true)]
-    size: Option<usize>,
 
     /// The algorithms, such as auto,ring,tree:4 [default: auto, and those with the default
     /// reduction order, except pairwise in a reduction, and except hierarchical on one tier]
@@ -51,9 +45,7 @@ pub(crate) struct Args {
 impl Args {
     /// The vectors to simulate, in rising order of size and without duplicates.
     pub(super) fn vectors(&self, call: &Call<'_>) -> Result<Vec<Vector>> {
-        let Series { minbytes, maxbytes, stepfactor } = self.series;
-        let [min, max] = [minbytes, maxbytes].map(|end| self.size.unwrap_or(end));
-        let sizes = Sizes::new(min, max, Step::Factor(stepfactor))?.in_units_of(1);
+        let sizes = self.series.sizes(USUAL_MAX_BYTES, None)?.in_units_of(1);
         if sizes.clone().nth(MOST_SIZES).is_some() {
             return Err(refused(format!(
                 "that is more than {MOST_SIZES} sizes; raise --stepfactor"

@@ -26,3 +26,10 @@ fn it_shows_the_settings_in_effect() {
     );
     refused("ALLFOLD_TIMEOUT=soon allfold info", "expected a number of seconds");
 }
+
+#[test]
+fn bash_completes_the_commands_words() {
+    let complete = r#"eval "$(allfold completions Bash)"; COMP_WORDS=(allfold run --ke); COMP_CWORD=2
+        _allfold allfold --ke run; echo "${COMPREPLY[@]}""#;
+    assert_eq!(succeeds(&format!("bash -c '{complete}'")).stdout, "--keep-going\n");
+}

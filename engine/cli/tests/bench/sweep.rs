@@ -66,8 +66,23 @@ fn a_rank_of_a_job_joins_it() {
 fn a_closed_stdout_ends_the_run_quietly() {
     for alone in ["", "ALLFOLD_RANK=0 ALLFOLD_SIZE=1"] {
         // Far more rows than a pipe holds.
-        let bench = format!("{alone} allfold bench allreduce -d u8 -i 1 -e 1M {BRIEFLY}");
+        let bench = format!("{alone} allfold bench allreduce -d u8 --stepbytes 1 -e 1M {BRIEFLY}");
         let ran = shell(&format!("{{ {bench}; echo $? > status; }} | head -n 1"));
         assert_eq!((&*ran.stderr, &*ran.read("status")), ("", "141\n"));
     }
+}
+
+#[test]
+fn the_habits_of_other_benchmarks_work() {
+    let run = |arguments: &str| succeeds(&format!("allfold bench {arguments} --iters 1 -w 0"));
+    assert_eq!(run("bcast -m 16:64").column(0), ["16", "32", "64"]);
+    assert_eq!(run("allreduce -m 16").column(0), ["8", "16"]);
+    assert_eq!(run("allreduce -s 1K").column(0), ["1024"]);
+    assert_eq!(run("message-rate -b 8K").column(0), ["8192"]);
+    let stepped = run("allreduce -e 1008 -i 1000");
+    assert_eq!(stepped.column(0), ["8", "1008"]);
+    assert_eq!(
+        stepped.stderr,
+        "allfold: -i adds 1000 bytes to each size; the number of timed calls is --iters\n"
+    );
 }

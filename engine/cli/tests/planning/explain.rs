@@ -85,6 +85,8 @@ fn built_in_costs_are_named() {
     says("allfold explain scan -n 4096", &["more ranks than CPUs"]);
     says("allfold explain scan -n 4096 --cpus 4096", &["a CPU for each rank (--cpus gives"]);
     says("allfold explain scan -n 2 --transport Fabric", &["built in, for a fabric"]);
+    says("ALLFOLD_TRANSPORT=tcp allfold explain scan -n 2", &["built in, for TCP"]);
+    says("ALLFOLD_TRANSPORT=tcp allfold explain scan -n 2 --transport shm", &["for shared memory"]);
 }
 
 #[test]

@@ -122,3 +122,22 @@ fn binding_stays_inside_the_allowed_cpus() {
     assert_eq!(cpus_of_ranks(&two, "-n 3 --bind CORE"), round_robin);
     assert_eq!(cpus_of_ranks(&[b], "-n 2 --bind core"), [[b]; 2]);
 }
+
+#[test]
+fn a_refused_binding_is_only_a_warning() {
+    let job = ranks("-n 1", "echo ran").without_affinity().ends_with(0);
+    assert_eq!(job.read("stdout"), "ran\n");
+    assert_eq!(
+        job.read("stderr"),
+        "allfold: rank 0 runs unbound, since the kernel refused to bind it\n"
+    );
+}
+
+#[test]
+fn binding_a_rank_that_has_threads_is_pointed_out() {
+    let stderr = |options| {
+        ranks_under("OMP_NUM_THREADS=16,2 exec", options, "true").ends_with(0).read("stderr")
+    };
+    assert!(stderr("-n 1").contains("OMP_NUM_THREADS asks for 16 threads"));
+    assert_eq!(stderr("-n 1 --bind none"), "");
+}

@@ -92,6 +92,32 @@ impl Launch {
         self
     }
 
+    /// Has the kernel refuse `sched_setaffinity`, as some containers do.
+    pub(crate) fn without_affinity(mut self) -> Self {
+        use nix::libc::{
+            self, BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, sock_filter, sock_fprog,
+        };
+        let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
+        let mut filter = [
+            step(BPF_LD | BPF_ABS, 0, 0),
+            step(BPF_JMP | BPF_JEQ, 1, libc::SYS_sched_setaffinity as u32),
+            step(BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+            step(BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+        ];
+        let install = move || {
+            nix::sys::prctl::set_no_new_privs()?;
+            let program = sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+            // SAFETY: the kernel only reads the program.
+            let outcome = unsafe {
+                libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program)
+            };
+            Ok(nix::errno::Errno::result(outcome).map(drop)?)
+        };
+        // SAFETY: the closure makes only system calls.
+        unsafe { std::os::unix::process::CommandExt::pre_exec(&mut self.command, install) };
+        self
+    }
+
     pub(crate) fn stdout(mut self, to: impl Into<Stdio>) -> Self {
         self.command.stdout(to);
         self
