@@ -149,7 +149,7 @@ unsafe fn handle_any(
 
         // MPI checks the types here, and the error handler may throw or jump, so the state is not borrowed yet.
         if !collective.is_a_reduction() {
-            let call = Move::new(mpi, collective, arguments, attached.mpi_comm)?;
+            let mut call = Move::new(mpi, collective, arguments, attached.mpi_comm)?;
             return match is_alone {
                 true => call.run_alone(),
                 false => with_route(attached, |route| {
@@ -160,7 +160,7 @@ unsafe fn handle_any(
                 }),
             };
         }
-        let call = Reduction::new(mpi, collective, arguments, attached.mpi_comm)?;
+        let mut call = Reduction::new(mpi, collective, arguments, attached.mpi_comm)?;
         match form {
             Form::Blocking if is_alone => call.run_alone(),
             Form::Blocking => with_route(attached, |route| call.run(attached.engine(route)?)),

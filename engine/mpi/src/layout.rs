@@ -7,7 +7,6 @@ use crate::errors::{Stop, check};
 use crate::library::{MPI, Mpi};
 use crate::predefined::Type;
 use crate::report::Reason;
-use allfold::DataType;
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
@@ -51,31 +50,31 @@ impl Layout {
 
     /// The layout of a type that the program has passed to a call on `comm`. A derived type is examined only if
     /// `is_worth_it` for an element's size, and otherwise counts as scattered.
+    #[inline(always)]
     pub(crate) fn of(
         mpi: &Mpi,
         datatype: Handle,
         comm: Handle,
         is_worth_it: impl FnOnce(usize) -> bool,
     ) -> Result<Self, Stop> {
-        if let Some(named) = mpi.predefined.types.get(&datatype) {
-            return Ok(Self::of_named(datatype, named)?.0);
-        } else if datatype == mpi.datatype_null || datatype.0 == 0 {
-            return Err(Reason::BadArguments.into());
+        match mpi.predefined.types.get(&datatype) {
+            Some(named) => named
+                .layout
+                .get()
+                .map_or_else(|| Self::of_named(datatype, named), |known| Ok(known.0)),
+            None if datatype == mpi.datatype_null || datatype.0 == 0 => {
+                Err(Reason::BadArguments.into())
+            }
+            None => datatype::check_committed(datatype, comm)
+                .and_then(|()| Self::ask(datatype, is_worth_it)),
         }
-        datatype::check_committed(datatype, comm)?;
-        Self::ask(datatype, is_worth_it)
     }
 
-    /// The layout of a predefined type, for which MPI is asked only once, and allfold's type if there is one.
-    pub(crate) fn of_named(
-        datatype: Handle,
-        named: &Type,
-    ) -> Result<(Self, Option<DataType>), Stop> {
-        if let Some(&known) = named.layout.get() {
-            return Ok(known);
-        }
+    /// Finds and keeps the layout of a predefined type, and allfold's type if there is one.
+    #[cold]
+    fn of_named(datatype: Handle, named: &Type) -> Result<Self, Stop> {
         let layout = Self::ask(datatype, |_| true)?;
-        Ok(*named.layout.get_or_init(|| (layout, named.family.of_extent(layout.extent as usize))))
+        Ok(named.layout.get_or_init(|| (layout, named.family.of_extent(layout.extent as usize))).0)
     }
 
     fn ask(datatype: Handle, is_worth_it: impl FnOnce(usize) -> bool) -> Result<Self, Stop> {

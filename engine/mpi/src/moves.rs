@@ -370,7 +370,7 @@ impl Move {
     /// # Safety
     ///
     /// The call is under way.
-    pub(crate) unsafe fn run(mut self, comm: &Communicator) -> Result<(), Stop> {
+    pub(crate) unsafe fn run(&mut self, comm: &Communicator) -> Result<(), Stop> {
         let named = routine(self.collective, self.root, &[NO_LIST; 2]);
         let count = self.own_bytes().map_err(|stop| reject(comm, named, stop))?;
         // SAFETY: passed on from our caller.
@@ -397,7 +397,7 @@ impl Move {
     /// # Safety
     ///
     /// As for `run`.
-    pub(crate) unsafe fn run_alone(mut self) -> Result<(), Stop> {
+    pub(crate) unsafe fn run_alone(&mut self) -> Result<(), Stop> {
         let bytes = self.own_bytes().map_err(|_| Reason::BadArguments)?;
         if self.is_in_place || bytes == 0 {
             return Ok(());

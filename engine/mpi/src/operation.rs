@@ -14,9 +14,9 @@ use allfold::foreign::Fold;
 use allfold::{Communicator, DataType, Operator, op};
 use std::ffi::c_int;
 
-/// A vector of up to this many bytes may be one unit, which spares the ranks an agreement. A longer vector is
-/// faster in pieces.
-const MAX_WHOLE_BYTES: usize = 8 << 10;
+/// A vector may be one unit, which spares the ranks an agreement, if all ranks' vectors together have at most the
+/// first number of bytes, or each has at most the second. Ranks fold longer vectors faster in slices.
+const MAX_WHOLE_BYTES: (usize, usize) = (128 << 10, 2 << 10);
 
 /// A length becomes one unit once it has been seen this often. The plan for a new unit costs about as much as
 /// that many agreements.
@@ -34,6 +34,7 @@ pub(crate) enum Combination {
 }
 
 impl Combination {
+    #[inline(always)]
     pub(crate) fn of(
         mpi: &Mpi,
         datatype: Handle,
@@ -86,6 +87,7 @@ pub(crate) fn greatest_common_divisor(a: usize, b: usize) -> usize {
 
 /// Whether the settings force an algorithm, which may need a commutative operator, and may have an order that
 /// depends on the unit.
+#[inline]
 pub(crate) fn is_forced() -> bool {
     MPI.config.as_ref().is_ok_and(|config| !config.algorithms.is_empty())
 }
@@ -93,6 +95,7 @@ pub(crate) fn is_forced() -> bool {
 impl Unit {
     /// A unit of `bytes` for the user's operator `op`. Ranks may differ on whether it is commutative, and the default
     /// algorithms do not ask.
+    #[inline]
     pub(crate) fn of_user(op: Handle, bytes: usize) -> Result<Self, Stop> {
         let mut is_commutative = 0;
         if is_forced() {
@@ -113,7 +116,7 @@ impl Unit {
 }
 
 /// How often an engine has seen some lengths of vector with users' operators. All ranks have the same counts.
-pub(crate) struct Lengths([(u16, u16); 127]);
+pub(crate) struct Lengths([(u32, u16); 127]);
 
 impl Default for Lengths {
     fn default() -> Self {
@@ -123,13 +126,16 @@ impl Default for Lengths {
 
 impl Lengths {
     /// Counts a call with a vector of `bytes`, and says whether the vector is one unit.
-    pub(crate) fn is_whole(&mut self, bytes: usize) -> bool {
-        if bytes > MAX_WHOLE_BYTES || is_forced() {
+    #[inline]
+    pub(crate) fn is_whole(&mut self, bytes: usize, ranks: usize) -> bool {
+        if bytes.saturating_mul(ranks) > MAX_WHOLE_BYTES.0 && bytes > MAX_WHOLE_BYTES.1
+            || is_forced()
+        {
             return false;
         }
         let (length, calls) = &mut self.0[bytes % self.0.len()];
-        *calls = if usize::from(*length) == bytes { FREQUENT.min(*calls + 1) } else { 1 };
-        *length = bytes as u16;
+        *calls = if *length == bytes as u32 { FREQUENT.min(*calls + 1) } else { 1 };
+        *length = bytes as u32;
         *calls == FREQUENT
     }
 }

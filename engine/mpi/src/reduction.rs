@@ -119,6 +119,7 @@ impl Reduction {
     /// # Safety
     ///
     /// The arguments are valid for that MPI collective, for as long as the result is used.
+    #[inline(always)]
     pub(crate) unsafe fn new(
         mpi: &Mpi,
         collective: Collective,
@@ -173,12 +174,14 @@ impl Reduction {
     }
 
     /// The most bytes that divide the vector, or in a reduce-scatter every block. All ranks have the same.
+    #[inline(always)]
     fn longest_unit(&self) -> usize {
         self.counts.iter().fold(self.count, |common, &count| greatest_common_divisor(common, count))
             * self.fold.layout.size
     }
 
     /// Gives a user's operator the longest unit, on which the ranks need not agree.
+    #[inline(always)]
     pub(crate) fn set_longest_unit(&mut self) -> Result<(), Stop> {
         match self.combination {
             Combination::User => self.set_unit(Unit::of_user(self.fold.op, self.longest_unit())?),
@@ -186,6 +189,7 @@ impl Reduction {
         }
     }
 
+    #[inline(always)]
     fn set_unit(&mut self, unit: Unit) -> Result<(), Stop> {
         let size = self.fold.layout.size;
         if unit.bytes > MAX_ELEMENT_BYTES {
@@ -199,9 +203,12 @@ impl Reduction {
     }
 
     /// Gives a user's operator the fastest unit. All ranks call this together.
+    #[inline(always)]
     fn agree_on_unit(&mut self, engine: &mut Engine) -> Result<(), Stop> {
         let longest = self.longest_unit();
-        if longest == 0 || !scatters(self.routine) && engine.lengths.is_whole(longest) {
+        if longest == 0
+            || !scatters(self.routine) && engine.lengths.is_whole(longest, engine.comm.size())
+        {
             return self.set_longest_unit();
         }
         let own = Unit::of_user(self.fold.op, self.fold.layout.size)
@@ -226,6 +233,7 @@ impl Reduction {
     /// # Safety
     ///
     /// The call is under way.
+    #[inline(always)]
     pub(crate) unsafe fn stage(&self) -> Result<Staged, Stop> {
         let layout = self.fold.layout;
         let [read, written] = [self.read, self.written].map(|count| count * layout.size);
@@ -258,12 +266,14 @@ impl Reduction {
     }
 
     /// The operator, unless it is built in.
+    #[inline(always)]
     pub(crate) fn function(&self) -> Option<Function<'_>> {
         let function = || Function::new(&self.fold, self.unit.bytes, self.unit.is_commutative != 0);
         (!matches!(self.combination, Combination::BuiltIn(..)))
             .then(|| function().expect("the unit has been checked"))
     }
 
+    #[inline(always)]
     pub(crate) fn call<'a>(
         &'a self,
         staged: &Staged,
@@ -288,6 +298,7 @@ impl Reduction {
     /// # Safety
     ///
     /// The engine has completed the call on `staged`.
+    #[inline(always)]
     pub(crate) unsafe fn deliver(&self, staged: Staged) -> Result<(), Stop> {
         match self.output.filter(|_| staged.copy.is_some()) {
             // SAFETY: passed on from our caller. A result lies at the start of a copy.
@@ -302,7 +313,8 @@ impl Reduction {
     /// # Safety
     ///
     /// As for `stage`.
-    pub(crate) unsafe fn run(mut self, engine: &mut Engine) -> Result<(), Stop> {
+    #[inline(always)]
+    pub(crate) unsafe fn run(&mut self, engine: &mut Engine) -> Result<(), Stop> {
         if let Combination::User = self.combination {
             self.agree_on_unit(engine)?;
         }
