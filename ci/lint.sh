@@ -4,7 +4,7 @@ set -euxo pipefail
 cargo fmt --all --check
 rustfmt --check --edition 2024 tests/releases/bits.rs
 # `--all-targets` would leave out the tests that have `test = false`.
-cargo clippy --locked --workspace --features loom --lib --bins --examples --tests --test '*' -- -D warnings
+cargo clippy --locked --workspace --lib --bins --examples --tests --test '*' -- -D warnings
 RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps
 
 git ls-files -z '*.sh' .ci/run ci/guest/init | xargs -0 shellcheck --external-sources

@@ -1,4 +1,4 @@
-//! Stands in for `src/channel_memory.rs`: a tiny channel made of loom's atomics.
+//! Stands in for the transport's `channel_memory.rs`: a tiny channel made of loom's atomics.
 
 pub(crate) use allfold_transport::prefetch::{claim, fetch};
 use loom::cell::UnsafeCell;

@@ -1,4 +1,4 @@
-//! Model-checks `src/mailbox.rs` and `src/channel.rs` themselves, compiled against memory made of loom's
+//! Model-checks `mailbox.rs` and `channel.rs` of `transports/shm` themselves, compiled against memory made of loom's
 //! atomics.
 //!
 //! Loom tries the interleavings and the stale reads that the memory model allows. It fails a test
@@ -8,13 +8,11 @@
 //! Most of the time goes into the stacks that loom maps for each execution, and every look at a bell
 //! multiplies the executions. So a scenario has no step that only repeats another.
 
-#[path = "../src/channel.rs"]
+#[path = "../../../transports/shm/src/channel.rs"]
 mod channel;
-#[path = "loom/channel_memory.rs"]
 mod channel_memory;
-#[path = "loom/channels.rs"]
 mod channels;
-#[path = "../src/mailbox.rs"]
+#[path = "../../../transports/shm/src/mailbox.rs"]
 mod mailbox;
 
 mod outbox {

@@ -1,8 +1,8 @@
-//! Model-checks `src/progress/inbox.rs` itself, compiled against loom's locks.
+//! Model-checks the engine's `progress/inbox.rs` itself, compiled against loom's locks.
 //!
 //! The model's sleeps have no time limit, so a lost wake-up is a deadlock, which fails the test.
 
-#[path = "../src/progress/inbox.rs"]
+#[path = "../../engine/allfold/src/progress/inbox.rs"]
 mod inbox;
 
 mod locks {
