@@ -7,6 +7,10 @@ use std::process::{Child, Command, Stdio};
 const NEEDS: &str =
     "these tests need user namespaces, and Debian's iproute2, nftables, mount and util-linux";
 
+/// A line of script for a mount namespace. Debian's libfabric reads all the kernel's symbols in every process, which
+/// takes longer than most tests.
+pub const HIDE_SYMBOLS: &str = "[ ! -e /proc/kallsyms ] || mount --bind /dev/null /proc/kallsyms";
+
 /// A process that keeps namespaces alive until its input ends.
 #[derive(Debug)]
 pub struct Holder(Child);

@@ -3,9 +3,9 @@
 
 use crate::{BLOCKS, Job, ONE_HOST, ROUND_ROBIN};
 use allfold::Collective::{self, *};
-use allfold::op::{Max, from_fn};
+use allfold::op::Max;
 use allfold::{Algorithm, Communicator, Operator, f16};
-use allfold_harness::reference::Mixer;
+use allfold_harness::types::{Closure, check_closure};
 use allfold_harness::{Case, Choice, REDUCTIONS};
 use std::time::Duration;
 
@@ -17,10 +17,9 @@ pub(crate) fn check(comm: &Communicator, case: &Case) {
     if !REDUCTIONS.contains(&case.collective) {
         return case.check_copy::<u64>(comm);
     }
-    let mixer = Mixer { commutative: false };
     case.check::<f64>(comm, Operator::Sum);
     case.check::<f16>(comm, Operator::Sum);
-    case.check_model(comm, &from_fn(|left: &u64, right| mixer.mix(left, right)), &mixer);
+    check_closure::<u64>(case, comm, &Closure { commutative: false, on_slices: false });
 }
 
 fn cases(collective: Collective, size: usize) -> Vec<Case> {

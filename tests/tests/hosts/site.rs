@@ -3,7 +3,7 @@
 //! The switch is a bridge in a network namespace of its own. A host has its own network, `/dev/shm`,
 //! name and process ids. When the namespaces go, the kernel kills the ranks in them.
 
-use allfold_harness::namespaces::{Holder, shell, words};
+use allfold_harness::namespaces::{HIDE_SYMBOLS, Holder, shell, words};
 
 /// Where a host is reached. The range is set aside for examples, and nothing routes out of it.
 pub(crate) fn address(host: usize) -> String {
@@ -36,8 +36,9 @@ impl Site {
         let host = |(index, name)| {
             let unshare = words("unshare --net --uts --pid --fork --mount-proc");
             let host = Holder::start([switch.enter(""), unshare].concat());
-            let mut script =
-                format!("mount -t tmpfs shm /dev/shm; hostname {name}; ip link set lo up\n");
+            let mut script = format!(
+                "mount -t tmpfs shm /dev/shm; {HIDE_SYMBOLS}; hostname {name}; ip link set lo up\n"
+            );
             for (network, number) in networks.iter().zip(10 * (index + 1)..) {
                 // An interface's index differs between hosts, as it may on real ones.
                 let (port, pid) = (format!("port{number} up master {network}"), host.id());

@@ -3,7 +3,7 @@
 
 use super::Rank;
 use allfold::Communicator;
-use allfold_harness::namespaces::{Holder, shell, words};
+use allfold_harness::namespaces::{HIDE_SYMBOLS, Holder, shell, words};
 use allfold_harness::{Process, launch};
 use std::fs;
 
@@ -87,12 +87,7 @@ impl Machine {
         shell(&network.enter("--net"), "ip link set lo up");
         let node = |_| {
             let node = Holder::start([network.enter("--net"), words("unshare --mount")].concat());
-            // Debian's libfabric reads all the kernel's symbols, which takes longer than most scenarios.
-            let mounts = format!(
-                "mount -t tmpfs -o {} shm /dev/shm
-                 [ ! -e /proc/kallsyms ] || mount --bind /dev/null /proc/kallsyms",
-                job.mount
-            );
+            let mounts = format!("mount -t tmpfs -o {} shm /dev/shm; {HIDE_SYMBOLS}", job.mount);
             shell(&node.enter("--mount"), &mounts);
             node
         };
