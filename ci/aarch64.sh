@@ -12,11 +12,6 @@ triple=aarch64-unknown-linux-gnu
 # The jobs that are about values. Those about faults have deadlines that an emulator may miss.
 jobs=(values:: exact:: local:: float_mode:: same_bits::between_processes _instruction_set _on_shared_memory)
 
-fail() {
-    echo "$0: $*" >&2
-    exit 1
-}
-
 need qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross binutils-aarch64-linux-gnu jq
 
 toolchain=$(rustc --print sysroot)

@@ -16,11 +16,6 @@ profile=${PROFILE:-release}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-fail() {
-    echo "$0: $*" >&2
-    exit 1
-}
-
 # Usage: extract COMMIT. Leaves the release's source in $old.
 extract() {
     git cat-file -e "$1^{commit}" 2>/dev/null ||
@@ -51,12 +46,6 @@ document() {
 
 # Usage: compile OUTPUT SOURCE [FLAG...]. A new warning, such as a deprecation, breaks nothing.
 compile() { rustc "${with_allfold[@]}" --cap-lints allow -o "$work/$1" "${@:2}"; }
-
-# Runs a command with a network, a /dev/shm and processes of its own, for five minutes at most.
-isolated() {
-    timeout --signal KILL 300 unshare --map-root-user --net --pid --mount-proc --kill-child \
-        sh -ec 'ip link set lo up; mount -t tmpfs shm /dev/shm; "$@"' sh "$@"
-}
 
 job() { isolated "$built/allfold" run -n "$1" -- "${@:2}"; }
 
@@ -195,8 +184,8 @@ fi
 for check; do
     declare -F "check_$check" >/dev/null || fail "there is no check '$check'; the top of this script lists them"
 done
-# With the examples a dev build has the features of `cargo test`, and reuses that build.
-if [ "$profile" = dev ]; then build --lib --bins --examples; else build; fi
+# With the examples a dev build has the features of `cargo test`, and reuses that build. `api` needs none.
+if [ "$profile" = dev ]; then build --lib --bins --examples; elif [ "$*" != api ]; then build; fi
 for release in "$here"/*/; do
     extract "$(<"$release/commit")"
     for check; do

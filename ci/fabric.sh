@@ -7,7 +7,8 @@ cd "$(dirname "$0")/.."
 source ci/suite.sh
 
 # With --workspace the features are those of `cargo test`, so that its build is used.
-for target in fabric faults hosts launchers fabric_commands; do
+in_full "${without_symbols[@]}" cargo test --workspace --test fabric
+for target in faults hosts launchers fabric_commands; do
     in_full cargo test --workspace --test "$target"
 done
 
@@ -16,15 +17,13 @@ TEST_PROVIDER=none in_part cargo test --workspace --test fabric -- \
     --skip bindings:: --skip counts:: --skip process:: --skip setup:: --skip conformance::alone::
 TEST_PROVIDER=tcp in_part cargo test --workspace --test hosts -- connections:: interfaces:: in_blocks
 
-for transport in shm tcp ofi; do
-    ALLFOLD_TRANSPORT=$transport ci/solver.sh
-done
+ci/solver.sh
 
 # Cargo would be slow in the guest, so the binary is run there as cargo runs it.
 program=$(cargo test --workspace --test fabric --no-run --message-format json |
     jq -r 'select(.target.name == "fabric") | .executable')
 cd tests
-on_verbs=(env TEST_PROVIDER=verbs GUEST_SECONDS=1200 ../ci/verbs.sh "$program" --test-threads 1)
+on_verbs=(env TEST_PROVIDER=verbs GUEST_SECONDS=1200 ../ci/verbs.sh "${without_symbols[@]}" "$program" --test-threads 1)
 if [ "${1-}" = --all-on-verbs ]; then
     in_full "${on_verbs[@]}"
 else

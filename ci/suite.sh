@@ -1,6 +1,11 @@
 # shellcheck shell=bash
 # Building and running test suites, for the scripts that source this.
 
+fail() {
+    echo "$0: $*" >&2
+    exit 1
+}
+
 # Builds the tests that cargo's arguments name, and prints its account of them.
 build_tests() {
     cargo test --locked --no-run --message-format json-render-diagnostics "$@"
@@ -19,6 +24,18 @@ in_full() { summed_up_as '0 ignored.* 0 filtered' "$@"; }
 # Runs what a filter leaves of a suite, which must be something.
 in_part() { summed_up_as '0 ignored' "$@"; }
 
+# Runs a command with a network, a /dev/shm and processes of its own, for $SECONDS_ALLOWED or five minutes at most.
+isolated() {
+    timeout --signal KILL "${SECONDS_ALLOWED:-300}" unshare --map-root-user --net --pid --mount-proc --kill-child \
+        sh -ec 'ip link set lo up; mount -t tmpfs shm /dev/shm; "$@"' sh "$@"
+}
+
+# Debian's libfabric reads all the kernel's symbols in every process, which takes longer than most tests. This
+# command gives its arguments none to read.
+# shellcheck disable=SC2034 # The scripts that source this use it.
+without_symbols=(unshare --map-root-user --mount sh -ec
+    '[ ! -e /proc/kallsyms ] || mount --bind /dev/null /proc/kallsyms; exec "$@"' sh)
+
 summed_up_as() (
     set -o pipefail
     summary="ok\. [1-9][0-9]* passed.* $1"
@@ -28,8 +45,5 @@ summed_up_as() (
     echo "+ $*"
     "$@" 2>&1 | tee "$log" || exit
     # The last summary is the suite's own.
-    [[ $(grep -a '^test result: ' "$log" | tail -n 1) =~ $summary ]] || {
-        echo "$0: '$*' ran no test, or left one out" >&2
-        exit 1
-    }
+    [[ $(grep -a '^test result: ' "$log" | tail -n 1) =~ $summary ]] || fail "'$*' ran no test, or left one out"
 )
