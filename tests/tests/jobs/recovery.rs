@@ -1,8 +1,8 @@
 //! `agree`, `shrink` and `regroup`, with ranks that leave or come too late.
 
-use allfold::ErrorKind::{Aborted, Died, Excluded, InvalidArgument, Left, Mismatch};
+use allfold::ErrorKind::{Aborted, Died, Excluded, InvalidArgument, Left, Mismatch, Resources};
 use allfold::op::Sum;
-use allfold::{Call, InPlace};
+use allfold::{Call, Error, InPlace};
 use allfold_harness::{Job, Medium, assert_fails, on_every_medium};
 use std::sync::Barrier;
 use std::time::Duration;
@@ -60,6 +60,29 @@ fn threads_agree_on_their_own_communicators_at_once() {
                     for step in 0..20 {
                         let shared = thread << 16 | step << 8;
                         assert_eq!(comm.agree(shared | 1 << comm.rank()), Ok(shared));
+                    }
+                });
+            }
+        });
+    });
+}
+
+/// A shrink is several sessions, and must not lose its slot to the fifth thread between two of them.
+#[test]
+fn a_fifth_thread_that_is_refused_can_try_again() {
+    Job::new(2, Medium::Loopback).run(|world| {
+        std::thread::scope(|threads| {
+            for _ in 0..5 {
+                let comm = world.duplicate().unwrap();
+                threads.spawn(move || {
+                    let outcomes = std::iter::repeat_with(|| comm.shrink());
+                    let is_refusal = |error: &Error| {
+                        error.kind() == Resources && error.to_string().contains("the limit")
+                    };
+                    for outcome in
+                        outcomes.filter(|it| !it.as_ref().is_err_and(is_refusal)).take(10)
+                    {
+                        assert_eq!(outcome.unwrap().allreduce_scalar(1, Sum), Ok(2));
                     }
                 });
             }

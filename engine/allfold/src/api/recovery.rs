@@ -4,7 +4,7 @@ use super::communicator::Communicator;
 use crate::base::{Error, ErrorKind, Result, Roster, mix};
 use crate::bootstrap::Connected;
 use crate::exec::Stalled;
-use crate::fault::{Party, Session};
+use crate::fault::{Party, Session, Slot};
 use crate::progress;
 use allfold_transport::Rank;
 use std::sync::Arc;
@@ -41,7 +41,7 @@ impl Communicator {
     ///
     /// It fails as [`shrink`](Self::shrink) does.
     pub fn agree(&self, flags: u64) -> Result<u64> {
-        Ok(self.decide(&self.calls.shared.roster, Purpose::Agree, flags)?.0)
+        Ok(self.decide(&self.reserve()?, &self.calls.shared.roster, Purpose::Agree, flags)?.0)
     }
 
     /// Makes a communicator of the ranks that are left, in their old order. All of them call this, whether this
@@ -102,14 +102,20 @@ impl Communicator {
         &self.gone
     }
 
+    fn reserve(&self) -> Result<Slot<'_>> {
+        // Fails inside an operator.
+        self.calls.with_engine(|_| Ok(()))?;
+        self.context.control.as_ref().map_err(Clone::clone)?.reserve(&self.calls.shared.roster)
+    }
+
     /// Connects those of `ranks` that are left, and starts again until nobody is lost meanwhile.
     fn reconnect(&self, ranks: &[Rank], purpose: Purpose) -> Result<Self> {
-        let roster = &self.calls.shared.roster;
+        let (slot, roster) = (self.reserve()?, &self.calls.shared.roster);
         let all = roster.subset(ranks);
         let mut attempt: Option<(Vec<Rank>, u64, Result<Connected>)> = None;
         loop {
             let is_connected = matches!(attempt, Some((.., Ok(_))));
-            let (are_connected, gone) = self.decide(&all, purpose, is_connected.into())?;
+            let (are_connected, gone) = self.decide(&slot, &all, purpose, is_connected.into())?;
             if purpose == Purpose::Regroup && !gone.is_empty() {
                 let gone = Vec::from_iter(gone.iter().map(|&index| ranks[index]));
                 let message = format!("cannot regroup with {}: gone", roster.names(&gone));
@@ -124,14 +130,14 @@ impl Communicator {
                     let message = "another rank could not connect the new communicator";
                     return Err(roster.blame(ErrorKind::Resources, &[], message));
                 }
-                self.context.errors.clear();
+                self.context.errors.recovered(&group);
                 let mut new = Self::new(Arc::clone(&self.context), id, group, connected);
                 let mut is_gone = vec![true; self.size()];
                 left.iter().for_each(|&rank| is_gone[rank] = false);
                 new.gone = (0..self.size()).filter(|&rank| is_gone[rank]).collect();
                 return Ok(new);
             }
-            let (id, connected) = self.in_session(&group, purpose, |mut session, key| {
+            let (id, connected) = self.in_session(&slot, &group, purpose, |mut session, key| {
                 let mut exchange = |mine: &[u8]| session.allgather(mine);
                 let connected = self.spawner.spawn(&self.context, &group, &mut exchange);
                 session.close();
@@ -142,7 +148,13 @@ impl Communicator {
     }
 
     /// Returns the AND of the flags of `group`, and those of its ranks that are gone.
-    fn decide(&self, group: &Roster, purpose: Purpose, flags: u64) -> Result<(u64, Vec<Rank>)> {
+    fn decide(
+        &self,
+        slot: &Slot<'_>,
+        group: &Roster,
+        purpose: Purpose,
+        flags: u64,
+    ) -> Result<(u64, Vec<Rank>)> {
         // Peers may still wait for this rank in a call. They learn of an abort only once a call has failed here.
         if self.abort.reason().is_some() {
             let _ = self.barrier();
@@ -150,7 +162,7 @@ impl Communicator {
         self.context.errors.death_in(&self.calls.shared.roster).inspect(|death| self.fail(death));
         let value = [flags, purpose as u64, !(purpose as u64)];
         let ([flags, ones, zeros], gone) =
-            self.in_session(group, purpose, |session, _| session.agree(value))?;
+            self.in_session(slot, group, purpose, |session, _| session.agree(value))?;
         if ones != !zeros {
             let message = "some ranks called agree, and others called shrink";
             return Err(group.blame(ErrorKind::Mismatch, &[], message));
@@ -161,15 +173,14 @@ impl Communicator {
     /// Runs `body` with the next session of `group`, and that session's key.
     fn in_session<T>(
         &self,
+        slot: &Slot<'_>,
         group: &Roster,
         purpose: Purpose,
         body: impl FnOnce(Session<'_>, u64) -> Result<T>,
     ) -> Result<T> {
-        // Fails inside an operator.
-        self.calls.with_engine(|_| Ok(()))?;
         let timeout = self.context.config.timeout.filter(|limit| !limit.is_zero());
         let party = Party {
-            control: self.context.control.as_ref().map_err(Clone::clone)?,
+            slot,
             roster: group,
             communicator: self.id,
             timeout: timeout.unwrap_or(Duration::MAX),

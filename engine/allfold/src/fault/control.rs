@@ -4,26 +4,28 @@
 //! copy the board in ascending order. A board has three parts:
 //!
 //! - The communicators that the rank has dropped last, so that no peer waits for it there.
-//! - A *slot* for each [session](super::session) under way, with the rank's messages of two rounds.
+//! - A *slot* for each call under way, with the rank's messages of two rounds of the call's [session](super::session).
 //! - The *fence*: a bit for each rank of the job that this rank has taken for silent. The rank's own bit says
 //!   that it has given up. The fence comes last, so a copy with an overwritten message also has the fence.
 
+use crate::base::{Error, ErrorKind, Result, Roster};
 use allfold_transport::support::ForkGuard;
 use allfold_transport::{BOARD_WORDS, Board, Presence, Rank, Transport};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// The most ranks in a job that can recover. Every rank reads every peer's board in each round.
 pub(crate) const MOST_RANKS: usize = 4096;
 
-/// The most sessions that a rank's threads can have at once. More would make each message shorter.
-pub(super) const SLOTS: usize = 4;
+/// The most calls that a rank's threads can be in at once. More would make each message shorter.
+const SLOTS: usize = 4;
 
 const DROPPED_WORDS: usize = 64;
 const FENCE: usize = BOARD_WORDS - MOST_RANKS / 64;
 const SLOT_WORDS: usize = (FENCE - DROPPED_WORDS) / SLOTS;
 
-/// The words of a slot. The key names the session, and is 0 in a free slot.
+/// The words of a slot. The key names the session, and is 0 between sessions.
 const KEY: usize = 0;
 /// Twice the messages posted, plus one once the rank needs no more from its peers.
 const PROGRESS: usize = 1;
@@ -65,21 +67,32 @@ pub(crate) struct Control(ForkGuard<Mutex<Boards>>);
 
 impl Control {
     pub(crate) fn new(carrier: Box<dyn Carrier>) -> Self {
-        Self(ForkGuard::new(Mutex::new(Boards { carrier, drops: 0 })))
+        Self(ForkGuard::new(Mutex::new(Boards { carrier, drops: 0, is_taken: [false; SLOTS] })))
     }
 
-    /// Whether this is a forked child's copy, which must not speak for the rank.
-    pub(super) fn is_inherited(&self) -> bool {
-        self.0.is_inherited()
+    /// Takes a slot for all sessions of one call. A call that lacked a slot midway would leave its peers waiting.
+    pub(crate) fn reserve(&self, roster: &Roster) -> Result<Slot<'_>> {
+        if self.0.is_inherited() {
+            let problem = "a forked child must not use its parent's communicator";
+            return Err(Error::local(ErrorKind::InvalidArgument, problem));
+        }
+        let mut boards = self.lock();
+        let index = boards.is_taken.iter().position(|is_taken| !is_taken).ok_or_else(|| {
+            let what =
+                format!("is in {SLOTS} calls of agree, shrink or regroup, which is the limit");
+            roster.own_fault(ErrorKind::Resources, what)
+        })?;
+        boards.is_taken[index] = true;
+        Ok(Slot { control: self, index })
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, Boards> {
+    fn lock(&self) -> MutexGuard<'_, Boards> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Shows that this rank has dropped the communicator with `id`, which is not 0.
     pub(crate) fn post_drop(&self, id: u64) {
-        if !self.is_inherited() {
+        if !self.0.is_inherited() {
             let mut boards = self.lock();
             boards.carrier.own()[boards.drops % DROPPED_WORDS].store(id, Release);
             boards.drops += 1;
@@ -87,65 +100,80 @@ impl Control {
     }
 }
 
-pub(super) struct Boards {
+struct Boards {
     carrier: Box<dyn Carrier>,
     drops: usize,
+    is_taken: [bool; SLOTS],
 }
 
-/// The first word of one of this rank's slots.
-#[derive(Clone, Copy)]
-pub(super) struct Slot(usize);
-
-fn slots() -> impl Iterator<Item = usize> {
-    (0..SLOTS).map(|slot| DROPPED_WORDS + slot * SLOT_WORDS)
+fn first_word(slot: usize) -> usize {
+    DROPPED_WORDS + slot * SLOT_WORDS
 }
 
-impl Boards {
-    /// Takes a free slot for the session with `key`, which is not 0.
-    pub(super) fn open(&self, key: u64) -> Option<Slot> {
-        let own = self.carrier.own();
-        let slot = slots().find(|slot| own[slot + KEY].load(Relaxed) == 0)?;
-        own[slot + PROGRESS].store(0, Release);
-        own[slot + KEY].store(key, Release);
-        Some(Slot(slot))
+/// One of this rank's slots, and through it a call's access to the boards.
+pub(crate) struct Slot<'c> {
+    control: &'c Control,
+    index: usize,
+}
+
+impl Slot<'_> {
+    fn write(&self, body: impl FnOnce(&[AtomicU64])) {
+        body(&self.control.lock().carrier.own()[first_word(self.index)..][..SLOT_WORDS]);
+    }
+
+    /// Starts the session with `key`, which is not 0.
+    pub(super) fn open(&self, key: u64) {
+        self.write(|own| {
+            own[PROGRESS].store(0, Release);
+            own[KEY].store(key, Release);
+        });
     }
 
     /// Posts the message of `round`, over that of two rounds before.
-    pub(super) fn post(&self, Slot(slot): Slot, round: u64, message: &[u8]) {
-        let own = &self.carrier.own()[slot..];
-        let words = &own[MESSAGES + round as usize % 2 * MESSAGE_WORDS..][..MESSAGE_WORDS];
-        words[0].store(message.len() as u64, Release);
-        for (word, part) in words[1..].iter().zip(message.chunks(8)) {
-            let mut bytes = [0; 8];
-            bytes[..part.len()].copy_from_slice(part);
-            word.store(u64::from_le_bytes(bytes), Release);
-        }
-        own[PROGRESS].store(2 * (round + 1), Release);
+    pub(super) fn post(&self, round: u64, message: &[u8]) {
+        self.write(|own| {
+            let words = &own[MESSAGES + round as usize % 2 * MESSAGE_WORDS..][..MESSAGE_WORDS];
+            words[0].store(message.len() as u64, Release);
+            for (word, part) in words[1..].iter().zip(message.chunks(8)) {
+                let mut bytes = [0; 8];
+                bytes[..part.len()].copy_from_slice(part);
+                word.store(u64::from_le_bytes(bytes), Release);
+            }
+            own[PROGRESS].store(2 * (round + 1), Release);
+        });
     }
 
-    pub(super) fn beat(&self, Slot(slot): Slot) {
-        self.carrier.own()[slot + HEARTBEAT].fetch_add(1, Release);
+    pub(super) fn beat(&self) {
+        self.write(|own| _ = own[HEARTBEAT].fetch_add(1, Release));
     }
 
-    pub(super) fn finish(&self, Slot(slot): Slot) {
-        self.carrier.own()[slot + PROGRESS].fetch_or(1, Release);
+    pub(super) fn finish(&self) {
+        self.write(|own| _ = own[PROGRESS].fetch_or(1, Release));
     }
 
-    pub(super) fn free(&self, Slot(slot): Slot) {
-        self.carrier.own()[slot + KEY].store(0, Release);
+    pub(super) fn close(&self) {
+        self.write(|own| own[KEY].store(0, Release));
     }
 
     pub(super) fn fence(&self, job_rank: Rank) {
-        self.carrier.own()[FENCE + job_rank / 64].fetch_or(1 << (job_rank % 64), Release);
+        let boards = self.control.lock();
+        boards.carrier.own()[FENCE + job_rank / 64].fetch_or(1 << (job_rank % 64), Release);
     }
 
     pub(super) fn has_fenced(&self, job_rank: Rank) -> bool {
-        self.carrier.own()[FENCE + job_rank / 64].load(Relaxed) >> (job_rank % 64) & 1 == 1
+        let boards = self.control.lock();
+        boards.carrier.own()[FENCE + job_rank / 64].load(Relaxed) >> (job_rank % 64) & 1 == 1
     }
 
-    pub(super) fn read(&mut self, job_rank: Rank) -> (Presence, Copied) {
+    pub(super) fn read(&self, job_rank: Rank) -> (Presence, Copied) {
         let mut words = [0; BOARD_WORDS];
-        (self.carrier.read(job_rank, &mut words), Copied(words))
+        (self.control.lock().carrier.read(job_rank, &mut words), Copied(words))
+    }
+}
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        self.control.lock().is_taken[self.index] = false;
     }
 }
 
@@ -162,7 +190,8 @@ impl Copied {
     }
 
     pub(super) fn slot(&self, key: u64) -> Option<CopiedSlot<'_>> {
-        slots().find(|slot| self.0[slot + KEY] == key).map(|slot| CopiedSlot(&self.0[slot..]))
+        let mut slots = (0..SLOTS).map(|slot| &self.0[first_word(slot)..]);
+        slots.find(|slot| slot[KEY] == key).map(CopiedSlot)
     }
 }
 

@@ -5,7 +5,7 @@
 //! waits until its peers have finished too. No peer needs anything of a rank that has returned.
 
 use super::agreement::{Agreement, Loss, Value, Verdict};
-use super::control::{Control, CopiedSlot, MESSAGE_BYTES, SLOTS, Slot};
+use super::control::{CopiedSlot, MESSAGE_BYTES, Slot};
 use crate::base::{Error, ErrorKind, Result, Roster};
 use allfold_transport::{Presence, Rank};
 use std::io;
@@ -20,7 +20,7 @@ type Look<'l> = &'l mut dyn FnMut(Instant) -> bool;
 /// The ranks that hold sessions together.
 #[derive(Clone, Copy)]
 pub(crate) struct Party<'a> {
-    pub(crate) control: &'a Control,
+    pub(crate) slot: &'a Slot<'a>,
     pub(crate) roster: &'a Roster,
     /// The id of the communicator on which the ranks have made the call.
     pub(crate) communicator: u64,
@@ -34,7 +34,6 @@ pub(crate) struct Session<'a> {
     party: Party<'a>,
     job_ranks: Vec<Rank>,
     key: u64,
-    slot: Slot,
     round: u64,
     losses: Vec<Option<Loss>>,
     is_closed: bool,
@@ -43,23 +42,15 @@ pub(crate) struct Session<'a> {
 impl<'a> Session<'a> {
     /// All ranks of `party` give the same `key`, which is not 0 and is used only once.
     pub(crate) fn open(party: Party<'a>, key: u64) -> Result<Self> {
-        let Party { control, roster, .. } = party;
-        if control.is_inherited() {
-            let problem = "a forked child must not use its parent's communicator";
-            return Err(Error::local(ErrorKind::InvalidArgument, problem));
-        }
-        let (boards, job_ranks) = (control.lock(), roster.job_ranks());
-        if boards.has_fenced(job_ranks[roster.rank]) {
+        let Party { slot, roster, .. } = party;
+        let job_ranks = roster.job_ranks();
+        if slot.has_fenced(job_ranks[roster.rank]) {
             return Err(roster.own_fault(ErrorKind::Excluded, "has been excluded from its job"));
         }
-        let slot = boards.open(key).ok_or_else(|| {
-            let what =
-                format!("is in {SLOTS} calls of agree, shrink or regroup, which is the limit");
-            roster.own_fault(ErrorKind::Resources, what)
-        })?;
-        let losses = job_ranks.iter().map(|&peer| boards.has_fenced(peer).then_some(Loss::Silent));
+        slot.open(key);
+        let losses = job_ranks.iter().map(|&peer| slot.has_fenced(peer).then_some(Loss::Silent));
         let losses = losses.collect();
-        Ok(Self { party, job_ranks, key, slot, round: 0, losses, is_closed: false })
+        Ok(Self { party, job_ranks, key, round: 0, losses, is_closed: false })
     }
 
     /// Returns the AND of the ranks' values, and the ranks that are gone.
@@ -98,7 +89,7 @@ impl<'a> Session<'a> {
         if self.round == 0 {
             self.exchange(&[]);
         }
-        self.party.control.lock().finish(self.slot);
+        self.party.slot.finish();
         self.collect(|slot| slot.is_none_or(CopiedSlot::has_finished).then_some(()));
         self.is_closed = true;
     }
@@ -111,7 +102,7 @@ impl<'a> Session<'a> {
             let (part, round) = (&rest[..rest.len().min(MESSAGE_BYTES - 1)], self.round);
             (rest, self.round) = (&rest[part.len()..], round + 1);
             has_more = !rest.is_empty();
-            self.party.control.lock().post(self.slot, round, &[part, &[has_more.into()]].concat());
+            self.party.slot.post(round, &[part, &[has_more.into()]].concat());
             let parts = self.collect(|slot| match slot?.message(round) {
                 None => slot?.has_finished().then_some(None),
                 message => Some(message),
@@ -130,7 +121,7 @@ impl<'a> Session<'a> {
 
     /// Waits until each peer is lost, or `find` has found something in the peer's slot.
     fn collect<T>(&mut self, find: impl Fn(Option<CopiedSlot<'_>>) -> Option<T>) -> Vec<Option<T>> {
-        let Party { control, roster, communicator, timeout, wait } = self.party;
+        let Party { slot: own, roster, communicator, timeout, wait } = self.party;
         let mut found = Vec::from_iter(self.job_ranks.iter().map(|_| None));
         // Each peer with its latest heartbeat, and the time waited since that changed.
         let awaited = roster.peers().filter(|&peer| self.losses[peer].is_none());
@@ -138,9 +129,9 @@ impl<'a> Session<'a> {
         let mut last_look = None;
         wait(&mut |now| {
             let stretch = (now - last_look.replace(now).unwrap_or(now)).min(LONGEST_STRETCH);
-            control.lock().beat(self.slot);
+            own.beat();
             awaited.retain_mut(|(peer, heartbeat, waited)| {
-                let (presence, board) = control.lock().read(self.job_ranks[*peer]);
+                let (presence, board) = own.read(self.job_ranks[*peer]);
                 let slot = board.slot(self.key);
                 let latest = slot.map(CopiedSlot::heartbeat);
                 let is_still = std::mem::replace(heartbeat, latest) == latest;
@@ -171,7 +162,7 @@ impl<'a> Session<'a> {
     fn lose(&mut self, peer: Rank, loss: Loss) {
         self.losses[peer].get_or_insert(loss);
         if loss == Loss::Silent {
-            self.party.control.lock().fence(self.job_ranks[peer]);
+            self.party.slot.fence(self.job_ranks[peer]);
         }
     }
 
@@ -188,30 +179,31 @@ impl<'a> Session<'a> {
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        let boards = self.party.control.lock();
         // Peers may still wait for this rank, which has given up or panicked.
         if !self.is_closed {
-            boards.fence(self.job_ranks[self.party.roster.rank]);
+            self.party.slot.fence(self.job_ranks[self.party.roster.rank]);
         }
-        boards.free(self.slot);
+        self.party.slot.close();
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fault::Spare;
+    use crate::fault::{Control, Spare};
     use allfold_loopback::{LoopbackConnector, Options};
     use allfold_transport::{Connector, Group, ThreadExchange, thread_exchanges};
 
     /// Runs `body` on three threads.
-    fn on_each_rank(body: impl Fn(Party<'_>) + Sync) {
+    fn on_each_rank(body: impl Fn(&Control, Party<'_>) + Sync) {
         let connector = LoopbackConnector::new(Options::default());
         let run = |rank, mut exchange: ThreadExchange| {
             let transport = connector.connect(&Group::new(rank, vec![0, 1, 2]), &mut exchange);
-            body(Party {
-                control: &Control::new(Box::new(Spare(transport.unwrap()))),
-                roster: &Roster::without_hosts(rank, 3),
+            let control = &Control::new(Box::new(Spare(transport.unwrap())));
+            let roster = &Roster::without_hosts(rank, 3);
+            let party = Party {
+                slot: &control.reserve(roster).unwrap(),
+                roster,
                 communicator: 1,
                 timeout: Duration::from_secs(30),
                 wait: &|is_done| {
@@ -219,7 +211,8 @@ mod tests {
                         std::thread::yield_now();
                     }
                 },
-            });
+            };
+            body(control, party);
         };
         std::thread::scope(|threads| {
             for (rank, exchange) in thread_exchanges(3).into_iter().enumerate() {
@@ -230,7 +223,7 @@ mod tests {
 
     #[test]
     fn messages_of_any_length_arrive_until_a_rank_closes() {
-        on_each_rank(|party| {
+        on_each_rank(|_, party| {
             let (mut session, me) = (Session::open(party, 7).unwrap(), party.roster.rank);
             for len in [0, 1, MESSAGE_BYTES - 1, MESSAGE_BYTES, 3000] {
                 let of = |rank: Rank| Vec::from_iter((0..len * rank).map(|x| (x + rank) as u8));
@@ -242,11 +235,13 @@ mod tests {
     }
 
     #[test]
-    fn one_session_too_many_is_refused() {
-        on_each_rank(|party| {
-            let sessions = Vec::from_iter((1..=5).map(|key| Session::open(party, key)));
-            let kinds = sessions.iter().map(|session| session.as_ref().err().map(Error::kind));
-            assert!(kinds.eq([None, None, None, None, Some(ErrorKind::Resources)]));
+    fn a_fifth_call_is_refused_until_another_ends() {
+        on_each_rank(|control, Party { roster, .. }| {
+            let mut slots = Vec::from_iter((2..=4).map(|_| control.reserve(roster).unwrap()));
+            let refusal = || control.reserve(roster).err().map(|error| error.kind());
+            assert_eq!(refusal(), Some(ErrorKind::Resources));
+            slots.pop();
+            assert_eq!(refusal(), None);
         });
     }
 }
