@@ -43,6 +43,29 @@ fn a_death_on_another_communicator_ends_the_calls_of_the_peers() {
     });
 }
 
+/// As in a grid, whose rows are shrunk before the whole.
+#[test]
+fn a_death_still_ends_the_calls_of_the_peers_after_another_communicator_has_shrunk() {
+    Job::new(3).run(|me, comm| {
+        let row = comm.split(me.rank / 2, 0).unwrap();
+        me.meet("split");
+        match me.rank {
+            0 => die(),
+            1 => {
+                assert_fails(row.barrier(), Died, &[0], &[]);
+                assert_eq!(row.shrink().unwrap().size(), 1);
+            }
+            _ => drop(assert_fails(
+                comm.receive(&mut [0], 1, 0),
+                Died,
+                &[0],
+                &["another communicator"],
+            )),
+        }
+        assert_eq!(comm.shrink().unwrap().allreduce_scalar(1, Sum), Ok(2));
+    });
+}
+
 #[test]
 fn a_stopped_rank_that_comes_back_is_excluded() {
     Job::new(3).launch(|me| {

@@ -5,33 +5,49 @@
 
 use super::board::post_notice;
 use crate::base::{Error, ErrorKind, Notice, Roster};
-use allfold_transport::Board;
-use std::sync::{Mutex, PoisonError};
+use allfold_transport::{Board, Rank};
+use std::collections::BTreeSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Of the errors that have broken a rank's communicators in one job, the one that best explains what the
-/// rank does next: the first death, or else the latest error.
+/// What the errors that have broken a rank's communicators in one job mean for its other communicators.
 #[derive(Debug, Default)]
-pub(crate) struct ErrorLog(Mutex<Option<Error>>);
+pub(crate) struct ErrorLog(Mutex<Errors>);
+
+#[derive(Debug, Default)]
+struct Errors {
+    /// The error that best explains what the rank does next: the first death, or else the latest error.
+    cause: Option<Error>,
+    /// The job's ranks that have been named as dead.
+    dead: BTreeSet<Rank>,
+}
 
 impl ErrorLog {
+    fn lock(&self) -> MutexGuard<'_, Errors> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(crate) fn record(&self, cause: &Error) {
-        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if kept.as_ref().is_none_or(|kept| kept.kind() != ErrorKind::Died) {
-            *kept = Some(cause.clone());
+        let mut errors = self.lock();
+        if errors.cause.as_ref().is_none_or(|kept| kept.kind() != ErrorKind::Died) {
+            errors.cause = Some(cause.clone());
+        }
+        if cause.kind() == ErrorKind::Died {
+            errors.dead.extend(cause.culprits().iter().map(|culprit| culprit.job_rank));
         }
     }
 
-    /// Forgets the errors from which the rank has recovered.
-    pub(crate) fn clear(&self) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    /// Notes that the rank has gone on with `survivors`, which may have ranks that were only silent for a while.
+    /// The other deaths still count, since other communicators may hold those ranks.
+    pub(crate) fn recovered(&self, survivors: &Roster) {
+        let mut errors = self.lock();
+        errors.cause = None;
+        errors.dead.retain(|&rank| survivors.find(rank).is_none());
     }
 
-    /// The error for the communicator of `roster`, if another has shown that one of its members has died.
+    /// The error for the communicator of `roster`, if another has shown that some of its members have died.
     pub(crate) fn death_in(&self, roster: &Roster) -> Option<Error> {
-        let earlier = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let death = earlier.filter(|earlier| earlier.kind() == ErrorKind::Died)?;
-        let dead =
-            Vec::from_iter(death.culprits().iter().filter_map(|it| roster.find(it.job_rank)));
+        let mut dead = Vec::from_iter(self.lock().dead.iter().filter_map(|&it| roster.find(it)));
+        dead.sort_unstable();
         (!dead.is_empty()).then(|| {
             let message =
                 format!("{} died, which another communicator showed", roster.names(&dead));
@@ -42,7 +58,7 @@ impl ErrorLog {
     /// Returns the error with which to break the communicator of `roster` as it is dropped, if there is one.
     /// Otherwise it leaves any earlier error on `board`, for a peer that misses this rank.
     pub(crate) fn teardown(&self, roster: &Roster, board: &Board) -> Option<Error> {
-        let earlier = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let earlier = self.lock().cause.clone();
         let after = earlier.as_ref().map_or(String::new(), |earlier| {
             format!(", after this error on another communicator: {earlier}")
         });
