@@ -73,6 +73,25 @@ fn a_host_that_comes_back_is_fenced_off() {
     });
 }
 
+/// The fence has ended with the ranks that kept it.
+#[test]
+fn a_host_that_comes_back_after_the_others_have_finished_does_not_go_on() {
+    Job::new(&[0, 1, 2]).run_with_silence(SILENCE, |comm| {
+        sleep(Duration::from_millis(500));
+        if comm.rank() == 2 {
+            set_link("down");
+            sleep(4 * SILENCE);
+            set_link("up");
+            sleep(SILENCE);
+            assert_fails(comm.shrink(), Excluded, &[2], &["excluded"]);
+        } else {
+            sleep(Duration::from_millis(1000));
+            comm.shrink().unwrap().finish().unwrap();
+            die();
+        }
+    });
+}
+
 #[test]
 fn one_rank_goes_on_if_the_others_are_known_to_have_ended() {
     Job::new(&[0, 0, 1]).run("shm+tcp", |comm| {

@@ -347,8 +347,8 @@ pub unsafe trait Transport: Send + Sized + 'static {
         true
     }
 
-    /// Whether a [lost](Presence::Lost) `peer` is known to have ended. Otherwise the peer may be alive, and
-    /// ranks go on without it only if they outnumber such peers.
+    /// Whether a [lost](Presence::Lost) `peer` is known to have ended, and not while this rank was cut off from it.
+    /// Otherwise the peer may have gone on, and ranks go on without it only if they outnumber such peers.
     fn has_ended(&mut self, peer: Rank) -> bool {
         let _ = peer;
         false

@@ -73,6 +73,10 @@ pub(crate) struct Liveness {
     links: BTreeMap<Rank, Links>,
     calls: BTreeMap<Rank, Calls>,
     pub(super) losses: BTreeMap<Rank, Loss>,
+    /// How often a peer has fallen silent.
+    pub(super) silences: u64,
+    /// The value of `silences` when each peer was found to have ended.
+    pub(super) ended_at: BTreeMap<Rank, u64>,
     /// The peers whose loss has not been passed on yet.
     news: VecDeque<Rank>,
     /// When each loss of the last second was passed on.
@@ -163,6 +167,10 @@ impl Liveness {
         if self.losses.get(&peer) < Some(&loss) {
             self.losses.insert(peer, loss);
             self.news.push_back(peer);
+            match loss {
+                Loss::Silent => self.silences += 1,
+                Loss::Ended => _ = self.ended_at.insert(peer, self.silences),
+            }
         }
     }
 

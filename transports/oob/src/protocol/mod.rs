@@ -39,6 +39,8 @@ struct Communicator {
     board: SharedBoard,
     /// The latest board of each peer that has sent one.
     copies: BTreeMap<Rank, Vec<u64>>,
+    /// The value of [`Liveness::silences`] when each of `copies` came.
+    copied_at: BTreeMap<Rank, u64>,
     /// The peers that have left: `Left` if their last board is known, and otherwise `Lost`.
     gone: BTreeMap<Rank, Presence>,
     /// The serial number of each inquiry that has had no answer.
@@ -139,9 +141,16 @@ impl Protocol {
     }
 
     /// See [`Transport::has_ended`](allfold_transport::Transport::has_ended).
+    ///
+    /// Any silence may have cut off this rank, and `peer` may have gone on without it before ending. Only a board
+    /// from after the silence shows whether `peer` did.
     pub fn has_ended(&self, id: u64, peer: Rank) -> bool {
-        let members = self.communicators.get(&id).map(|communicator| &communicator.members);
-        members.is_some_and(|members| self.liveness.has_ended(members.job_rank(peer)))
+        let Some(Communicator { members, copied_at, .. }) = self.communicators.get(&id) else {
+            return false;
+        };
+        let peer = members.job_rank(peer);
+        let copied_at = copied_at.get(&peer).unwrap_or(&0);
+        self.liveness.has_ended(peer) && self.liveness.ended_at[&peer] <= *copied_at
     }
 
     /// Whether `peer` is not present, or owes an answer.
@@ -249,7 +258,8 @@ impl Protocol {
 
     /// Reports come by several ways, so an older one may come later. It never replaces a newer one.
     fn store(&mut self, id: u64, serial: u64, peer: Rank, status: Status, board: &[u64]) {
-        let Some(Communicator { copies, gone, awaited, .. }) = self.communicators.get_mut(&id)
+        let Some(Communicator { copies, copied_at, gone, awaited, .. }) =
+            self.communicators.get_mut(&id)
         else {
             return;
         };
@@ -265,6 +275,7 @@ impl Protocol {
         };
         if status != Status::Forgotten {
             copies.insert(peer, board.into());
+            copied_at.insert(peer, self.liveness.silences);
         }
     }
 

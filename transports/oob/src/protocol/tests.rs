@@ -98,6 +98,23 @@ fn an_unplugged_host_is_lost_after_the_silence_and_no_sooner_and_may_come_back()
 }
 
 #[test]
+fn after_an_outage_only_a_peer_that_has_shown_its_board_again_is_known_to_have_ended() {
+    let mut job = Job::new(4, 0);
+    job.set_state(3, State::Ended);
+    job.run(MOMENT);
+    job.set_state(0, State::Unplugged);
+    job.run(2 * SILENCE);
+    job.set_state(0, State::Running);
+    job.run(4 * SECOND);
+    inquire(&mut job, 0, 1);
+    job.run(MOMENT);
+    [1, 2].into_iter().for_each(|rank| job.set_state(rank, State::Ended));
+    job.run(MOMENT);
+    assert_eq!(job.ranks[0].departed(WORLD), [1, 2, 3]);
+    assert_eq!([1, 2, 3].map(|peer| job.ranks[0].has_ended(WORLD, peer)), [true, false, true]);
+}
+
+#[test]
 fn a_shorter_outage_loses_nobody() {
     for mut job in jobs() {
         job.set_state(1, State::Unplugged);
