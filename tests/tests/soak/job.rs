@@ -24,7 +24,7 @@ const CALLS_WITHOUT_KILL: u64 = 300;
 /// The longest time from the trigger to the kill: many calls, or about one split on shared memory.
 const LONGEST_DELAY_MICROS: u64 = 1500;
 
-/// The longest time from the start of a shrink to a second kill: a few shrinks on shared memory.
+/// The longest time from the trigger to a second kill: a few shrinks on shared memory, or more agreements.
 const LONGEST_SECOND_DELAY_MICROS: u64 = 8000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -51,6 +51,10 @@ pub(crate) enum Trigger {
     Calls,
     /// After the job's calls. Only splits follow.
     Splits,
+    /// For a second victim: as it begins to shrink.
+    Shrink,
+    /// For a second victim: after the first shrink. Only agreements follow.
+    Agreements,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -74,8 +78,8 @@ pub(crate) struct Job {
     /// Whether the ranks use the progress thread.
     pub(crate) has_thread: bool,
     pub(crate) kill: Option<Kill>,
-    /// A rank that is killed this long after it has begun to shrink.
-    pub(crate) second_kill: Option<(usize, Duration)>,
+    /// A kill while the survivors of the first recover.
+    pub(crate) second_kill: Option<Kill>,
 }
 
 impl Job {
@@ -95,7 +99,7 @@ impl Job {
 
     /// The ranks that are to be killed, in that order, each with the time from its trigger.
     pub(crate) fn victims(&self) -> impl Iterator<Item = (usize, Duration)> + use<> {
-        self.kill.map(|kill| (kill.victim, kill.delay)).into_iter().chain(self.second_kill)
+        self.kill.into_iter().chain(self.second_kill).map(|kill| (kill.victim, kill.delay))
     }
 
     pub(crate) fn is_victim(&self, rank: usize) -> bool {
@@ -135,7 +139,8 @@ impl Job {
             job.kill = Some(Kill { victim, trigger, delay });
             if let Some(victim) = job.workers.iter().position(|&worker| worker == killable[1]) {
                 let delay = Duration::from_micros(rng.u64(..LONGEST_SECOND_DELAY_MICROS));
-                job.second_kill = rng.bool().then_some((victim, delay));
+                let trigger = if rng.bool() { Trigger::Shrink } else { Trigger::Agreements };
+                job.second_kill = Some(Kill { victim, trigger, delay });
             }
         }
         job

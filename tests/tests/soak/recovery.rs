@@ -1,6 +1,6 @@
 //! What the survivors of a kill do, and the check that they all decide alike.
 
-use crate::job::Job;
+use crate::job::{Job, Trigger};
 use crate::protocol::{Decision, Report};
 use crate::script::{self, Group};
 use crate::status::{Phase, Status};
@@ -18,9 +18,16 @@ pub(crate) fn run(
     report: &dyn Fn(Report),
 ) -> Communicator {
     let (me, mut rng) = (group.comm.rank(), Rng::with_seed(!job.seed));
-    if job.second_kill.is_some_and(|(victim, _)| victim == me) {
-        report(Report::Trigger);
-    }
+    let mut second_kill = job.second_kill;
+    // Returns the second victim, if its trigger is `trigger` and is reached for the first time.
+    let mut reach = |trigger| {
+        let victim = second_kill.take_if(|kill| kill.trigger == trigger)?.victim;
+        if victim == me {
+            report(Report::Trigger);
+        }
+        Some(victim)
+    };
+    reach(Trigger::Shrink);
     loop {
         let comm = status.during(Phase::Shrink, || group.comm.shrink()).unwrap();
         let mut members = group.members.clone();
@@ -37,10 +44,17 @@ pub(crate) fn run(
 
         let has_succeeded = script::burst(&group, job, status, &mut rng).is_ok();
         let mine = !(1 << me | if has_succeeded { 0 } else { SUCCEEDED });
-        let flags = status.during(Phase::Agree, || group.comm.agree(mine)).unwrap();
-        report(Report::Decided(Decision::Flags(flags)));
-        let is_counted = |&rank: &usize| flags >> rank & 1 == 0 || job.is_victim(rank);
-        assert!(flags & !mine == 0 && group.members.iter().all(is_counted), "flags {flags:x}");
+        let agree = || {
+            let flags = status.during(Phase::Agree, || group.comm.agree(mine)).unwrap();
+            report(Report::Decided(Decision::Flags(flags)));
+            let is_counted = |&rank: &usize| flags >> rank & 1 == 0 || job.is_victim(rank);
+            assert!(flags & !mine == 0 && group.members.iter().all(is_counted), "flags {flags:x}");
+            flags
+        };
+        if let Some(victim) = reach(Trigger::Agreements) {
+            while agree() >> victim & 1 == 0 {}
+        }
+        let flags = agree();
         if !group.members.iter().any(|&rank| job.is_victim(rank)) {
             assert!(flags & SUCCEEDED != 0, "a call has failed after the last death");
             return group.comm;
