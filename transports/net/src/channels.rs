@@ -38,7 +38,7 @@ unsafe impl Channels for Network {
             // finished writing to it.
             let outcome = unsafe {
                 slot.start.cast::<PacketHeader>().write(header);
-                if state.has_left(reader) {
+                if state.membership.is_gone(reader) {
                     Ok(())
                 } else {
                     state.send(endpoint, (reader, key, slot))

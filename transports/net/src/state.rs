@@ -136,7 +136,7 @@ impl State {
                 Err(Stop::Waiting(peer)) if stage == Stage::Reclaimed => {
                     return Err(Stop::Waiting(peer));
                 }
-                Err(Stop::Waiting(peer)) if self.has_left(peer) => {
+                Err(Stop::Waiting(peer)) if self.membership.is_gone(peer) => {
                     endpoint.wire.revoke(self.id, Some(peer), &mut endpoint.inbox);
                 }
                 Err(Stop::Waiting(peer)) => {
@@ -150,11 +150,6 @@ impl State {
                 outcome => return outcome.inspect(|()| self.health.note_sent()),
             }
         }
-    }
-
-    /// Whether the job's rank `peer` has left or ended.
-    pub(crate) fn has_left(&self, peer: Rank) -> bool {
-        self.membership.with(|oob, id| oob.is_gone(id, peer))
     }
 
     #[inline]

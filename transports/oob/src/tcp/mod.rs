@@ -20,7 +20,7 @@ use driver::{CONNECT_TIMEOUT, Driver};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -40,6 +40,8 @@ struct Shared {
     waker: EventFd,
     /// It guards no data, so it pairs with nothing.
     is_stopping: AtomicBool,
+    /// The thread's turns so far. It only says when to take the lock, so it pairs with nothing.
+    turns: AtomicU64,
 }
 
 impl Shared {
@@ -66,6 +68,7 @@ impl Shared {
             let _ = self.waker.read();
             driver = self.lock();
             driver.serve(|link| link < links && fds[link].any().unwrap_or(true));
+            self.turns.fetch_add(1, Relaxed);
             self.changed.notify_all();
         }
     }
@@ -133,8 +136,8 @@ impl Channel {
 
     fn start(driver: Driver) -> io::Result<Self> {
         let waker = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        let (changed, is_stopping) = Default::default();
-        let shared = Arc::new(Shared { driver: driver.into(), changed, waker, is_stopping });
+        let (changed, is_stopping, turns) = Default::default();
+        let shared = Arc::new(Shared { driver: driver.into(), changed, waker, is_stopping, turns });
         let theirs = Arc::clone(&shared);
         let thread = spawn_without_signals("allfold", move || theirs.run());
         Ok(Self(ForkGuard::new(Running { shared, thread: Some(thread?) })))
@@ -195,7 +198,7 @@ impl Channel {
         job_ranks: &[Rank],
         board: SharedBoard,
     ) -> Result<Membership, String> {
-        let membership = Membership { channel: Arc::clone(self), id };
+        let membership = Membership { channel: Arc::clone(self), id, last_look: None };
         let next = membership.with(|oob, id| oob.register(id, Members::new(job_ranks), board));
         self.0.shared.call(next.as_slice(), |driver, waited| {
             let liveness = &driver.protocol.liveness;
@@ -216,9 +219,22 @@ impl fmt::Debug for Channel {
 pub struct Membership {
     channel: Arc<Channel>,
     id: u64,
+    /// The thread's turn at which this rank last looked for departed members, and whether there were any.
+    last_look: Option<(u64, bool)>,
 }
 
 impl Membership {
+    /// As [`Protocol::is_gone`]. While no member has departed and the thread sleeps, it takes no lock.
+    pub fn is_gone(&mut self, peer: Rank) -> bool {
+        let turn = self.channel.0.shared.turns.load(Relaxed);
+        let has_departures = match self.last_look {
+            Some((looked_at, has_departures)) if looked_at == turn => has_departures,
+            _ => !self.with(|oob, id| oob.departed(id)).is_empty(),
+        };
+        self.last_look = Some((turn, has_departures));
+        has_departures && self.with(|oob, id| oob.is_gone(id, peer))
+    }
+
     /// Runs `step` on the protocol and the communicator's id, and hands what follows from it to the kernel.
     /// In a forked child the lock may be held for ever, so `step` gets a protocol with no communicator.
     pub fn with<T>(&self, step: impl FnOnce(&mut Protocol, u64) -> T) -> T {
