@@ -79,8 +79,6 @@ impl Backend for Ofi {
             rendezvous: Rendezvous::new(limits.segment_bytes),
             class,
             eager_bytes: eager_bytes.min(limits.segment_bytes),
-            segment_bytes: limits.segment_bytes,
-            rank: job.job_ranks[job.rank],
             channel: channel.clone(),
             explainer,
             polls: 0,
@@ -110,7 +108,7 @@ impl Backend for Ofi {
 /// if a peer does not answer its first contact. shm in libfabric 2.6 crashes on a long first message from a rank of
 /// the same process.
 fn introduce(wire: &mut OfiWire, inbox: &mut Inbox, job: &Group) -> Result<(), Failure> {
-    let (own, since) = (wire.rank, Instant::now());
+    let (own, since) = (wire.transfers.rank, Instant::now());
     let mut peers = job.job_ranks.iter().filter(|&&peer| peer != own);
     peers.try_for_each(|&peer| wire.send_report(peer, false, inbox))?;
     while wire.reports + 1 < job.size() || wire.transfers.is_sending() {

@@ -222,7 +222,7 @@ impl Endpoint {
         self.submit("fi_inject", || unsafe { call!((*ep).msg, inject(ep, start, data.len, to)) })
     }
 
-    /// As [`send`](Self::send), without a tag. `flags` is 0, `FI_TRANSMIT_COMPLETE` or `FI_DELIVERY_COMPLETE`.
+    /// As [`send`](Self::send), without a tag.
     ///
     /// # Safety
     ///
@@ -233,9 +233,8 @@ impl Endpoint {
         mut data: Span,
         to: fi_addr_t,
         context: *mut fi_context2,
-        flags: u64,
     ) -> Result<bool, Failure> {
-        let (ep, flags) = (self.ep.raw(), self.completing(flags));
+        let (ep, flags) = (self.ep.raw(), self.completing(0));
         let message = fi_msg {
             msg_iov: &data.iovec(),
             desc: &mut data.descriptor,
@@ -269,7 +268,7 @@ impl Endpoint {
         })
     }
 
-    /// Posts a write into a peer's memory. `flags` is as for [`send_message`](Self::send_message).
+    /// Posts a write into a peer's memory. `flags` is `FI_DELIVERY_COMPLETE`, or 0 for the endpoint's default.
     ///
     /// # Safety
     ///

@@ -63,7 +63,7 @@ pub(crate) struct Progress {
 }
 
 pub(crate) struct Rendezvous {
-    segment_bytes: usize,
+    pub(crate) segment_bytes: usize,
     /// By number.
     incoming: Vec<Option<Incoming>>,
     /// The messages that wait for their readers. Each holds its payload.

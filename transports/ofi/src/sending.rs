@@ -4,7 +4,7 @@ use crate::endpoint::Remote;
 use crate::failure::Failure;
 use crate::provider_class::ProviderClass::Other;
 use crate::rendezvous::{DECLINED, Ready};
-use crate::transfers::{Action, Operation, Owner};
+use crate::transfers::{Action, NameFrame, Operation, Owner};
 use crate::wire::{HEADER_BYTES, OfiWire};
 use allfold_net::{Header, Inbox, Kind, Span};
 use allfold_ofi_sys::FI_ENOMEM;
@@ -76,7 +76,7 @@ impl OfiWire {
         unsafe {
             self.send_frame(
                 (peer, None),
-                (Header::of_wire(self.rank, 0), Span::EMPTY),
+                (Header::of_wire(self.transfers.rank, 0), Span::EMPTY),
                 may_inject,
                 inbox,
             )
@@ -101,7 +101,7 @@ impl OfiWire {
         };
         let outcome = self.rendezvous.segments(ready.len).try_for_each(|(index, offset)| {
             let (name, segment) =
-                (ready.first_name | index, payload.part(offset, self.segment_bytes));
+                (ready.first_name | index, payload.part(offset, self.rendezvous.segment_bytes));
             let action = match self.class {
                 Other => Action::SendSegment { name },
                 _ => Action::WriteSegment { name, remote: ready.remote(offset) },
@@ -130,16 +130,10 @@ impl OfiWire {
             awaits_completion: false,
             ..owner
         });
+        let NameFrame { header, name } = self.transfers.name_frame(name);
         let payload = Span::outside(NonNull::from(&name).cast(), size_of_val(&name));
         // SAFETY: the payload is `name`.
-        unsafe {
-            self.send_frame(
-                (reader, owner),
-                (Header::of_wire(self.rank, payload.len), payload),
-                true,
-                inbox,
-            )
-        }
+        unsafe { self.send_frame((reader, owner), (header, payload), true, inbox) }
     }
 
     /// Tells a reader that is ready that its message will never come.
@@ -187,7 +181,7 @@ impl OfiWire {
         for (index, offset) in self.rendezvous.segments(header.len) {
             if self.class == Other {
                 let action = Action::ReceiveSegment { name: ready.first_name | index };
-                let segment = inbox.pool.hold(view.part(offset, self.segment_bytes));
+                let segment = inbox.pool.hold(view.part(offset, self.rendezvous.segment_bytes));
                 // SAFETY: the segment is in a block.
                 unsafe { self.start(action, (Some(writer), None), segment, inbox) }?;
             }
@@ -202,7 +196,7 @@ impl OfiWire {
         unsafe {
             self.send_frame(
                 (writer, Some(owner)),
-                (header.credit_from(self.rank, payload.len), payload),
+                (header.credit_from(self.transfers.rank, payload.len), payload),
                 true,
                 inbox,
             )

@@ -100,7 +100,8 @@ pub(crate) struct Transfers {
     pub(crate) events: Vec<Event>,
     /// The longest frame that can be injected.
     inject_bytes: usize,
-    rank: Rank,
+    /// This rank, in the job.
+    pub(crate) rank: Rank,
     job: Members,
     /// Each rank's name, and its address once an operation has involved that rank.
     names: Vec<(Box<[u8]>, Option<fi_addr_t>)>,
@@ -285,7 +286,7 @@ impl Transfers {
         let is_accepted = unsafe {
             match action {
                 Action::SendFrame { .. } if is_injected => endpoint.inject_message(data, to),
-                Action::SendFrame { .. } => endpoint.send_message(data, to, context, 0),
+                Action::SendFrame { .. } => endpoint.send_message(data, to, context),
                 Action::ReceiveFrame => endpoint.receive_message(data, context),
                 Action::WriteSegment { remote, .. } => endpoint.write(data, to, remote, context, 0),
                 Action::RewriteSegment { remote, .. } => {
@@ -316,16 +317,17 @@ impl Transfers {
         Ok(true)
     }
 
+    pub(crate) fn name_frame(&self, name: u32) -> NameFrame {
+        NameFrame { header: Header::of_wire(self.rank, size_of_val(&name)), name }
+    }
+
     /// Returns whether the provider has accepted a frame with a segment's name.
     fn inject_name(&mut self, (reader, to): (Rank, fi_addr_t), name: u32) -> bool {
-        let mut header = Header::of_wire(self.rank, size_of_val(&name));
-        header.spare = self.report_for(reader);
-        let mut frame = [0; size_of::<Header>() + size_of::<u32>()];
-        frame[..size_of::<Header>()].copy_from_slice(bytemuck::bytes_of(&header));
-        frame[size_of::<Header>()..].copy_from_slice(&name.to_ne_bytes());
+        let mut frame = self.name_frame(name);
+        frame.header.spare = self.report_for(reader);
         let data = endpoint::Span {
             start: NonNull::from(&frame).cast(),
-            len: frame.len(),
+            len: size_of::<Header>() + size_of_val(&name),
             descriptor: null_mut(),
         };
         // SAFETY: the frame is valid during the call, and short enough.
@@ -389,4 +391,11 @@ impl Transfers {
         self.backlog = backlog;
         Ok(())
     }
+}
+
+/// The frame that tells a reader of a segment.
+#[repr(C)]
+pub(crate) struct NameFrame {
+    pub(crate) header: Header,
+    pub(crate) name: u32,
 }

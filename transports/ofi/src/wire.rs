@@ -36,8 +36,6 @@ pub(crate) struct OfiWire {
     pub(crate) class: ProviderClass,
     /// The longest message that travels in a frame.
     pub(crate) eager_bytes: usize,
-    pub(crate) segment_bytes: usize,
-    pub(crate) rank: Rank,
     pub(crate) channel: Arc<Channel>,
     pub(crate) explainer: Explainer,
     pub(crate) polls: u32,
