@@ -11,6 +11,7 @@ use crate::ranking;
 use allfold_net::Fabric;
 use allfold_oob::interface::{self, Choice};
 use allfold_transport::support::agree;
+use allfold_transport::support::kernel_id;
 use allfold_transport::{ConnectError, Exchange, Group};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::IpAddr;
@@ -117,9 +118,9 @@ pub(crate) fn agree_on_offer_for(
 
 /// Equal for ranks that run on one kernel and have the same devices to choose from.
 fn key_of(best: &[Offer]) -> Vec<u8> {
-    let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let kernel = kernel_id().unwrap_or_default();
     let devices = Vec::from_iter(best.iter().map(|offer| &offer.fabric.device));
-    BuildHasherDefault::<DefaultHasher>::new().hash_one((boot, devices)).to_le_bytes().into()
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((kernel, devices)).to_le_bytes().into()
 }
 
 /// Keeps one domain open until the process ends. For its registration cache, libfabric patches `munmap`

@@ -276,7 +276,9 @@ impl Info {
 
     /// The address that an endpoint would have, if the provider uses IP addresses.
     pub(crate) fn ip(&self) -> Option<IpAddr> {
-        crate::offers::ip_of(&self.socket_address()?)
+        let address = self.socket_address()?;
+        let v4 = address.as_sockaddr_in().map(|address| address.ip().into());
+        v4.or(address.as_sockaddr_in6().map(|address| address.ip().into()))
     }
 
     /// The interface's index if [`ip`](Self::ip) is a link-local address, and otherwise 0.

@@ -8,10 +8,7 @@ use crate::ranking::{self, Candidate, Described};
 use allfold_net::Fabric;
 use allfold_ofi_sys::Library;
 use allfold_oob::interface::{self, Interface};
-use nix::ifaddrs::getifaddrs;
-use nix::sys::socket::SockaddrStorage;
 use std::ffi::CString;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 /// The offers of the providers that a rank may use.
@@ -58,17 +55,13 @@ impl Offers {
                 infos.extend(ask_at((Some("tcp"), Some(&source)))?);
             }
         }
-        let subnets = subnets().map_err(explain)?;
-        let describe = |info: &Info| {
-            let subnet = subnets.iter().find(|(ip, _)| Some(*ip) == info.ip());
-            Described {
-                provider: info.provider(),
-                device: info.device(),
-                adapter: info.adapter(),
-                ip: info.ip(),
-                network: subnet.map_or_else(|| info.fabric(), |(_, subnet)| subnet.clone()),
-                bits_per_second: info.link().map_or(0, |link| link.speed as u64),
-            }
+        let describe = |info: &Info| Described {
+            provider: info.provider(),
+            device: info.device(),
+            adapter: info.adapter(),
+            ip: info.ip(),
+            fabric: info.fabric(),
+            bits_per_second: info.link().map_or(0, |link| link.speed as u64),
         };
         let described = infos.iter().map(describe).collect();
         let infos = infos.into_iter().map(Arc::new).collect();
@@ -163,20 +156,4 @@ impl Offers {
 
 pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
-}
-
-/// Each address of this host, and a name for its subnet.
-fn subnets() -> Result<Vec<(IpAddr, String)>, Failure> {
-    let all = getifaddrs().map_err(|errno| Failure::new("getifaddrs", errno as i32))?;
-    let with_subnet = |(ip, mask)| match (ip, mask) {
-        (IpAddr::V4(own), IpAddr::V4(mask)) => Some((ip, format!("{}/{mask}", own & mask))),
-        (IpAddr::V6(own), IpAddr::V6(mask)) => Some((ip, format!("{}/{mask}", own & mask))),
-        _ => None,
-    };
-    Ok(all.filter_map(|one| with_subnet((ip_of(&one.address?)?, ip_of(&one.netmask?)?))).collect())
-}
-
-pub(crate) fn ip_of(address: &SockaddrStorage) -> Option<IpAddr> {
-    let v4 = address.as_sockaddr_in().map(|address| address.ip().into());
-    v4.or(address.as_sockaddr_in6().map(|address| address.ip().into()))
 }

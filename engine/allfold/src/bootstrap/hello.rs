@@ -5,6 +5,7 @@ use super::location;
 use crate::base::{Config, Error, ErrorKind, Result, Roster, mix};
 use allfold_schedule::{Location, locate};
 use allfold_transport::Exchange;
+use allfold_transport::support::kernel_id;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -42,9 +43,7 @@ pub(super) fn exchange(
     exchange: &mut dyn Exchange,
 ) -> Result<(Roster, Hardware)> {
     let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-    let kernel =
-        std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host.clone().into());
-    let machine = kernel.into_iter().map(u64::from).fold(0, mix);
+    let machine = kernel_id().unwrap_or_else(|_| host.clone()).bytes().map(u64::from).fold(0, mix);
     let settings = config.map(Config::shared_part).map_err(Error::to_string);
     let described = config.ok().and_then(|config| config.topology);
     let location = described.map_or_else(location::of_this_thread, |_| Location::default());

@@ -23,8 +23,8 @@ pub(crate) struct Described {
     pub(crate) adapter: String,
     /// The endpoint's address, if the provider uses IP addresses.
     pub(crate) ip: Option<IpAddr>,
-    /// The subnet of `ip`, or else libfabric's name for the fabric.
-    pub(crate) network: String,
+    /// libfabric's name for the fabric, which stands for the subnet if there is no `ip`.
+    pub(crate) fabric: String,
     /// As the provider reports it, or 0.
     pub(crate) bits_per_second: u64,
 }
@@ -129,7 +129,10 @@ pub(crate) fn nearest<'a>(
         return ranked.iter().take(1).copied().collect();
     };
     let kind = |one: &Candidate<'a>| {
-        let network = (!is_one_network || one.offer.ip.is_none()).then_some(&one.offer.network);
+        let network = match one.offer.ip {
+            Some(_) => (None, (!is_one_network).then(|| one.interface.subnet())),
+            None => (Some(&one.offer.fabric), None),
+        };
         (&one.offer.provider, one.bits_per_second(), one.interface.ip.is_ipv4(), network)
     };
     let distance = |one: &Candidate<'_>| one.adapter.map(|adapter| host.distance_to(adapter));

@@ -19,19 +19,24 @@ impl Machine {
         Self::default().address("eth0", "192.0.2.1").offer("psm3", "eth0", "eth0", None)
     }
 
+    /// Addresses that differ only in their last part are in one subnet.
     fn address(mut self, name: &str, ip: &str) -> Self {
         let scope_id = ip.starts_with("fe80").into();
-        self.interfaces.push(Interface { name: name.into(), ip: ip.parse().unwrap(), scope_id });
+        let prefix = if ip.contains(':') { 112 } else { 24 };
+        self.interfaces.push(Interface {
+            name: name.into(),
+            ip: ip.parse().unwrap(),
+            prefix,
+            scope_id,
+        });
         self.offer("tcp;ofi_rxm", name, "", Some(ip)).offer("tcp", name, "", Some(ip))
     }
 
-    /// Addresses that differ only in their last part are in one subnet.
     fn offer(mut self, provider: &str, device: &str, adapter: &str, ip: Option<&str>) -> Self {
-        let network = ip.map_or(provider, |ip| ip.rsplit_once(['.', ':']).unwrap().0);
-        let [provider, device, adapter, network] =
-            [provider, device, adapter, network].map(String::from);
+        let [provider, device, adapter, fabric] =
+            [provider, device, adapter, provider].map(String::from);
         let ip = ip.map(|ip| ip.parse().unwrap());
-        self.offers.push(Described { provider, device, adapter, ip, network, bits_per_second: 0 });
+        self.offers.push(Described { provider, device, adapter, ip, fabric, bits_per_second: 0 });
         self
     }
 

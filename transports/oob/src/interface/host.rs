@@ -23,7 +23,6 @@ pub(super) struct Host {
 #[derive(Clone, Debug)]
 pub(super) struct Address {
     pub(super) interface: Interface,
-    pub(super) prefix: u32,
     /// A bridge without running containers has none.
     pub(super) has_carrier: bool,
     /// Whether the interface is `lo`. A routed host may keep its own address there.
@@ -39,7 +38,7 @@ impl Address {
     }
 
     pub(super) fn subnet(&self) -> Subnet {
-        Subnet { ip: self.ip(), prefix: self.prefix }
+        Subnet { ip: self.ip(), prefix: self.interface.prefix }
     }
 
     pub(super) fn is_link_local(&self) -> bool {

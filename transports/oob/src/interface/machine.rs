@@ -2,7 +2,8 @@
 
 use super::Interface;
 use super::host::{Address, Host};
-use crate::{explain, is_out_of_files};
+use crate::explain;
+use allfold_transport::support::kernel_id;
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
@@ -22,14 +23,8 @@ pub(super) fn read(start_up: Option<SocketAddr>) -> Result<Host, String> {
 
 /// A digest of the kernel's boot and the network namespace.
 fn id() -> io::Result<[u8; 8]> {
-    let boot = match fs::read_to_string("/proc/sys/kernel/random/boot_id") {
-        Ok(boot) => boot.into(),
-        Err(error) if is_out_of_files(&error) => return Err(error),
-        // Containers may hide `/proc/sys`.
-        Err(_) => nix::unistd::gethostname()?,
-    };
     let namespace = fs::metadata("/proc/thread-self/ns/net").map_or(0, |link| link.ino());
-    let digest = hmac_sha256::Hash::hash(format!("{boot:?} {namespace}").as_bytes());
+    let digest = hmac_sha256::Hash::hash(format!("{} {namespace}", kernel_id()?).as_bytes());
     Ok(std::array::from_fn(|index| digest[index]))
 }
 
@@ -48,13 +43,12 @@ fn address(entry: InterfaceAddress, defaults: &[String]) -> Option<Address> {
     // An IPv4 address may be listed under a label, such as `eth0:1`.
     let device = name.split(':').next()?;
     Some(Address {
-        prefix,
         // `IFF_RUNNING` follows the carrier up to a second late.
         has_carrier: flags.intersects(InterfaceFlags::IFF_LOWER_UP | InterfaceFlags::IFF_RUNNING),
         is_on_lo: flags.contains(InterfaceFlags::IFF_LOOPBACK),
         has_default_route: defaults.iter().any(|default| default == device),
         speed: speed(device).unwrap_or(0),
-        interface: Interface { name, ip: address.ip(), scope_id },
+        interface: Interface { name, ip: address.ip(), prefix, scope_id },
     })
 }
 

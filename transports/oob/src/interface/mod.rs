@@ -10,7 +10,7 @@ mod pairing;
 mod request;
 
 use allfold_transport::{ConnectError, Exchange, Group};
-use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 /// One address of one of this host's interfaces.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,11 +19,22 @@ pub struct Interface {
     pub name: String,
     /// The address at which the rank is reached.
     pub ip: IpAddr,
+    /// The leading bits of `ip` that name its subnet.
+    pub prefix: u32,
     /// The interface's index if `ip` is an IPv6 link-local address, and otherwise 0.
     pub scope_id: u32,
 }
 
 impl Interface {
+    /// The first address of the subnet, and the prefix.
+    pub fn subnet(&self) -> (IpAddr, u32) {
+        let first = match self.ip {
+            IpAddr::V4(ip) => (ip & !Ipv4Addr::from(u32::MAX.unbounded_shr(self.prefix))).into(),
+            IpAddr::V6(ip) => (ip & !Ipv6Addr::from(u128::MAX.unbounded_shr(self.prefix))).into(),
+        };
+        (first, self.prefix)
+    }
+
     /// The socket address of `ip`, which is this interface's own or a peer's. A link-local address gets
     /// this interface's scope, since the peer's index for the link means nothing here.
     pub fn socket_address(&self, ip: IpAddr, port: u16) -> SocketAddr {

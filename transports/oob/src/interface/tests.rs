@@ -25,13 +25,13 @@ fn describe(rank: &str) -> (Host, Option<&str>) {
         for word in words.iter().filter(|word| word.contains('/')) {
             let (ip, prefix) = word.trim_start_matches('*').split_once('/').unwrap();
             let scope_id = if ip.starts_with("fe80") { index } else { 0 };
-            let interface = Interface { name: words[0].into(), ip: ip.parse().unwrap(), scope_id };
+            let (ip, prefix) = (ip.parse().unwrap(), prefix.parse().unwrap());
+            let interface = Interface { name: words[0].into(), ip, prefix, scope_id };
             if word.starts_with('*') {
                 start_up = Some(interface.socket_address(interface.ip, 7000));
             }
             addresses.push(Address {
                 interface,
-                prefix: prefix.parse().unwrap(),
                 has_carrier: !words.contains(&"idle"),
                 is_on_lo: words[0] == "lo",
                 has_default_route: words.contains(&"default"),
@@ -44,7 +44,10 @@ fn describe(rank: &str) -> (Host, Option<&str>) {
         let on_link = table.iter().rev().filter(|own| own.subnet().contains(to));
         let is_default =
             |own: &&Address| own.has_default_route && own.ip().is_ipv4() == to.is_ipv4();
-        on_link.max_by_key(|own| own.prefix).or(table.iter().find(is_default)).map(Address::ip)
+        on_link
+            .max_by_key(|own| own.interface.prefix)
+            .or(table.iter().find(is_default))
+            .map(Address::ip)
     };
     let digest = hmac_sha256::Hash::hash(text.replace('*', "").trim().as_bytes());
     let id = *digest.first_chunk().unwrap();
@@ -274,14 +277,15 @@ fn the_bytes_do_not_grow_with_a_hosts_addresses() {
 fn a_subnet_has_one_ip_version_and_a_zone_may_be_an_index() {
     let all = Subnet { ip: [0; 4].into(), prefix: 0 };
     assert!(all.contains([255; 4].into()) && !all.contains([0u8; 16].into()));
-    let interface = Interface { name: "ib0".into(), ip: "fe80::7".parse().unwrap(), scope_id: 3 };
+    let interface =
+        Interface { name: "ib0".into(), ip: "fe80::7".parse().unwrap(), prefix: 64, scope_id: 3 };
     let matches = |text| Request::parse(text).unwrap().matches(&interface);
     assert!(matches("[fe80::7%3]") && !matches("fe80::7%4") && !matches("fe80::6/128"));
 }
 
 #[test]
 fn this_machine_has_loopback() {
-    let lo = Interface { name: "lo".into(), ip: [127, 0, 0, 1].into(), scope_id: 0 };
+    let lo = Interface { name: "lo".into(), ip: [127, 0, 0, 1].into(), prefix: 8, scope_id: 0 };
     assert_eq!(local(Some("127.0.0.1")), Ok(vec![lo]));
     assert!(local(None).unwrap().last().unwrap().ip.is_loopback());
 }

@@ -14,6 +14,7 @@ use crate::bootstrap::rendezvous::absence;
 use crate::bootstrap::root::{outer_interfaces, random_socket_name};
 use allfold_oob::{Deadline, random};
 use allfold_transport::support::ForkGuard;
+use allfold_transport::support::kernel_id;
 use nix::sys::signal::{SigSet, SigmaskHow};
 use socket2::{Domain, Socket, Type};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -160,9 +161,7 @@ fn share_root(store: &mut impl Store) -> io::Result<Session> {
 
 /// An id that is equal in processes that share their abstract Unix sockets: one kernel, one network namespace.
 fn host_id() -> String {
-    let kernel = fs::read_to_string("/proc/sys/kernel/random/boot_id");
-    let kernel = kernel.map(Into::into).or_else(|_| nix::unistd::gethostname());
-    digest(&format!("{kernel:?} {:?}", fs::read_link("/proc/self/ns/net").ok()))
+    digest(&format!("{:?} {:?}", kernel_id().ok(), fs::read_link("/proc/self/ns/net").ok()))
 }
 
 /// A port that is free on all of this host's addresses.
