@@ -2,8 +2,8 @@
 //!
 //! Vector instructions take a batch of terms apart, and scalar instructions then add them one by one.
 
+use super::Accumulator;
 use super::float::{Factor, flag};
-use super::{Accumulator, integer};
 
 /// The most terms that go into bins at a time, and cannot overflow them. With fewer, adding up the bins would take
 /// longer than filling them.
@@ -22,7 +22,7 @@ pub(super) fn add_values(sum: &mut Accumulator, x: &[f64]) {
 /// Adds at most [`RUN`] products.
 #[inline(always)]
 pub(super) fn add_products(sum: &mut Accumulator, x: &[f64], y: &[f64]) {
-    // A product takes 106 bits and a sign, which leaves room for a shift of 7 bits and 2^14 terms.
+    // A product takes 106 bits and a sign, which leaves room for a shift of 7 bits, 2^13 terms and a carry.
     add::<8, 512, 2>(sum, x, y, Factor::of);
 }
 
@@ -60,19 +60,23 @@ fn add<const STEP: u64, const BINS: usize, const SETS: usize>(
                 i128::from(left[i]) * i128::from(right[i]);
         }
     }
-    add_bins(sum, &bins, STEP as usize);
+    sum.merge(&total::<STEP, SETS>(&bins));
 }
 
-/// The highest bin goes first. It settles the sign, so that few carries have far to go.
+/// Passes one carry up through the bins, each of which leaves `STEP` bits of the total.
 #[inline(never)]
-fn add_bins<const SETS: usize>(sum: &mut Accumulator, bins: &[[i128; SETS]], step: usize) {
-    for (index, bin) in bins
-        .iter()
-        .map(|sets| sets.iter().sum::<i128>())
-        .enumerate()
-        .rev()
-        .filter(|&(_, bin)| bin != 0)
-    {
-        integer::add_at(&mut sum.words, bin, index * step);
+fn total<const STEP: u64, const SETS: usize>(bins: &[[i128; SETS]]) -> Accumulator {
+    let (mut total, mut carry) = (Accumulator::new(), 0_i128);
+    let (filled, above) = total.words.split_at_mut(bins.len() * STEP as usize / 64);
+    for (word, bins) in filled.iter_mut().zip(bins.chunks_exact(64 / STEP as usize)) {
+        for (index, sets) in (0..).zip(bins) {
+            carry += sets.iter().sum::<i128>();
+            *word |= (carry as u64 % (1 << STEP)) << (index * STEP);
+            carry >>= STEP;
+        }
     }
+    for word in above {
+        (*word, carry) = (carry as u64, carry >> 64);
+    }
+    total
 }

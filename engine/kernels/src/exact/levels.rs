@@ -1,21 +1,31 @@
-//! The fast way to add a block of values: in a few fixed-point *levels* of 50 bits, all in vector registers.
+//! The fast way to add a block of terms: in a few fixed-point *levels* of 50 bits, all in vector registers.
 //!
 //! A level's *partial* starts at `1.5 * 2^52 * unit`, where floats are one `unit` apart. Adding a value to the partial
 //! rounds the value to a multiple of `unit`. What the rounding has lost is exact, and goes to the next level, whose
 //! unit is 2^50 times smaller. The last level loses nothing. After a *group* of values, the low bits of each partial
 //! count its units, and integer instructions add them up.
+//!
+//! A term has `PARTS` values, each with levels of its own. A value is one part. A product is two: its rounded value, and
+//! the error that a fused multiply-add gives exactly.
 
 use std::hint::black_box;
 
 use super::float::{LEAST_EXPONENT, flag};
+use super::range::{Range, Survey};
 use super::{Accumulator, integer};
-use crate::isa::{Isa, compiled};
+use crate::isa::{CACHE_LINE, Floats, Isa, MOST_LANES, compiled, prefetch};
 
-/// The values in a block. A level's total must fit an `i64`, and a block of products must stay in L1.
+/// The terms in a block. A level's total must fit an `i64`, and two blocks of products should stay in L1.
 pub(super) const BLOCK: usize = 1024;
 
 /// Longer groups would save integer instructions, but make the levels narrower and the loops longer.
 const GROUP: usize = 4;
+
+/// The loops take a multiple of this many terms.
+const STEP: usize = GROUP * MOST_LANES;
+
+/// How many terms a prefetch is ahead of the loads. Fewer would not cover a load from memory, and more would crowd L1.
+const PREFETCH_TERMS: usize = 512;
 
 const FRACTION_BITS: i32 = f64::MANTISSA_DIGITS as i32 - 1;
 const BIAS: i32 = f64::MAX_EXP - 1;
@@ -26,142 +36,180 @@ const LEVEL_BITS: i32 = FRACTION_BITS - GROUP.ilog2() as i32;
 /// On narrow vectors, more levels would be slower than bins.
 const MAX_LEVELS: usize = 6;
 
-/// The least and the greatest magnitude in a block, leaving out zeros.
-///
-/// A magnitude's key is the high half of the float just below it. The key of zero is thus -1: the least
-/// signed key, and the greatest unsigned one.
-#[derive(Clone, Copy)]
-pub(super) struct Range {
-    least: u32,
-    greatest: i32,
-    /// All keys, joined by `|`.
-    any: i32,
-}
-
-impl Range {
-    /// # Safety
-    /// The CPU has `I`.
-    #[inline(never)]
-    pub(super) unsafe fn of<I: Isa>(block: &[f64]) -> Self {
-        // A loop that sees only halves takes twice as many values in a step.
-        let halves: &[[i32; 2]] = bytemuck::cast_slice(block);
-        const HIGH: usize = cfg!(target_endian = "little") as usize;
-        let empty = Self { least: u32::MAX, greatest: -1, any: 0 };
-        let widen = |Self { least, greatest, any }, value: &[i32; 2]| {
-            let key = (value[HIGH] & i32::MAX) - i32::from(value[1 - HIGH] == 0);
-            Self {
-                least: least.min(key.cast_unsigned()),
-                greatest: greatest.max(key),
-                any: any | key,
-            }
-        };
-        // SAFETY: the caller's promise.
-        unsafe { compiled!(I, halves.iter().fold(empty, widen)) }
-    }
-
-    pub(super) fn has_zeros(self) -> bool {
-        self.any < 0
-    }
-
-    pub(super) fn has_only_zeros(self) -> bool {
-        self.greatest < 0
-    }
-
-    /// The levels for values of `precision` bits. `None` if the range is too wide, or too near to overflow or underflow.
-    #[inline]
-    pub(super) fn levels(self, precision: u32) -> Option<Levels> {
-        let exponent = |key: u32| (key >> (FRACTION_BITS - 32)) as i32 - BIAS;
-        let unit = exponent(self.greatest.cast_unsigned()) + 1 - (LEVEL_BITS - 1);
-        let least_bit = exponent(self.least) + 1 - precision as i32;
-        let count = 1 + ((unit - least_bit).max(0) as usize).div_ceil(LEVEL_BITS as usize);
-        Levels { unit, count }.checked()
-    }
-}
+/// The values, or both factors, of some terms.
+pub(super) type Factors<'a, const PARTS: usize> = [&'a [f64]; PARTS];
 
 #[derive(Clone, Copy)]
-pub(super) struct Levels {
-    /// The exponent of the first level's unit.
+pub(super) struct Levels<const PARTS: usize> {
+    /// The exponent of the unit of the first part's first level.
     unit: i32,
+    /// The levels of each part.
     count: usize,
 }
 
-impl Levels {
+impl<const PARTS: usize> Levels<PARTS> {
+    /// The levels for terms whose first parts have `precision` bits and lie in `range`. `None` if the range is too wide, or
+    /// if anything could overflow. Nothing may be subnormal either, which is slow on many CPUs.
+    #[inline]
+    pub(super) fn new(range: Range, precision: u32) -> Option<Self> {
+        let [least, greatest] = range.fields().map(|field| field - BIAS);
+        let (unit, least_bit) = (greatest + 1 - (LEVEL_BITS - 1), least + 1 - precision as i32);
+        let count = 1 + ((unit - least_bit).max(0) as usize).div_ceil(LEVEL_BITS as usize);
+        let levels = Self { unit, count };
+        let is_normal = unit + FRACTION_BITS < BIAS && levels.unit_of(PARTS - 1, count - 1) > -BIAS;
+        (count <= MAX_LEVELS && is_normal).then_some(levels)
+    }
+
     #[inline(always)]
-    fn unit_of(self, level: usize) -> i32 {
-        self.unit - LEVEL_BITS * level as i32
+    fn unit_of(self, part: usize, level: usize) -> i32 {
+        self.unit - f64::MANTISSA_DIGITS as i32 * part as i32 - LEVEL_BITS * level as i32
     }
 
-    /// Nothing may overflow. Nothing may be subnormal either, which is slow on many CPUs.
-    #[inline]
-    fn checked(self) -> Option<Self> {
-        let is_normal = self.unit + FRACTION_BITS < BIAS && self.unit_of(self.count - 1) > -BIAS;
-        (self.count <= MAX_LEVELS && is_normal).then_some(self)
-    }
-
-    /// If these are the levels of rounded products, the levels of what the rounding has lost.
-    #[inline]
-    pub(super) fn of_errors(self) -> Option<Self> {
-        Self { unit: self.unit - f64::MANTISSA_DIGITS as i32, ..self }.checked()
-    }
-
-    /// Adds a block of the values for which these levels were made.
+    /// Adds the first block of `terms`, for which these levels were made. Returns the next block's range, if that is
+    /// a whole block without zeros. Reading the next block meanwhile hides the waits for memory.
     ///
     /// # Safety
-    /// The CPU has `I`.
+    /// The CPU has `I`, and the factors have one length.
     #[inline(never)]
-    pub(super) unsafe fn add<I: Isa>(self, sum: &mut Accumulator, block: &[f64]) {
-        let (groups, rest) = block.split_at(block.len() / GROUP * GROUP);
-        // SAFETY: the caller's promise.
-        let totals = unsafe {
-            match self.count {
-                1 => compiled!(I, self.totals::<I, 1>(groups)),
-                2 => compiled!(I, self.totals::<I, 2>(groups)),
-                3 => compiled!(I, self.totals::<I, 3>(groups)),
-                4 => compiled!(I, self.totals::<I, 4>(groups)),
-                5 => compiled!(I, self.totals::<I, 5>(groups)),
-                _ => compiled!(I, self.totals::<I, MAX_LEVELS>(groups)),
+    pub(super) unsafe fn add<I: Isa>(
+        self,
+        sum: &mut Accumulator,
+        terms: Factors<'_, PARTS>,
+    ) -> Option<Range> {
+        let len = terms[0].len().min(BLOCK);
+        let (whole, has_next) = (len / STEP * STEP, terms[0].len() >= 2 * BLOCK);
+        let block = terms.map(|factors| &factors[..whole]);
+        let next = if has_next { terms.map(|factors| &factors[BLOCK..]) } else { block };
+        let mut totals = [[0; MAX_LEVELS]; PARTS];
+        // SAFETY: the caller's promise, and `next` is no shorter than `block`.
+        let range = unsafe { self.split::<I>(block, next, &mut totals) };
+        if whole < len {
+            let mut padded = [[0.0; STEP]; PARTS];
+            for (padded, factors) in padded.iter_mut().zip(terms) {
+                padded[..len - whole].copy_from_slice(&factors[whole..len]);
             }
-        };
-        sum.flags |= flag::NOT_ZERO;
-        for (level, &total) in totals[..self.count].iter().enumerate() {
-            let position = self.unit_of(level) - LEAST_EXPONENT;
-            integer::add_at(&mut sum.words, total.into(), position as usize);
+            let rest = padded.each_ref().map(|factors| &factors[..]);
+            // SAFETY: the caller's promise, and all these slices have one length.
+            unsafe { self.split::<I>(rest, rest, &mut totals) };
         }
-        rest.iter().for_each(|&value| sum.add(value));
+        sum.flags |= flag::NOT_ZERO;
+        for (part, totals) in totals.iter().enumerate() {
+            for (level, &total) in totals[..self.count].iter().enumerate() {
+                let position = self.unit_of(part, level) - LEAST_EXPONENT;
+                integer::add_at(&mut sum.words, total.into(), position as usize);
+            }
+        }
+        range.filter(|_| has_next)
     }
 
-    /// The sum of each level, in its own unit. A group has one value from each quarter of `values`, so that
-    /// neighbouring groups share a vector.
+    /// Adds each level's sum over `block`, in its own unit, to `totals`. Returns the range of as many terms of `next`.
+    ///
+    /// # Safety
+    /// The CPU has `I`. No factors are shorter than `block[0]`, whose length is a multiple of [`STEP`].
     #[inline(always)]
-    fn totals<I: Isa, const COUNT: usize>(self, values: &[f64]) -> [i64; MAX_LEVELS] {
-        let starts: [f64; COUNT] = std::array::from_fn(|level| {
-            let field = (self.unit_of(level) + FRACTION_BITS + BIAS) as u64;
+    unsafe fn split<I: Isa>(
+        self,
+        block: Factors<'_, PARTS>,
+        next: Factors<'_, PARTS>,
+        totals: &mut [[i64; MAX_LEVELS]; PARTS],
+    ) -> Option<Range> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.count {
+                1 => compiled!(I, self.split_in::<I, 1>(block, next, totals)),
+                2 => compiled!(I, self.split_in::<I, 2>(block, next, totals)),
+                3 => compiled!(I, self.split_in::<I, 3>(block, next, totals)),
+                4 => compiled!(I, self.split_in::<I, 4>(block, next, totals)),
+                5 => compiled!(I, self.split_in::<I, 5>(block, next, totals)),
+                _ => compiled!(I, self.split_in::<I, MAX_LEVELS>(block, next, totals)),
+            }
+        }
+    }
+
+    /// [`split`](Self::split), for `COUNT` levels.
+    #[inline(always)]
+    unsafe fn split_in<I: Isa, const COUNT: usize>(
+        self,
+        block: Factors<'_, PARTS>,
+        next: Factors<'_, PARTS>,
+        totals: &mut [[i64; MAX_LEVELS]; PARTS],
+    ) -> Option<Range> {
+        let start = |part, level| {
+            let field = (self.unit_of(part, level) + FRACTION_BITS + BIAS) as u64;
             f64::from_bits(field << FRACTION_BITS | 1 << (FRACTION_BITS - 1))
-        });
+        };
+        let (lanes, zero) = (I::Floats::LANES, I::Floats::splat(0.0));
+        let (mut starts, mut sums) = ([[zero; COUNT]; PARTS], [[zero; COUNT]; PARTS]);
+        for part in 0..PARTS {
+            for level in 0..COUNT {
+                starts[part][level] = I::Floats::splat(start(part, level));
+            }
+        }
         // Some CPUs have units for multiply-adds beside those for adds. Hiding the factor keeps both busy.
-        let minus_one = black_box(-1.0);
-        let groups = values.len() / GROUP;
-        let quarters: [_; GROUP] = std::array::from_fn(|index| &values[index * groups..][..groups]);
-        let mut sums = [0_u64; COUNT];
-        for group in 0..groups {
-            let mut partials = starts;
-            for quarter in quarters {
-                let mut rest = quarter[group];
-                for partial in &mut partials {
-                    let before = std::mem::replace(partial, *partial + rest);
-                    let taken = *partial - before;
-                    rest = if I::HAS_FMA { taken.mul_add(minus_one, rest) } else { rest - taken };
+        let minus_one = I::Floats::splat(black_box(-1.0));
+        let mut survey = Survey::new();
+        for first in (0..block[0].len() / (GROUP * lanes)).map(|group| group * GROUP * lanes) {
+            // SAFETY: the caller's promise. The registers of a group lie within a step.
+            unsafe {
+                let (mut rests, mut coming) = ([[zero; PARTS]; GROUP], [zero; GROUP]);
+                for member in 0..GROUP {
+                    let at = first + member * lanes;
+                    (rests[member], coming[member]) = (parts(block, at), parts(next, at)[0]);
+                    if (member * size_of::<I::Floats>()).is_multiple_of(CACHE_LINE) {
+                        for factors in next {
+                            prefetch(factors.as_ptr().wrapping_add(at + PREFETCH_TERMS));
+                        }
+                    }
+                }
+                for &[a, b] in coming.as_chunks().0 {
+                    survey.take(a, b);
+                }
+                for part in 0..PARTS {
+                    for level in 0..COUNT {
+                        let mut partial = starts[part][level];
+                        for rest in &mut rests {
+                            let (rest, before) = (&mut rest[part], partial);
+                            partial = before.add(*rest);
+                            let taken = partial.sub(before);
+                            *rest = match I::HAS_FMA {
+                                true => taken.mul_add(minus_one, *rest),
+                                false => rest.sub(taken),
+                            };
+                        }
+                        sums[part][level] = sums[part][level].add_bits(partial);
+                    }
                 }
             }
+        }
+        let groups = (block[0].len() / GROUP) as u64;
+        for part in 0..PARTS {
             for level in 0..COUNT {
-                sums[level] = sums[level].wrapping_add(partials[level].to_bits());
+                let bits = sums[part][level].lanes().iter().map(|sum| sum.to_bits());
+                let all_starts = start(part, level).to_bits().wrapping_mul(groups);
+                totals[part][level] +=
+                    bits.fold(all_starts.wrapping_neg(), u64::wrapping_add).cast_signed();
             }
         }
-        let mut totals = [0; MAX_LEVELS];
-        for level in 0..COUNT {
-            let all_starts = starts[level].to_bits().wrapping_mul(groups as u64);
-            totals[level] = sums[level].wrapping_sub(all_starts).cast_signed();
+        survey.range()
+    }
+}
+
+/// The parts of a register of terms, from the index `at` on.
+///
+/// # Safety
+/// The CPU has `V`, and the terms exist.
+#[inline(always)]
+unsafe fn parts<V: Floats, const PARTS: usize>(terms: Factors<'_, PARTS>, at: usize) -> [V; PARTS] {
+    debug_assert!(terms.iter().all(|factors| at + V::LANES <= factors.len()));
+    // SAFETY: the caller's promise.
+    unsafe {
+        let x = terms[0].as_ptr().add(at).cast::<V>().read_unaligned();
+        let mut parts = [x; PARTS];
+        if let ([_, y], [product, error]) = (&terms[..], &mut parts[..]) {
+            let y = y.as_ptr().add(at).cast::<V>().read_unaligned();
+            *product = x.mul(y);
+            *error = x.mul_add(y, V::splat(-0.0).sub(*product));
         }
-        totals
+        parts
     }
 }

@@ -10,6 +10,7 @@ mod float;
 mod integer;
 mod levels;
 mod merging;
+mod range;
 pub(crate) mod slices;
 mod summand;
 mod summary;

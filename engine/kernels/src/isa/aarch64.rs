@@ -1,14 +1,29 @@
 //! NEON, which every AArch64 system that runs Rust's standard library has.
 
-use std::arch::aarch64::{float32x4_t, uint16x4_t, uint64x2_t};
+use std::arch::aarch64::*;
 use std::arch::asm;
 use std::mem::MaybeUninit;
 
+use super::floats::{Floats, intrinsics};
 use super::{CACHE_LINE, Isa, Two, entry_points};
 use crate::Simd;
 use crate::table::Table;
 
 pub(super) static NEON: Table = Table::new::<Neon>();
+
+impl Floats for float64x2_t {
+    intrinsics! {
+        add(other) = vaddq_f64;
+        sub(other) = vsubq_f64;
+        mul(other) = vmulq_f64;
+        mul_add(factor, addend) = |a, b, addend| vfmaq_f64(addend, a, b);
+        add_bits(other) = vaddq_u64;
+        and_bits(other) = vandq_u64;
+        high_halves(other) = vuzp2q_u32;
+        min_i16(other) = vminq_s16;
+        max_i16(other) = vmaxq_s16;
+    }
+}
 
 struct Neon;
 
@@ -37,6 +52,7 @@ impl Isa for Neon {
     const SIMD: Simd = Simd::Neon;
     const HAS_FMA: bool = true;
     type Vector = uint64x2_t;
+    type Floats = float64x2_t;
 
     entry_points!(NEON);
 

@@ -1,9 +1,10 @@
 //! The few operations that differ between instruction sets.
 //!
 //! Operators are scalar code that the compiler vectorises once per instruction set. This module has
-//! only what the compiler does not generate by itself: `f16` conversions, non-temporal stores, and
-//! the shuffles that unzip pairs.
+//! only what the compiler does not generate by itself: `f16` conversions, non-temporal stores, the
+//! shuffles that unzip pairs, and the [`Floats`] of exact sums.
 
+mod floats;
 #[cfg(all(target_arch = "aarch64", target_endian = "little", not(miri)))]
 #[path = "aarch64.rs"]
 mod native;
@@ -20,6 +21,8 @@ use std::ptr;
 pub(crate) use native::BASELINE;
 #[cfg(any(miri, not(target_arch = "x86_64")))]
 pub(crate) use portable::BASELINE;
+
+pub(crate) use floats::{Floats, MOST_LANES, prefetch};
 
 use crate::loops::Sweep;
 use crate::table::Table;
@@ -53,6 +56,9 @@ pub(crate) trait Isa: Sized {
 
     /// A register.
     type Vector: Copy;
+
+    /// The same register, holding `f64`.
+    type Floats: Floats;
 
     fn table() -> &'static Table;
 

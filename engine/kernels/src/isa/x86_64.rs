@@ -4,6 +4,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
 
+use super::floats::{Floats, intrinsics};
 use super::{CACHE_LINE, Isa, Two, entry_points};
 use crate::Simd;
 use crate::table::Table;
@@ -136,13 +137,41 @@ unsafe fn write<Lane, Vector>(to: *mut Lane, vector: Vector) {
     unsafe { to.cast::<Vector>().write_unaligned(vector) }
 }
 
+impl Floats for __m128d {
+    intrinsics! {
+        add(other) = _mm_add_pd;
+        sub(other) = _mm_sub_pd;
+        mul(other) = _mm_mul_pd;
+        add_bits(other) = _mm_add_epi64;
+        and_bits(other) = _mm_and_pd;
+        high_halves(other) = _mm_shuffle_ps::<0xdd>;
+        min_i16(other) = _mm_min_epi16;
+        max_i16(other) = _mm_max_epi16;
+    }
+}
+
 struct Sse2;
 
 impl Isa for Sse2 {
     const SIMD: Simd = Simd::Baseline;
     const HAS_FMA: bool = false;
+    type Floats = __m128d;
     entry_points!(BASELINE);
     registers!(__m128i, xmm_reg, "sse2", "movntdq");
+}
+
+impl Floats for __m256d {
+    intrinsics! {
+        add(other) = _mm256_add_pd;
+        sub(other) = _mm256_sub_pd;
+        mul(other) = _mm256_mul_pd;
+        mul_add(factor, addend) = _mm256_fmadd_pd;
+        add_bits(other) = _mm256_add_epi64;
+        and_bits(other) = _mm256_and_pd;
+        high_halves(other) = _mm256_shuffle_ps::<0xdd>;
+        min_i16(other) = _mm256_min_epi16;
+        max_i16(other) = _mm256_max_epi16;
+    }
 }
 
 struct Avx2;
@@ -150,6 +179,7 @@ struct Avx2;
 impl Isa for Avx2 {
     const SIMD: Simd = Simd::Avx2;
     const HAS_FMA: bool = true;
+    type Floats = __m256d;
     entry_points!(AVX2, "avx2,f16c,fma");
     registers!(__m256i, ymm_reg, "avx2", "vmovntdq");
 
@@ -164,11 +194,26 @@ impl Isa for Avx2 {
     }
 }
 
+impl Floats for __m512d {
+    intrinsics! {
+        add(other) = _mm512_add_pd;
+        sub(other) = _mm512_sub_pd;
+        mul(other) = _mm512_mul_pd;
+        mul_add(factor, addend) = _mm512_fmadd_pd;
+        add_bits(other) = _mm512_add_epi64;
+        and_bits(other) = _mm512_and_pd;
+        high_halves(other) = _mm512_shuffle_ps::<0xdd>;
+        min_i16(other) = _mm512_min_epi16;
+        max_i16(other) = _mm512_max_epi16;
+    }
+}
+
 struct Avx512;
 
 impl Isa for Avx512 {
     const SIMD: Simd = Simd::Avx512;
     const HAS_FMA: bool = true;
+    type Floats = __m512d;
     entry_points!(AVX512, "avx512f,avx512bw,avx512dq,avx512vl");
     registers!(__m512i, zmm_reg, "avx512f", "vmovntdq");
 

@@ -64,7 +64,7 @@ pub(crate) fn samples<T: Float>(seed: u64, count: usize) -> impl Iterator<Item =
         let (mut x, mut y) = (Vec::new(), Vec::new());
         for _ in 0..pick(random, &[1, 1, 1, 2]) {
             let long = pick(random, &[300, 1024, 1024, 2048]);
-            let len = pick(random, &[2, 2, 16, 16, 40, 128, 128, long]) - 2 + random.below(6);
+            let len = pick(random, &[2, 2, 16, 16, 40, 192, 192, long]) - 2 + random.below(6);
             x.extend(values::<T>(random, len));
             y.extend(values::<T>(random, len));
         }
@@ -106,6 +106,48 @@ fn every_number_of_levels_at_its_limits() {
             x[5] = float(false, top - width, 3);
             check(&x, None);
             check(&x, Some(&[2.0 - f64::EPSILON; 16]));
+        }
+    }
+}
+
+/// A block's range is found while the block before it is added, so each case comes after an ordinary block. The
+/// odd term takes every place in a group of registers, and the last place in the block.
+#[test]
+fn one_odd_term_in_a_later_block_is_seen() {
+    let odd_values = [0.0, -5e-324, 3e-200, 1.1e-40, -1.1e40, f64::MAX, f64::INFINITY, f64::NAN];
+    let odd_products = [(0.0, f64::INFINITY), (1e-200, 1e-200), (1e200, -1e200), (5e-324, 1e300)];
+    let odd = odd_values.map(|x| (x, 0.7)).into_iter().chain(odd_products);
+    for (turn, (odd_x, odd_y)) in odd.enumerate() {
+        // The full oracle would take seconds, so the other terms cancel and it sees only this one.
+        let (mut values, mut products) = (Oracle::default(), Oracle::default());
+        values.add(&[odd_x, 0.0], None);
+        products.add(&[odd_x, 0.0], Some(&[odd_y, 0.0]));
+        for at in (1024..1024 + 32).chain([2047]) {
+            let len = 2048 + [0, 2, 34, 1024][(turn + at) % 4];
+            let (mut x, mut y) = ([0.1, -0.1].repeat(len / 2), vec![0.3; len + 1]);
+            let moved = std::mem::replace(&mut x[at], odd_x);
+            x.push(moved);
+            y[at] = odd_y;
+            for kernels in instruction_sets() {
+                for (y, oracle) in [(None, &values), (Some(&y[..]), &products)] {
+                    let mut sum = Accumulator::new();
+                    kernels.accumulate(&mut sum, &x, y);
+                    oracle.check(&sum);
+                }
+            }
+        }
+    }
+}
+
+/// As [`every_number_of_levels_at_its_limits`], with a range that is found in the other way.
+#[test]
+fn every_number_of_levels_at_its_limits_in_a_later_block() {
+    for width in (0..270).filter(|width| (43..=49).contains(&(width % 50))) {
+        for fraction in [u64::MAX, 0] {
+            let mut x = vec![float::<f64>(width % 2 == 0, 1100, fraction); 2048];
+            x[1500] = float(false, 1100 - width, 3);
+            check(&x, None);
+            check(&x, Some(&[2.0 - f64::EPSILON; 2048]));
         }
     }
 }
