@@ -9,17 +9,17 @@ use super::float::{Factor, flag};
 /// longer than filling them.
 pub(super) const RUN: usize = 8192;
 
-/// The terms that are taken apart at a time.
-const BATCH: usize = 64;
+/// The terms that are taken apart at a time. Only whole batches are added, so that the loops have a fixed length.
+pub(super) const BATCH: usize = 64;
 
-/// Adds at most [`RUN`] values.
+/// Adds the whole batches of at most [`RUN`] values.
 #[inline(always)]
 pub(super) fn add_values(sum: &mut Accumulator, x: &[f64]) {
     // A value's position is below 3,120, so 128 bins hold it.
     add::<32, 128, 4>(sum, x, x, |_| Factor::ONE);
 }
 
-/// Adds at most [`RUN`] products.
+/// Adds the whole batches of at most [`RUN`] products.
 #[inline(always)]
 pub(super) fn add_products(sum: &mut Accumulator, x: &[f64], y: &[f64]) {
     // A product takes 106 bits and a sign, which leaves room for a shift of 7 bits, 2^13 terms and a carry.
@@ -37,10 +37,9 @@ fn add<const STEP: u64, const BINS: usize, const SETS: usize>(
 ) {
     let mut bins = [[0_i128; SETS]; BINS];
     let (mut left, mut right, mut bin) = ([0; BATCH], [0; BATCH], [0; BATCH]);
-    for (x, y) in x.chunks(BATCH).zip(y.chunks(BATCH)) {
-        let len = x.len().min(y.len()).min(BATCH);
+    for (x, y) in x.as_chunks::<BATCH>().0.iter().zip(y.as_chunks::<BATCH>().0) {
         let (mut special, mut not_zero) = (0, 0);
-        for i in 0..len {
+        for i in 0..BATCH {
             let (x, y) = (Factor::of(x[i]), second(y[i]));
             let position;
             (left[i], right[i], position) = x.times::<STEP>(y);
@@ -49,13 +48,13 @@ fn add<const STEP: u64, const BINS: usize, const SETS: usize>(
             not_zero |= u64::from((x.significand != 0) & (y.significand != 0));
         }
         if special != 0 || not_zero == 0 {
-            for i in 0..len {
+            for i in 0..BATCH {
                 sum.flags |= Factor::of(x[i]).flags_times(second(y[i]));
             }
             continue;
         }
         sum.flags |= flag::NOT_ZERO;
-        for i in 0..len {
+        for i in 0..BATCH {
             bins.as_flattened_mut()[bin[i] % (BINS * SETS)] +=
                 i128::from(left[i]) * i128::from(right[i]);
         }

@@ -84,10 +84,12 @@ unsafe fn add_blocks<I: Isa, const PARTS: usize>(
 /// Adds at most [`bins::RUN`] terms.
 #[inline(never)]
 unsafe fn add_in_bins<I: Isa>(sum: &mut Accumulator, x: &[f64], y: Option<&[f64]>) {
+    let binned = if x.len() < LEAST_FOR_BINS { 0 } else { x.len() / bins::BATCH * bins::BATCH };
+    add_one_by_one(sum, &x[binned..], y.map(|y| &y[binned..]));
     // SAFETY: the caller's promise.
     unsafe {
         match y {
-            _ if x.len() < LEAST_FOR_BINS => add_one_by_one(sum, x, y),
+            _ if binned == 0 => {}
             None => compiled!(I, bins::add_values(sum, x)),
             Some(y) => compiled!(I, bins::add_products(sum, x, y)),
         }
