@@ -13,8 +13,8 @@ in_background() {
     {
         output=$(chrt --idle 0 "$@" 2>&1 </dev/null) && status=0 || status=$?
         printf '%s\n' "$output" "'$*' has ended in the background, with status $status"
-        [ $status = 0 ] || kill -USR1 $$
-        exit $status
+        [ "$status" = 0 ] || kill -USR1 $$
+        exit "$status"
     } &
     set +m
     background_jobs+=($!)

@@ -8,6 +8,7 @@
 //! A term has `PARTS` values, each with levels of its own. A value is one part. A product is two: its rounded value, and
 //! the error that a fused multiply-add gives exactly.
 
+use std::array::from_fn;
 use std::hint::black_box;
 
 use super::float::{LEAST_EXPONENT, flag};
@@ -139,12 +140,8 @@ impl<const PARTS: usize> Levels<PARTS> {
             f64::from_bits(field << FRACTION_BITS | 1 << (FRACTION_BITS - 1))
         };
         let (lanes, zero) = (I::Floats::LANES, I::Floats::splat(0.0));
-        let (mut starts, mut sums) = ([[zero; COUNT]; PARTS], [[zero; COUNT]; PARTS]);
-        for part in 0..PARTS {
-            for level in 0..COUNT {
-                starts[part][level] = I::Floats::splat(start(part, level));
-            }
-        }
+        let starts: [[f64; COUNT]; PARTS] = from_fn(|part| from_fn(|level| start(part, level)));
+        let mut sums = [[zero; COUNT]; PARTS];
         // Some CPUs have units for multiply-adds beside those for adds. Hiding the factor keeps both busy.
         let minus_one = I::Floats::splat(black_box(-1.0));
         let mut survey = Survey::new();
@@ -166,7 +163,7 @@ impl<const PARTS: usize> Levels<PARTS> {
                 }
                 for part in 0..PARTS {
                     for level in 0..COUNT {
-                        let mut partial = starts[part][level];
+                        let mut partial = I::Floats::splat(starts[part][level]);
                         for rest in &mut rests {
                             let (rest, before) = (&mut rest[part], partial);
                             partial = before.add(*rest);
@@ -185,7 +182,7 @@ impl<const PARTS: usize> Levels<PARTS> {
         for part in 0..PARTS {
             for level in 0..COUNT {
                 let bits = sums[part][level].lanes().iter().map(|sum| sum.to_bits());
-                let all_starts = start(part, level).to_bits().wrapping_mul(groups);
+                let all_starts = starts[part][level].to_bits().wrapping_mul(groups);
                 totals[part][level] +=
                     bits.fold(all_starts.wrapping_neg(), u64::wrapping_add).cast_signed();
             }
