@@ -31,10 +31,12 @@ isolated() {
 }
 
 # Debian's libfabric reads all the kernel's symbols in every process, which takes longer than most tests. This
-# command gives its arguments none to read.
+# command gives its arguments none to read. Only root can do that without a user namespace, in which a test could
+# not change its user.
+without_symbols=()
 # shellcheck disable=SC2034 # The scripts that source this use it.
-without_symbols=(unshare --map-root-user --mount sh -ec
-    '[ ! -e /proc/kallsyms ] || mount --bind /dev/null /proc/kallsyms; exec "$@"' sh)
+[ "$(id -u)" != 0 ] || [ ! -e /proc/kallsyms ] ||
+    without_symbols=(unshare --mount sh -ec 'mount --bind /dev/null /proc/kallsyms; exec "$@"' sh)
 
 summed_up_as() (
     set -o pipefail
