@@ -39,10 +39,14 @@ kernels=$(test_program "$work/built" allfold-kernels kernels)
 
 # QEMU logs each piece of code when it is first executed, under its function's name.
 in_full qemu-aarch64 -d in_asm -D "$work/executed" "$kernels"
-loops() { grep -o '_ZN.*\.\.Neon.*[0-9]enter.*' | sort -u; }
-aarch64-linux-gnu-nm "$kernels" | loops >"$work/all" || fail "the program has no NEON loops"
-loops <"$work/executed" >"$work/ran" || fail "no NEON loop ran"
-diff "$work/all" "$work/ran" || fail "these NEON loops did not run"
+loop='_ZN.*\.\.Neon.*[0-9]enter.*'
+aarch64-linux-gnu-nm "$kernels" | grep "$loop" >"$work/symbols" || fail "the program has no NEON loops"
+grep -o "$loop" "$work/executed" | sort -u >"$work/names" || fail "no NEON loop ran"
+# The compiler merges loops that have the same code, and QEMU logs only one of their names. So addresses are compared.
+addresses() { cut -d ' ' -f 1 | sort -u; }
+addresses <"$work/symbols" >"$work/all"
+grep -Ff "$work/names" "$work/symbols" | addresses >"$work/ran"
+diff "$work/all" "$work/ran" || fail "the NEON loops at these addresses of $kernels did not run"
 echo "all $(wc -l <"$work/all") NEON loops ran"
 # Those that engine/kernels/src/isa/aarch64.rs spells out.
 for instruction in stnp uzp1 uzp2 zip1 zip2 fcvtl fcvtn; do
