@@ -117,7 +117,8 @@ impl<const PARTS: usize> Levels<PARTS> {
         // SAFETY: the caller's promise.
         unsafe {
             match self.count {
-                1 => compiled!(I, self.split_in::<I, 1>(block, next, totals)),
+                // A product has more bits than one level.
+                1 if PARTS == 1 => compiled!(I, self.split_in::<I, 1>(block, next, totals)),
                 2 => compiled!(I, self.split_in::<I, 2>(block, next, totals)),
                 3 => compiled!(I, self.split_in::<I, 3>(block, next, totals)),
                 4 => compiled!(I, self.split_in::<I, 4>(block, next, totals)),
