@@ -38,7 +38,7 @@ fn parts_that_could_fault_are_refused_on_all_ranks() {
 
 #[test]
 fn rounds_are_halved_only_as_far_as_an_outbox_needs() {
-    let kib = |geometry: Geometry| (geometry.round_bytes >> 10, geometry.outbox_bytes() >> 10);
+    let kib = |geometry: Geometry| (geometry.round_bytes() >> 10, geometry.outbox_bytes() >> 10);
     let within =
         [1 << 30, 960, 959, 512, 256, 0].map(|most| kib(Geometry::tuned(8).within(most << 10)));
     assert_eq!(within, [(256, 960), (256, 960), (128, 576), (64, 384), (32, 256), (8, 192)]);
