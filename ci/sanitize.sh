@@ -55,9 +55,14 @@ for suite; do
         # Only the slow unwinder finds our frames beneath libfabric's, which the exception names.
         options=$ASAN_OPTIONS:fast_unwind_on_malloc=0:malloc_context_size=16
         leaks=suppressions=$PWD/../ci/libfabric-leaks.txt:print_suppressions=0
-        ASAN_OPTIONS=$options LSAN_OPTIONS=$leaks in_part "$fabric" --skip footprint::
+        # The sanitizer itself cannot run under a limit on the address space.
+        ASAN_OPTIONS=$options LSAN_OPTIONS=$leaks in_part "$fabric" --skip limits::too_little_address_space \
+            --skip footprint:: --skip sharing::a_broken --skip sharing::a_thousand
         # These measure resident memory, to which the sanitizer's own stack frames add megabytes.
-        ASAN_OPTIONS=$options:detect_stack_use_after_return=0 LSAN_OPTIONS=$leaks in_part "$fabric" footprint::
+        options=$options:detect_stack_use_after_return=0
+        ASAN_OPTIONS=$options LSAN_OPTIONS=$leaks in_part "$fabric" footprint::
+        # These also count on freed memory being used again.
+        ASAN_OPTIONS=$options:quarantine_size_mb=0 LSAN_OPTIONS=$leaks in_part "$fabric" sharing::a_broken sharing::a_thousand
         ;;
     *)
         program=$(test_program "$built" "allfold-$suite" conformance)

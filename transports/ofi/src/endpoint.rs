@@ -364,7 +364,9 @@ impl Endpoint {
     }
 
     /// Lets the provider make progress, and reads the completion queue.
-    #[inline]
+    // `ci/libfabric-leaks.txt` names this function, so the sanitizer must see its frame.
+    #[cfg_attr(asan, inline(never))]
+    #[cfg_attr(not(asan), inline)]
     pub(crate) fn poll<'a>(
         &mut self,
         buffer: &'a mut [MaybeUninit<fi_cq_msg_entry>],
