@@ -161,6 +161,7 @@ fn settings(config: &Config) -> Vec<Line> {
         line("ALLFOLD_SIMD", config.simd.map_or("auto".to_owned(), |simd| simd.to_string())),
         line("ALLFOLD_TIMEOUT", seconds(config.timeout)),
         line("ALLFOLD_SILENCE", seconds(config.silence)),
+        line("ALLFOLD_THREADS", config.threads),
     ]
 }
 

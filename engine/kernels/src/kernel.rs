@@ -177,6 +177,12 @@ impl<'a> Kernel<'a> {
         self.entry().exact
     }
 
+    /// Whether the kernel runs the program's own code.
+    #[inline]
+    pub fn is_closure(&self) -> bool {
+        matches!(self.entry().origin, Origin::Closure { .. })
+    }
+
     /// The greatest [`Pass::arity`]: 2 for closures, and otherwise 4.
     #[inline]
     pub fn max_inputs(&self) -> usize {

@@ -39,6 +39,7 @@ mod split;
 mod starters;
 mod startup;
 mod strategies;
+mod threads;
 mod traffic;
 mod transports;
 mod tuning;

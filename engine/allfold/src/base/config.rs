@@ -13,6 +13,9 @@ use std::time::Duration;
 /// Long enough for a rank to write a checkpoint, and short enough to save most of a batch job's hours.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1800);
 
+/// The most threads of a rank. No piece of a vector has parts for more.
+const MAX_THREADS: usize = 256;
+
 /// The ways to write yes and no.
 const SWITCH: [(&str, bool); 8] = [
     ("1", true),
@@ -112,6 +115,9 @@ pub struct Config {
     /// `ALLFOLD_PROGRESS_CPU`: the CPU to which the progress thread is bound. With `None` it may run where
     /// the thread that first needs it may. If a process is in several jobs, the last binding counts.
     pub progress_cpu: Option<usize>,
+    /// `ALLFOLD_THREADS`: the threads among which this rank divides a long fold or copy, from 1 to 256. The
+    /// number changes no result.
+    pub threads: usize,
     /// `ALLFOLD_MPI_REPORT`: whether the MPI drop-in reports at the end what it has handled. Only the
     /// drop-in reads this field.
     #[doc(hidden)]
@@ -137,6 +143,7 @@ impl Default for Config {
             silence: Some(allfold_net::DEFAULT_SILENCE),
             progress: Progress::default(),
             progress_cpu: None,
+            threads: 1,
             mpi_report: false,
             piece_bytes: None,
         }
@@ -192,6 +199,9 @@ impl Config {
             let cpu = (!is_auto(text)).then(|| text.parse()).transpose();
             cpu.map_err(|_| "expected the number of a CPU, such as 3, or auto".to_owned())
         })?;
+        variables.set(&mut config.threads, "ALLFOLD_THREADS", |text| {
+            check_threads(text.parse().unwrap_or(0))
+        })?;
         variables
             .set(&mut config.mpi_report, "ALLFOLD_MPI_REPORT", |text| one_of(&SWITCH, text))?;
         Ok(config)
@@ -205,6 +215,9 @@ impl Config {
                 "ALLFOLD_PROGRESS_CPU is {cpu}, but no machine has that CPU"
             )));
         }
+        check_threads(self.threads).map_err(|problem| {
+            invalid(format!("ALLFOLD_THREADS is {}: {problem}", self.threads))
+        })?;
         for (&collective, &algorithm) in &self.algorithms {
             check_serves(algorithm, collective).map_err(invalid)?;
         }
@@ -289,6 +302,11 @@ fn check_serves(algorithm: Algorithm, collective: Collective) -> Result<(), Stri
     allfold_schedule::check(algorithm, Shape::new(collective, 1), true).map_err(|no| no.to_string())
 }
 
+fn check_threads(threads: usize) -> Result<usize, String> {
+    let is_valid = (1..=MAX_THREADS).contains(&threads);
+    is_valid.then_some(threads).ok_or(format!("expected a whole number from 1 to {MAX_THREADS}"))
+}
+
 fn parse_simd(text: &str) -> Result<Option<Simd>, String> {
     if is_auto(text) {
         return Ok(None);
@@ -337,6 +355,7 @@ mod tests {
         assert_eq!(read("ALLFOLD_SILENCE", "0").unwrap().longest_silence(), Duration::MAX);
         assert_eq!(read("ALLFOLD_PROGRESS", " Thread\n").unwrap().progress, Progress::Thread);
         assert_eq!(read("ALLFOLD_PROGRESS_CPU", " 3 ").unwrap().progress_cpu, Some(3));
+        assert_eq!(read("ALLFOLD_THREADS", " 8\n").unwrap().threads, 8);
         assert!(read("ALLFOLD_MPI_REPORT", " Yes").unwrap().mpi_report);
         for text in ["socket:2 l3:8 core:6", " Package = 2,L3Cache: 8,\tCORES 6\r\n"] {
             let topology = read("ALLFOLD_TOPOLOGY", text).unwrap().topology.unwrap();
@@ -380,6 +399,8 @@ mod tests {
             ),
             ("ALLFOLD_PROGRESS", "1", "caller, thread"),
             ("ALLFOLD_PROGRESS_CPU", "2-3", "the number of a CPU"),
+            ("ALLFOLD_THREADS", "0", "from 1 to 256"),
+            ("ALLFOLD_THREADS", "many", "from 1 to 256"),
             ("ALLFOLD_ORDER", "1", "fixed, any"),
             ("ALLFOLD_MPI_REPORT", "2", "1, 0, yes"),
             ("ALLFOLD_SIMD", "sse9", "baseline, and auto"),

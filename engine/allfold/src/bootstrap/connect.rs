@@ -2,7 +2,7 @@
 
 use super::fabric::Fabric;
 use crate::base::{AbortHandle, Config, Error, Order, Roster, mix};
-use crate::exec::{self, Engine, FIRST_TAG};
+use crate::exec::{self, Engine, FIRST_TAG, Team};
 use crate::fault::{Carrier, Control, ErrorLog, Spare};
 use crate::plan::{Neighbours, Setting};
 use crate::progress::Waiting;
@@ -18,6 +18,7 @@ use std::sync::Arc;
 pub(crate) struct Context {
     pub(crate) config: Config,
     pub(crate) kernels: Kernels,
+    pub(crate) team: Option<Arc<Team>>,
     /// Whether the ranks outnumber their CPUs on any host.
     pub(crate) is_crowded: bool,
     /// By rank in the job.
@@ -125,6 +126,7 @@ impl Connected {
             setting: plan_setting(context, roster, &transport),
             config: &context.config,
             kernels: context.kernels,
+            team: context.team.clone(),
             errors: Arc::clone(&context.errors),
             roster: roster.clone(),
             abort: abort.clone(),
@@ -198,6 +200,7 @@ fn plan_setting(context: &Context, roster: &Roster, transport: &impl Transport) 
         neighbours,
         segment_bytes: transport.limits().segment_bytes,
         any_order: config.order == Order::Any,
+        threads: config.threads,
         forced: config.algorithms.clone(),
     }
 }

@@ -3,6 +3,7 @@
 use super::connect::{Connected, Context, Spawner, group_of};
 use super::hello::{self, Hardware};
 use crate::base::{Config, Error, ErrorKind, Progress, Result, Roster, check_rank};
+use crate::exec::Team;
 use crate::fault::{Control, MOST_RANKS};
 use crate::progress::{Hook, SPINS, Waiting, start_thread};
 use allfold_transport::{ConnectError, Exchange};
@@ -30,13 +31,13 @@ pub(crate) fn connect_job(
         (waiting.uses_thread, waiting.thread_cpu) =
             (config.progress == Progress::Thread, config.progress_cpu);
         waiting.uses_thread.then(|| start_thread(&waiting)).transpose()?;
-        Ok((kernels, config))
+        Ok((kernels, Team::start(config.threads)?, config))
     });
-    let config = checked.as_ref().map(|(_, config)| config);
+    let config = checked.as_ref().map(|(.., config)| config);
     let (mut roster, Hardware { is_crowded_here, is_crowded_anywhere: is_crowded, locations }) =
         hello::exchange(&Roster::without_hosts(rank, size), config, &mut exchange)?;
     roster.start_up_address = start_up_address;
-    let (kernels, config) = checked?;
+    let (kernels, team, config) = checked?;
     // A rank that spins would keep the peer that it waits for off the core.
     waiting.spins *= u32::from(!is_crowded_here);
     let problem = format!(
@@ -46,6 +47,7 @@ pub(crate) fn connect_job(
     let mut context = Context {
         config,
         kernels,
+        team,
         is_crowded,
         locations,
         waiting,

@@ -5,6 +5,7 @@ use super::counts::CountExchange;
 use super::executor::{Executor, PAUSED};
 use super::interface::{Engine, Stalled, Status};
 use super::pairs::{Matcher, Shortcut, Trouble, Turn};
+use super::team::Team;
 use crate::base::{
     AbortHandle, Config, Error, ErrorKind, PairCall, PairTask, Purpose, Result, Roster, Task,
 };
@@ -27,6 +28,7 @@ pub(crate) struct Setup<'a> {
     pub(crate) setting: Setting,
     pub(crate) config: &'a Config,
     pub(crate) kernels: Kernels,
+    pub(crate) team: Option<Arc<Team>>,
     pub(crate) errors: Arc<ErrorLog>,
     pub(crate) roster: Roster,
     pub(crate) abort: AbortHandle,
@@ -34,9 +36,9 @@ pub(crate) struct Setup<'a> {
 
 /// Puts an engine on `transport`, whose first round starts at [`FIRST_TAG`](super::FIRST_TAG).
 pub(crate) fn engine(transport: impl Transport, setup: Setup<'_>) -> Box<dyn Engine> {
-    let Setup { setting, config, kernels, errors, roster, abort } = setup;
+    let Setup { setting, config, kernels, team, errors, roster, abort } = setup;
     Box::new(Core {
-        executor: Executor::new(kernels),
+        executor: Executor::new(kernels, team),
         counts: CountExchange::new((roster.rank, roster.size())),
         matcher: Matcher::new(roster.rank, setting.neighbours.clone(), kernels),
         plans: Plans::new(setting),

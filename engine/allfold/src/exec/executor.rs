@@ -1,6 +1,7 @@
 //! Where a rank is in its current call, and the pointers and scratch that the call's program uses.
 
 use super::stager::Stager;
+use super::team::{DIVIDED_BYTES, Team};
 use crate::base::Task;
 use crate::fault::{Phase, Position};
 use crate::plan::Plan;
@@ -12,6 +13,7 @@ use std::collections::TryReserveError;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
 /// Tags start just below their wrap-around, so that every job and every test goes through it.
 pub(crate) const FIRST_TAG: Tag = Tag::MAX - 1000;
@@ -51,6 +53,7 @@ pub(super) struct Executor {
     pub(super) filled: u32,
     pub(super) has_lent: bool,
     scratch: Vec<CacheLine>,
+    team: Option<Arc<Team>>,
     pub(super) bases: [*mut u8; BASES],
 }
 
@@ -59,7 +62,7 @@ pub(super) struct Executor {
 unsafe impl Send for Executor {}
 
 impl Executor {
-    pub(super) fn new(kernels: Kernels) -> Self {
+    pub(super) fn new(kernels: Kernels, team: Option<Arc<Team>>) -> Self {
         Self {
             tag: FIRST_TAG,
             run: 0,
@@ -76,8 +79,15 @@ impl Executor {
             filled: 0,
             has_lent: false,
             scratch: Vec::new(),
+            team,
             bases: [ptr::dangling_mut::<CacheLine>().cast(); BASES],
         }
+    }
+
+    /// The team, if `plan` is divided and a fold or a copy of `bytes` has several parts.
+    #[inline(always)]
+    pub(super) fn team_for(&self, plan: &Plan, bytes: usize) -> Option<&Team> {
+        self.team.as_deref().filter(|_| plan.is_divided && bytes >= DIVIDED_BYTES)
     }
 
     /// Changes whenever the call moves on.

@@ -162,7 +162,7 @@ impl Executor {
                     let send = LongSend { message, readers, from, bit: 1 << index };
                     // SAFETY: the source is in bounds. The resolver allows loans only from the caller's
                     // memory, and reclaims that memory before any step writes it.
-                    unsafe { self.share(transport, send, *ways, spins)? };
+                    unsafe { self.share(transport, plan, send, *ways, spins)? };
                 } else if ways.is_direct && message.len > 0 {
                     // SAFETY: the resolver sends only from attached memory that the step does not write, and
                     // the step ends with a `Reclaim`. Other pieces in flight write other memory.
@@ -211,11 +211,9 @@ impl Executor {
                     // An in-place call's own block, or a message that has landed where it belongs.
                     (from, to) if from == to || len == 0 => {}
                     // SAFETY: both ranges are in bounds, and two ranges are either equal or disjoint.
-                    (from, to) if *may_stream && plan.streams => unsafe {
-                        self.kernels.copy_streaming(from, to, len);
+                    (from, to) => unsafe {
+                        self.copy(plan, Transfer { from, to, len }, *may_stream && plan.streams);
                     },
-                    // SAFETY: as above.
-                    (from, to) => unsafe { from.copy_to_nonoverlapping(to, len) },
                 }
             }
             Instruction::FillAhead { message, readers, from, index } => {
@@ -229,7 +227,7 @@ impl Executor {
             Instruction::CatchUp if self.stager.is_filling_ahead() => self.stager.catch_up(),
             Instruction::CatchUp => {}
             // SAFETY: passed on from our caller.
-            Instruction::Fold(pass) => unsafe { self.fold(pass, sizes, plan.streams, call) },
+            Instruction::Fold(pass) => unsafe { self.fold(pass, sizes, plan, call) },
             Instruction::Repeat { tile, body } if sizes.has_next(*tile) => {
                 self.done += tile.most;
                 return Ok(body + 1);
@@ -253,9 +251,28 @@ impl Executor {
 
     /// # Safety
     ///
+    /// As for [`ptr::copy_nonoverlapping`].
+    #[inline(always)]
+    unsafe fn copy(&self, plan: &Plan, Transfer { from, to, len }: Transfer, streams: bool) {
+        let kernels = self.kernels;
+        // SAFETY: passed on from our caller, for the transfer and for each of its parts.
+        unsafe {
+            let copy = move |from: *const u8, to, len| match streams {
+                true => kernels.copy_streaming(from, to, len),
+                false => from.copy_to_nonoverlapping(to, len),
+            };
+            match self.team_for(plan, len) {
+                Some(team) => team.copy((from, to, len), copy),
+                None => copy(from, to, len),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
     /// As for `execute`.
     #[inline(always)]
-    unsafe fn fold(&mut self, pass: &Pass, sizes: Sizes<'_>, streams: bool, call: &mut Call) {
+    unsafe fn fold(&mut self, pass: &Pass, sizes: Sizes<'_>, plan: &Plan, call: &mut Call) {
         let Pass { ref inputs, output, tile, first, arity, partials, may_stream, finish } = *pass;
         let count = sizes.count(tile);
         if count == 0 {
@@ -271,13 +288,17 @@ impl Executor {
             first: self.shift + sizes.position(first),
             arity,
             partials,
-            stream: may_stream && streams,
+            stream: may_stream && plan.streams,
             finish,
         };
         let views = || std::array::from_fn(|x| x < arity.into() && inputs[x].base >= VIEWS);
         // SAFETY: all operands are in bounds, and aligned if the kernel needs that. The output is
         // disjoint from the inputs or, in place, equal to an input that the kernel may overwrite.
+        // A divided plan has no closure.
         unsafe {
+            if let Some(team) = self.team_for(plan, count * self.kernel.element_size()) {
+                return team.fold(&self.kernel, &pass);
+            }
             match self.stager.is_filling_ahead() {
                 true => self.stager.fold(&self.kernel, pass, views()),
                 false if call.suits_float_mode(&self.kernel) => self.kernel.dispatch(&pass),
@@ -295,6 +316,7 @@ impl Executor {
     unsafe fn share(
         &mut self,
         transport: &mut impl Transport,
+        plan: &Plan,
         LongSend { message, readers, from, bit }: LongSend<'_>,
         Ways { may_lend, leaves_cache, .. }: Ways,
         spins: u32,
@@ -307,7 +329,16 @@ impl Executor {
             }
             let to = retry(spins, || transport.reserve(message, readers))?.as_ptr();
             // SAFETY: the source can be read, and the slot is as long and apart from it.
-            unsafe { self.stager.fill(Transfer { from, to, len: message.len }, leaves_cache) };
+            unsafe {
+                let transfer = Transfer { from, to, len: message.len };
+                match self.team_for(plan, message.len) {
+                    Some(_) => {
+                        let (rest, streams) = self.stager.choose_stores(transfer, leaves_cache);
+                        self.copy(plan, rest, streams);
+                    }
+                    None => self.stager.fill(transfer, leaves_cache),
+                }
+            }
         }
         (self.staged, self.filled) = (self.staged | bit, self.filled & !bit);
         transport.post(message, readers);

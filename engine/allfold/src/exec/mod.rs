@@ -9,8 +9,10 @@ mod interface;
 mod interpreter;
 mod pairs;
 mod stager;
+mod team;
 
 pub(crate) use engine::{Setup, engine};
 pub(crate) use executor::FIRST_TAG;
 pub(crate) use interface::{Engine, Stalled, Status};
 pub(crate) use pairs::{SHORTCUT_BYTES, Turn};
+pub(crate) use team::Team;

@@ -82,13 +82,27 @@ impl Stager {
     pub(super) unsafe fn fill(&mut self, transfer: Transfer, leaves_cache: bool) {
         // SAFETY: passed on from our caller.
         unsafe {
-            let Transfer { from, to, len } =
-                if leaves_cache { transfer } else { self.after_any_trial(transfer) };
-            match leaves_cache || self.streams() {
-                true => self.kernels.copy_streaming(from, to, len),
-                false => copy(from, to, len),
+            match self.choose_stores(transfer, leaves_cache) {
+                (Transfer { from, to, len }, true) => self.kernels.copy_streaming(from, to, len),
+                (Transfer { from, to, len }, false) => copy(from, to, len),
             }
         }
+    }
+
+    /// Returns what any trial has left of `transfer`, and whether to stream it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`copy`].
+    #[inline(always)]
+    pub(super) unsafe fn choose_stores(
+        &mut self,
+        transfer: Transfer,
+        leaves_cache: bool,
+    ) -> (Transfer, bool) {
+        // SAFETY: passed on from our caller.
+        let rest = if leaves_cache { transfer } else { unsafe { self.after_any_trial(transfer) } };
+        (rest, leaves_cache || self.streams())
     }
 
     /// Queues `transfer`. The next folds copy parts of it, and `catch_up` copies the rest.

@@ -50,6 +50,8 @@ pub(crate) struct Plan {
     pub(crate) runs_per_turn: usize,
     /// Whether an empty message is left out. Both its ends know that it is empty.
     pub(crate) skips_empty_messages: bool,
+    /// Whether several threads divide the long passes and copies. Never with a closure.
+    pub(crate) is_divided: bool,
     pub(super) phases: usize,
     /// If the pieces go through a pipeline.
     interleaving: Option<Box<Interleaving>>,
@@ -95,10 +97,13 @@ impl Plan {
         // An odd step makes a transport that picks slots by tag use all its slots.
         let tags_per_run = (schedule.tags * layout.fragments() as u64) | 1;
         let is_one_round = matches!(&schedule.steps[..], [only] if only.tags == (0..tags_per_run));
+        // Waking the workers takes about as long as a call of one piece.
+        let is_divided = setting.threads > 1 && layout.is_long() && !kernel.is_closure();
         let traits = Traits {
             element_bytes: kernel.element_size() as u32,
             partial_bytes: kernel.partial_size() as u32,
             fuses: kernel.max_inputs() == 4,
+            is_divided,
             in_place: task.in_place,
             may_overwrite_left: kernel.may_overwrite_left(),
             expects: setting.direct,
@@ -109,6 +114,7 @@ impl Plan {
             may_lend: kernel.id().takes_any_bytes(),
             segment_bytes: setting.segment_bytes,
             may_fill_ahead: is_one_round
+                && !is_divided
                 && layout.is_long()
                 && kernel.partial_size() == kernel.element_size(),
             sent_output_blocks: sent_output_blocks(&schedule),
@@ -137,6 +143,7 @@ impl Plan {
             tags_per_run,
             runs_per_turn: BYTES_PER_TURN.div_ceil(*piece_bytes) * runs_per_piece,
             skips_empty_messages: layout.is_by_pairs(),
+            is_divided,
             // Phases only help to pipeline pieces, so a single piece runs all steps at once.
             phases: if layout.is_long() { schedule.laps().count() } else { 1 },
             interleaving,

@@ -17,6 +17,8 @@ pub(super) struct Traits {
     pub(super) partial_bytes: u32,
     /// Whether the kernel takes up to four inputs, in any order.
     pub(super) fuses: bool,
+    /// Whether several threads divide the long passes.
+    pub(super) is_divided: bool,
     pub(super) in_place: bool,
     pub(super) may_overwrite_left: bool,
     /// Whether the transport must be told of a message before it is received.

@@ -51,7 +51,8 @@ impl Emitter<'_> {
             && (fold.target, inputs[0]) == (Place::Output, &Expr::Read(Place::Input, Form::Raw));
         let needs_tiles = writes_via_tile || inputs[..arity].iter().any(|input| height(input) > 0);
         let partial_bytes = self.traits.partial_bytes as usize;
-        let tile_len = match needs_tiles {
+        // A tile is too short to divide. Each thread has the same part of every pass, which stays in its own cache.
+        let tile_len = match needs_tiles && !self.traits.is_divided {
             true => (TILE_BYTES / partial_bytes).max(1),
             false if fold.expr.reads(&|place| self.is_arriving(place)) => {
                 (self.traits.segment_bytes / partial_bytes).max(1)

@@ -42,6 +42,7 @@ fn plan_on(
         neighbours: Neighbours::All,
         segment_bytes: usize::MAX,
         any_order: false,
+        threads: 1,
         forced,
     };
     let mut vector = vec![0_i64; if collective.has_blocks() { 65_536 } else { 100 }];

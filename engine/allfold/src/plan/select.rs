@@ -128,6 +128,7 @@ mod tests {
             neighbours: Neighbours::None,
             segment_bytes: 1 << 16,
             any_order: false,
+            threads: 1,
             forced: Default::default(),
         }
     }

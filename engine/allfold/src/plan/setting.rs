@@ -36,5 +36,7 @@ pub(crate) struct Setting {
     /// The length of the segments in which a long message arrives.
     pub(crate) segment_bytes: usize,
     pub(crate) any_order: bool,
+    /// The threads among which this rank divides a long fold.
+    pub(crate) threads: usize,
     pub(crate) forced: BTreeMap<Collective, Algorithm>,
 }

@@ -27,6 +27,7 @@ pub(super) fn shared_memory(rank: usize, size: usize, round_bytes: usize) -> Set
         neighbours: Neighbours::All,
         segment_bytes: usize::MAX,
         any_order: false,
+        threads: 1,
         forced: Default::default(),
     }
 }

@@ -60,7 +60,7 @@ fn random_setting(rng: &mut Rng) -> Setting {
     if rng.u8(..3) == 0 {
         setting.segment_bytes = (round_bytes / rng.usize(1..8)).max(64);
     }
-    Setting { any_order: rng.bool(), ..setting }
+    Setting { any_order: rng.bool(), threads: rng.usize(1..3), ..setting }
 }
 
 /// `parts` random counts that add up to `total`. Some are 0.
