@@ -5,7 +5,7 @@ use crate::base::{
 };
 use crate::exec::{Engine, SHORTCUT_BYTES};
 use crate::plan::PlanHandle;
-use crate::progress::{self, Queue, Shared, Ticket, Work, inside_an_operator};
+use crate::progress::{self, Queue, QueueGuard, Shared, Ticket, Work, inside_an_operator};
 use allfold_kernels::op::Op;
 use allfold_kernels::{Kernel, Kernels};
 use std::cell::RefCell;
@@ -24,6 +24,7 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
+    #[inline]
     pub(crate) fn new(
         engine: Option<Box<dyn Engine>>,
         kernels: Kernels,
@@ -177,7 +178,7 @@ impl Dispatcher {
                 queue.reserve_next();
             }
             // SAFETY: we return only when the call has ended, and a collective's operator runs only here.
-            unsafe { queue.push(work, |ticket| *started = Some(ticket)) }?;
+            unsafe { queue.push(work, 0, |ticket| *started = Some(ticket)) }?;
             Ok(queue.is_idle() && !queue.has_failed())
         })?;
         match &*started {
@@ -190,25 +191,31 @@ impl Dispatcher {
     }
 
     /// Puts `work` in the queue, gives its ticket to `track`, and then sends its first messages.
-    /// `track` must not lock a queue.
+    /// `track` must not lock a queue. With `may_spin`, it waits a few microseconds for the peers. Returns whether all
+    /// calls are complete.
     ///
     /// # Safety
     ///
     /// As for `Queue::push`.
     #[inline(always)]
-    pub(crate) unsafe fn enqueue(&self, work: &Work<'_>, track: impl FnOnce(Ticket)) -> Result<()> {
-        self.with_queue(|queue| {
-            self.check_room(queue, work)?;
-            // SAFETY: passed on from our caller.
-            unsafe { queue.push(work, track) }?;
-            if !queue.is_idle() {
-                progress::follow(&self.shared, queue);
-                if self.shared.waiting.uses_thread || queue.is_with_thread {
-                    progress::enlist(&self.shared, queue);
-                }
-            }
-            Ok(())
-        })
+    pub(crate) unsafe fn enqueue(
+        &self,
+        work: &Work<'_>,
+        may_spin: bool,
+        track: impl FnOnce(Ticket),
+    ) -> Result<bool> {
+        let mut queue = self.lock_queue()?;
+        self.check_room(&mut queue, work)?;
+        // SAFETY: passed on from our caller.
+        unsafe { queue.push(work, if may_spin { self.spins } else { 0 }, track) }?;
+        if queue.is_idle() {
+            return Ok(!queue.has_failed());
+        }
+        progress::follow(&self.shared, &mut queue);
+        if self.shared.waiting.uses_thread || queue.is_with_thread {
+            progress::enlist(&self.shared, queue);
+        }
+        Ok(false)
     }
 
     #[inline(always)]
@@ -226,11 +233,16 @@ impl Dispatcher {
     /// Moves the engine into the queue, and runs `body` under the queue's lock.
     #[inline(always)]
     pub(crate) fn with_queue<R>(&self, body: impl FnOnce(&mut Queue) -> Result<R>) -> Result<R> {
+        body(&mut *self.lock_queue()?)
+    }
+
+    /// Moves the engine into the queue, and returns the queue locked.
+    #[inline(always)]
+    fn lock_queue(&self) -> Result<QueueGuard<'_>> {
         let mut own_engine = self.engine.try_borrow_mut().map_err(|_| inside_an_operator())?;
         let mut queue = self.shared.lock()?;
         queue.host(&mut own_engine);
-        drop(own_engine);
-        body(&mut queue)
+        Ok(queue)
     }
 
     /// Runs `body` on the engine, wherever that is. A call may be under way.

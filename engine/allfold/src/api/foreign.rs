@@ -300,6 +300,20 @@ impl Checked<'_> {
         unsafe { pending.begin(calls, self.admitted(calls), |_| {}) }
     }
 
+    /// Like [`start`](Self::start), for a blocking call that must be interruptible. It spins for a few microseconds, in
+    /// which most short calls complete. If the new tracker [is unreported](Pending::is_unreported), wait for it.
+    ///
+    /// # Safety
+    ///
+    /// As for `start`.
+    #[inline(always)]
+    pub unsafe fn start_and_spin(&self, calls: &Dispatcher) -> Result<Pending> {
+        let mut pending = Pending::new(calls);
+        // SAFETY: the tracker is new. Our caller promises the rest.
+        unsafe { pending.begin_and_spin(calls, self.admitted(calls)) }?;
+        Ok(pending)
+    }
+
     /// Plans the call on the communicator that checked it, without touching the buffers.
     pub fn prepare(&self, calls: &Dispatcher) -> Result<Prepared> {
         calls.pin(&self.work).map(Prepared)

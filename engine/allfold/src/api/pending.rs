@@ -98,6 +98,41 @@ impl Pending {
         work: Result<&Work<'_>>,
         track: impl FnOnce(&Ticket),
     ) -> Result<()> {
+        // SAFETY: passed on from our caller.
+        unsafe { self.enqueue(calls, work, false, track) }.map(drop)
+    }
+
+    /// Like [`begin`](Self::begin), for a caller that would wait next. It spins for a moment, and reports the call's
+    /// end if the call is then complete.
+    ///
+    /// # Safety
+    ///
+    /// As for `begin`.
+    #[inline]
+    pub(crate) unsafe fn begin_and_spin(
+        &mut self,
+        calls: &Dispatcher,
+        work: Result<&Work<'_>>,
+    ) -> Result<()> {
+        // SAFETY: passed on from our caller.
+        if unsafe { self.enqueue(calls, work, true, |_| {}) }? {
+            (self.is_complete, self.is_reported) = (true, true);
+            progress::advance_started(&self.shared);
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// As for `begin`.
+    #[inline(always)]
+    unsafe fn enqueue(
+        &mut self,
+        calls: &Dispatcher,
+        work: Result<&Work<'_>>,
+        may_spin: bool,
+        track: impl FnOnce(&Ticket),
+    ) -> Result<bool> {
         (self.is_complete, self.is_reported) = (false, false);
         self.result_bytes =
             if let Ok(Work::Collective(task)) = work { task.result_bytes } else { None };
@@ -106,7 +141,7 @@ impl Pending {
             self.ticket = Ok(Some(ticket));
         };
         // SAFETY: passed on from our caller.
-        let started = work.and_then(|work| unsafe { calls.enqueue(work, track) });
+        let started = work.and_then(|work| unsafe { calls.enqueue(work, may_spin, track) });
         started.inspect_err(|error| self.ticket = Err(error.clone()))
     }
 
@@ -165,7 +200,7 @@ impl Pending {
                 waker.take_if(|waker| !is_complete && !queue.will_wake(ticket, waker))
             {
                 queue.set_waker(ticket.clone(), waker);
-                progress::enlist(shared, &mut queue);
+                progress::enlist(shared, queue);
             }
             Ok(is_complete)
         })
@@ -183,7 +218,7 @@ impl Pending {
             return std::mem::forget(waker);
         }
         queue.set_waker(ticket.clone(), waker);
-        progress::enlist(&self.shared, &mut queue);
+        progress::enlist(&self.shared, queue);
     }
 
     /// Like [`wake_at_end`](Self::wake_at_end), for a call that nobody will ask about again.

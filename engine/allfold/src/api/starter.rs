@@ -77,6 +77,7 @@ impl Starter {
 
     /// Not part of the stable API.
     #[doc(hidden)]
+    #[inline]
     pub fn with_dispatcher<R>(&self, body: impl FnOnce(&Dispatcher) -> R) -> R {
         body(&Dispatcher::new(None, self.0.kernels, Arc::clone(&self.0.shared)))
     }

@@ -14,6 +14,6 @@ pub(crate) use follow::{
     advance_after_blocking, advance_backlog, advance_own, advance_started, follow,
 };
 pub(crate) use queue::{Queue, Ticket, Work};
-pub(crate) use shared::{Hook, Shared, Waiting, inside_an_operator};
+pub(crate) use shared::{Hook, QueueGuard, Shared, Waiting, inside_an_operator};
 pub(crate) use thread::{enlist, start_thread};
 pub(crate) use wait::{SPINS, until_complete, wait_for};

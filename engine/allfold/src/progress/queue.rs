@@ -147,7 +147,8 @@ impl Queue {
     }
 
     /// Adds a call, and gives its ticket to `track`. Then takes the calls as far as they go without waiting, so
-    /// that the new call's first messages go out. The queue keeps any error from then on.
+    /// that the new call's first messages go out. A collective that is the only one retries a stall `spins` times. The
+    /// queue keeps any error from then on.
     ///
     /// # Safety
     ///
@@ -157,6 +158,7 @@ impl Queue {
     pub(crate) unsafe fn push(
         &mut self,
         work: &Work<'_>,
+        spins: u32,
         track: impl FnOnce(Ticket),
     ) -> Result<()> {
         if let Some(failure) = self.engine().failure() {
@@ -170,7 +172,7 @@ impl Queue {
                     .push_back(unsafe { std::mem::transmute::<Task<'_>, Task<'static>>(*task) });
                 if self.first_has_begun || self.blocking.is_some() {
                     self.advance_collectives(0);
-                } else if !self.start_first(0) {
+                } else if !self.start_first(spins) {
                     // After a stall, a second attempt would only find the same stall and start the watchdog.
                     self.engine().failure().cloned().map(|cause| self.fail(cause));
                 }

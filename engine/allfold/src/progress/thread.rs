@@ -3,8 +3,7 @@
 
 use super::follow::{Others, advance_backlog};
 use super::inbox::{Handle, Inbox};
-use super::queue::Queue;
-use super::shared::{Shared, ThreadHandle, Waiting};
+use super::shared::{QueueGuard, Shared, ThreadHandle, Waiting};
 use super::wait::{CROWDED_YIELD_TIME, SHARED_SLEEP};
 use crate::base::{Error, ErrorKind, Result};
 use allfold_transport::Rank;
@@ -72,11 +71,14 @@ fn spawn() -> Result<(Arc<ThreadHandle>, Pid)> {
 
 /// Has the thread look at `shared`, whose `queue` has a new call or waker. If there can be no thread, the
 /// communicator breaks, since nothing else might advance the call.
+///
+/// It unlocks the queue first. A thread that woke and found the queue locked would step back for a millisecond.
 #[inline(never)]
-pub(crate) fn enlist(shared: &Arc<Shared>, queue: &mut Queue) {
+pub(crate) fn enlist(shared: &Arc<Shared>, mut queue: QueueGuard<'_>) {
     match start_thread(&shared.waiting) {
         Ok(handle) => {
             let is_new = !std::mem::replace(&mut queue.is_with_thread, true);
+            drop(queue);
             handle.0.notify(is_new.then(|| Arc::clone(shared)));
         }
         Err(error) => drop(queue.fail(shared.roster.own_fault(error.kind(), error))),
