@@ -25,6 +25,16 @@ impl Communicator {
         join(&Variables::from_env(), Ok(config))
     }
 
+    /// Like [`from_env`](Self::from_env), as if each `NAME=VALUE` were in the environment. Not part of the stable API.
+    #[doc(hidden)]
+    pub fn from_assignments(assignments: &[impl AsRef<str>]) -> Result<Self> {
+        let mut variables = Variables::from_env();
+        // The other assignments still count after a bad one, since they may say where the peers are.
+        let assigned = Vec::from_iter(assignments.iter().map(|it| variables.assign(it.as_ref())));
+        let assigned: Result<()> = assigned.into_iter().collect();
+        join(&variables, assigned.and_then(|()| Config::from_variables(&variables)))
+    }
+
     /// The rank that a launcher gave this process, and the job's size if the variables tell it,
     /// without joining. Not part of the stable API.
     #[doc(hidden)]

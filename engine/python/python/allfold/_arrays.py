@@ -1,0 +1,179 @@
+"""Describes arguments to the extension module, and allocates results. It never imports torch.
+
+The extension module trusts these descriptions. An exception here breaks the communicator, and becomes its error.
+"""
+
+import functools
+import math
+import operator
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, SupportsIndex, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array or a tensor."""
+
+Description: TypeAlias = tuple[Array, int | None, int, int, str, Callable[[Array], object] | None]
+"""A contiguous array; its address if it is a tensor; its length, element size and type; and what makes numbers of it."""
+
+_DLPACK_CPU = 1
+_COMPLEX_NAMES = {"complex64": "c32", "complex128": "c64"}
+_NUMBER_TYPES: list[tuple[type, np.dtype[Any]]] = [
+    (bool, np.dtype(np.bool_)),
+    (int, np.dtype(np.int64)),
+    (float, np.dtype(np.float64)),
+    (complex, np.dtype(np.complex128)),
+]
+_NUMBER_CLASSES = (int, float, complex, np.number, np.bool_)
+_MOVED_NUMBER = np.dtype([("type", "S8"), ("is_numpy", "?"), ("value", "V32")])
+
+
+def describe(x: object, writes: bool) -> Description:
+    """Describes an array. If the call only reads `x`, that may be a copy."""
+    if _is_tensor(x):
+        return _describe_tensor(x, writes)
+    array = _as_numpy(x)
+    if array.dtype.hasobject or array.itemsize == 0:
+        raise TypeError(f"an array of {array.dtype} does not hold its data in its elements")
+    if writes and not array.flags.writeable:
+        raise ValueError("the output is read-only")
+    if not (array.flags.c_contiguous and array.dtype.isnative):
+        if writes:
+            raise ValueError(f"the output is {'not C-contiguous' if array.dtype.isnative else 'byte-swapped'}")
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    return array, None, array.size, array.itemsize, _type_name(array.dtype), None
+
+
+def describe_reduced(x: object, writes: bool) -> Description:
+    """Like `describe`, and takes a number too."""
+    if not isinstance(x, _NUMBER_CLASSES):
+        return describe(x, writes)
+    array = _number_as_array(x)
+    to_number = operator.itemgetter(()) if isinstance(x, np.generic) else np.ndarray.item
+    return array, None, 1, array.itemsize, _type_name(array.dtype), to_number
+
+
+def describe_moved(x: object, writes: bool) -> Description:
+    """Like `describe`, and takes a number too. The number's type travels with it, since ranks compare only lengths."""
+    if not isinstance(x, _NUMBER_CLASSES):
+        return describe(x, writes)
+    number = _number_as_array(x)
+    record = np.array((number.dtype.str, isinstance(x, np.generic), number.tobytes()), _MOVED_NUMBER)
+    return record, None, 1, record.itemsize, "number", _moved_numbers
+
+
+def _number_as_array(x: object) -> Array:
+    if isinstance(x, np.generic):
+        return np.array(x)
+    if isinstance(x, int) and not -(2**63) <= x < 2**63:
+        raise OverflowError(f"{x} does not fit a 64-bit integer")
+    return np.array(x, next(dtype for kind, dtype in _NUMBER_TYPES if isinstance(x, kind)))
+
+
+def _moved_numbers(records: Array) -> object:
+    def number(dtype: bytes, is_numpy: bool, value: bytes) -> object:
+        scalar = np.frombuffer(value, dtype.decode(), 1)[0]
+        return scalar if is_numpy else scalar.item()
+
+    return [number(*record) for record in records.tolist()] if records.ndim else number(*records.item())
+
+
+def _is_tensor(x: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(x, torch.Tensor)
+
+
+def _as_numpy(x: Any) -> Array:
+    """A NumPy array on the memory of `x`."""
+    if isinstance(x, np.ndarray):
+        if hasattr(x, "filled"):
+            raise TypeError("a masked array would lose its mask; pass x.filled(...)")
+        return np.asarray(x)
+    has_device = hasattr(x, "__dlpack_device__")
+    if hasattr(x, "__cuda_array_interface__") or (has_device and x.__dlpack_device__()[0] != _DLPACK_CPU):
+        raise TypeError(f"the {type(x).__name__} is not in the CPU's memory; copy it there")
+    if has_device:
+        return np.from_dlpack(x)
+    try:
+        return np.asarray(memoryview(x))
+    except TypeError:
+        raise TypeError(f"expected an array, but got {type(x).__name__}; numpy.asarray makes one") from None
+
+
+@functools.cache
+def _type_name(dtype: np.dtype[Any]) -> str:
+    """The engine's name for the type. A type that the engine lacks has a name that the engine does not know."""
+    fields = [field[:2] for field in (dtype.fields or {}).values()]
+    if len(fields) == 2 and all(field.kind in "iuf" and field.isbuiltin == 1 for field, _ in fields):
+        (value, start), (index, offset) = fields
+        in_c = np.dtype([("value", value), ("index", index)], align=True)
+        if (start, offset, dtype.itemsize) == (0, max(value.itemsize, index.itemsize), in_c.itemsize):
+            return f"{value.kind}{8 * value.itemsize}_{index.kind}{8 * index.itemsize}"
+    return _COMPLEX_NAMES.get(str(dtype), str(dtype))
+
+
+def _describe_tensor(x: Any, writes: bool) -> Description:
+    item_bytes, name = _tensor_type(x.__class__, x.dtype, x.layout)
+    if not x.is_cpu:
+        raise TypeError(f"the tensor is on {x.device}, and not in the CPU's memory; copy it there")
+    if not x.is_contiguous() or x.is_conj() or x.is_neg():
+        if writes:
+            raise ValueError("the output is not contiguous, or is a conjugated or negated view")
+        x = x.detach().resolve_conj().resolve_neg().contiguous()
+    return x, x.data_ptr(), x.numel(), item_bytes, name, None
+
+
+@functools.cache
+def _tensor_type(kind: Any, dtype: Any, layout: object) -> tuple[int, str]:
+    torch, name = sys.modules["torch"], str(dtype).removeprefix("torch.")
+    if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise TypeError(f"a {kind.__name__} has no memory of its own; pass a plain tensor")
+    if layout != torch.strided or name.startswith("q"):
+        raise TypeError("the tensor is sparse or quantized; pass a dense one")
+    return dtype.itemsize, _COMPLEX_NAMES.get(name, name)
+
+
+def _empty(x: Array, shape: tuple[int, ...]) -> Array:
+    return np.empty(shape, x.dtype) if isinstance(x, np.ndarray) else x.new_empty(shape)
+
+
+def empty_like(x: Array) -> Array:
+    return _empty(x, x.shape)
+
+
+def empty_stack(x: Array, ranks: int) -> Array:
+    return _empty(x, (ranks, *x.shape))
+
+
+def empty_vector(x: Array, length: int) -> Array:
+    return _empty(x, (length,))
+
+
+def copy_of(x: Array) -> Array:
+    return x.copy() if isinstance(x, np.ndarray) else x.detach().clone()
+
+
+def start_of(x: Any, length: int) -> Array:
+    """A view of the first elements of an output."""
+    return (x if _is_tensor(x) else _as_numpy(x)).reshape(-1)[:length]
+
+
+def plan_shared(shape: SupportsIndex | Iterable[SupportsIndex], dtype: Any) -> tuple[int, Callable[[object], Array]]:
+    """The bytes of a shared buffer, and a function that makes the array from its memory."""
+    lengths = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    if min(lengths, default=0) < 0:
+        raise ValueError(f"the shape {lengths} has a negative length")
+    torch = sys.modules.get("torch")
+    is_tensor = torch is not None and isinstance(dtype, torch.dtype)
+    if not is_tensor:
+        dtype = describe(np.empty(0, dtype), writes=True)[0].dtype
+    count = math.prod(lengths)
+
+    def view(memory: object) -> Array:
+        array = np.asarray(memory)
+        return (sys.modules["torch"].from_numpy(array) if is_tensor else array).view(dtype)[:count].reshape(lengths)
+
+    # torch cannot change the type of an empty tensor.
+    return max(count, 1) * dtype.itemsize, view
