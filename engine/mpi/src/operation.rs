@@ -16,7 +16,7 @@ use std::ffi::c_int;
 
 /// A vector may be one unit, which spares the ranks an agreement, if all ranks' vectors together have at most the
 /// first number of bytes, or each has at most the second. Ranks fold longer vectors faster in slices.
-const MAX_WHOLE_BYTES: (usize, usize) = (128 << 10, 2 << 10);
+const MAX_WHOLE_BYTES: (usize, usize) = (16 << 10, 2 << 10);
 
 /// A length becomes one unit once it has been seen this often. The plan for a new unit costs about as much as
 /// that many agreements.
