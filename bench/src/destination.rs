@@ -1,4 +1,4 @@
-//! The file or stream that a JSON document, plot or tuning file is written to.
+//! The file or stream that a JSON document, CSV table, plot or tuning file is written to.
 
 use crate::{Error, Result};
 use nix::sys::stat::fstat;

@@ -1,4 +1,4 @@
-//! Formats long lists of hosts and numbers compactly.
+//! Formats long lists of hosts and numbers compactly, and names safely.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -15,6 +15,11 @@ pub fn first_few(items: impl IntoIterator<Item = impl Display>, most: usize) -> 
         0 => shown,
         more => format!("{shown} and {more} more"),
     }
+}
+
+/// Replaces control characters. A name may hold some, and they would break a table or a plot.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "?")
 }
 
 /// Rising numbers as ranges, such as `0-3,8`, each padded with zeros to `width`.

@@ -28,7 +28,7 @@ pub struct RankInfo {
     pub host: String,
     /// The processor's name.
     pub cpu_model: String,
-    /// The CPUs that the rank may use.
+    /// The CPUs that the rank may use. The list is empty if the kernel refused to tell.
     pub cpus: Vec<usize>,
     /// The instruction set of the rank's kernels.
     pub simd: String,
@@ -65,10 +65,9 @@ impl Machine {
     pub fn gather(comm: &Communicator) -> Result<Self> {
         let host = gethostname().map_err(|e| Error::System("read the host's name", e.into()))?;
         let mine = RankInfo {
-            // A host name may hold control characters, which would break a table or a plot.
-            host: host.to_string_lossy().replace(char::is_control, "?"),
+            host: hosts::printable(&host.to_string_lossy()),
             cpu_model: cpu_model(),
-            cpus: allowed_cpus()?,
+            cpus: allowed_cpus().unwrap_or_default(),
             simd: comm.simd().to_string(),
             fabric: comm.fabric().map(Fabric::of),
         };
@@ -122,10 +121,8 @@ impl Machine {
             Some(format!("WARNING: on {}, {}", hosts(ranks), warning.as_ref()?))
         });
         lines.extend(warnings.take(MOST_LINES));
-        let is_crowded = |ranks: &&Vec<usize>| {
-            BTreeSet::from_iter(ranks.iter().flat_map(|&x| &self.ranks[x].cpus)).len() < ranks.len()
-        };
-        let crowded = Vec::from_iter(by_host.iter().filter(is_crowded).map(|ranks| ranks[0]));
+        let crowded = by_host.iter().filter(|ranks| self.outnumber_cpus(ranks));
+        let crowded = Vec::from_iter(crowded.map(|ranks| ranks[0]));
         if !crowded.is_empty() {
             lines.push(format!(
                 "times include waits for a CPU: ranks outnumber them on {}",
@@ -133,6 +130,17 @@ impl Machine {
             ));
         }
         lines
+    }
+
+    /// Whether every host has more ranks than CPUs.
+    pub(crate) fn is_oversubscribed(&self) -> bool {
+        self.ranks_by_host().iter().all(|ranks| self.outnumber_cpus(ranks))
+    }
+
+    /// Whether `ranks`, which share a host, are known to have fewer CPUs than one each.
+    fn outnumber_cpus(&self, ranks: &[usize]) -> bool {
+        let cpus = BTreeSet::from_iter(ranks.iter().flat_map(|&x| &self.ranks[x].cpus));
+        (1..ranks.len()).contains(&cpus.len())
     }
 
     fn ranks_by<K: Ord>(&self, field: fn(&RankInfo) -> &K) -> BTreeMap<&K, Vec<usize>> {
@@ -190,9 +198,9 @@ pub fn allowed_cpus() -> Result<Vec<usize>> {
     Ok(mask.cpus())
 }
 
-/// Rising CPU numbers as `taskset -c` takes them, such as `0-3,8`.
+/// Rising CPU numbers as `taskset -c` takes them, such as `0-3,8`; or `unknown` if there are none.
 pub fn cpu_list(cpus: &[usize]) -> String {
-    hosts::ranges(cpus, 0)
+    if cpus.is_empty() { "unknown".to_owned() } else { hosts::ranges(cpus, 0) }
 }
 
 /// Refuses vectors that would not fit in this machine's memory. `flag` sets their size.

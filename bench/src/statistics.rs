@@ -1,5 +1,8 @@
 //! Summaries of measurements.
 
+/// The fewest measurements from which a noise is reported. Fewer can agree by chance.
+pub(crate) const LEAST_FOR_NOISE: usize = 5;
+
 /// One or more measurements, in rising order.
 pub(crate) struct Samples(Vec<f64>);
 
@@ -24,6 +27,11 @@ impl Samples {
         self.percentile(50)
     }
 
+    /// Half the distance from the 10th to the 90th percentile, unless there are too few samples.
+    pub(crate) fn noise(&self) -> Option<f64> {
+        (self.0.len() >= LEAST_FOR_NOISE).then(|| (self.percentile(90) - self.percentile(10)) / 2.0)
+    }
+
     /// The percentile by nearest rank: the least sample that at least `percent` per cent of the
     /// samples do not exceed.
     pub(crate) fn percentile(&self, percent: usize) -> f64 {
@@ -40,6 +48,12 @@ mod tests {
         let samples = Samples::new((1..=200).rev().map(f64::from));
         assert_eq!([25, 50, 75, 99].map(|p| samples.percentile(p)), [50.0, 100.0, 150.0, 198.0]);
         assert_eq!(Samples::new([7.0]).percentile(25), 7.0);
+    }
+
+    #[test]
+    fn the_noise_leaves_out_the_tails_and_needs_five_samples() {
+        let noise = |count| Samples::new((1..count).map(f64::from).chain([1e6])).noise();
+        assert_eq!([noise(100), noise(4)], [Some(40.0), None]);
     }
 
     #[test]

@@ -77,6 +77,11 @@ impl<'a> Workload<'a> {
         Self { comm, case, buffers, input, result, bytes: 0, start: 0 }
     }
 
+    /// The whole output buffer, which has the sweep's largest size.
+    pub(crate) fn output_buffer(&self) -> &[u8] {
+        &self.buffers.output
+    }
+
     /// Sets the size of the whole vector, which is a whole number of elements and of blocks.
     pub(crate) fn resize(&mut self, bytes: usize) {
         self.bytes = bytes;

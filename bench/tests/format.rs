@@ -30,6 +30,11 @@ fn a_sweep_of_version_1_is_read_and_written() {
 }
 
 #[test]
+fn a_sweep_with_a_date_a_tuning_and_a_slow_rank_is_read_and_written() {
+    assert_round_trip::<Report<sweep::Settings, sweep::Row>>(include_str!("slow-rank-v1.json"));
+}
+
+#[test]
 fn a_comparison_of_version_1_is_read_and_written() {
     assert_round_trip::<Report<sweep::Settings, compare::Row>>(include_str!("compare-v1.json"));
 }

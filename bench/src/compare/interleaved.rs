@@ -87,6 +87,11 @@ impl Interleaved {
         Samples::new(self.times[candidate].iter().copied()).median()
     }
 
+    /// The noise of a candidate's time, over the repetitions.
+    pub(crate) fn noise_us(&self, candidate: usize) -> Option<f64> {
+        Samples::new(self.times[candidate].iter().copied()).noise()
+    }
+
     /// Candidate `a`'s time divided by `b`'s, as the median over the repetitions.
     pub(crate) fn ratio(&self, a: usize, b: usize) -> f64 {
         // A coarse clock can give a time of zero, and JSON has no infinity.

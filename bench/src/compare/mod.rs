@@ -5,7 +5,7 @@ pub(crate) mod interleaved;
 use crate::machine::Machine;
 use crate::sweep::{Options, Settings, unit_bytes};
 use crate::workload::{Buffers, Case, Workload};
-use crate::{Error, Report, Result, job};
+use crate::{Columns, Error, Report, Result, job};
 use allfold::{Algorithm, Communicator, Config};
 use interleaved::{Interleaved, Length};
 use serde::{Deserialize, Serialize};
@@ -56,6 +56,9 @@ pub struct Timing {
     pub keeps_default_bits: bool,
     /// The median time of a call, in microseconds.
     pub median_us: f64,
+    /// The noise over the repetitions, as in a sweep's row.
+    #[serde(default)]
+    pub noise_us: Option<f64>,
 }
 
 /// Refuses settings that leave nothing to compare.
@@ -77,10 +80,10 @@ pub fn run(
     options: &Options,
     table: &mut dyn Write,
 ) -> Result<Report<Settings, Row>> {
-    let buffers = Buffers::new(options.buffer_bytes(), options.is_in_place());
+    let buffers = Buffers::new(options.max_bytes(), options.is_in_place());
     let mut buffers = job::first_failure(comm, buffers)?;
     let name = format!("compare {}", options.collective);
-    let mut report = Report::new(name, machine, options.settings(comm.size(), config));
+    let mut report = Report::new(name, machine, config, options.settings(comm.size(), config));
     let method = "# method: the algorithms take turns in short blocks; new input, barrier, timed call, \
                   output checked\n# best: of those with the default reduction order; * marks the others";
     job::print(comm, table, &format!("{}\n{method}\n#\n{COLUMNS}", report.heading()))?;
@@ -110,6 +113,7 @@ impl Row {
             algorithm: timed.algorithms[candidate].to_string(),
             keeps_default_bits: timed.algorithms[candidate].keeps_default_bits(),
             median_us: timed.time_us(candidate),
+            noise_us: timed.noise_us(candidate),
         };
         let forced = 1..timed.algorithms.len();
         let eligible =
@@ -129,6 +133,11 @@ impl Row {
             wrong: timed.wrong,
         }
     }
+}
+
+impl Columns for Row {
+    const COLUMNS: &str = "size_bytes,datatype,op,laps,block_iters,auto.algorithm,auto.median_us,\
+        auto.noise_us,best.algorithm,best.median_us,best.noise_us,ratio,wrong";
 }
 
 impl fmt::Display for Row {

@@ -93,13 +93,13 @@ pub fn run(
     table: &mut dyn Write,
 ) -> Result<Report<Settings, Row>> {
     let cpus: BTreeSet<_> = machine.ranks.iter().flat_map(|info| &info.cpus).collect();
-    let buffers = check(comm.size(), comm.transport(), Some(cpus.len()))
+    let buffers = check(comm.size(), comm.transport(), Some(cpus.len()).filter(|&known| known > 0))
         .and_then(|()| Buffers::new(pipeline::VECTOR_BYTES, false));
     let mut buffers = job::first_failure(comm, buffers)?;
 
     let algorithm = report::algorithm_name(config, Collective::Allreduce);
     let settings = Settings { ranks: RANKS, pairs, algorithm, order: report::order_name(config) };
-    let mut report = Report::new("limits", machine, settings);
+    let mut report = Report::new("limits", machine, config, settings);
     job::print(comm, table, &header(&report))?;
 
     let small = compare(comm, line::LineExchange::new(comm)?, pairs)?;

@@ -1,6 +1,7 @@
 //! One floor's results.
 
 use super::Goal;
+use crate::Columns;
 use crate::statistics::Samples;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -62,6 +63,11 @@ impl Row {
             wrong,
         }
     }
+}
+
+impl Columns for Row {
+    const COLUMNS: &str = "size_bytes,floor,variant,block_iters,floor_us,allfold_us,ratio,ratio_q1,\
+        ratio_q3,goal,wrong";
 }
 
 impl fmt::Display for Row {

@@ -15,14 +15,14 @@ use crate::messages::LEAST_WINDOWS;
 use crate::pair::{self, Pair, Traffic};
 use crate::statistics::Samples;
 use crate::workload::Buffers;
-use crate::{Report, Result, job};
-use allfold::Communicator;
+use crate::{Columns, Report, Result, job};
+use allfold::{Communicator, Config};
 use serde::{Deserialize, Serialize};
 use std::io::Write;
 use std::time::Duration;
 
 /// The size of the message that measures a link's latency.
-const LATENCY_BYTES: usize = 8;
+pub(crate) const LATENCY_BYTES: usize = 8;
 
 /// The budgets for each direction of each pair. Longer budgets give steadier figures, but a job of
 /// 64 ranks spends each of them 126 times.
@@ -62,12 +62,23 @@ pub struct Row {
     pub latency_us: f64,
     /// The median over the windows, in 10^9 bytes a second.
     pub bandwidth_gb_per_s: f64,
+    /// The noise of `latency_us`, as in a sweep's row.
+    #[serde(default)]
+    pub latency_noise_us: Option<f64>,
+    /// The noise of a message's share of a window, from which the bandwidth comes.
+    #[serde(default)]
+    pub message_noise_us: Option<f64>,
     /// Whether the latency or the bandwidth is far worse than is usual for links of the same kind.
     pub slow: bool,
     /// Whether the bandwidth is below `--min-bandwidth`.
     pub below_minimum: bool,
     /// The wrong bytes in all checked messages.
     pub wrong: u64,
+}
+
+impl Columns for Row {
+    const COLUMNS: &str = "from,to,transport,round,latency_us,bandwidth_gb_per_s,latency_noise_us,\
+        message_noise_us,slow,below_minimum,wrong";
 }
 
 impl Settings {
@@ -83,13 +94,14 @@ impl Settings {
 pub fn run(
     comm: &Communicator,
     machine: Machine,
+    config: &Config,
     settings: &Settings,
     table: &mut dyn Write,
 ) -> Result<Report<Settings, Row>> {
     let buffers = Buffers::new(settings.size_bytes.max(LATENCY_BYTES), false);
     let mut buffers = job::first_failure(comm, buffers)?;
     let rounds = || tournament::rounds(&machine);
-    let mut report = Report::new("links", machine.clone(), settings.clone());
+    let mut report = Report::new("links", machine.clone(), config, settings.clone());
     job::print(comm, table, &table::header(&report, rounds().count()))?;
 
     for (round, pairs) in rounds().enumerate() {
@@ -111,6 +123,8 @@ pub fn run(
             round,
             latency_us: latency.median_us,
             bandwidth_gb_per_s: settings.size_bytes as f64 / streamed.median_us / 1e3,
+            latency_noise_us: latency.noise_us,
+            message_noise_us: streamed.noise_us,
             slow: false,
             below_minimum: false,
             wrong: latency.wrong + streamed.wrong,
@@ -129,6 +143,7 @@ pub fn run(
 /// The results for the direction in which this rank sends.
 struct Outgoing {
     median_us: f64,
+    noise_us: Option<f64>,
     wrong: u64,
 }
 
@@ -148,5 +163,10 @@ fn both_ways(
     // The other rank has checked the bytes that this rank sent.
     let mut wrong = [0; 2];
     comm.allgather([pair.take_wrong()], &mut wrong)?;
-    Ok(Outgoing { median_us: Samples::new(times).median(), wrong: wrong[1 - comm.rank()] })
+    let times = Samples::new(times);
+    Ok(Outgoing {
+        median_us: times.median(),
+        noise_us: times.noise(),
+        wrong: wrong[1 - comm.rank()],
+    })
 }

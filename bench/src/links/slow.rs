@@ -150,6 +150,8 @@ pub(super) mod tests {
                 round: 0,
                 latency_us: latency * flaw(from, to)[1],
                 bandwidth_gb_per_s: bandwidth * flaw(from, to)[0],
+                latency_noise_us: None,
+                message_noise_us: None,
                 slow: false,
                 below_minimum: false,
                 wrong: 0,
@@ -165,7 +167,8 @@ pub(super) mod tests {
             warmup_iters: None,
             min_bandwidth_gb_per_s: minimum,
         };
-        let mut report = Report { rows, ..Report::new("links", machine, settings) };
+        let mut report =
+            Report { rows, ..Report::new("links", machine, &Default::default(), settings) };
         mark(&mut report);
         report
     }

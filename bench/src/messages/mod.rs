@@ -44,7 +44,7 @@ pub fn run(
         let batch = |bytes, repeats| {
             pair.as_mut().map_or(Ok((Vec::new(), 0)), |pair| pair.time(window, bytes, repeats))
         };
-        return sweep(comm, machine, options, Some(comm.transport()), table, batch);
+        return sweep(comm, machine, config, options, Some(comm.transport()), table, batch);
     }
     let takes_part = pairs.as_flattened().contains(&comm.rank());
     let buffers = Buffers::new(if takes_part { options.sizes.max } else { 0 }, false);
@@ -55,7 +55,7 @@ pub fn run(
         None => Ok((Vec::new(), 0)),
     };
     let transport = pair.as_ref().map(|pair| pair.comm().transport());
-    let report = sweep(comm, machine, options, transport, table, batch)?;
+    let report = sweep(comm, machine, config, options, transport, table, batch)?;
     pair.map_or(Ok(()), Pair::finish)?;
     Ok(report)
 }
@@ -65,6 +65,7 @@ pub fn run(
 fn sweep(
     comm: &Communicator,
     machine: Machine,
+    config: &Config,
     options: &Options,
     transport: Option<&str>,
     table: &mut dyn Write,
@@ -77,7 +78,7 @@ fn sweep(
         Route { from, to, transport: transport.clone().expect("it is in a pair") }
     };
     let settings = options.settings(comm.size(), pairs.iter().map(route).collect());
-    let mut report = Report::new(options.kind, machine, settings);
+    let mut report = Report::new(options.kind, machine, config, settings);
     job::print(comm, table, &header(options.kind, &report))?;
 
     for bytes in options.sizes.in_units_of(1) {
@@ -96,13 +97,13 @@ fn sweep(
     Ok(report)
 }
 
-/// Returns the number of timed repeats, and the mean, median and 99th percentile of a message's
-/// time. Each of the three is the maximum over the pairs.
+/// Returns the number of timed repeats, and the mean, median, 99th percentile and noise of a
+/// message's time. Each of the four is the maximum over the pairs.
 fn measure(
     comm: &Communicator,
     options: &Options,
     mut batch: impl FnMut(usize) -> Result<Vec<f64>>,
-) -> Result<(usize, [f64; 3])> {
+) -> Result<(usize, [f64; 4])> {
     let (warm_up, timed) = match options.traffic() {
         Traffic::PingPong => (WARM_UP, MEASURE),
         Traffic::Window(_) => (
@@ -116,7 +117,9 @@ fn measure(
         timed.spend(comm, options.iters, |repeats| batch(repeats).map(|new| times.extend(new)))?;
 
     let times = (!times.is_empty()).then(|| Samples::new(times));
-    let mut summary = times.map_or([0.0; 3], |of| [of.mean(), of.median(), of.percentile(99)]);
+    let figures =
+        |of: Samples| [of.mean(), of.median(), of.percentile(99), of.noise().unwrap_or(0.0)];
+    let mut summary = times.map_or([0.0; 4], figures);
     comm.allreduce(InPlace, &mut summary, Max)?;
     Ok((iters, summary))
 }

@@ -1,5 +1,7 @@
 //! One size's results.
 
+use crate::Columns;
+use crate::statistics::LEAST_FOR_NOISE;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -21,6 +23,9 @@ pub struct Row {
     pub median_us: f64,
     /// The 99th percentile. With fewer than 100 round trips or windows, this is the longest.
     pub p99_us: f64,
+    /// The noise, as in a sweep's row. It is the maximum over the pairs.
+    #[serde(default)]
+    pub noise_us: Option<f64>,
     /// The bytes of one message from each pair, divided by the mean time, in 10^9 bytes a second.
     pub bandwidth_gb_per_s: f64,
     /// The messages of all pairs together, per second.
@@ -34,7 +39,7 @@ impl Row {
         size_bytes: usize,
         pairs: usize,
         iters: usize,
-        [mean_us, median_us, p99_us]: [f64; 3],
+        [mean_us, median_us, p99_us, noise_us]: [f64; 4],
         wrong: u64,
     ) -> Self {
         let messages_per_s = pairs as f64 * 1e6 / mean_us;
@@ -45,11 +50,17 @@ impl Row {
             mean_us,
             median_us,
             p99_us,
+            noise_us: (iters >= LEAST_FOR_NOISE).then_some(noise_us),
             bandwidth_gb_per_s,
             messages_per_s,
             wrong,
         }
     }
+}
+
+impl Columns for Row {
+    const COLUMNS: &str = "size_bytes,iters,mean_us,median_us,p99_us,noise_us,bandwidth_gb_per_s,\
+        messages_per_s,wrong";
 }
 
 impl fmt::Display for Row {
@@ -66,7 +77,7 @@ mod tests {
 
     #[test]
     fn rates_come_from_the_mean_and_count_all_pairs() {
-        let row = Row::new(4000, 3, 1, [2.0, 1.0, 9.0], 0);
+        let row = Row::new(4000, 3, 1, [2.0, 1.0, 9.0, 0.0], 0);
         assert_eq!([row.messages_per_s, row.bandwidth_gb_per_s], [1.5e6, 6.0]);
     }
 }

@@ -5,20 +5,25 @@
 //! would stay in their readers' caches. That never happens in a real program, and it would favour a
 //! design that does not copy.
 
+mod choice;
 mod options;
+mod per_rank;
 mod row;
 mod sizes;
 
-pub use options::{Choice, Options, Settings};
+pub use choice::Choice;
+pub use options::{Options, Settings};
 pub use row::Row;
 pub(crate) use row::unit_bytes;
 pub use sizes::{Sizes, Step, parse_size};
 
 use crate::budget::Budget;
 use crate::machine::Machine;
+use crate::ranks::probe::{self, Probe};
 use crate::workload::{Buffers, Workload};
-use crate::{Report, Result, job};
-use allfold::{Communicator, Config};
+use crate::{Report, Result, job, ranks};
+use allfold::{Algorithm, Communicator, Config};
+use row::Measured;
 use std::io::Write;
 use std::time::Duration;
 
@@ -39,24 +44,44 @@ pub fn run(
     options: &Options,
     table: &mut dyn Write,
 ) -> Result<Report<Settings, Row>> {
-    let buffers = Buffers::new(options.buffer_bytes(), options.is_in_place());
+    let buffers = Buffers::new(options.max_bytes(), options.is_in_place());
     let mut buffers = job::first_failure(comm, buffers)?;
     let settings = options.settings(comm.size(), config);
-    let mut report = Report::new(options.collective, machine, settings);
+    let mut report = Report::new(options.collective, machine, config, settings);
     job::print(comm, table, &header(&report))?;
 
+    let sizes = |case| options.series().in_units_of(unit_bytes(case, comm.size()));
+    let (rounds, rows) = match options.probes_ranks(comm.size()) {
+        true => (probe::ROUNDS, options.cases().into_iter().flat_map(sizes).count()),
+        false => (0, 1),
+    };
+    let mut probe = Probe::new(comm, config)?;
     for case in options.cases() {
         let mut workload = Workload::new(comm, case, &mut buffers);
-        for bytes in options.series().in_units_of(unit_bytes(case, comm.size())) {
+        for bytes in sizes(case) {
             workload.resize(bytes);
-            let (times, wrong) = measure(comm, options, &mut workload)?;
-            let (times, wrong) = (job::slowest_us(comm, &times)?, job::total_wrong(comm, wrong)?);
-            let row = Row::new(case, comm.size(), bytes, times, wrong);
+            let row = Row::new(case, comm.size(), bytes, measure(comm, options, &mut workload)?);
             job::print(comm, table, &row.to_string())?;
             report.rows.push(row);
+            // The rounds are spread over the sweep, so that one disturbance cannot reach them all.
+            while probe.rounds.len() < rounds * report.rows.len() / rows {
+                probe.measure(comm, workload.output_buffer())?;
+            }
         }
     }
+    if rounds > 0 {
+        report.rank_speeds = ranks::judge(&report.machine, &probe.rounds);
+        job::print(comm, table, &footer(&report, options))?;
+    }
     Ok(report)
+}
+
+fn footer(report: &Report<Settings, Row>, options: &Options) -> String {
+    let verdict = ranks::verdict(&report.machine, &report.rank_speeds).join("\n# ");
+    match options.per_rank {
+        true => format!("#\n{}\n# {verdict}", per_rank::table(report)),
+        false => format!("#\n# {verdict}"),
+    }
 }
 
 fn header(report: &Report<Settings, Row>) -> String {
@@ -74,13 +99,13 @@ fn header(report: &Report<Settings, Row>) -> String {
     )
 }
 
-/// Returns this rank's times for one size, and its count of wrong elements.
+/// Measures one size.
 fn measure(
     comm: &Communicator,
     options: &Options,
     workload: &mut Workload<'_>,
-) -> Result<(Vec<Duration>, u64)> {
-    let mut wrong = 0;
+) -> Result<Measured> {
+    let (mut wrong, mut algorithm) = (0, None::<Algorithm>);
     workload.rewrite();
     let mut call = |is_fresh: bool| {
         if !is_fresh {
@@ -88,6 +113,7 @@ fn measure(
         }
         workload.rewrite();
         let time = workload.time_call()?;
+        algorithm = comm.last_algorithm();
         wrong += workload.count_wrong();
         Ok(time)
     };
@@ -98,7 +124,11 @@ fn measure(
         // input.
         call(true)?;
     }
-    Ok((times, wrong))
+    let own_mean_us = times.iter().sum::<Duration>().as_secs_f64() * 1e6 / times.len() as f64;
+    let mut rank_mean_us = vec![0.0; comm.size()];
+    comm.allgather([own_mean_us], &mut rank_mean_us)?;
+    let (slowest_us, wrong) = (job::slowest_us(comm, &times)?, job::total_wrong(comm, wrong)?);
+    Ok(Measured { slowest_us, rank_mean_us, algorithm, wrong })
 }
 
 /// Makes `calls` calls, or as many as fit the budget. All ranks make the same number.

@@ -1,48 +1,10 @@
 //! What a sweep is asked to measure.
 
-use super::Sizes;
+use super::{Choice, Sizes};
 use crate::workload::{Case, reduces};
 use crate::{Error, Result, machine};
-use allfold::{Collective, Config, DataType, Operator, UnknownName};
+use allfold::{Collective, Config, DataType, Operator};
 use serde::{Deserialize, Serialize};
-use std::fmt;
-use std::str::FromStr;
-
-/// One type or operator, or all of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Choice<T> {
-    /// Every type or operator that fits.
-    All,
-    /// Only the one that is named.
-    One(T),
-}
-
-impl<T: Copy + PartialEq> Choice<T> {
-    fn among(self, all: &[T]) -> impl Iterator<Item = T> {
-        all.iter().copied().filter(move |&one| self == Self::All || self == Self::One(one))
-    }
-}
-
-impl<T: FromStr<Err = UnknownName>> FromStr for Choice<T> {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim().eq_ignore_ascii_case("all") {
-            true => Ok(Self::All),
-            false if text.contains(',') => Err("give one name, or all".into()),
-            false => text.parse().map(Self::One).map_err(|error| format!("{error}, and all")),
-        }
-    }
-}
-
-impl<T: fmt::Display> fmt::Display for Choice<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::All => f.pad("all"),
-            Self::One(one) => one.fmt(f),
-        }
-    }
-}
 
 /// What to measure. An option that the collective has no use for is ignored.
 #[derive(Clone, Debug)]
@@ -51,9 +13,9 @@ pub struct Options {
     pub collective: Collective,
     /// The sizes of the whole vector.
     pub sizes: Sizes,
-    /// The elements' type.
+    /// The elements' types.
     pub data_type: Choice<DataType>,
-    /// The operator.
+    /// The operators.
     pub operator: Choice<Operator>,
     /// The root.
     pub root: usize,
@@ -65,6 +27,8 @@ pub struct Options {
     pub in_place: bool,
     /// Whether the buffers are left alone between calls.
     pub reuse_buffers: bool,
+    /// Whether to print a line for each rank.
+    pub per_rank: bool,
 }
 
 impl Options {
@@ -74,16 +38,46 @@ impl Options {
             let (root, last) = (self.root, ranks - 1);
             return Err(Error::Refused(format!("--root is {root}, but the ranks are 0 to {last}")));
         }
-        if let (Choice::One(of), []) = (self.data_type, &*self.cases()) {
-            let fitting = Operator::ALL.iter().filter(|operator| operator.fits(of));
-            let fitting = Vec::from_iter(fitting.map(Operator::to_string)).join(", ");
-            let asked = self.operator;
+        if reduces(self.collective) {
+            self.check_fit()?;
+        }
+        let vectors = if self.is_in_place() { 1 } else { 2 };
+        machine::check_memory(ranks_here, self.max_bytes() as u128 * vectors, "--maxbytes")
+    }
+
+    /// Refuses a named type or operator that would get no row.
+    fn check_fit(&self) -> Result<()> {
+        let cases = self.cases();
+        let fitting = |of| Operator::ALL.iter().filter(move |operator| operator.fits(of));
+        let mut types = self.data_type.named().iter();
+        if let Some(&of) = types.find(|&&of| !cases.iter().any(|case| case.data_type == of)) {
+            let fitting = Vec::from_iter(fitting(of).map(Operator::to_string)).join(", ");
+            let asked = &self.operator;
             return Err(Error::Refused(format!(
                 "{asked} does not fit {of}; --op can be {fitting}"
             )));
         }
-        let vectors = if self.is_in_place() { 1 } else { 2 };
-        machine::check_memory(ranks_here, self.buffer_bytes() as u128 * vectors, "--maxbytes")
+        let mut operators = self.operator.named().iter();
+        match operators.find(|&&op| !cases.iter().any(|case| case.operator == op)) {
+            Some(op) => Err(Error::Refused(format!("{op} does not fit {}", self.data_type))),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether the sweep measures how fast each rank is by itself. That takes half a second, which
+    /// a user who sets the length of the run does not expect.
+    pub(crate) fn probes_ranks(&self, ranks: usize) -> bool {
+        self.per_rank || (self.iters.is_none() && ranks > 1)
+    }
+
+    /// How many combinations of a type and an operator are measured.
+    pub fn case_count(&self) -> usize {
+        self.cases().len()
+    }
+
+    /// The largest size that is measured, or a bound on it.
+    pub fn max_bytes(&self) -> usize {
+        self.series().max
     }
 
     pub(crate) fn is_in_place(&self) -> bool {
@@ -98,10 +92,6 @@ impl Options {
         }
     }
 
-    pub(crate) fn buffer_bytes(&self) -> usize {
-        self.series().max
-    }
-
     pub(crate) fn cases(&self) -> Vec<Case> {
         let Self { collective, root, .. } = *self;
         let in_place = self.is_in_place();
@@ -110,11 +100,11 @@ impl Options {
             return vec![case(DataType::U8, Operator::Sum)];
         }
         let (operators, most) = match reduces(collective) {
-            true => (self.operator, usize::MAX),
-            false => (Choice::All, 1),
+            true => (self.operator.among(Operator::ALL), usize::MAX),
+            false => (Operator::ALL, 1),
         };
-        let cases = self.data_type.among(DataType::ALL).flat_map(|of| {
-            let fitting = operators.among(Operator::ALL).filter(move |operator| operator.fits(of));
+        let cases = self.data_type.among(DataType::ALL).iter().flat_map(|&of| {
+            let fitting = operators.iter().copied().filter(move |operator| operator.fits(of));
             fitting.take(most).map(move |operator| case(of, operator))
         });
         cases.collect()
@@ -154,9 +144,9 @@ pub struct Settings {
     pub step_factor: Option<f64>,
     /// `--stepbytes`.
     pub step_bytes: Option<usize>,
-    /// A type's name, or `all`.
+    /// Names of types with commas between them, or `all`.
     pub datatype: String,
-    /// An operator's name, or `all`.
+    /// Names of operators with commas between them, or `all`.
     pub op: String,
     /// `--root`.
     pub root: usize,

@@ -4,10 +4,12 @@
 #![cfg_attr(fuzzing, no_main, allow(dead_code))]
 
 mod bench;
+mod compare;
 mod connection;
 mod explain;
 mod failure;
 mod info;
+mod names;
 mod own_job;
 mod plot;
 mod run;
@@ -15,9 +17,12 @@ mod series;
 mod simulate;
 mod tune;
 
+use std::env;
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser};
 
 /// Start, inspect and measure allfold jobs
@@ -28,6 +33,8 @@ enum Command {
     Run(run::Args),
     /// Time a collective or the links between ranks, and check the results
     Bench(Box<bench::Args>),
+    /// Show two runs of `allfold bench --json` side by side, with their noise
+    Compare(compare::Args),
     /// Measure this machine, and write a tuning file for jobs of one size
     Tune(tune::Args),
     /// Show the CPU, transports, types, operators and algorithms, and the settings in effect
@@ -46,9 +53,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    match Command::try_parse() {
+    match parse(env::args_os().collect()) {
         Ok(Command::Run(args)) => args.execute(),
         Ok(Command::Bench(args)) => args.execute().unwrap_or_else(failure::report),
+        Ok(Command::Compare(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Tune(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Info(args)) => {
             info::print(&args).map_or_else(failure::report, |()| ExitCode::SUCCESS)
@@ -56,15 +64,39 @@ fn main() -> ExitCode {
         Ok(Command::Explain(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Simulate(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Completions { shell }) => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Command::command(), "allfold", &mut script);
-            let printed = io::stdout().write_all(&script).map_err(allfold_bench::Error::Print);
-            printed.map_or_else(failure::report, |()| ExitCode::SUCCESS)
+            print_completions(shell).unwrap_or_else(failure::report)
         }
         Ok(Command::CleanUp(args)) => args.execute(),
         Err(error) if own_job::is_rank_above_0() => ExitCode::from(error.exit_code() as u8),
         Err(error) => error.exit(),
     }
+}
+
+/// Parses the command line, in which mpirun's `-np` means `-n`.
+fn parse(mut words: Vec<OsString>) -> Result<Command, clap::Error> {
+    Command::try_parse_from(&words).or_else(|error| {
+        // clap reads `-np` as `-n p`. Only that error shows that the word is ours, and not an
+        // argument of the program that `run` starts.
+        let is_ours =
+            error.get(ContextKind::InvalidValue) == Some(&ContextValue::String("p".into()));
+        match words.iter_mut().find(|word| is_ours && *word == "-np") {
+            Some(word) => *word = "-n".into(),
+            None => return Err(error),
+        }
+        Command::try_parse_from(words)
+    })
+}
+
+fn print_completions(shell: clap_complete::Shell) -> allfold_bench::Result<ExitCode> {
+    // clap_complete would offer hidden commands too.
+    let all = Command::command();
+    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut command =
+        clap::Command::new("allfold").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "allfold", &mut script);
+    io::stdout().write_all(&script).map_err(allfold_bench::Error::Print)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 #[cfg(any(test, fuzzing))]

@@ -1,15 +1,17 @@
 //! The command line of `allfold bench`.
 
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use allfold::{Algorithm, Collective, DataType, Operator};
-use allfold_bench::Result;
 use allfold_bench::messages::Kind;
 use allfold_bench::sweep::{Choice, Options, Sizes, parse_size};
+use allfold_bench::{Error, Result};
 use clap::builder::RangedU64ValueParser;
 
 use super::fabric_args::{Links, Messages, Windows};
 use crate::connection::Connection;
+use crate::names::Names;
 use crate::run::Ranks;
 use crate::run::args::BindOption;
 use crate::series::{Series, USUAL_MAX_BYTES};
@@ -18,6 +20,9 @@ use crate::series::{Series, USUAL_MAX_BYTES};
 /// dozen bytes.
 const MAX_REPEATS: u64 = 10_000_000;
 
+/// What the OSU benchmarks and nccl-tests call `--warmup-iters`.
+pub(super) const WARMUP_ALIASES: [&str; 2] = ["warmup", "warmup_iters"];
+
 #[derive(Debug, clap::Args)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 #[command(allow_negative_numbers = true)]
@@ -25,9 +30,8 @@ pub(crate) struct Args {
     #[command(subcommand)]
     pub(super) subcommand: Option<Subcommand>,
 
-    /// allreduce, reduce, scan, exscan, reduce-scatter, barrier, broadcast, allgather, gather, scatter,
-    /// alltoall, allgatherv, gatherv, scatterv or alltoallv
-    #[arg(required = true, value_parser = parse_collective)]
+    /// The collective to time
+    #[arg(required = true, value_parser = Names::new(parse_collective, Collective::ALL))]
     pub(super) collective: Option<Collective>,
 
     #[command(flatten)]
@@ -102,7 +106,7 @@ impl Subcommand {
 #[derive(Debug, clap::Args)]
 pub(super) struct Common {
     /// How many ranks to start [default: 2, or the size of the job that this is a rank of]
-    #[arg(short = 'n', long)]
+    #[arg(short = 'n', long, alias = "np")]
     pub(super) ranks: Option<Ranks>,
 
     #[command(flatten)]
@@ -114,13 +118,18 @@ pub(super) struct Common {
     /// Also write the results as JSON; with -, to stdout, and the table to stderr
     #[arg(long, value_name = "FILE")]
     pub(super) json: Option<PathBuf>,
+
+    /// Also write the rows as CSV; with -, to stdout, and the table to stderr
+    #[arg(long, value_name = "FILE")]
+    pub(super) csv: Option<PathBuf>,
 }
 
 /// The option of the benchmarks that time a collective.
 #[derive(Debug, clap::Args)]
 pub(super) struct Forcing {
     /// Force an algorithm; `allfold info` lists them [default: as ALLFOLD_ALGORITHM says, or auto]
-    #[arg(long, value_name = "NAME", value_parser = parse_algorithm)]
+    #[arg(long, value_name = "NAME", hide_possible_values = true)]
+    #[arg(value_parser = Names::new(parse_algorithm, Algorithm::ALL).and("auto"))]
     pub(super) algorithm: Option<Forced>,
 }
 
@@ -160,12 +169,20 @@ pub(super) struct Sweep {
     #[command(flatten)]
     pub(super) steps: Steps,
 
-    /// The elements' type, or all; `allfold info` lists them
-    #[arg(short = 'd', long, value_name = "TYPE", default_value = "f64")]
+    /// The elements' types, such as f32 or f32,f64, or all; `allfold info` lists them
+    #[arg(
+        short = 'd',
+        long,
+        value_name = "TYPE",
+        default_value = "f64",
+        hide_possible_values = true
+    )]
+    #[arg(value_parser = Names::new(Choice::<DataType>::from_str, DataType::ALL).and("all"))]
     datatype: Choice<DataType>,
 
-    /// The operator, or all that fit the type
-    #[arg(short = 'o', long, default_value = "sum")]
+    /// The operators, such as max or sum,max, or all that fit the type
+    #[arg(short = 'o', long, default_value = "sum", hide_possible_values = true)]
+    #[arg(value_parser = Names::new(Choice::<Operator>::from_str, Operator::ALL).and("all"))]
     op: Choice<Operator>,
 
     /// The root of a reduce, a broadcast, a gather or a scatter
@@ -173,11 +190,12 @@ pub(super) struct Sweep {
     root: usize,
 
     /// Timed calls for each size [default: as many as take about 0.1 s, and at least 20]
-    #[arg(long, value_name = "N", value_parser = repeats(1))]
+    #[arg(long, alias = "iterations", value_name = "N", value_parser = repeats(1))]
     iters: Option<usize>,
 
     /// Untimed calls that come first [default: as many as take about 15 ms, and at least 2]
-    #[arg(short = 'w', long, value_name = "N", value_parser = repeats(0))]
+    #[arg(short = 'w', long, short_alias = 'x', aliases = WARMUP_ALIASES)]
+    #[arg(value_name = "N", value_parser = repeats(0))]
     warmup_iters: Option<usize>,
 
     /// Pass one buffer as both input and output
@@ -188,23 +206,46 @@ pub(super) struct Sweep {
     #[arg(long)]
     reuse_buffers: bool,
 
+    /// Also print each rank's own times and speed. Without --iters, slow ranks are named anyway
+    #[arg(long)]
+    per_rank: bool,
+
+    /// Also draw the results as SVG; with -, to stdout, and the table to stderr
+    #[arg(long, value_name = "FILE")]
+    pub(super) plot: Option<PathBuf>,
+
     /// Time automatic selection and every algorithm; --iters then counts blocks of calls
-    #[arg(long, conflicts_with_all = ["reuse_buffers", "warmup_iters"])]
+    #[arg(long, conflicts_with_all = ["reuse_buffers", "warmup_iters", "per_rank"])]
     pub(super) compare: bool,
 }
 
 impl Sweep {
+    /// Refuses a plot that would be empty or unreadable.
+    pub(super) fn check_plot(&self, options: &Options) -> Result<()> {
+        let problem = match &self.plot {
+            Some(_) if options.max_bytes() == 0 => {
+                "--plot draws times by size, but all sizes are 0"
+            }
+            Some(_) if self.compare && options.case_count() > 1 => {
+                "--plot with --compare draws one type and one operator; name one of each"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Refused(problem.into()))
+    }
+
     pub(super) fn options(&self, collective: Collective) -> Result<Options> {
         Ok(Options {
             collective,
             sizes: self.steps.sizes(USUAL_MAX_BYTES)?,
-            data_type: self.datatype,
-            operator: self.op,
+            data_type: self.datatype.clone(),
+            operator: self.op.clone(),
             root: self.root,
             iters: self.iters,
             warmup_iters: self.warmup_iters,
             in_place: self.in_place,
             reuse_buffers: self.reuse_buffers,
+            per_rank: self.per_rank,
         })
     }
 }

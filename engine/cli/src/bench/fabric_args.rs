@@ -7,7 +7,7 @@ use allfold_bench::links::{self, parse_rate};
 use allfold_bench::messages::{Kind, Options, parse_pair};
 use allfold_bench::sweep::parse_size;
 
-use super::args::{Common, Steps, repeats};
+use super::args::{Common, Steps, WARMUP_ALIASES, repeats};
 
 /// The options that all benchmarks of pairs share.
 #[derive(Debug, clap::Args)]
@@ -20,11 +20,12 @@ pub(super) struct Shared {
     pub(super) plot: Option<PathBuf>,
 
     /// Timed round trips or windows for each figure [default: as many as fit in a fixed time]
-    #[arg(long, value_name = "N", value_parser = repeats(1))]
+    #[arg(long, alias = "iterations", value_name = "N", value_parser = repeats(1))]
     iters: Option<usize>,
 
     /// Untimed round trips or windows that come first [default: as many as fit in a fixed time]
-    #[arg(short = 'w', long, value_name = "N", value_parser = repeats(0))]
+    #[arg(short = 'w', long, short_alias = 'x', aliases = WARMUP_ALIASES)]
+    #[arg(value_name = "N", value_parser = repeats(0))]
     warmup_iters: Option<usize>,
 }
 

@@ -3,8 +3,9 @@
 mod args;
 mod fabric_args;
 mod files;
-mod pictures;
+pub(crate) mod pictures;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use allfold::{Collective, Communicator, Config, LocalReducer, TransportKind};
@@ -15,7 +16,6 @@ use crate::own_job::OwnJob;
 use crate::{connection, failure};
 pub(crate) use args::Args;
 use args::{Common, Forced, Subcommand};
-use fabric_args::Shared;
 use files::Files;
 
 enum Benchmark {
@@ -28,15 +28,14 @@ enum Benchmark {
 
 impl Args {
     pub(crate) fn execute(&self) -> Result<ExitCode> {
-        let (common, shared) = self.common();
+        let (common, plot) = self.common();
         let config = self.config();
         let job = OwnJob::join(config.as_ref().cloned().unwrap_or_default(), common.ranks)?;
         let machine = Machine::gather(&job.comm)?;
         let checked = config.and_then(|config| {
             common.connection.check(&job.comm)?;
             let benchmark = self.check(&job, &machine, &config)?;
-            let plot = shared.and_then(|shared| shared.plot.as_deref());
-            let files = (job.comm.rank() == 0).then(|| Files::new(common.json.as_deref(), plot));
+            let files = (job.comm.rank() == 0).then(|| Files::new(common, plot));
             Ok((config, benchmark, files.transpose()?.unwrap_or_default()))
         });
         let (config, benchmark, files) = first_failure(&job.comm, checked)?;
@@ -50,16 +49,15 @@ impl Args {
         measure(job.comm, machine, &config, &benchmark, &files).map(|()| ExitCode::SUCCESS)
     }
 
-    /// The options of every benchmark, and the further options of the benchmarks that time
-    /// messages.
-    fn common(&self) -> (&Common, Option<&Shared>) {
+    /// The options of every benchmark, and the value of `--plot`.
+    fn common(&self) -> (&Common, Option<&Path>) {
         let shared = match &self.subcommand {
-            None => return (&self.common, None),
+            None => return (&self.common, self.sweep.plot.as_deref()),
             Some(Subcommand::Limits { common, .. }) => return (common, None),
             Some(Subcommand::Links(links)) => &links.shared,
             Some(other) => &other.messages().expect("the others time messages").1.shared,
         };
-        (&shared.common, Some(shared))
+        (&shared.common, shared.plot.as_deref())
     }
 
     /// The collective that is timed, and what its algorithm is set to.
@@ -111,7 +109,7 @@ impl Args {
             Some(Subcommand::Limits { pairs, .. }) => {
                 // A rank is bound to one CPU and cannot see the other rank's. `limits::run` checks
                 // the CPUs of ranks.
-                let cpus = job.is_to_start().then(machine::allowed_cpus).transpose()?;
+                let cpus = machine::allowed_cpus().ok().filter(|_| job.is_to_start());
                 limits::check(ranks, job.comm.transport(), cpus.map(|cpus| cpus.len()))?;
                 Ok(Benchmark::Limits { pairs: *pairs })
             }
@@ -127,6 +125,7 @@ impl Args {
             None => {
                 let options = self.sweep.options(self.forced().0)?;
                 options.check(ranks, here)?;
+                self.sweep.check_plot(&options)?;
                 match self.sweep.compare {
                     true => compare::check(config, &options).map(|()| Benchmark::Compare(options)),
                     false => Ok(Benchmark::Sweep(options)),
@@ -148,31 +147,29 @@ fn measure(
     match benchmark {
         Benchmark::Sweep(options) => {
             let report = sweep::run(&comm, machine, config, options, table)?;
-            report.conclude(comm, |row| row.wrong, || files.write_json(&report))
+            let draw = || pictures::sweep(&report).draw();
+            report.conclude(comm, |row| row.wrong, || files.write_with_plot(&report, draw))
         }
         Benchmark::Compare(options) => {
             let report = compare::run(&comm, machine, config, options, table)?;
-            report.conclude(comm, |row| row.wrong, || files.write_json(&report))
+            let draw = || pictures::algorithms(&report).draw();
+            report.conclude(comm, |row| row.wrong, || files.write_with_plot(&report, draw))
         }
         Benchmark::Limits { pairs } => {
             let report = limits::run(&comm, machine, config, *pairs, table)?;
-            report.conclude(comm, |row| row.wrong, || files.write_json(&report))
+            report.conclude(comm, |row| row.wrong, || files.write(&report))
         }
         Benchmark::Messages(options) => {
             let report = messages::run(&comm, machine, config, options, table)?;
-            let deliver = || {
-                files.write_json(&report)?;
-                files.write_plot(|| pictures::curves(options.kind, &report).draw())
-            };
-            report.conclude(comm, |row| row.wrong, deliver)
+            let draw = || pictures::messages(options.kind, &report).draw();
+            report.conclude(comm, |row| row.wrong, || files.write_with_plot(&report, draw))
         }
         Benchmark::Links(settings) => {
-            let report = links::run(&comm, machine, settings, table)?;
+            let report = links::run(&comm, machine, config, settings, table)?;
             // Write the files first, so that they exist even if the table's reader has closed the
             // pipe.
             let deliver = || {
-                files.write_json(&report)?;
-                files.write_plot(|| pictures::heat_map(&report).draw())?;
+                files.write_with_plot(&report, || pictures::heat_map(&report).draw())?;
                 table.write_all(report.table().as_bytes()).map_err(Error::Print)
             };
             report.conclude(comm, |row| row.wrong, deliver)?;

@@ -22,7 +22,6 @@ impl FromStr for Ranks {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.parse() {
             Ok(ranks @ 1..=MAX_RANKS) => Ok(Self(ranks)),
-            _ if text == "p" => Err("the number of ranks follows -n, not -np".into()),
             _ => Err(format!("give a whole number from 1 to {MAX_RANKS}")),
         }
     }
@@ -41,14 +40,14 @@ pub(crate) enum Bind {
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub(crate) struct BindOption {
     /// Where ranks may run [default: core, or none if ranks outnumber the allowed CPUs]
-    #[arg(long, value_name = "TO", ignore_case = true)]
+    #[arg(long, alias = "bind-to", value_name = "TO", ignore_case = true)]
     pub(crate) bind: Option<Bind>,
 }
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// How many ranks to start
-    #[arg(short = 'n', long, allow_negative_numbers = true)]
+    #[arg(short = 'n', long, alias = "np", allow_negative_numbers = true)]
     ranks: Ranks,
 
     #[command(flatten)]

@@ -4,7 +4,6 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use nix::errno::Errno;
 use nix::sys::resource::rlim_t;
 
 use super::MOST_LOCAL_RANKS;
@@ -34,9 +33,6 @@ pub(crate) enum Error {
          start fewer ranks or have it raised (ulimit -Hn)"
     )]
     OpenFiles { ranks: usize, needed: rlim_t, limit: rlim_t },
-
-    #[error("cannot tell which CPUs the ranks may use: {0}; run with --bind none")]
-    Affinity(Errno),
 
     #[error(
         "cannot write to {destination}: {source}; the job was ended and its output is cut short"

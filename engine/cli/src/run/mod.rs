@@ -46,7 +46,7 @@ pub(crate) fn launch(
     if ranks.get() > MOST_LOCAL_RANKS {
         return Err(Error::TooManyRanks(ranks.get()));
     }
-    let placement = placement::choose(ranks.get(), bind)?;
+    let placement = placement::choose(ranks.get(), bind);
     placement.as_ref().and_then(placement::shortage_of_cpus).inspect(crate::failure::note);
     let spawner = spawn::Spawner::new(ranks.get(), placement, program, args)?;
     job::run(&spawner, keep_going).map(ExitCode::from)

@@ -1,29 +1,47 @@
 //! Which CPUs each rank gets.
 
+use super::Bind;
 use super::topology::{self, Cpu};
-use super::{Bind, Error};
+use crate::failure;
 
 /// For each rank, the ids of the CPUs that it may run on.
 pub(super) type Placement = Vec<Vec<usize>>;
 
 /// Chooses each rank's CPUs, or returns `None` to leave the ranks unbound.
-pub(super) fn choose(ranks: usize, bind: Option<Bind>) -> Result<Option<Placement>, Error> {
+pub(super) fn choose(ranks: usize, bind: Option<Bind>) -> Option<Placement> {
     match (bind, topology::allowed_cpus()) {
-        (Some(Bind::Core), Err(errno)) => Err(Error::Affinity(errno)),
-        (Some(Bind::Core), Ok(cpus)) => Ok(Some(assign(cpus, ranks))),
+        (Some(Bind::None), _) => None,
+        (_, Err(errno)) => {
+            failure::note(&format_args!(
+                "the ranks run unbound, since the kernel refused to list the allowed CPUs: {}",
+                errno.desc()
+            ));
+            None
+        }
         // Ranks that must share CPUs do better when the scheduler can move them to an idle one.
-        (None, Ok(cpus)) if ranks <= cpus.len() => Ok(Some(assign(cpus, ranks))),
-        _ => Ok(None),
+        (None, Ok(cpus)) if ranks > cpus.len() => None,
+        (_, Ok(cpus)) => Some(assign(cpus, ranks)),
     }
 }
+
+/// The variables that set the number of a rank's threads.
+const THREAD_VARIABLES: [&str; 5] = [
+    "ALLFOLD_THREADS",
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+];
 
 /// Says so if a rank is told to start more threads than it is bound to CPUs.
 pub(super) fn shortage_of_cpus(placement: &Placement) -> Option<String> {
     let cpus = placement.iter().map(Vec::len).min()?;
-    ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"].iter().find_map(|name| {
+    THREAD_VARIABLES.iter().find_map(|name| {
         // OpenMP has a number for each level of nesting.
         let threads: usize = std::env::var(name).ok()?.split(',').next()?.trim().parse().ok()?;
-        let note = format!("{name} asks for {threads} threads, but a rank is bound to one core; --bind none frees it");
+        let note = format!(
+            "{name} asks for {threads} threads, but a rank is bound to one core; --bind none frees it"
+        );
         (threads > cpus).then_some(note)
     })
 }

@@ -23,6 +23,8 @@ fn the_file_records_the_settings_and_the_table_s_rows() {
         ("/rows/1/op", json!("max")),
         ("/rows/1/root", json!(1)),
         ("/rows/1/iters", json!(2)),
+        ("/rows/1/algorithm", json!("binomial")),
+        ("/tuning", json!(null)),
     ] {
         assert_eq!(document.pointer(field), Some(&expected), "{field}");
     }
@@ -32,10 +34,26 @@ fn the_file_records_the_settings_and_the_table_s_rows() {
 }
 
 #[test]
+fn the_file_records_the_date_and_the_tuning() {
+    let tuning = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/tests/tuning-v1.toml");
+    let ran = succeeds(&format!(
+        "cp '{tuning}' t.toml; date -u +%FT%TZ > times; \
+         ALLFOLD_TUNING=t.toml allfold bench barrier -n 4 --json - {BRIEFLY} && date -u +%FT%TZ >> times"
+    ));
+    let (document, times) = (ran.json(), ran.read("times"));
+    let (before, after) = times.trim().split_once('\n').unwrap();
+    assert!((before..=after).contains(&document["date"].as_str().unwrap()), "{document}");
+    assert_eq!(document["tuning"]["file"], "t.toml");
+    let recorded: allfold::Tuning = document["tuning"]["text"].as_str().unwrap().parse().unwrap();
+    assert_eq!(recorded, allfold::Tuning::load(tuning).unwrap());
+}
+
+#[test]
 fn json_on_stdout_sends_the_table_to_stderr() {
     for target in ["-", "/dev/stdout"] {
         let ran = succeeds(&format!("allfold bench barrier --json {target}"));
         assert!(ran.json()["rows"][0]["iters"].as_u64().unwrap() >= 20);
+        assert_eq!(ran.json()["rank_speeds"].as_array().unwrap().len(), 2);
         assert!(ran.stderr.contains("busbw"), "{}", ran.stderr);
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 
+use nix::libc::{SYS_sched_getaffinity, SYS_sched_setaffinity};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
@@ -31,6 +32,14 @@ fn ranks_share_a_root_and_a_token_that_no_other_job_has() {
 fn options_after_the_program_are_the_programs() {
     let job = allfold_run("exec", "-n 1 printf '%s,' -n 7 --bind -- --help ''").ends_with(0);
     assert_eq!(job.read("stdout"), "-n,7,--bind,--,--help,,");
+}
+
+#[test]
+fn np_means_n_unless_it_is_the_programs() {
+    for (options, expected) in [("-np 2", "-np 3\n-np 3\n"), ("-n 1", "-np 3\n")] {
+        let job = allfold_run("exec", &format!("{options} echo -np 3")).ends_with(0);
+        assert_eq!(job.read("stdout"), expected);
+    }
 }
 
 #[test]
@@ -125,12 +134,21 @@ fn binding_stays_inside_the_allowed_cpus() {
 
 #[test]
 fn a_refused_binding_is_only_a_warning() {
-    let job = ranks("-n 1", "echo ran").without_affinity().ends_with(0);
+    let job = ranks("-n 1", "echo ran").refusing(SYS_sched_setaffinity).ends_with(0);
     assert_eq!(job.read("stdout"), "ran\n");
     assert_eq!(
         job.read("stderr"),
         "allfold: rank 0 runs unbound, since the kernel refused to bind it\n"
     );
+}
+
+#[test]
+fn a_benchmark_runs_although_the_kernel_refuses_to_list_the_cpus() {
+    let bench = r#"-n 2 --bind core "$0" bench barrier --iters 1 -w 0"#;
+    let job = allfold_run("exec", bench).refusing(SYS_sched_getaffinity).ends_with(0);
+    assert!(job.read("stderr").starts_with("allfold: the ranks run unbound"));
+    let table = job.read("stdout");
+    assert!(table.contains("CPUs unknown") && !table.contains("outnumber"), "{table}");
 }
 
 #[test]
@@ -140,4 +158,6 @@ fn binding_a_rank_that_has_threads_is_pointed_out() {
     };
     assert!(stderr("-n 1").contains("OMP_NUM_THREADS asks for 16 threads"));
     assert_eq!(stderr("-n 1 --bind none"), "");
+    let job = ranks_under("ALLFOLD_THREADS=16 exec", "-n 1", "true").ends_with(0);
+    assert!(job.read("stderr").contains("ALLFOLD_THREADS asks for 16 threads"));
 }

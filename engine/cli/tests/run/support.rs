@@ -92,15 +92,15 @@ impl Launch {
         self
     }
 
-    /// Has the kernel refuse `sched_setaffinity`, as some containers do.
-    pub(crate) fn without_affinity(mut self) -> Self {
+    /// Has the kernel refuse a system call, as some containers do.
+    pub(crate) fn refusing(mut self, system_call: nix::libc::c_long) -> Self {
         use nix::libc::{
             self, BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, sock_filter, sock_fprog,
         };
         let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
         let mut filter = [
             step(BPF_LD | BPF_ABS, 0, 0),
-            step(BPF_JMP | BPF_JEQ, 1, libc::SYS_sched_setaffinity as u32),
+            step(BPF_JMP | BPF_JEQ, 1, system_call as u32),
             step(BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
             step(BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
         ];
