@@ -3,7 +3,7 @@
 //! The time inside a collective cannot tell. All ranks wait for the slowest, so a late rank has the
 //! shortest time and a healthy one the longest. The algorithm also gives some ranks more work than
 //! others. Between a sweep's sizes, all ranks therefore do the same work without communicating.
-//! [`probe`] measures that work, and this file compares the ranks.
+//! `probe.rs` measures that work, and this file compares the ranks.
 
 pub(crate) mod probe;
 mod text;
