@@ -9,6 +9,7 @@ use nix::sys::statvfs::statvfs;
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
+use std::thread;
 
 /// In this node's shared memory, with a name or without.
 fn bytes_in_use() -> u64 {
@@ -97,13 +98,23 @@ fn all_ranks_killed_in_a_call_leave_nothing() {
             let comm = me.join();
             let twin = comm.duplicate().unwrap();
             let _unfinished = comm.start(Call::allreduce(InPlace, vec![1; LONG], Sum));
-            let last_fold = from_fn(|_: &u64, _| {
-                me.meet("in the call");
-                crash()
+            // A rank in its operator sends nothing, so its peers may never get as far as their own operators.
+            let endless = from_fn(|_: &u64, _| {
+                me.mark("a fold");
+                loop {
+                    thread::park();
+                }
             });
-            // Every rank has a block of its own to fold.
-            let call = Call::reduce_scatter_block(InPlace, [1; 4], last_fold);
-            twin.run(call.algorithm(Algorithm::Flat)).unwrap();
+            let call = Call::reduce_scatter_block(InPlace, [1; 4], endless);
+            thread::scope(|threads| {
+                threads.spawn(|| {
+                    me.wait_for("a fold");
+                    me.meet("in the call");
+                    crash()
+                });
+                // The call ends only if this rank notices a death in the moment before its own.
+                twin.run(call.algorithm(Algorithm::Flat)).unwrap_err();
+            });
         }));
         me.meet("killed");
         assert!(regions().is_empty() && bytes_in_use() == 0);
