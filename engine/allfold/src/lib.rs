@@ -30,6 +30,7 @@
 //! - An [`Accumulator`] and [`exact_sum`](Communicator::exact_sum) give sums that do not depend on the number of ranks.
 //! - A [`SharedBuffer`] is a vector that calls need not copy.
 //! - After a failure the survivors can [`agree`](Communicator::agree), [`shrink`](Communicator::shrink) and go on.
+//! - [`statistics`](Communicator::statistics) says where the time has gone.
 //! - [`loopback`] runs ranks as threads, for unit tests.
 //! - [`Builder`] connects ranks over a runtime's own start-up exchange.
 
@@ -40,6 +41,7 @@ mod exec;
 mod fault;
 mod plan;
 mod progress;
+mod record;
 
 pub use allfold_kernels::{
     Accumulator, Complex, DataType, Element, Operator, Pair, Simd, Summand, UnknownName, bf16, f16,
@@ -78,9 +80,10 @@ pub use api::{
 };
 pub use base::{
     AbortHandle, Config, Culprit, Error, ErrorKind, MAX_CALLS_IN_FLIGHT, MAX_COMMUNICATORS,
-    MAX_ELEMENT_BYTES, MAX_RANKS, Order, Progress, Result, TransportKind, Tuning,
+    MAX_ELEMENT_BYTES, MAX_RANKS, Order, Progress, Report, Result, TransportKind, Tuning,
 };
 pub use bootstrap::Fabric;
+pub use record::{CallStatistics, Statistics};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

@@ -5,7 +5,8 @@ use std::fs;
 use std::path::Path;
 
 /// From the bottom up.
-const LAYERS: [&str; 7] = ["base", "plan", "fault", "exec", "progress", "bootstrap", "api"];
+const LAYERS: [&str; 8] =
+    ["base", "record", "plan", "fault", "exec", "progress", "bootstrap", "api"];
 
 /// Each file's code, by its module path. The path of lib.rs is empty.
 type Sources = BTreeMap<String, String>;

@@ -234,6 +234,48 @@ typedef struct allfold_call {
   };
 } allfold_call;
 
+/** The totals of the calls that have one name, operator, type and algorithm. A string that does not apply is "". */
+typedef struct allfold_call_statistics {
+  /** Such as "allreduce", "send" or "split". */
+  const char *name;
+  /** A reduction's operator, such as "sum". */
+  const char *op;
+  /** A reduction's element type, such as "f64". */
+  const char *data_type;
+  /** A collective's algorithm, such as "flat". */
+  const char *algorithm;
+  /** The number of calls. */
+  uint64_t count;
+  /** A collective counts the longer of its two buffers. A send or a receive counts its message. */
+  uint64_t bytes;
+  /** The time in which a thread worked on the calls or waited for them. */
+  double seconds;
+  /** The part of `seconds` in which the calls could not go on without another rank. */
+  double waiting_seconds;
+} allfold_call_statistics;
+
+/** How long this rank has waited for another. */
+typedef struct allfold_wait_statistics {
+  /** The other rank, as the whole job numbers it. */
+  int rank;
+  /** The sum of the waits. */
+  double seconds;
+} allfold_wait_statistics;
+
+/** Where one rank's time has gone, on all its communicators. Later releases may add members at the end. */
+typedef struct allfold_statistics {
+  /** The time since start-up. */
+  double elapsed_seconds;
+  /** Each kind of call that has ended, with the kind that took longest first. */
+  const struct allfold_call_statistics *calls;
+  /** The length of `calls`. */
+  size_t calls_len;
+  /** The ranks that this rank has waited for, with the longest wait first. */
+  const struct allfold_wait_statistics *waited_for;
+  /** The length of `waited_for`. */
+  size_t waited_for_len;
+} allfold_statistics;
+
 /** int8_t */
 #define ALLFOLD_I8 101
 
@@ -628,7 +670,8 @@ int allfold_broadcast(struct allfold_comm *comm, void *buffer, size_t bytes, int
  * Completes the started collectives, waits for all ranks, and reports any fault that has gone unnoticed. A fault
  * can go unnoticed because a rank that only sends in a call returns without hearing from the others. This
  * function is optional, but if one rank calls it, all must. It does not wait for sends and
- * receives, and does not free the communicator.
+ * receives, and does not free the communicator. On the job's first communicator it also ends the trace of ALLFOLD_TRACE,
+ * and prints the report of ALLFOLD_REPORT for all ranks.
  */
 int allfold_finish(struct allfold_comm *comm);
 
@@ -972,6 +1015,13 @@ const char *allfold_last_error(void);
  * were waited for.
  */
 int allfold_last_error_rank(size_t index);
+
+/**
+ * Where this rank's time has gone so far. It is NULL unless ALLFOLD_REPORT or ALLFOLD_TRACE is set;
+ * ALLFOLD_REPORT=quiet counts without printing. The function does not communicate. Its result is valid until it is next
+ * called for `comm`, or `comm` is freed.
+ */
+const struct allfold_statistics *allfold_comm_statistics(const struct allfold_comm *comm);
 
 #ifdef __cplusplus
 }  // extern "C"

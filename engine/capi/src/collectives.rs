@@ -3,6 +3,7 @@
 use crate::arguments::{list, natural};
 use crate::codes::{allfold_op, allfold_type, built_in};
 use crate::comm::allfold_comm;
+use crate::errors::ALLFOLD_OK;
 use engine::Collective;
 use engine::foreign::{Call, Operation, Routine};
 use std::ffi::{c_int, c_void};
@@ -184,9 +185,15 @@ pub unsafe extern "C" fn allfold_broadcast(
 /// Completes the started collectives, waits for all ranks, and reports any fault that has gone unnoticed. A fault
 /// can go unnoticed because a rank that only sends in a call returns without hearing from the others. This
 /// function is optional, but if one rank calls it, all must. It does not wait for sends and
-/// receives, and does not free the communicator.
+/// receives, and does not free the communicator. On the job's first communicator it also ends the trace of ALLFOLD_TRACE,
+/// and prints the report of ALLFOLD_REPORT for all ranks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_finish(comm: *mut allfold_comm) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { run(comm, Collective::Barrier, |_| Ok(Routine::Finish), NOTHING, None) }
+    unsafe {
+        match run(comm, Collective::Barrier, |_| Ok(Routine::Finish), NOTHING, None) {
+            ALLFOLD_OK => allfold_comm::with(comm, |handle| Ok(handle.comm.end_record()?)),
+            code => code,
+        }
+    }
 }

@@ -5,6 +5,7 @@ use crate::buffers::Buffers;
 use crate::description::Description;
 use crate::errors::{ALLFOLD_ERR_PANICKED, ALLFOLD_OK, Failure, allfold_error, guard};
 use crate::events::Descriptor;
+use crate::statistics::OwnedStatistics;
 use engine::foreign::{Dispatcher, panic_message};
 use engine::{AbortHandle, Communicator};
 use std::any::Any;
@@ -43,13 +44,14 @@ pub struct allfold_comm {
     pub(crate) interrupt: Box<dyn Fn() + Send + Sync>,
     transport: CString,
     algorithm: RefCell<CString>,
+    pub(crate) statistics: RefCell<Option<OwnedStatistics>>,
 }
 
 impl allfold_comm {
     pub(crate) fn boxed(comm: Communicator) -> *mut Self {
         let (abort, transport) =
             (comm.abort_handle(), CString::new(comm.transport()).unwrap_or_default());
-        let (description, common, error, algorithm) = Default::default();
+        let (description, common, error, algorithm, statistics) = Default::default();
         let interrupt = Box::new(comm.dispatcher().interrupter());
         Box::into_raw(Box::new(Self {
             comm,
@@ -60,6 +62,7 @@ impl allfold_comm {
             interrupt,
             transport,
             algorithm,
+            statistics,
         }))
     }
 

@@ -30,3 +30,5 @@ pub mod starter;
 
 pub mod buffers;
 pub mod errors;
+
+pub mod statistics;

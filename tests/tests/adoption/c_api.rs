@@ -29,6 +29,16 @@ fn survivors_go_on() {
     check("recovery", "2>notices allfold run -n 4 --keep-going --", 3);
 }
 
+#[test]
+fn statistics_and_one_report_for_the_job() {
+    let printed = run(&format!(
+        "{CC} $HERE/c/statistics.c {SHARED}
+        ALLFOLD_REPORT=1 allfold run -n 2 -- ./a.out 2>report
+        grep -c -e 'the mean of 2 ranks' -e 'allreduce(max, f64) .* 2  *1000  *32000 ' report"
+    ));
+    assert_eq!(printed, "passed\npassed\n2\n");
+}
+
 fn check_with_and_without_the_thread(program: &str, ranks: usize) {
     for progress in ["", "ALLFOLD_PROGRESS=thread"] {
         check(program, &format!("{progress} allfold run -n {ranks} --"), ranks);

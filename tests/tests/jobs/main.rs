@@ -27,6 +27,7 @@ mod planned;
 mod progress;
 mod progress_thread;
 mod properties;
+mod record;
 mod recovery;
 mod requests;
 mod root_cause;

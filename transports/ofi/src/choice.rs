@@ -10,8 +10,7 @@ use crate::provider_class::ProviderClass;
 use crate::ranking;
 use allfold_net::Fabric;
 use allfold_oob::interface::{self, Choice};
-use allfold_transport::support::agree;
-use allfold_transport::support::kernel_id;
+use allfold_transport::support::{StartUpLog, agree, kernel_id};
 use allfold_transport::{ConnectError, Exchange, Group};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::IpAddr;
@@ -102,6 +101,7 @@ pub(crate) fn agree_on_offer_for(
     });
     let (mut best, keys) = agree(exchange, best, |best| key_of(best))?;
     let offer = best.swap_remove(ranking::turn(&keys, group.rank) % best.len());
+    log(&offer.fabric, request, best.len());
     let endpoint = offer.info.endpoint();
     exchange.require_same(&format!(
         "the provider {} on IPv{}, with protocol {}.{}, {} bits of tag and messages of up to {} bytes",
@@ -114,6 +114,27 @@ pub(crate) fn agree_on_offer_for(
     ))?;
     keep_a_domain_open(&offer);
     Ok(offer)
+}
+
+/// `equals` is the number of other devices that are just as good.
+fn log(fabric: &Fabric, request: &Wish, equals: usize) {
+    let reason = match (&request.provider, variable("FI_PROVIDER")) {
+        (Some(_), _) => "ALLFOLD_PROVIDER says so".to_owned(),
+        (None, Some(list)) => format!("FI_PROVIDER is {list:?}"),
+        (None, None) => "no preferred provider offers an endpoint here".to_owned(),
+    };
+    StartUpLog::line(
+        "provider",
+        format_args!("{} of libfabric {}", fabric.provider, fabric.version),
+        reason,
+    );
+    let reason = match equals {
+        _ if request.device.is_some() => "ALLFOLD_DEVICE says so".to_owned(),
+        _ if uses_sockets(&fabric.provider) => "that is the chosen interface".to_owned(),
+        0 => "it is the nearest of the fastest".to_owned(),
+        _ => format!("the host's ranks take the {} nearest of the fastest in turn", equals + 1),
+    };
+    StartUpLog::line("adapter", format_args!("{} on {}", fabric.device, fabric.interface), reason);
 }
 
 /// Equal for ranks that run on one kernel and have the same devices to choose from.

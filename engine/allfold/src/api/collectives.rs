@@ -220,9 +220,11 @@ impl Communicator {
     /// unnoticed. A fault can go unnoticed because a rank that only sends in a call returns without
     /// hearing from the other ranks.
     ///
-    /// `finish` is optional, but if one rank calls it, all must. It does not wait for sends and receives.
+    /// `finish` is optional, but if one rank calls it, all must. It does not wait for sends and receives. On the job's
+    /// first communicator it also ends any [trace](crate::Config::trace), and prints one [report](crate::Config::report) for all ranks.
     pub fn finish(self) -> Result<()> {
-        self.run_transfer::<u8>(Spec::finish(), InPlace, &mut []).map(drop)
+        self.run_transfer::<u8>(Spec::finish(), InPlace, &mut [])?;
+        self.end_record()
     }
 
     /// Runs a call that has an operator. Returns whether this rank has a result.

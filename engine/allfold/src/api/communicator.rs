@@ -3,6 +3,7 @@
 use super::dispatcher::Dispatcher;
 use crate::base::{AbortHandle, Error, Roster};
 use crate::bootstrap::{Connected, Context, Fabric, Spawner};
+use crate::exec::recorded;
 use crate::progress::Shared;
 use allfold_kernels::Simd;
 use allfold_schedule::Algorithm;
@@ -47,8 +48,12 @@ impl Communicator {
         connected: Connected,
     ) -> Self {
         let shared = Arc::new(Shared::new(connected.bell, roster, context.waiting.clone()));
+        let engine = match &context.record {
+            Some(record) => recorded(connected.engine, record, &shared.roster),
+            None => connected.engine,
+        };
         Self {
-            calls: Dispatcher::new(Some(connected.engine), context.kernels, shared),
+            calls: Dispatcher::new(Some(engine), context.kernels, shared),
             spawner: connected.spawner,
             allocator: connected.allocator,
             abort: connected.abort,

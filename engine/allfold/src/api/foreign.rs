@@ -13,6 +13,7 @@ pub use super::dispatcher::Dispatcher;
 pub use super::pending::Pending;
 pub use crate::base::{BlockList, Route};
 pub use crate::bootstrap::{Beside, Far};
+pub use crate::record::Record;
 pub use allfold_kernels::op::foreign::{Fold, Function, Operation};
 
 /// A collective routine, with the arguments that only this routine has.

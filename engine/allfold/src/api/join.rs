@@ -49,7 +49,11 @@ fn join(variables: &Variables, config: Result<Config>) -> Result<Communicator> {
     let connect = || {
         let timeout = config.as_ref().map_or(Some(BAD_SETTING_TIMEOUT), |config| config.timeout);
         let timeout = timeout.filter(|limit| !limit.is_zero());
-        let Some(launch) = bootstrap::find_launch(variables, timeout)? else {
+        let launch = bootstrap::find_launch(variables, timeout)?;
+        if config.as_ref().is_ok_and(|config| config.log) {
+            bootstrap::log_launch(variables, launch.as_ref());
+        }
+        let Some(launch) = launch else {
             return Builder::default().config(config?).connect(|mine| Ok(vec![mine.to_vec()]));
         };
         let mut rendezvous = Rendezvous::open(&launch, timeout)?;

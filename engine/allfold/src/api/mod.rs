@@ -21,6 +21,7 @@ mod scope;
 mod shared_buffer;
 mod split;
 mod starter;
+mod statistics;
 mod wait_any;
 
 pub use builder::Builder;

@@ -221,7 +221,7 @@ impl Communicator {
             progress::advance_own(shared);
             let now = Instant::now();
             let recheck = ((now - start) / 8).clamp(SLEEPS.0, SLEEPS.1);
-            let stalled = Stalled { peer: None, moved: false, has_more: false, recheck };
+            let stalled = Stalled { has_more: false, recheck, ..Stalled::on(None) };
             Ok((!is_done(now)).then_some(stalled))
         };
         progress::until_complete(shared, |_| Duration::MAX, attempt).expect("no attempt fails");

@@ -8,6 +8,7 @@ use allfold_kernels::{Kernels, Simd};
 use allfold_schedule::{Algorithm, Collective, Shape, Topology};
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// Long enough for a rank to write a checkpoint, and short enough to save most of a batch job's hours.
@@ -68,8 +69,21 @@ pub enum Progress {
     Thread,
 }
 
-/// A job's settings. All ranks must agree on `transport`, `algorithms`, `order`, `tuning` and
-/// `topology`, and end up with the same provider.
+/// Whether each rank counts and times its calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Report {
+    /// Not unless there is a trace.
+    #[default]
+    Off,
+    /// Yes, for [`Communicator::statistics`](crate::Communicator::statistics).
+    Quiet,
+    /// Yes, and a table is printed on standard error at the end.
+    Print,
+}
+
+/// A job's settings. All ranks must agree on `transport`, `algorithms`, `order`, `tuning`, `topology`, `report` and
+/// whether there is a `trace`, and end up with the same provider.
 ///
 /// ```
 /// use allfold::{Algorithm, Collective, Config};
@@ -118,6 +132,14 @@ pub struct Config {
     /// `ALLFOLD_THREADS`: the threads among which this rank divides a long fold or copy, from 1 to 256. The
     /// number changes no result.
     pub threads: usize,
+    /// `ALLFOLD_REPORT`.
+    pub report: Report,
+    /// `ALLFOLD_TRACE`: the file that gets a timeline of all ranks' calls, in Chrome's JSON trace format. It is replaced.
+    pub trace: Option<PathBuf>,
+    /// `ALLFOLD_LOG`: whether this rank prints on standard error what start-up chooses, and why.
+    pub log: bool,
+    /// Whether the variables have asked for a record, which then serves the whole process.
+    pub(crate) is_of_process: bool,
     /// `ALLFOLD_MPI_REPORT`: whether the MPI drop-in reports at the end what it has handled. Only the
     /// drop-in reads this field.
     #[doc(hidden)]
@@ -144,6 +166,10 @@ impl Default for Config {
             progress: Progress::default(),
             progress_cpu: None,
             threads: 1,
+            report: Report::default(),
+            trace: None,
+            log: false,
+            is_of_process: false,
             mpi_report: false,
             piece_bytes: None,
         }
@@ -202,6 +228,17 @@ impl Config {
         variables.set(&mut config.threads, "ALLFOLD_THREADS", |text| {
             check_threads(text.parse().unwrap_or(0))
         })?;
+        variables.set(&mut config.report, "ALLFOLD_REPORT", |text| {
+            let switch =
+                SWITCH.map(|(name, is_on)| (name, if is_on { Report::Print } else { Report::Off }));
+            one_of(&[&switch[..], &[("quiet", Report::Quiet)]].concat(), text)
+        })?;
+        variables.set(&mut config.trace, "ALLFOLD_TRACE", |text| match one_of(&SWITCH, text) {
+            Ok(true) => Err("expected the path of a file, such as trace.json".to_owned()),
+            switch => Ok(switch.is_err().then(|| text.into())),
+        })?;
+        config.is_of_process = config.records();
+        variables.set(&mut config.log, "ALLFOLD_LOG", |text| one_of(&SWITCH, text))?;
         variables
             .set(&mut config.mpi_report, "ALLFOLD_MPI_REPORT", |text| one_of(&SWITCH, text))?;
         Ok(config)
@@ -233,10 +270,22 @@ impl Config {
         let cap = piece_bytes.map_or(String::new(), |bytes| format!(", pieces of {bytes} bytes"));
         let tuning = tuning.as_ref().map_or("none".to_owned(), Tuning::summary);
         let topology = topology.map_or(String::new(), |machine| format!(", topology {machine}"));
+        let trace = if self.trace.is_some() { ", a trace" } else { "" };
+        let record = if self.records() {
+            format!(", report {:?}{trace}", self.report)
+        } else {
+            String::new()
+        };
         format!(
-            "transport {transport:?}, algorithm {forced}, order {order:?}, tuning {tuning}{topology}{cap}"
+            "transport {transport:?}, algorithm {forced}, order {order:?}, tuning {tuning}{topology}{record}{cap}"
         )
         .to_lowercase()
+    }
+
+    /// Whether calls are counted and timed. Not part of the stable API.
+    #[doc(hidden)]
+    pub fn records(&self) -> bool {
+        self.report != Report::Off || self.trace.is_some()
     }
 
     pub(crate) fn fabric_wish(&self) -> allfold_ofi::Wish {
@@ -356,6 +405,11 @@ mod tests {
         assert_eq!(read("ALLFOLD_PROGRESS", " Thread\n").unwrap().progress, Progress::Thread);
         assert_eq!(read("ALLFOLD_PROGRESS_CPU", " 3 ").unwrap().progress_cpu, Some(3));
         assert_eq!(read("ALLFOLD_THREADS", " 8\n").unwrap().threads, 8);
+        assert_eq!(read("ALLFOLD_REPORT", " Quiet").unwrap().report, Report::Quiet);
+        assert_eq!(read("ALLFOLD_REPORT", "ON\r").unwrap().report, Report::Print);
+        assert_eq!(read("ALLFOLD_TRACE", " A b.json\n").unwrap().trace, Some("A b.json".into()));
+        assert_eq!(read("ALLFOLD_TRACE", "Off"), Ok(Config::default()));
+        assert!(read("ALLFOLD_LOG", "True").unwrap().log);
         assert!(read("ALLFOLD_MPI_REPORT", " Yes").unwrap().mpi_report);
         for text in ["socket:2 l3:8 core:6", " Package = 2,L3Cache: 8,\tCORES 6\r\n"] {
             let topology = read("ALLFOLD_TOPOLOGY", text).unwrap().topology.unwrap();
@@ -403,6 +457,9 @@ mod tests {
             ("ALLFOLD_THREADS", "many", "from 1 to 256"),
             ("ALLFOLD_ORDER", "1", "fixed, any"),
             ("ALLFOLD_MPI_REPORT", "2", "1, 0, yes"),
+            ("ALLFOLD_REPORT", "all", "true, false, quiet"),
+            ("ALLFOLD_TRACE", "1", "the path of a file"),
+            ("ALLFOLD_LOG", "debug", "1, 0, yes"),
             ("ALLFOLD_SIMD", "sse9", "baseline, and auto"),
             ("ALLFOLD_ALGORITHM", "allreduce=best", "names are flat, sliced"),
             ("ALLFOLD_ALGORITHM", "sum=flat", "names are allreduce, reduce"),
@@ -424,7 +481,9 @@ mod tests {
             assert_eq!(error.kind(), ErrorKind::InvalidSetting);
             assert!(error.to_string().contains(cure), "{error}");
         }
-        assert_eq!(read("ALLFOLD_HOME", "/opt"), Ok(Config::default()));
+        for name in ["ALLFOLD_HOME", "ALLFOLD_REPO"] {
+            assert_eq!(read(name, "/opt"), Ok(Config::default()));
+        }
     }
 
     #[test]

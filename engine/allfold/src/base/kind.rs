@@ -4,7 +4,7 @@ use super::limits::MAX_RANKS;
 use allfold_schedule::{Algorithm, Collective, pack};
 
 /// What a call is for. Calls with different purposes must not match, even if they run one collective.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Purpose {
     User,
     Split,

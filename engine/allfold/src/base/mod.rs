@@ -18,7 +18,7 @@ pub use abort::AbortHandle;
 pub use blocks::BlockList;
 pub(crate) use blocks::BlockLists;
 pub(crate) use buffers::{Buffers, Rejection};
-pub use config::{Config, Order, Progress, TransportKind};
+pub use config::{Config, Order, Progress, Report, TransportKind};
 pub(crate) use error::Notice;
 pub use error::{Culprit, Error, ErrorKind, Result};
 pub(crate) use kind::Purpose;

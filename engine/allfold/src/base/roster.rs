@@ -59,6 +59,10 @@ impl Roster {
         (0..self.rank).chain(self.rank + 1..self.size())
     }
 
+    pub(crate) fn host(&self, rank: Rank) -> Option<&str> {
+        self.members[rank].host.as_deref()
+    }
+
     pub(crate) fn job_ranks(&self) -> Vec<Rank> {
         self.members.iter().map(|member| member.job_rank).collect()
     }

@@ -20,6 +20,9 @@ pub(crate) const VARIABLES: &[&str] = &[
     "ALLFOLD_PROGRESS",
     "ALLFOLD_PROGRESS_CPU",
     "ALLFOLD_THREADS",
+    "ALLFOLD_REPORT",
+    "ALLFOLD_TRACE",
+    "ALLFOLD_LOG",
     "ALLFOLD_MPI_CALLS",
     "ALLFOLD_MPI_REPORT",
     "ALLFOLD_RANK",
@@ -27,6 +30,9 @@ pub(crate) const VARIABLES: &[&str] = &[
     "ALLFOLD_ROOT",
     "ALLFOLD_TOKEN",
 ];
+
+/// A name that is close to one of allfold's, but that a site's scripts are likely to mean as it is.
+const SITES_OWN: &str = "ALLFOLD_REPO";
 
 /// A copy of the environment, with values trimmed and empty ones left out.
 #[derive(Debug, Default)]
@@ -91,7 +97,9 @@ impl Variables {
     /// Refuses a name that looks like a misspelling or an abbreviation of one of allfold's. Other names with the prefix,
     /// such as a site's `ALLFOLD_HOME`, are allowed.
     pub(crate) fn check_spelling(&self) -> Result<()> {
-        for name in self.0.keys().filter(|name| !VARIABLES.contains(&name.as_str())) {
+        for name in
+            self.0.keys().filter(|name| !VARIABLES.contains(&name.as_str()) && *name != SITES_OWN)
+        {
             let upper = name.to_uppercase();
             let is_close = |known: &&&str| {
                 let typos = if known.len() < "ALLFOLD_TIMEOUT".len() { 1 } else { 2 };

@@ -6,6 +6,7 @@ use crate::exec::{self, Engine, FIRST_TAG, Team};
 use crate::fault::{Carrier, Control, ErrorLog, Spare};
 use crate::plan::{Neighbours, Setting};
 use crate::progress::Waiting;
+use crate::record::Record;
 use allfold_kernels::Kernels;
 use allfold_schedule::Location;
 use allfold_schedule::cost::{Costs, Link, tiers_of_one_transport, tiers_on_hosts};
@@ -24,6 +25,7 @@ pub(crate) struct Context {
     /// By rank in the job.
     pub(crate) locations: Vec<Location>,
     pub(crate) waiting: Waiting,
+    pub(crate) record: Option<Record>,
     pub(crate) errors: Arc<ErrorLog>,
     /// The control boards, or why the job cannot recover.
     pub(crate) control: Result<Control, Error>,

@@ -2,10 +2,13 @@
 
 use super::connect::{Connected, Context, Spawner, group_of};
 use super::hello::{self, Hardware};
+use super::log;
 use crate::base::{Config, Error, ErrorKind, Progress, Result, Roster, check_rank};
 use crate::exec::Team;
 use crate::fault::{Control, MOST_RANKS};
 use crate::progress::{Hook, SPINS, Waiting, start_thread};
+use crate::record::Record;
+use allfold_transport::support::StartUpLog;
 use allfold_transport::{ConnectError, Exchange};
 use std::io;
 use std::net::SocketAddr;
@@ -40,6 +43,17 @@ pub(crate) fn connect_job(
     let (kernels, team, config) = checked?;
     // A rank that spins would keep the peer that it waits for off the core.
     waiting.spins *= u32::from(!is_crowded_here);
+    let record = Record::begin(&config, rank, &mut exchange).map_err(|error| match error {
+        ConnectError::Refused { rank, reason } if rank < size => {
+            roster.fault(ErrorKind::InvalidSetting, rank, reason)
+        }
+        error => roster.connect_error(error),
+    })?;
+    if let Some(record) = &record {
+        // The executor's own retries would be timed as work.
+        (waiting.spins, waiting.recorder) =
+            (waiting.spins.min(1), Some(Arc::clone(&record.recorder)));
+    }
     let problem = format!(
         "agree, shrink and regroup need a job of at most {MOST_RANKS} ranks, outside the MPI drop-in"
     );
@@ -51,11 +65,15 @@ pub(crate) fn connect_job(
         is_crowded,
         locations,
         waiting,
+        record,
         errors: Arc::default(),
         control,
     };
+    let log = context.config.log.then(|| StartUpLog::begin(rank));
+    log.iter().for_each(|_| log::hardware(&context, &roster));
     let connected = spawner.spawn(&context, &roster, &mut exchange);
     let connected = connected.map_err(|error| roster.connect_error(error))?;
+    log.iter().for_each(|_| log::connection(&context.config, &roster, &connected));
     if spawner.can_recover() && size <= MOST_RANKS {
         // A job that lacks only the resources to recover still starts. All its ranks get the refusal.
         context.control = match connected.spawner.carrier(&group_of(&roster), &mut exchange) {

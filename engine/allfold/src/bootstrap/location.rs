@@ -4,7 +4,7 @@ use allfold_schedule::Location;
 use allfold_transport::support::{CpuMask, Domain};
 
 /// Stands for a domain that is not known, since the rank may run in several or sysfs is hidden.
-const UNKNOWN: u32 = u32::MAX;
+pub(super) const UNKNOWN: u32 = u32::MAX;
 
 /// The domains that hold this thread's whole affinity mask.
 pub(super) fn of_this_thread() -> Location {

@@ -457,7 +457,7 @@ impl<T: Transport> Core<T> {
         if executor.awaits_several(plan) {
             recheck = recheck.min(ARRIVAL_PAUSE.max(watchdog.waited() / 16));
         }
-        Ok(Stalled { peer: Some(peer), moved, has_more: false, recheck })
+        Ok(Stalled { peer: Some(peer), moved, has_more: false, recheck, awaited: None })
     }
 
     #[cold]

@@ -3,6 +3,7 @@
 use super::pairs::Turn;
 use crate::base::{Error, PairCall, PairTask, Result, Task};
 use crate::plan::PlanHandle;
+use crate::record::Awaited;
 use allfold_schedule::Algorithm;
 use allfold_transport::{Memory, Rank};
 use std::sync::Arc;
@@ -19,16 +20,18 @@ pub(crate) struct Stalled {
     pub(crate) has_more: bool,
     /// When to try again even if the peer does nothing.
     pub(crate) recheck: Duration,
+    /// In a job that keeps a record: the call that a wait is charged to.
+    pub(crate) awaited: Option<Awaited>,
 }
 
 impl Stalled {
     /// A call that has done enough for one turn, and can go on at once.
     pub(crate) const PAUSE: Self =
-        Self { peer: None, moved: true, has_more: false, recheck: Duration::ZERO };
+        Self { peer: None, moved: true, has_more: false, recheck: Duration::ZERO, awaited: None };
 
     /// A call that waits for nothing but `peer`, and never needs another look.
     pub(crate) fn on(peer: Option<Rank>) -> Self {
-        Self { peer, moved: false, has_more: peer.is_none(), recheck: Duration::MAX }
+        Self { peer, moved: false, has_more: peer.is_none(), recheck: Duration::MAX, awaited: None }
     }
 
     /// This stall, beside other calls that may have `moved`, and that may need more attention.

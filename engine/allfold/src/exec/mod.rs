@@ -8,6 +8,7 @@ mod express;
 mod interface;
 mod interpreter;
 mod pairs;
+mod recorded;
 mod stager;
 mod team;
 
@@ -15,4 +16,5 @@ pub(crate) use engine::{Setup, engine};
 pub(crate) use executor::FIRST_TAG;
 pub(crate) use interface::{Engine, Stalled, Status};
 pub(crate) use pairs::{SHORTCUT_BYTES, Turn};
+pub(crate) use recorded::recorded;
 pub(crate) use team::Team;

@@ -4,6 +4,7 @@ use super::backlog::Backlog;
 use super::inbox::Handle;
 use super::queue::{Queue, Ticket};
 use crate::base::{Error, ErrorKind, Result, Roster};
+use crate::record::Recorder;
 use allfold_transport::Bell;
 use allfold_transport::support::ForkGuard;
 use std::cell::Cell;
@@ -36,6 +37,7 @@ pub(crate) struct Waiting {
     /// How often to retry a stalled instruction at once.
     pub(crate) spins: u32,
     pub(crate) hook: Option<Hook>,
+    pub(crate) recorder: Option<Arc<Recorder>>,
     pub(crate) backlog: Arc<Backlog<Shared>>,
     /// Whether the progress thread advances every started call, and not only those with a waker.
     pub(crate) uses_thread: bool,

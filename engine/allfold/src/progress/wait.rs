@@ -44,14 +44,25 @@ pub(crate) fn until_complete(
     let mut last_move = None;
     let mut armed: Option<(Rank, u32)> = None;
     let mut is_held_up = false;
+    // In a job that keeps a record: the stalled call, and the end of the time that has been accounted for.
+    let mut unrecorded = None;
     loop {
+        if let (Some((awaited, since)), Some(recorder)) = (&mut unrecorded, &waiting.recorder) {
+            let now = Instant::now();
+            recorder.wait(*awaited, std::mem::replace(since, now), now);
+        }
         let status = attempt();
         let mut others = follow::advance_started(own);
-        let Some(Stalled { peer, moved, has_more, recheck }) = status? else { return Ok(true) };
+        let Some(Stalled { peer, moved, has_more, recheck, awaited }) = status? else {
+            return Ok(true);
+        };
         let now = Instant::now();
+        let is_a_pause = moved && peer.is_none();
+        // An attempt that has moved nothing is part of the wait.
+        let since = unrecorded.filter(|_| !moved && !others.moved).map_or(now, |(_, since)| since);
+        unrecorded = awaited.filter(|_| !is_a_pause).map(|awaited| (awaited, since));
         let last_move = last_move.get_or_insert(now);
         let left = time_left(now);
-        let is_a_pause = moved && peer.is_none();
         if let Some(Hook(hook)) = &waiting.hook
             && (left.is_zero() || !is_a_pause && runs_hook(waiting.spins, now - *last_move))
         {

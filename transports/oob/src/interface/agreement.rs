@@ -11,7 +11,8 @@
 use super::Choice;
 use super::host::{Address, Host, list};
 use super::pairing::{self, Fit, Offer, Pairing};
-use allfold_transport::{ConnectError, Exchange, Rank, support};
+use allfold_transport::support::{self, StartUpLog};
+use allfold_transport::{ConnectError, Exchange, Rank};
 use std::io;
 use std::net::IpAddr;
 
@@ -47,7 +48,9 @@ pub(super) fn agree(
     for index in pairing::order(&offers, &fits) {
         match try_offer(&pairing, &offers[index], &is_here, exchange) {
             Err(refusal @ ConnectError::Refused { .. }) => _ = first_refusal.get_or_insert(refusal),
-            outcome => return outcome,
+            outcome => {
+                return outcome.inspect(|choice| log(choice, request, &pairing, &offers[index]));
+            }
         }
     }
     Err(first_refusal.unwrap_or_else(|| io::Error::other("rank 0's addresses are garbled").into()))
@@ -81,6 +84,25 @@ fn try_offer(
         interface: best.interface.clone(),
         ranked: ranked.iter().map(|(_, address)| address.interface.clone()).collect(),
     })
+}
+
+fn log(choice: &Choice, request: Option<&str>, pairing: &Pairing<'_>, offer: &Offer) {
+    let root = format!("rank 0's address {} on {}", offer.ip, offer.name);
+    let reason = match (request, pairing.ranked(offer)[0].0) {
+        (Some(request), _) => format!("ALLFOLD_INTERFACE is {request:?}"),
+        _ if !choice.spans_hosts => "all ranks are on one host".to_owned(),
+        _ if pairing.is_on_root_host => {
+            format!("{root} is the one that the other hosts reach best")
+        }
+        (_, Fit::Direct | Fit::Routed) => format!("the route to {root} starts there"),
+        (_, Fit::SameSubnet) => format!("its subnet holds {root}"),
+        _ => format!("no address pairs better with {root}"),
+    };
+    StartUpLog::line(
+        "interface",
+        format_args!("{} ({})", choice.interface.name, choice.interface.ip),
+        reason,
+    );
 }
 
 fn ip_of(octets: &[u8]) -> Option<IpAddr> {

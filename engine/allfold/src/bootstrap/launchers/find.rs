@@ -4,6 +4,7 @@ use super::launcher::Launcher;
 use super::{pmi, pmix, session};
 use crate::base::{Error, ErrorKind, Result, Variables, check_rank};
 use crate::bootstrap::launch::{Launch, cannot_join, read_number, read_root};
+use allfold_transport::support::StartUpLog;
 use std::time::Duration;
 
 /// `None` for a process that is on its own. It waits only if a launcher has to be asked.
@@ -43,6 +44,23 @@ pub(crate) fn launched_as(variables: &Variables) -> Option<(usize, Option<usize>
         None => Launcher::innermost(variables)?.variable_names(variables),
     };
     Some((number(rank)?, size.and_then(number)))
+}
+
+/// Logs the outcome of [`find_launch`], before the ranks wait for each other.
+pub(crate) fn log_launch(variables: &Variables, launch: Option<&Launch>) {
+    let (launcher, reason) = match (variables.get("ALLFOLD_RANK"), Launcher::innermost(variables)) {
+        (Some(_), _) => ("allfold run or a script", "ALLFOLD_RANK is set".to_owned()),
+        (None, Some(it)) => (
+            it.name(),
+            format!("{} is the innermost launcher's rank", it.variable_names(variables).0),
+        ),
+        (None, None) => ("none", "no launcher's variables are set".to_owned()),
+    };
+    let job = launch.map_or("this process is alone".to_owned(), |it| {
+        format!("{} ranks meet at {}", it.size, it.root)
+    });
+    let _log = StartUpLog::begin(launch.map_or(0, |launch| launch.rank));
+    StartUpLog::line("launcher", launcher, format_args!("{reason}; {job}"));
 }
 
 /// The job of the innermost launcher. `None` if there is none, or if it started only this process.

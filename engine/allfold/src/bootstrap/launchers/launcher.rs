@@ -27,6 +27,16 @@ impl Launcher {
     pub(super) const ALL: [Self; 6] =
         [Self::Torchrun, Self::Pmix, Self::PmiPort, Self::Pmi, Self::OpenMpi, Self::Slurm];
 
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Torchrun => "torchrun",
+            Self::Pmix => "PMIx",
+            Self::PmiPort | Self::Pmi => "PMI-1",
+            Self::OpenMpi => "Open MPI's mpirun",
+            Self::Slurm => "Slurm",
+        }
+    }
+
     /// Variables are inherited, so those of several launchers may be set.
     pub(super) fn innermost(variables: &Variables) -> Option<Self> {
         let present: Vec<_> = Self::ALL.into_iter().filter(|it| it.is_present(variables)).collect();

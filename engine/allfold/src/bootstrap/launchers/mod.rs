@@ -14,7 +14,7 @@ mod pmix;
 mod session;
 mod store;
 
-pub(crate) use find::{find_launch, launched_as};
+pub(crate) use find::{find_launch, launched_as, log_launch};
 
 #[cfg(any(test, fuzzing))]
 #[path = "../../../../../tests/fuzz/launchers.rs"]
