@@ -1,5 +1,7 @@
 //! The crate's imports point one way: a layer uses only the layers below it, and no files form a circle.
 
+mod links;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
