@@ -1,7 +1,7 @@
 //! Fast, reproducible reductions across processes: allreduce, reduce, scan, exscan and
 //! reduce-scatter, with the collectives that only move data, and send and receive, beside them.
 //!
-//! A result's bits depend on the inputs and the number of ranks, and on nothing else. A rank that
+//! By default a result's bits do not depend on the transport, the placement of ranks, the CPU or timing. A rank that
 //! dies, is late or makes another call becomes an [`Error`] that names it.
 //!
 //! ```
