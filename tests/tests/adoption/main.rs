@@ -10,6 +10,7 @@ mod programs;
 #[expect(dead_code, reason = "the launchers' tests use the rest")]
 #[path = "../launchers/sandbox.rs"]
 mod sandbox;
+mod tutorials;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
