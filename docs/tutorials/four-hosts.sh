@@ -4,7 +4,9 @@
 #
 # Each host sends at 1 Gb/s, except node2, which sends at 200 Mb/s. It needs mpich, iproute2 and user namespaces.
 set -euo pipefail
-[ $$ = 1 ] || exec unshare --map-root-user --net --uts --pid --mount-proc --kill-child "$0" "$@"
+[ "${1:-}" = --inside ] ||
+    exec unshare --map-root-user --net --uts --pid --mount-proc --kill-child bash "$0" --inside "$@"
+shift
 
 export PATH=/run/bin:$PATH:/usr/sbin HYDRA_LAUNCHER=ssh HYDRA_LAUNCHER_EXEC=/run/bin/enter
 mount -t tmpfs tmpfs /run
@@ -40,4 +42,6 @@ for n in "${!rates[@]}"; do
     tc -n "node$n" qdisc add dev eth0 root tbf rate "${rates[n]}" burst 128k latency 50ms
 done
 mount --bind /run/hosts /etc/hosts
-"${@:-bash}"
+# The user's .bashrc could put another mpiexec first.
+[ $# -gt 0 ] || set -- bash --norc
+"$@"
