@@ -28,10 +28,30 @@ pub(crate) enum Numbers {
     Moved,
 }
 
+/// The type of an array's elements. `allfold._arrays` keeps one for each dtype, since parsing a name takes longer than a
+/// short call.
+#[pyclass(module = "allfold._native", frozen)]
+pub(crate) struct ElementType {
+    item_bytes: usize,
+    data_type: Result<DataType, String>,
+}
+
+#[pymethods]
+impl ElementType {
+    #[new]
+    fn new(name: String, item_bytes: usize) -> Self {
+        // Another package's dtype can have any name, and the engine takes the size from the type.
+        let known = name.parse().ok().filter(|known: &DataType| known.size() == item_bytes);
+        Self { item_bytes, data_type: known.ok_or(name) }
+    }
+}
+
 /// Contiguous elements in the machine's byte order.
 pub(crate) struct Array {
-    /// A NumPy array or a tensor, which keeps the memory alive.
+    /// A NumPy array, which keeps the memory alive, or a tensor.
     pub(crate) owner: Py<PyAny>,
+    /// Keeps a tensor's memory alive. The tensor itself would let go of it at `x.data = y`.
+    _storage: Option<Py<PyAny>>,
     pub(crate) address: usize,
     pub(crate) len: usize,
     pub(crate) item_bytes: usize,
@@ -41,9 +61,14 @@ pub(crate) struct Array {
     pub(crate) to_numbers: Option<Py<PyAny>>,
 }
 
-/// What `allfold._arrays` returns: the owner, a tensor's address, and then the other fields of an [`Array`].
-type Description<'py> =
-    (Bound<'py, PyAny>, Option<usize>, usize, usize, Bound<'py, PyString>, Option<Py<PyAny>>);
+/// What `allfold._arrays` returns: the owner, a tensor's storage and address, the length, the type, and `to_numbers`.
+type Description<'py> = (
+    Bound<'py, PyAny>,
+    Option<(Py<PyAny>, usize)>,
+    usize,
+    Bound<'py, ElementType>,
+    Option<Py<PyAny>>,
+);
 
 impl Array {
     /// An argument that is only read may be copied. One that the call `writes` is refused instead.
@@ -52,6 +77,7 @@ impl Array {
         match Ndarray::of(object)?.and_then(|array| Some((array, array.plain_type(writes)?))) {
             Some((array, data_type)) => Ok(Self {
                 owner: object.clone().unbind(),
+                _storage: None,
                 address: array.address(),
                 len: array.len(),
                 item_bytes: data_type.size(),
@@ -69,15 +95,22 @@ impl Array {
             Numbers::Reduced => intern!(object.py(), "describe_reduced"),
             Numbers::Moved => intern!(object.py(), "describe_moved"),
         };
-        let (owner, address, len, item_bytes, name, to_numbers): Description<'_> =
+        let (owner, tensor, len, element, to_numbers): Description<'_> =
             call_arrays(function, (object, writes))?.extract()?;
+        let (storage, address) = tensor.unzip();
         let address = address.or(Ndarray::of(&owner)?.map(Ndarray::address));
-        let address = address.expect("an array that is no tensor is NumPy's");
-        let name = name.to_str()?;
-        let data_type = name.parse().map_err(|_| name.to_owned());
-        Ok(Self { owner: owner.unbind(), address, len, item_bytes, data_type, to_numbers })
+        Ok(Self {
+            owner: owner.unbind(),
+            _storage: storage,
+            address: address.expect("an array that is no tensor is NumPy's"),
+            len,
+            item_bytes: element.get().item_bytes,
+            data_type: element.get().data_type.clone(),
+            to_numbers,
+        })
     }
 
+    #[inline]
     pub(crate) fn bytes(&self) -> *mut [u8] {
         let start = std::ptr::with_exposed_provenance_mut(self.address);
         std::ptr::slice_from_raw_parts_mut(start, self.len * self.item_bytes)

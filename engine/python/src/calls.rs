@@ -2,7 +2,7 @@
 
 use crate::array::{Array, Numbers};
 use crate::call::{Memory, Output};
-use crate::collective::{Arguments, Collective, MakeRoutine, Object, lists};
+use crate::collective::{AnyRoutine, Arguments, Collective, MakeRoutine, Object, lists};
 use crate::errors::{problem, unsigned};
 use crate::handle::{Handle, RawCall};
 use crate::waiting::duration;
@@ -32,7 +32,8 @@ impl Calls {
     ///
     /// `x` is a NumPy array, a CPU tensor, any other buffer, or a number. The result is written to `out`, or else to a
     /// new array like `x`. With `out=x` the call is in place. `op` is sum, prod, min, max, avg, absmin, absmax, land,
-    /// lor, lxor, band, bor, bxor, minloc or maxloc. `timeout` replaces the job's time-out, in seconds.
+    /// lor, lxor, band, bor, bxor, minloc or maxloc. `timeout` replaces the job's time-out, in seconds. `math.inf` means
+    /// no limit, and with 0 the call fails if it has to wait.
     #[pyo3(signature = (x, op = "sum", out = None, *, timeout = None))]
     fn allreduce(
         &self,
@@ -41,7 +42,7 @@ impl Calls {
         out: Option<Object>,
         timeout: Option<f64>,
     ) -> Returned {
-        self.collective(x.py(), |_, _| Routine::Allreduce, reduction(x, op, out, timeout))
+        self.inlined_collective(x.py(), |_, _| Routine::Allreduce, reduction(x, op, out, timeout))
     }
 
     /// Like `allreduce`, but only `root` gets the result. The other ranks get None.
@@ -164,7 +165,7 @@ impl Calls {
         self.collective(x.py(), |root, _| Routine::Gather { root }, arguments)
     }
 
-    /// Cuts the root's `x` into equal blocks, and returns each rank's block in `out`. Other ranks' `x` is ignored.
+    /// Cuts the root's `x` into equal blocks, and returns each rank's block in `out`. Only `root` needs `x`.
     #[pyo3(signature = (x, out, root = 0, *, timeout = None))]
     fn scatter(&self, x: Option<Object>, out: Object, root: i64, timeout: Option<f64>) -> Returned {
         let arguments = Arguments { root, ..transfer(x, Some(out), timeout) };
@@ -298,10 +299,23 @@ fn reduction<'a, 'py>(
 }
 
 impl Calls {
+    #[inline(never)]
     pub(crate) fn collective(
         &self,
         py: Python<'_>,
-        routine: MakeRoutine,
+        routine: AnyRoutine,
+        arguments: Arguments,
+    ) -> Returned {
+        self.inlined_collective(py, routine, arguments)
+    }
+
+    /// With a constant `routine` most checks are resolved at compile time. Each use adds a copy of the code, so only
+    /// allreduce has its own.
+    #[inline(always)]
+    fn inlined_collective(
+        &self,
+        py: Python<'_>,
+        routine: impl MakeRoutine,
         arguments: Arguments,
     ) -> Returned {
         let Self { handle, blocks } = self;
@@ -312,10 +326,9 @@ impl Calls {
         let call =
             Collective::new(py, routine, arguments, rank_and_size, &mut memory).map_err(reject)?;
         let lists = lists(&memory.counts, call.scale);
+        let call = || RawCall::Collective(call.on(routine, &lists));
         // SAFETY: `Collective::new` has checked the lengths, and the call refers only to the memory.
-        let pending = unsafe {
-            handle.start(py, &RawCall::Collective(call.on(routine, &lists)), &memory, *blocks)
-        }?;
+        let pending = unsafe { handle.start(py, call, &memory, *blocks) }?;
         handle.conclude(py, pending, &mut memory, *blocks)
     }
 
@@ -403,7 +416,7 @@ impl Calls {
         let Self { handle, blocks } = self;
         let (call, mut memory) = prepare().map_err(|cause| handle.reject(py, name, cause))?;
         // SAFETY: both callers take each buffer's length from the memory that they return.
-        let pending = unsafe { handle.start(py, &call, &memory, *blocks) }?;
+        let pending = unsafe { handle.start(py, || call, &memory, *blocks) }?;
         handle.conclude(py, pending, &mut memory, *blocks)
     }
 }

@@ -12,7 +12,15 @@ use pyo3::prelude::*;
 use std::time::Duration;
 
 /// Makes a routine from its root or dimension, and the blocks of its input and its output.
-pub(crate) type MakeRoutine = for<'a> fn(usize, &'a [BlockList<'a>; 2]) -> Routine<'a>;
+pub(crate) trait MakeRoutine:
+    for<'a> Fn(usize, &'a [BlockList<'a>; 2]) -> Routine<'a> + Copy
+{
+}
+
+impl<F: for<'a> Fn(usize, &'a [BlockList<'a>; 2]) -> Routine<'a> + Copy> MakeRoutine for F {}
+
+/// The one [`MakeRoutine`] type for all calls that share their code.
+pub(crate) type AnyRoutine = for<'a> fn(usize, &'a [BlockList<'a>; 2]) -> Routine<'a>;
 
 pub(crate) type Object<'a, 'py> = &'a Bound<'py, PyAny>;
 
@@ -50,7 +58,7 @@ impl Collective {
     #[inline(always)]
     pub(crate) fn new(
         py: Python<'_>,
-        make_routine: MakeRoutine,
+        make_routine: impl MakeRoutine,
         arguments: Arguments<'_, '_>,
         (rank, size): (usize, usize),
         memory: &mut Memory,
@@ -68,7 +76,7 @@ impl Collective {
         let x = has_input.then(|| x.ok_or_else(|| problem("x is None, but this rank needs it")));
         let (x, out) = (x.transpose()?, out.filter(|_| has_result));
         // The root of a broadcast only reads.
-        let writes = routine.collective() != Broadcast || rank != root;
+        let writes = !matches!(routine, Routine::Broadcast { .. }) || rank != root;
         let [input, output] = &mut memory.arrays;
         if let Some(out) = out {
             *output = Some(Array::new(out, numbers_in_output(routine), writes)?);
@@ -130,10 +138,10 @@ impl Collective {
     }
 
     /// The call, given the memory's lists of counts at its scale.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn on<'a>(
         &self,
-        make_routine: MakeRoutine,
+        make_routine: impl MakeRoutine,
         lists: &'a [BlockList<'a>; 2],
     ) -> foreign::Call<'a> {
         let Self { root, scale, count, input, output, operation, timeout } = *self;
@@ -151,7 +159,7 @@ struct Role {
 }
 
 impl Role {
-    #[inline]
+    #[inline(always)]
     fn of(routine: Routine<'_>, rank: usize) -> Self {
         use Routine::*;
         let (has_input, has_result) = match routine {
@@ -178,6 +186,7 @@ fn numbers_in_output(routine: Routine<'_>) -> Numbers {
 
 /// Checks the root, and that each list of counts which this rank uses has a count for each rank. The lengths follow
 /// from those.
+#[inline(always)]
 fn check_counts(routine: Routine<'_>, (rank, size): (usize, usize)) -> PyResult<()> {
     use Routine::*;
     let lens = match routine {
@@ -208,11 +217,16 @@ fn check_counts(routine: Routine<'_>, (rank, size): (usize, usize)) -> PyResult<
     }
 }
 
-#[inline]
+#[inline(always)]
 fn operation(op: &str, array: &Array) -> PyResult<Operation<'static>> {
-    // Parsing ignores case and spaces, which the default need not pay for.
-    let operator: Operator =
-        if op == "sum" { Operator::Sum } else { op.parse().map_err(problem)? };
+    // Parsing ignores case and spaces, which the usual names need not pay for.
+    let operator = match op {
+        "sum" => Operator::Sum,
+        "min" => Operator::Min,
+        "max" => Operator::Max,
+        "avg" => Operator::Avg,
+        _ => op.parse().map_err(problem)?,
+    };
     match &array.data_type {
         Ok(data_type) => Ok(Operation::BuiltIn(*data_type, operator)),
         Err(name) => Err(problem(format_args!("no operator takes the type {name}"))),
@@ -220,7 +234,7 @@ fn operation(op: &str, array: &Array) -> PyResult<Operation<'static>> {
 }
 
 /// The call's [count](foreign::Call::count) in elements, from the lengths of `x` and `out`.
-#[inline]
+#[inline(always)]
 fn count_of(
     routine: Routine<'_>,
     (x, out): (usize, usize),
@@ -250,7 +264,7 @@ fn count_of(
     }
 }
 
-#[inline]
+#[inline(always)]
 fn check_length(name: &str, len: usize, needed: usize) -> PyResult<()> {
     match len == needed {
         true => Ok(()),

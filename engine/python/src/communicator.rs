@@ -16,8 +16,8 @@ use std::sync::Arc;
 
 /// One rank's end of a group of ranks that make the same calls in the same order. `allfold.init` gives the first.
 ///
-/// Each call blocks, without the GIL. `start` has the same calls, which return a request. After an error the
-/// communicator is broken: its peers are told why, and every later call raises the same error.
+/// Each call blocks, and releases the GIL while it waits. `start` has the same calls, which return a request. After an
+/// error the communicator is broken: its peers are told why, and every later call raises the same error.
 #[pyclass(module = "allfold", frozen, extends = Calls)]
 pub(crate) struct Communicator {
     handle: Arc<Handle>,
@@ -140,8 +140,8 @@ impl Communicator {
     }
 
     /// Breaks the communicator, from any thread. Its calls raise `AbortedError` with `reason`, on all ranks.
-    fn abort(&self, reason: &str) {
-        self.handle.abort(reason);
+    fn abort(&self, py: Python<'_>, reason: &str) {
+        self.handle.abort(py, reason);
     }
 
     /// Waits for all ranks, raises any error that has gone unnoticed, and closes the communicator.
@@ -150,13 +150,13 @@ impl Communicator {
     fn finish(this: &Bound<'_, Self>) -> PyResult<()> {
         let calls = this.as_super().get();
         let outcome = calls.collective(this.py(), |_, _| Routine::Finish, Arguments::default());
-        calls.handle.close();
+        calls.handle.close(this.py());
         outcome.map(drop)
     }
 
     /// Leaves the communicator without waiting for any rank, as dropping it does. Started calls go on.
-    fn close(&self) {
-        self.handle.close();
+    fn close(&self, py: Python<'_>) {
+        self.handle.close(py);
     }
 
     fn __repr__(&self) -> String {

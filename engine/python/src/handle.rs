@@ -9,8 +9,10 @@ use allfold::foreign::{self, Dispatcher, PairCall, Pending};
 use allfold::{AbortHandle, Call, Communicator, ErrorKind, Starter};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
+use std::cell::RefCell;
 use std::fmt::Display;
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 /// A call whose arrays have at most this many bytes keeps the GIL for its first few microseconds, in which it mostly
@@ -46,9 +48,23 @@ impl RawCall<'_> {
             checked.start(calls, &mut pending).map(|()| pending)
         }
     }
+
+    /// # Safety
+    ///
+    /// As for [`start`](Self::start).
+    #[inline(never)]
+    unsafe fn start_without_the_gil(
+        self,
+        py: Python<'_>,
+        starter: &Starter,
+        blocks: bool,
+    ) -> allfold::Result<Pending> {
+        let call = &self;
+        // SAFETY: passed on from our caller.
+        py.detach(|| starter.with_dispatcher(|calls| unsafe { call.start(calls, blocks) }))
+    }
 }
 
-#[derive(Clone)]
 struct Open {
     starter: Starter,
     /// For the calls that cannot be started, such as a split. A thread of their own holds the lock.
@@ -56,56 +72,61 @@ struct Open {
 }
 
 pub(crate) struct Handle {
-    /// `None` once it is closed. No thread waits for a peer or for the GIL while it holds the lock.
-    open: RwLock<Option<Open>>,
+    /// `None` once it is closed. A call takes a clone and holds no lock, because starting a call can free the arrays of
+    /// a dropped request. That runs Python code, which may close the communicator.
+    open: RefCell<Option<Rc<Open>>>,
     abort: AbortHandle,
     process: Process,
     pub(crate) rank: usize,
     pub(crate) size: usize,
 }
 
-fn closed() -> PyErr {
-    local_error(ErrorKind::InvalidArgument, "the communicator is closed")
-}
+// SAFETY: the GIL guards `open` and its reference count. Each method that uses the field takes the GIL's token, a clone
+// cannot enter `Python::detach`, and only Python objects own a handle.
+unsafe impl Send for Handle {}
+// SAFETY: as above.
+unsafe impl Sync for Handle {}
 
 impl Handle {
     pub(crate) fn new(communicator: Communicator) -> PyResult<Self> {
         let (rank, size) = (communicator.rank(), communicator.size());
         let (abort, starter) = (communicator.abort_handle(), communicator.starter());
         let communicator = Arc::new(Mutex::new(communicator));
-        let open = RwLock::new(Some(Open { starter: starter.map_err(exception)?, communicator }));
-        Ok(Self { open, abort, process: Process::current(), rank, size })
+        let open = Rc::new(Open { starter: starter.map_err(exception)?, communicator });
+        Ok(Self { open: RefCell::new(Some(open)), abort, process: Process::current(), rank, size })
     }
 
-    fn open(&self) -> PyResult<Open> {
+    #[inline(always)]
+    fn open(&self, _: Python<'_>) -> PyResult<Rc<Open>> {
         self.process.check_is_current()?;
-        let open = self.open.read().unwrap_or_else(PoisonError::into_inner).clone();
-        open.ok_or_else(closed)
+        let open = self.open.borrow().clone();
+        open.ok_or_else(|| local_error(ErrorKind::InvalidArgument, "the communicator is closed"))
     }
 
-    /// Starts `call`. One that `blocks` may be complete already.
+    /// Starts `call`. One that `blocks` may be complete already. As a closure, `call` gives each caller its own copy of
+    /// the engine's checks, in which that caller's constants are resolved.
     ///
     /// # Safety
     ///
     /// The call's buffers have their lengths, and it refers only to `memory`. The tracker and the memory go to
     /// [`conclude`](Self::conclude) next.
     #[inline(always)]
-    pub(crate) unsafe fn start(
+    pub(crate) unsafe fn start<'a>(
         &self,
         py: Python<'_>,
-        call: &RawCall<'_>,
+        call: impl FnOnce() -> RawCall<'a>,
         memory: &Memory,
         blocks: bool,
     ) -> PyResult<Pending> {
-        self.process.check_is_current()?;
-        let start = || {
-            let open = self.open.read().unwrap_or_else(PoisonError::into_inner);
-            let starter = &open.as_ref()?.starter;
-            // SAFETY: passed on from our caller.
-            Some(starter.with_dispatcher(|calls| unsafe { call.start(calls, blocks) }))
+        let starter = &self.open(py)?.starter;
+        // SAFETY: passed on from our caller.
+        let started = unsafe {
+            match memory.bytes() <= SHORT_BYTES {
+                true => starter.with_dispatcher(|calls| call().start(calls, blocks)),
+                false => call().start_without_the_gil(py, starter, blocks),
+            }
         };
-        let started = if memory.bytes() <= SHORT_BYTES { start() } else { py.detach(start) };
-        started.ok_or_else(closed)?.map_err(exception)
+        started.map_err(exception)
     }
 
     /// Returns the result of a call that `blocks`, and otherwise its request.
@@ -148,7 +169,7 @@ impl Handle {
         py: Python<'_>,
         call: impl FnOnce(&Communicator) -> allfold::Result<T> + Send + 'static,
     ) -> PyResult<T> {
-        let communicator = self.open()?.communicator;
+        let communicator = Arc::clone(&self.open(py)?.communicator);
         let call = move || call(&communicator.lock().unwrap_or_else(PoisonError::into_inner));
         on_a_thread(py, call).inspect_err(|cause| self.abort_after(py, cause))?.map_err(exception)
     }
@@ -162,30 +183,27 @@ impl Handle {
             return cause;
         }
         let problem = cause.value(py).to_string();
-        let reject = |open: Open| open.starter.with_dispatcher(|calls| calls.reject(call, problem));
-        self.open().map_or_else(|unusable| unusable, |open| exception(reject(open)))
+        let reject =
+            |open: Rc<Open>| open.starter.with_dispatcher(|calls| calls.reject(call, problem));
+        self.open(py).map_or_else(|unusable| unusable, |open| exception(reject(open)))
     }
 
     #[cold]
     fn abort_after(&self, py: Python<'_>, cause: &PyErr) {
         let name = cause.get_type(py).name().map_or("an exception".into(), |name| name.to_string());
-        self.abort(format_args!("{name} has interrupted a call"));
+        self.abort(py, format_args!("{name} has interrupted a call"));
     }
 
     /// In a forked child it changes only the child's copy, which makes no calls.
-    pub(crate) fn abort(&self, reason: impl Display) {
+    pub(crate) fn abort(&self, py: Python<'_>, reason: impl Display) {
         self.abort.abort(reason);
-        if let Ok(open) = self.open() {
+        if let Ok(open) = self.open(py) {
             // The peers learn of an abort when a call fails.
             drop(open.starter.start(Call::barrier()).detach_on_drop());
         }
     }
 
-    pub(crate) fn close(&self) {
-        // In a forked child, a thread that the child lacks may hold the lock.
-        if self.process.check_is_current().is_ok() {
-            let open = self.open.write().unwrap_or_else(PoisonError::into_inner).take();
-            drop(open);
-        }
+    pub(crate) fn close(&self, _: Python<'_>) {
+        drop(self.open.take());
     }
 }

@@ -19,10 +19,12 @@ mod process;
 mod request;
 mod waiting;
 
-#[pyo3::pymodule(name = "_native")]
+// `Handle` and `Ndarray` rely on the GIL.
+#[pyo3::pymodule(name = "_native", gil_used = true)]
 mod module {
     #[pymodule_export]
     use crate::{
+        array::ElementType,
         calls::Starter,
         communicator::{Communicator, connect, init},
         completions::Completions,

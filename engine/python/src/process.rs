@@ -31,6 +31,7 @@ impl Process {
         Self(FORKS.load(Relaxed))
     }
 
+    #[inline]
     pub(crate) fn check_is_current(self) -> PyResult<()> {
         if self.0 == Self::current().0 {
             return Ok(());

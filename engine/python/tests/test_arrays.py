@@ -140,6 +140,21 @@ def test_numbers(comm):
     assert comm.gather(comm.rank > 0) == ([False, True, True] if comm.rank == 0 else None)
 
 
+@on_ranks(2)
+def test_other_scalars_keep_their_types(comm):
+    total = comm.allreduce(ml_dtypes.bfloat16(1.5))
+    assert (type(total), total) == (ml_dtypes.bfloat16, 3)
+    pair = np.array((-comm.rank, comm.rank), np.dtype("f8,i4", align=True))[()]
+    assert comm.allreduce(pair, "minloc").item() == (-1, 1)
+    for scalar in np.datetime64("2020-01-01"), np.timedelta64(5, "10ms"), ml_dtypes.bfloat16(1.5):
+        assert_same(comm.allgather(scalar), [scalar] * 2)
+
+
+@on_ranks(2)
+def test_a_shared_buffer_takes_the_shape_of_its_type(comm):
+    assert_same(comm.shared_buffer(3, "(2,)f4"), np.zeros(3, "(2,)f4"))
+
+
 X = np.ones(6)
 REFUSALS = [
     (lambda comm: comm.allreduce(X, out=np.ones(12)[::2]), "not C-contiguous"),
@@ -149,6 +164,11 @@ REFUSALS = [
     (lambda comm: comm.allreduce(X, out=X.astype("i8")), "x has the type f64, but out has i64"),
     (lambda comm: comm.allreduce(X, out=np.ones(5)), "out has 5 elements, but must have 6"),
     (lambda comm: comm.allreduce(X[1:], out=X[:-1]), "overlap"),
+    (lambda comm: comm.send_receive(X, 0, X, 0), "overlap"),
+    (lambda comm: comm.scatter(X, X[1:4], root=1), "overlap"),
+    (lambda comm: comm.allgather(X[1:4], X), "overlap"),
+    (lambda comm: comm.allreduce(np.datetime64("2020-01-01"), "max"), "no operator takes the type datetime64"),
+    (lambda comm: comm.broadcast(np.datetime64("2020-01-01")), "read-only"),
     (lambda comm: comm.allreduce(1.0, out=2.0), "expected an array, but got float"),
     (lambda comm: comm.allreduce(OnGpu()), "not in the CPU's memory"),
     (lambda comm: comm.allreduce([1, 2]), "expected an array, but got list"),

@@ -93,3 +93,4 @@ def test_each_of_the_engines_kinds_has_its_exception():
     kinds = re.findall(r"^    (\w+),$", source.split("pub enum ErrorKind {")[1].split("}")[0], re.MULTILINE)
     assert {f"{kind}Error" for kind in kinds} == {kind.__name__ for kind in allfold.Error.__subclasses__()}
     assert all(f"{kind}Error" in allfold.__all__ for kind in kinds)
+    assert {kind.__module__ for kind in allfold.Error.__subclasses__()} == {"allfold"}

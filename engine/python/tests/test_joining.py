@@ -1,5 +1,6 @@
 """The ways to start ranks, and their settings."""
 
+import math
 import multiprocessing
 import re
 import sys
@@ -60,7 +61,7 @@ def test_run_raises_the_first_cause_and_ends_the_other_ranks():
 def test_keywords_replace_variables(monkeypatch):
     monkeypatch.setenv("ALLFOLD_TRANSPORT", "nonsense")
     assert allfold.run(2, describe, transport=" TCP ", interface="lo", threads=None)[1] == (1, 2, 1, "tcp")
-    assert describe(allfold.init(transport="auto"))[:3] == (0, 1, 0)
+    assert describe(allfold.init(transport="auto", timeout=math.inf))[:3] == (0, 1, 0)
 
 
 def test_bad_settings():
@@ -70,6 +71,9 @@ def test_bad_settings():
         allfold.run(2, describe, time_out=5)
     with pytest.raises(allfold.InvalidSettingError, match="rank 2 is out of range"):
         allfold.Job(2).join(2)
+    for name in "rank", "root", "TOKEN":
+        with pytest.raises(allfold.InvalidSettingError, match=f"chooses its own {name}"):
+            allfold.Job(2, **{name: 0})
     with pytest.raises(allfold.InvalidArgumentError, match="at least 1 rank"):
         allfold.run(0, describe)
     with pytest.raises(allfold.InvalidArgumentError, match="rank -1 is out of range"):

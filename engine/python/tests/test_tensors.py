@@ -1,5 +1,8 @@
 """torch's tensors as the arguments of a communicator's calls."""
 
+import warnings
+import weakref
+
 import allfold
 import torch
 from ranks import on_ranks, raises
@@ -51,6 +54,17 @@ def test_shared_buffers(comm):
     assert comm.shared_buffer(0, torch.float32).shape == (0,)
 
 
+@on_ranks(2)
+def test_a_call_keeps_the_memory_of_a_tensor_whose_data_is_replaced(comm):
+    side, x = comm.duplicate(), torch.ones(1 << 16)
+    if comm.rank == 0:
+        request, storage = comm.start.allreduce(x), weakref.ref(x.untyped_storage())
+        x.data = torch.zeros(1)
+        assert storage() is not None
+    side.barrier()
+    assert (request.wait() if comm.rank == 0 else comm.allreduce(x)).eq(2).all()
+
+
 class Wrapper(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, *args, **keywords):
@@ -59,8 +73,12 @@ class Wrapper(torch.Tensor):
 
 @on_ranks(2)
 def test_refusals(world):
-    x, waves, freed = torch.ones(2, 2), torch.ones(2, dtype=torch.complex64), torch.ones(4)
+    x, waves, freed, shrunk = torch.ones(2, 2), torch.ones(2, dtype=torch.complex64), torch.ones(4), torch.ones(9)
+    tail, every_other = freed[2:], shrunk[::2]
     freed.untyped_storage().resize_(0)
+    shrunk.untyped_storage().resize_(8 * shrunk.itemsize)
+    with warnings.catch_warnings(action="ignore"):
+        nested = torch.nested.nested_tensor([x, x[:1]])
     for arguments, cause in [
         ({"x": x, "out": x.clone().T}, "not contiguous"),
         ({"x": waves, "out": waves.clone().conj()}, "conjugated"),
@@ -68,7 +86,8 @@ def test_refusals(world):
         ({"x": x.to_sparse()}, "sparse"),
         ({"x": x.to(torch.float8_e5m2)}, "no operator takes the type float8_e5m2"),
         ({"x": torch.Tensor._make_wrapper_subclass(Wrapper, (2,))}, "a Wrapper has no memory of its own"),
-        ({"x": freed}, "null pointer"),
+        ({"x": nested}, "nested"),
+        *(({"x": view}, "freed or shrunk") for view in (freed, tail, shrunk, every_other)),
     ]:
         comm = world.duplicate()
         with raises(allfold.InvalidArgumentError, [1], cause):

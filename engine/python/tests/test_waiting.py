@@ -52,6 +52,32 @@ def test_a_dropped_request_goes_on_and_then_frees_its_array(comm):
     comm.finish()
 
 
+@on_ranks(1)
+def test_freeing_a_dropped_requests_array_may_close_the_communicator(comm):
+    # A deadlock kills the rank.
+    signal.alarm(30)
+    x, first = np.zeros(1), comm.start.receive(np.zeros(1), 0)
+    closing = weakref.finalize(x, comm.close)
+    comm.start.send_receive(np.ones(1), 0, x, 0)
+    del x
+    assert (first.wait(), closing.alive) == (1, True)
+    # This call completes the dropped one.
+    comm.send(np.ones(1), 0)
+    wait_until(lambda: comm.rank == 0 and not closing.alive)
+
+
+@on_ranks(1)
+def test_a_request_is_tested_and_cancelled_while_other_threads_wait_for_it(comm):
+    request = comm.start.receive(np.zeros(1), 0)
+    with ThreadPoolExecutor(2) as threads:
+        waits = [threads.submit(request.wait) for _ in range(2)]
+        wait_until(lambda: all(wait.running() for wait in waits))
+        assert not any(request.test() or request.wait_for(0.0001) for _ in range(1000))
+        assert request.cancel()
+    assert [wait.result() for wait in waits] == [None, None]
+    assert request.test()
+
+
 @on_ranks(3)
 def test_requests_are_awaited_while_the_loop_goes_on(comm):
     async def main():
@@ -185,3 +211,20 @@ def test_the_interpreter_exits_with_calls_under_way(tmp_path):
         print("end")
     """
     assert output_of(write_script(tmp_path, source)) == "end\n"
+
+
+def test_an_exit_handler_awaits_a_call_after_the_completions_thread_has_ended(tmp_path):
+    source = """
+        import asyncio, atexit, threading, numpy
+
+        async def receive():
+            threading.Timer(0.05, comm.send, (numpy.ones(1), 0)).start()
+            print(await asyncio.wait_for(comm.start.receive(numpy.zeros(1), 0), 20))
+
+        # Exit handlers run in reverse order, so this one runs after allfold's.
+        atexit.register(lambda: asyncio.run(receive()))
+        import allfold, allfold._completions
+        comm = allfold.init()
+        asyncio.run(receive())
+    """
+    assert output_of(write_script(tmp_path, source)) == "[1.]\n[1.]\n"

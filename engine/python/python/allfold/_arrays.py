@@ -12,22 +12,20 @@ from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
+from ._native import ElementType
+
 Array: TypeAlias = Any
 """A NumPy array or a tensor."""
 
-Description: TypeAlias = tuple[Array, int | None, int, int, str, Callable[[Array], object] | None]
-"""A contiguous array; its address if it is a tensor; its length, element size and type; and what makes numbers of it."""
+Description: TypeAlias = tuple[Array, tuple[object, int] | None, int, ElementType, Callable[[Array], object] | None]
+"""A contiguous array; a tensor's storage and address; the length and type; and what makes numbers of a result."""
 
 _DLPACK_CPU = 1
 _COMPLEX_NAMES = {"complex64": "c32", "complex128": "c64"}
-_NUMBER_TYPES: list[tuple[type, np.dtype[Any]]] = [
-    (bool, np.dtype(np.bool_)),
-    (int, np.dtype(np.int64)),
-    (float, np.dtype(np.float64)),
-    (complex, np.dtype(np.complex128)),
-]
-_NUMBER_CLASSES = (int, float, complex, np.number, np.bool_)
+_REDUCED_NUMBERS = (float, int, complex, np.generic)
+_MOVED_NUMBERS = (float, int, complex, np.number, np.bool_)
 _MOVED_NUMBER = np.dtype([("type", "S8"), ("is_numpy", "?"), ("value", "V32")])
+_MOVED_NUMBER_TYPE = ElementType("number", _MOVED_NUMBER.itemsize)
 
 
 def describe(x: object, writes: bool) -> Description:
@@ -43,33 +41,32 @@ def describe(x: object, writes: bool) -> Description:
         if writes:
             raise ValueError(f"the output is {'not C-contiguous' if array.dtype.isnative else 'byte-swapped'}")
         array = array.astype(array.dtype.newbyteorder("="), order="C")
-    return array, None, array.size, array.itemsize, _type_name(array.dtype), None
+    return array, None, array.size, _element_type(array.dtype), None
 
 
 def describe_reduced(x: object, writes: bool) -> Description:
     """Like `describe`, and takes a number too."""
-    if not isinstance(x, _NUMBER_CLASSES):
+    if not isinstance(x, _REDUCED_NUMBERS):
         return describe(x, writes)
     array = _number_as_array(x)
     to_number = operator.itemgetter(()) if isinstance(x, np.generic) else np.ndarray.item
-    return array, None, 1, array.itemsize, _type_name(array.dtype), to_number
+    return array, None, 1, _element_type(array.dtype), to_number
 
 
 def describe_moved(x: object, writes: bool) -> Description:
     """Like `describe`, and takes a number too. The number's type travels with it, since ranks compare only lengths."""
-    if not isinstance(x, _NUMBER_CLASSES):
+    # NumPy counts a timedelta as a number, but its unit may not fit the record.
+    if not isinstance(x, _MOVED_NUMBERS) or isinstance(x, np.timedelta64):
         return describe(x, writes)
     number = _number_as_array(x)
     record = np.array((number.dtype.str, isinstance(x, np.generic), number.tobytes()), _MOVED_NUMBER)
-    return record, None, 1, record.itemsize, "number", _moved_numbers
+    return record, None, 1, _MOVED_NUMBER_TYPE, _moved_numbers
 
 
 def _number_as_array(x: object) -> Array:
-    if isinstance(x, np.generic):
-        return np.array(x)
     if isinstance(x, int) and not -(2**63) <= x < 2**63:
         raise OverflowError(f"{x} does not fit a 64-bit integer")
-    return np.array(x, next(dtype for kind, dtype in _NUMBER_TYPES if isinstance(x, kind)))
+    return np.array(x)
 
 
 def _moved_numbers(records: Array) -> object:
@@ -91,6 +88,9 @@ def _as_numpy(x: Any) -> Array:
         if hasattr(x, "filled"):
             raise TypeError("a masked array would lose its mask; pass x.filled(...)")
         return np.asarray(x)
+    if isinstance(x, np.generic):
+        # The buffer of a date would be plain bytes. This view is read-only, as the scalar is.
+        return np.broadcast_to(np.array(x), ())
     has_device = hasattr(x, "__dlpack_device__")
     if hasattr(x, "__cuda_array_interface__") or (has_device and x.__dlpack_device__()[0] != _DLPACK_CPU):
         raise TypeError(f"the {type(x).__name__} is not in the CPU's memory; copy it there")
@@ -103,6 +103,10 @@ def _as_numpy(x: Any) -> Array:
 
 
 @functools.cache
+def _element_type(dtype: np.dtype[Any]) -> ElementType:
+    return ElementType(_type_name(dtype), dtype.itemsize)
+
+
 def _type_name(dtype: np.dtype[Any]) -> str:
     """The engine's name for the type. A type that the engine lacks has a name that the engine does not know."""
     fields = [field[:2] for field in (dtype.fields or {}).values()]
@@ -115,24 +119,32 @@ def _type_name(dtype: np.dtype[Any]) -> str:
 
 
 def _describe_tensor(x: Any, writes: bool) -> Description:
-    item_bytes, name = _tensor_type(x.__class__, x.dtype, x.layout)
+    element = _tensor_type(x.__class__, x.dtype, x.layout)
     if not x.is_cpu:
         raise TypeError(f"the tensor is on {x.device}, and not in the CPU's memory; copy it there")
-    if not x.is_contiguous() or x.is_conj() or x.is_neg():
+    if x.is_nested:
+        raise TypeError("the tensor is nested; pass a dense one")
+    storage, length, is_contiguous = x.untyped_storage(), x.numel(), x.is_contiguous()
+    # FSDP, for one, frees a storage and keeps the tensors on it.
+    span = length if is_contiguous else 1 + sum((n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True))
+    if length and (x.storage_offset() + span) * x.itemsize > storage.nbytes():
+        raise ValueError("the tensor's storage has been freed or shrunk")
+    if not is_contiguous or x.is_conj() or x.is_neg():
         if writes:
             raise ValueError("the output is not contiguous, or is a conjugated or negated view")
         x = x.detach().resolve_conj().resolve_neg().contiguous()
-    return x, x.data_ptr(), x.numel(), item_bytes, name, None
+        storage = x.untyped_storage()
+    return x, (storage, x.data_ptr()), length, element, None
 
 
 @functools.cache
-def _tensor_type(kind: Any, dtype: Any, layout: object) -> tuple[int, str]:
+def _tensor_type(kind: Any, dtype: Any, layout: object) -> ElementType:
     torch, name = sys.modules["torch"], str(dtype).removeprefix("torch.")
     if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise TypeError(f"a {kind.__name__} has no memory of its own; pass a plain tensor")
     if layout != torch.strided or name.startswith("q"):
         raise TypeError("the tensor is sparse or quantized; pass a dense one")
-    return dtype.itemsize, _COMPLEX_NAMES.get(name, name)
+    return ElementType(_COMPLEX_NAMES.get(name, name), dtype.itemsize)
 
 
 def _empty(x: Array, shape: tuple[int, ...]) -> Array:
@@ -168,7 +180,9 @@ def plan_shared(shape: SupportsIndex | Iterable[SupportsIndex], dtype: Any) -> t
     torch = sys.modules.get("torch")
     is_tensor = torch is not None and isinstance(dtype, torch.dtype)
     if not is_tensor:
-        dtype = describe(np.empty(0, dtype), writes=True)[0].dtype
+        # A dtype can have a shape of its own.
+        empty = describe(np.empty(0, dtype), writes=True)[0]
+        dtype, lengths = empty.dtype, lengths + empty.shape[1:]
     count = math.prod(lengths)
 
     def view(memory: object) -> Array:

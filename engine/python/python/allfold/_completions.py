@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from ._errors import Error
 from ._native import Completions, Request
 
 T = TypeVar("T")
@@ -27,21 +28,24 @@ class _Thread(threading.Thread):
 
 _thread: _Thread | None = None
 _starting = threading.Lock()
+_is_exiting = False
 
 
 def when_ended(request: Request[Any], callback: Callable[[], object]) -> None:
-    """Has the progress thread complete the call. `callback` then runs on this module's thread, and must not raise."""
+    """Has the call completed, and then runs `callback`, usually on this module's thread. `callback` must not raise."""
     global _thread
+    # A callback that waited for this callback would wait for its own thread. Exit handlers can run after `_stop`.
+    if _is_exiting or threading.current_thread() is _thread:
+        with contextlib.suppress(Error):
+            request.wait()
+        callback()
+        return
     with _starting:
         if _thread is None:
             thread = _Thread()
             thread.start()
             _thread = thread
     request._notify(_thread.completions, callback)
-
-
-def is_in_callback() -> bool:
-    return threading.current_thread() is _thread
 
 
 async def result_of(request: Request[T]) -> T:
@@ -61,6 +65,8 @@ async def result_of(request: Request[T]) -> T:
 @atexit.register
 def _stop() -> None:
     """A thread that is inside torch while the interpreter exits would abort the process."""
+    global _is_exiting
+    _is_exiting = True
     if _thread is not None:
         _thread.completions.close()
         _thread.join()

@@ -80,6 +80,11 @@ class ExcludedError(Error):
     """This rank must not go on after a failure: its peers have taken it for silent, or too many of them are silent."""
 
 
+# Tracebacks and pickles then have the public names.
+for _class in Culprit, Error, *Error.__subclasses__():
+    _class.__module__ = "allfold"
+
+
 def make(kind: str, message: str, culprits: Iterable[tuple[int, int, str | None]]) -> Error:
     """The exception for the engine's error, whose `kind` is a variant of Rust's `ErrorKind`."""
     exception: type[Error] = globals().get(f"{kind}Error", Error)

@@ -1,16 +1,20 @@
 """The ways to get a job's first communicator."""
 
+import math
 import operator
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from . import _native
-from ._errors import InvalidArgumentError
+from ._errors import InvalidArgumentError, InvalidSettingError
 from ._native import Communicator
 
 
 def _assignments(settings: Mapping[str, object]) -> list[str]:
+    # A call's time-out is infinite for no limit, and the variable's is 0.
+    if settings.get("timeout") == math.inf:
+        settings = {**settings, "timeout": 0}
     return [f"ALLFOLD_{name.upper()}={value}" for name, value in settings.items() if value is not None]
 
 
@@ -33,6 +37,8 @@ class Job:
         if operator.index(size) < 1:
             raise InvalidArgumentError(f"a job has at least 1 rank, not {size}")
         address = {"size": size, "root": f"@allfold-{secrets.token_hex(16)}", "token": secrets.token_hex(16)}
+        if taken := [name for name in settings if name.lower() in ("rank", *address)]:
+            raise InvalidSettingError(f"a job chooses its own {taken[0]}; to set it, call allfold.init in each rank")
         self._settings = {**settings, **address}
 
     def join(self, rank: int) -> Communicator:

@@ -4,7 +4,7 @@ from typing import Any, Generic, SupportsIndex, TypeAlias, TypeVar, final, overl
 
 from numpy.typing import NDArray
 
-__all__ = ["Communicator", "Completions", "Request", "Starter", "__version__", "connect", "init"]
+__all__ = ["Communicator", "Completions", "ElementType", "Request", "Starter", "__version__", "connect", "init"]
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
@@ -143,6 +143,10 @@ class Request(Generic[_T_co]):
     def __class_getitem__(cls, key: Any) -> GenericAlias: ...
     def _hand_over(self) -> None: ...
     def _notify(self, completions: Completions, callback: Callable[[], object]) -> None: ...
+
+@final
+class ElementType:
+    def __new__(cls, name: str, item_bytes: int) -> ElementType: ...
 
 @final
 class Completions:

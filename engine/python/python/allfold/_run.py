@@ -45,7 +45,7 @@ def run(
             for reader in [reader for reader in waiting if reader in ready]:
                 rank = waiting.pop(reader)
                 results[rank], error = _read_outcome(reader, rank, processes[rank])
-                errors += [error] if error else []
+                errors += [] if error is None else [error]
             if errors:
                 # An error of allfold's may only report that another rank has failed.
                 raise min(errors, key=lambda error: isinstance(error, Error))

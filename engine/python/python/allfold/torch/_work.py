@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._completions import is_in_callback, when_ended
+from .._completions import when_ended
 from .._errors import Error, TimedOutError
 from .._native import Communicator, Request
 
@@ -116,9 +116,5 @@ class Work(dist.Work):
         ended: torch.futures.Future[None] = torch.futures.Future()
         # Only an exception from a callback makes a future fail for C++ too. DDP would take `set_exception` for a result.
         future = ended.then(lambda _: self.result())
-        if is_in_callback():
-            # A callback that waited for this future would wait for its own thread.
-            ended.set_result(None)
-        else:
-            when_ended(self._last, lambda: ended.set_result(None))
+        when_ended(self._last, lambda: ended.set_result(None))
         return future
