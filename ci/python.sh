@@ -2,7 +2,8 @@
 # The Python package: builds the wheel, installs it outside the checkout, and runs mypy and pytest. It needs micromamba,
 # for torch, and is quick after `cargo build --release`.
 #
-#   --from-git    also install from a git URL, which builds everything again
+#   --from-git      also install from a git URL, which builds everything again
+#   --from-sdist    also build an sdist and install from it, which does too
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=ci/packages.sh
@@ -12,7 +13,7 @@ fail() {
     echo "$0: $1" >&2
     exit 1
 }
-[[ $* =~ ^(--from-git)?$ ]] || fail "the only option is --from-git"
+[[ $* =~ ^(--from-(git|sdist) ?)*$ ]] || fail "the options are --from-git and --from-sdist"
 command -v micromamba >/dev/null || fail "micromamba is missing; install it, so that torch can be fetched"
 need git iproute2 util-linux mpich openmpi-bin python3-venv
 export PATH="$PATH:/usr/sbin" PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_QUIET=1 PIP_ROOT_USER_ACTION=ignore
@@ -43,6 +44,7 @@ try_installing() (
     cd "$venv"
     [ "$(env -i PATH="$venv/bin" python example.py)" = '[6.0, 6.0, 6.0, 6.0]' ] || fail "the README's example is wrong"
     env -i PATH="$venv/bin" allfold bench allreduce -n 2 -e 64 --iters 2 >/dev/null
+    ls lib/*/site-packages/allfold-*.dist-info/licenses/LICENSE-{APACHE,MIT} >/dev/null
     if ldd bin/allfold lib/*/site-packages/allfold/*.so | grep '=>' | grep -Ev '^\s(libc|libm|libgcc_s)\.so'; then
         fail "the wheel needs more libraries than libc's and libgcc"
     fi
@@ -51,13 +53,18 @@ try_installing() (
 /usr/bin/python3 -m venv "$work/builder"
 "$work/builder/bin/pip" wheel --no-deps --wheel-dir "$work" ./engine/python
 try_installing "$work"/allfold-*-cp311-abi3-*.whl
-if [ $# = 1 ]; then
+if [[ $* = *--from-git* ]]; then
     # A repository of the files as they are now, committed or not.
     git init --quiet --bare "$work/allfold.git"
     git=(git --git-dir "$work/allfold.git" --work-tree . -c user.name=test -c user.email=test@localhost)
     "${git[@]}" add --all
     "${git[@]}" commit --quiet --no-gpg-sign --no-verify --message test
     CARGO_TARGET_DIR=$work/target try_installing "git+file://$work/allfold.git#subdirectory=engine/python"
+fi
+if [[ $* = *--from-sdist* ]]; then
+    "$work/builder/bin/pip" install build
+    "$work/builder/bin/python" -m build --sdist --outdir "$work" engine/python >/dev/null
+    CARGO_TARGET_DIR=$work/target try_installing "$work"/allfold-*.tar.gz
 fi
 
 wait $fetching

@@ -30,15 +30,15 @@ fn remove_our_builds() {
 const INSTALL: [&str; 5] = ["install", "--profile", "outside", "--root", "root"];
 
 /// The installed command must measure a job, and start the README's program in a project of its
-/// own, which has `dependency`.
-fn check_installation(folder: &Path, dependency: &str) {
+/// own, which has `dependencies`.
+fn check_installation(folder: &Path, dependencies: &str) {
     let command = folder.join("root/bin/allfold");
     succeed(Command::new(&command).args("bench allreduce -n 2 -e 64 --iters 2".split(' ')));
 
     succeed(cargo(folder).args(["new", "--vcs", "none", "fresh"]));
     let project = folder.join("fresh");
     let manifest = fs::read_to_string(project.join("Cargo.toml")).unwrap();
-    fs::write(project.join("Cargo.toml"), format!("{manifest}allfold = {dependency}\n")).unwrap();
+    fs::write(project.join("Cargo.toml"), format!("{manifest}{dependencies}\n")).unwrap();
     let program = examples("README.md", "rust")[0]
         .replace("comm.finish()", "println!(\"{}\", sums[999]);\ncomm.finish()");
     fs::write(project.join("src/main.rs"), program).unwrap();
@@ -67,31 +67,51 @@ fn from_a_git_url() {
 
     let url = format!("file://{}/allfold.git", folder.path().display());
     succeed(cargo(folder.path()).args(INSTALL).args(["--locked", "--git", &url, "allfold-cli"]));
-    check_installation(folder.path(), &format!("{{ git = {url:?} }}"));
+    check_installation(folder.path(), &format!("allfold.git = {url:?}"));
 }
 
+/// The crates that may be published.
+fn published() -> Vec<serde_json::Value> {
+    let metadata = succeed(cargo(checkout()).args(["metadata", "--no-deps", "--format-version=1"]));
+    let metadata: serde_json::Value = serde_json::from_str(&metadata).unwrap();
+    let all = metadata["packages"].as_array().unwrap();
+    all.iter().filter(|package| package["publish"].is_null()).cloned().collect()
+}
+
+/// `cargo package --workspace` takes minutes, since it builds each crate on its own. This test builds the published
+/// crates together.
 #[test]
 fn from_the_packages() {
     remove_our_builds();
     let folder = tempfile::tempdir().unwrap();
     let mut package = Command::new(env!("CARGO"));
-    package
-        .current_dir(checkout())
-        .args("package --workspace --exclude allfold-tests --exclude allfold-harness".split(' '));
-    succeed(package.args(["--no-verify", "--allow-dirty", "--target-dir"]).arg(folder.path()));
+    package.current_dir(checkout()).args([
+        "package",
+        "--workspace",
+        "--no-verify",
+        "--allow-dirty",
+    ]);
+    succeed(package.arg("--target-dir").arg(folder.path()));
 
     // The registry does not have these packages, so patch in the local ones.
+    let version = env!("CARGO_PKG_VERSION");
     let mut patches = "[patch.crates-io]\n".to_owned();
-    for archive in fs::read_dir(folder.path().join("package")).unwrap().map(Result::unwrap) {
-        let file = archive.file_name().into_string().unwrap();
-        let Some(unpacked) = file.strip_suffix(".crate") else { continue };
-        succeed(Command::new("tar").arg("-xf").arg(archive.path()).current_dir(&folder));
-        patches += &format!("{}.path = {unpacked:?}\n", unpacked.rsplit_once('-').unwrap().0);
+    for package in published() {
+        let name = package["name"].as_str().unwrap();
+        assert!(package["description"].is_string() && package["license"].is_string(), "{name}");
+        let unpacked = format!("{name}-{version}");
+        let archive = format!("package/{unpacked}.crate");
+        succeed(Command::new("tar").args(["-xf", &archive]).current_dir(&folder));
+        for file in ["LICENSE-APACHE", "LICENSE-MIT", "README.md"] {
+            let packed = fs::read(folder.path().join(&unpacked).join(file)).ok();
+            assert!(packed == fs::read(checkout().join(file)).ok(), "{name} lacks our {file}");
+        }
+        patches += &format!("{name}.path = {unpacked:?}\n");
     }
     fs::create_dir(folder.path().join(".cargo")).unwrap();
     fs::write(folder.path().join(".cargo/config.toml"), patches).unwrap();
 
-    let version = env!("CARGO_PKG_VERSION");
     succeed(cargo(folder.path()).args(INSTALL).args(["--path", &format!("allfold-cli-{version}")]));
-    check_installation(folder.path(), &format!("{version:?}"));
+    // The command does not need allfold-p2p.
+    check_installation(folder.path(), &format!("allfold = {version:?}\nallfold-p2p = {version:?}"));
 }
