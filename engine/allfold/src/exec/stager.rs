@@ -4,12 +4,13 @@
 //! must be taken from the readers' caches and fetched back from the writer's, and streaming stores are about
 //! twice as fast. A message for ranks that are bound to another cache is therefore streamed. For other
 //! messages sysfs cannot tell which case holds, since threads and virtual cores move. Now and then a *trial*
-//! writes the start of such a message half with each kind of store, and times both halves.
+//! writes the start of such a message half with each kind of store, and times both halves. A CPU with a fast string
+//! copy never streams into slots.
 //!
 //! A rank that streams waits for memory both when it writes and when it reads. To overlap the two waits, the
 //! rank writes the next piece's messages *ahead*, a tile at a time, while it folds this piece.
 
-use super::copying::copy;
+use super::copying::{HAS_FAST_STRING_COPY, copy};
 use allfold_kernels::{Kernel, Kernels, Pass};
 use allfold_transport::prefetch::fetch;
 use allfold_transport::{MAX_ALIGN, MAX_FAN};
@@ -60,6 +61,7 @@ impl Transfer {
 
 pub(super) struct Stager {
     kernels: Kernels,
+    may_stream: bool,
     /// Positive if streaming has been faster.
     lead: i8,
     until_trial: usize,
@@ -68,7 +70,9 @@ pub(super) struct Stager {
 
 impl Stager {
     pub(super) fn new(kernels: Kernels) -> Self {
-        Self { kernels, lead: 0, until_trial: 0, ahead: Vec::with_capacity(MAX_FAN) }
+        // In a debug build every CPU streams, so that tests cover streaming on any machine.
+        let may_stream = cfg!(debug_assertions) || !*HAS_FAST_STRING_COPY;
+        Self { kernels, may_stream, lead: 0, until_trial: 0, ahead: Vec::with_capacity(MAX_FAN) }
     }
 
     pub(super) fn streams(&self) -> bool {
@@ -100,6 +104,9 @@ impl Stager {
         transfer: Transfer,
         leaves_cache: bool,
     ) -> (Transfer, bool) {
+        if !self.may_stream {
+            return (transfer, false);
+        }
         // SAFETY: passed on from our caller.
         let rest = if leaves_cache { transfer } else { unsafe { self.after_any_trial(transfer) } };
         (rest, leaves_cache || self.streams())
@@ -210,7 +217,7 @@ mod tests {
         for (lead, until_trial) in [(-1, 0), (-1, usize::MAX), (2, 0), (2, usize::MAX)] {
             for (offset, len) in [(0, 4096), (8, 4097), (63, 16_384), (1, 39_000), (0, 100)] {
                 let mut to = vec![0xff; offset + len + 64];
-                let mut stager = Stager { lead, until_trial, ..stager() };
+                let mut stager = Stager { may_stream: true, lead, until_trial, ..stager() };
                 let transfer = Transfer { from: from.as_ptr(), to: to[offset..].as_mut_ptr(), len };
                 // SAFETY: both hold `len` bytes.
                 unsafe { stager.fill(transfer, false) };

@@ -201,7 +201,11 @@ impl Plan {
             None => self.phases * self.layout.pieces(),
         };
         self.runs_of_others = self.layout.pieces_of_others(task, self.shape.size);
-        self.streams = task.input.len() + task.output.len() >= STREAM_BYTES && !task.in_place;
+        // Streaming gains nothing on cache lines that an in-place call has just read. A broadcast reads none.
+        self.streams = match task.in_place {
+            true => task.collective == Collective::Broadcast && task.output.len() >= STREAM_BYTES,
+            false => task.input.len() + task.output.len() >= STREAM_BYTES,
+        };
         tracing::trace!(
             pieces = self.layout.pieces(),
             piece_len = self.layout.piece_len(),
