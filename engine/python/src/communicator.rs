@@ -5,6 +5,7 @@ use crate::calls::{Calls, Starter};
 use crate::collective::{Arguments, Object};
 use crate::errors::{all_unsigned, exception, unsigned};
 use crate::handle::Handle;
+use crate::statistics;
 use crate::waiting::on_a_thread;
 use allfold::foreign::Routine;
 use allfold::{Builder, Config, SharedBuffer};
@@ -144,14 +145,24 @@ impl Communicator {
         self.handle.abort(py, reason);
     }
 
+    /// Where this rank's time has gone so far, on all its communicators. It does not communicate.
+    ///
+    /// The result is None unless ALLFOLD_REPORT or ALLFOLD_TRACE is set. `report="quiet"` counts without printing.
+    fn statistics<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let statistics = self.handle.run(py, |comm| Ok(comm.statistics()))?;
+        statistics.map(|statistics| statistics::to_python(py, statistics)).transpose()
+    }
+
     /// Waits for all ranks, raises any error that has gone unnoticed, and closes the communicator.
     ///
     /// It is optional, but if one rank calls it, all must.
     fn finish(this: &Bound<'_, Self>) -> PyResult<()> {
         let calls = this.as_super().get();
         let outcome = calls.collective(this.py(), |_, _| Routine::Finish, Arguments::default());
+        let outcome =
+            outcome.and_then(|_| calls.handle.run(this.py(), allfold::Communicator::end_record));
         calls.handle.close(this.py());
-        outcome.map(drop)
+        outcome
     }
 
     /// Leaves the communicator without waiting for any rank, as dropping it does. Started calls go on.

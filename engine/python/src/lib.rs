@@ -17,6 +17,7 @@ mod handle;
 mod ndarray;
 mod process;
 mod request;
+mod statistics;
 mod waiting;
 
 // `Handle` and `Ndarray` rely on the GIL.

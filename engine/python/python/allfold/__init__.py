@@ -3,8 +3,8 @@
     comm = allfold.init()                 # in each rank of allfold run, mpirun, srun or torchrun
     total = comm.allreduce(x, op="sum")
 
-A result's bits depend on the inputs and the number of ranks, and on nothing else. A rank that dies, is late or makes
-another call becomes an `Error` that names it.
+By default a result's bits do not depend on the transport, the placement of ranks, the CPU or timing. A rank that dies,
+is late or makes another call becomes an `Error` that names it.
 """
 
 from ._errors import (
@@ -27,10 +27,12 @@ from ._errors import (
 from ._join import Job, connect, from_mpi, init
 from ._native import Communicator, Request, Starter, __version__
 from ._run import run
+from ._statistics import CallStatistics, Statistics
 
 __all__ = [
     "AbandonedError",
     "AbortedError",
+    "CallStatistics",
     "Communicator",
     "Culprit",
     "DiedError",
@@ -46,6 +48,7 @@ __all__ = [
     "ResourcesError",
     "Starter",
     "StartupError",
+    "Statistics",
     "TimedOutError",
     "TransportError",
     "__version__",

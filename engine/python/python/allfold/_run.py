@@ -15,6 +15,9 @@ from ._join import Job
 
 T = TypeVar("T")
 
+# How long a rank that has raised may take to print its report and end its trace. Longer would delay the exception.
+_EXIT_SECONDS = 0.5
+
 
 def run(
     size: int, function: Callable[..., T], /, *args: object, start_method: str | None = None, **settings: object
@@ -45,7 +48,9 @@ def run(
             for reader in [reader for reader in waiting if reader in ready]:
                 rank = waiting.pop(reader)
                 results[rank], error = _read_outcome(reader, rank, processes[rank])
-                errors += [] if error is None else [error]
+                if error is not None:
+                    errors.append(error)
+                    processes[rank].join(_EXIT_SECONDS if len(errors) == 1 else 0)
             if errors:
                 # An error of allfold's may only report that another rank has failed.
                 raise min(errors, key=lambda error: isinstance(error, Error))
@@ -64,6 +69,7 @@ def run(
 def _be_rank(job: Job, rank: int, function: Callable[..., object], args: tuple[object, ...], pipe: Connection) -> None:
     # The keyboard sends Ctrl-C to the parent too, which then ends all ranks.
     signal.signal(signal.SIGINT, lambda *_: None)
+    comm = None
     try:
         # The communicator stays open until the outcome is sent, so that the cause of a failure arrives first.
         comm = job.join(rank)
@@ -72,6 +78,9 @@ def _be_rank(job: Job, rank: int, function: Callable[..., object], args: tuple[o
     except Exception as error:  # noqa: BLE001 - The parent raises it.
         outcome = _pickle_error(error, f"Raised on rank {rank}:\n{traceback.format_exc()}")
     pipe.send_bytes(outcome)
+    if comm is not None:
+        # A forked worker runs no exit handlers, so only this ends a report or a trace.
+        comm.close()
 
 
 def _pickle_error(error: Exception, note: str) -> bytes:
