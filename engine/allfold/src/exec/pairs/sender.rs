@@ -7,9 +7,10 @@ use allfold_transport::{MAX_ALIGN, PACKET_BYTES, Poll};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// In shared memory a message is cut into at least this many packets, so that the reader copies one while the
-/// writer fills the next. More packets would each cost a transfer of their header's cache line.
-const LEAST_PACKETS: usize = 4;
+/// What a packet costs in shared memory beside its payload, as the bytes that could be copied in that time. The reader
+/// copies one packet while the writer fills the next, so a message takes one packet's time longer than one copy. The
+/// sum of both costs is least if a packet is the geometric mean of this length and the message's.
+const PACKET_COST_BYTES: usize = 2 << 10;
 
 struct Outgoing {
     call: Arc<PairCall>,
@@ -134,8 +135,8 @@ impl Sender {
         let Some(message) = self.ready.front_mut() else { return Ok(false) };
         let (input, tag) = (message.call.task.input, message.call.task.route.tag);
         let packet_bytes = match link.stager {
-            Some(_) => (input.len() / LEAST_PACKETS)
-                .next_multiple_of(MAX_ALIGN)
+            Some(_) => (input.len().saturating_mul(PACKET_COST_BYTES).isqrt())
+                .next_multiple_of(LONG_BYTES)
                 .clamp(LONG_BYTES, PACKET_BYTES),
             None => PACKET_BYTES,
         };
