@@ -19,6 +19,9 @@ pub struct Machine {
     pub transport: String,
     /// One entry for each rank, in rank order.
     pub ranks: Vec<RankInfo>,
+    /// Why shared memory or the tuning file goes unused, if it does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// Where one rank runs.
@@ -72,7 +75,8 @@ impl Machine {
             simd: comm.simd().to_string(),
             fabric: comm.fabric().map(Fabric::of),
         };
-        Ok(Self { transport: comm.transport().to_owned(), ranks: job::gather(comm, &mine)? })
+        let (ranks, warnings) = (job::gather(comm, &mine)?, comm.warnings().to_vec());
+        Ok(Self { transport: comm.transport().to_owned(), ranks, warnings })
     }
 
     /// How many ranks are on the host of `rank`, itself included.
@@ -122,6 +126,7 @@ impl Machine {
             Some(format!("WARNING: on {}, {}", hosts(ranks), warning.as_ref()?))
         });
         lines.extend(warnings.take(MOST_LINES));
+        lines.extend(self.warnings.iter().map(|warning| format!("WARNING: {warning}")));
         let is_crowded = |ranks: &&Vec<usize>| {
             BTreeSet::from_iter(ranks.iter().flat_map(|&x| &self.ranks[x].cpus)).len() < ranks.len()
         };
@@ -248,7 +253,7 @@ mod tests {
                 RankInfo { host, cpu_model, cpus: vec![rank], simd, fabric: Some(fabric) }
             };
             let ranks = words.split_whitespace().enumerate().map(info).collect();
-            Self { transport: "shm+ofi".to_owned(), ranks }
+            Self { transport: "shm+ofi".to_owned(), ranks, warnings: Vec::new() }
         }
     }
 

@@ -25,6 +25,7 @@ targets! {
     ],
     tuning: [
         include_str!("../tests/tuning-v1.toml"),
+        include_str!("../tests/tuning-v2.toml"),
         "version=1\njob={ranks=65536,transport='shm+ofi'}\ncosts={latency_ns=1e9,message_ns=0,\
          transfer_ns_per_byte=0.0004,operator_ns_per_byte=0x10}",
     ],

@@ -1,9 +1,8 @@
 //! Finds the costs with which the model best matches the measured times and best chooses
 //! algorithms.
 
-use allfold::Algorithm;
-use allfold_schedule::Shape;
-use allfold_schedule::cost::{Costs, Link, Model, Vector};
+use allfold_schedule::cost::{ByTier, Costs, Link, Model, Platform, Vector};
+use allfold_schedule::{Method, Shape};
 
 /// The weight of a bad choice, relative to a bad estimate of the same ratio. Four costs cannot
 /// describe every cache level, so the order of the estimates matters more than their accuracy.
@@ -17,13 +16,16 @@ pub(super) struct Observation {
     pub(super) shape: Shape,
     pub(super) vector: Vector,
     /// In microseconds.
-    pub(super) times: Vec<(Algorithm, f64)>,
+    pub(super) times: Vec<(Method, f64)>,
 }
 
+/// The search for the costs of one tier: the network if the platform has one, or else shared memory.
 pub(super) struct Fit<'a> {
+    /// The model of `platform`.
     pub(super) model: Model,
-    /// The search starts from this link's costs.
-    pub(super) link: Link,
+    pub(super) platform: &'a Platform,
+    /// The costs from which the search starts. The other tier keeps them.
+    pub(super) start: ByTier<Costs>,
     pub(super) observations: &'a [Observation],
 }
 
@@ -31,10 +33,26 @@ impl Fit<'_> {
     pub(super) fn best_costs(&mut self) -> Costs {
         // While the operator overlaps with a slower read, its cost does not affect the error. The
         // second start therefore makes the operator slower than the read.
-        let hidden = self.link.costs;
+        let hidden =
+            if self.platform.used_tiers().network { self.start.network } else { self.start.node };
         let showing = Costs { operator: 2 * hidden.transfer, ..hidden };
         let [a, b] = [hidden, showing].map(|start| self.descend(start));
         if a.0 <= b.0 { a.1 } else { b.1 }
+    }
+
+    /// Both tiers' costs, if the tier that is searched has `costs`.
+    pub(super) fn with(&self, costs: Costs) -> ByTier<Costs> {
+        match self.platform.used_tiers().network {
+            true => ByTier { network: costs, ..self.start },
+            false => ByTier { node: costs, ..self.start },
+        }
+    }
+
+    /// Gives the model the prices of a job that is tuned with `costs`, and returns that job's link.
+    fn price_at(&mut self, costs: Costs) -> Link {
+        let costs = self.with(costs);
+        self.model.set_costs_inside(costs.node);
+        self.platform.tiering(costs).0
     }
 
     /// Coordinate descent. Returns the least error that it found, and the costs that give it. A
@@ -56,21 +74,22 @@ impl Fit<'_> {
     /// For each observation, the time of the algorithm that `costs` choose, divided by the fastest
     /// time.
     pub(super) fn slowdowns(&mut self, costs: Costs) -> Vec<f64> {
-        let link = Link { costs, ..self.link };
+        let link = self.price_at(costs);
         let slowdown = |Observation { shape, vector, times }: &Observation| {
             let chosen = self.model.choose(*shape, vector, false, &link);
-            let (_, time) = times.iter().find(|(one, _)| *one == chosen).expect("all were timed");
+            let (_, time) =
+                times.iter().find(|(one, _)| one.algorithm == chosen).expect("all were timed");
             time / times.iter().map(|&(_, time)| time).fold(f64::INFINITY, f64::min)
         };
         self.observations.iter().map(slowdown).collect()
     }
 
     fn error(&mut self, costs: Costs) -> f64 {
-        let link = Link { costs, ..self.link };
+        let link = self.price_at(costs);
         let mut error = CHOICE_WEIGHT * self.slowdowns(costs).iter().map(|r| r.ln()).sum::<f64>();
         for Observation { shape, vector, times } in self.observations {
-            for &(algorithm, micros) in times {
-                let picos = self.model.estimate(algorithm, *shape, vector, &link).total().max(1);
+            for (method, micros) in times {
+                let picos = self.model.estimate(method, *shape, vector, &link).total().max(1);
                 error += (picos as f64 / 1e6 / micros).ln().abs() / times.len() as f64;
             }
         }
@@ -99,35 +118,71 @@ fn neighbours(costs: Costs, stride: f64) -> impl Iterator<Item = Costs> {
 mod tests {
     use super::super::{calls, vector};
     use super::*;
+    use allfold::Algorithm;
 
-    #[test]
-    fn the_fit_recovers_the_costs_of_a_machine_that_follows_the_model() {
-        let truth = Costs { latency: 900_000, message: 70_000, transfer: 400, operator: 600 };
-        let link = Link {
-            costs: truth,
+    const TRUTH: Costs = Costs { latency: 900_000, message: 70_000, transfer: 400, operator: 600 };
+
+    fn six_ranks() -> Platform {
+        Platform {
             shared_slots: true,
+            has_sockets: false,
             overlaps_tiers: false,
             piece_bytes: 256 << 10,
-        };
-        let mut model = Model::new(6);
+            hosts: None,
+            locations: vec![[0; 3]; 6],
+            is_crowded: false,
+        }
+    }
+
+    /// Fits to times that follow the model with the costs `measured`, of which `truth` is searched for.
+    #[track_caller]
+    fn check_recovers(platform: &Platform, measured: ByTier<Option<Costs>>, truth: Costs) {
+        let (link, nodes) = platform.tiering(platform.costs(measured));
+        let hierarchical = nodes.is_some().then_some(Algorithm::Hierarchical);
+        let mut model = Model::with_tiers(6, nodes);
         let observe = |(shape, bytes)| {
             let vector = vector(bytes);
-            let time = |one| (one, model.estimate(one, shape, &vector, &link).total() as f64 / 1e6);
-            let times = Model::candidates(shape, &vector, false).map(time).collect();
+            let time = |one| {
+                let method = model.method(one, shape, &vector, false, &link);
+                let micros = model.estimate(&method, shape, &vector, &link).total() as f64 / 1e6;
+                (method, micros)
+            };
+            let times =
+                Model::candidates(shape, &vector, false).chain(hierarchical).map(time).collect();
             Observation { shape, vector, times }
         };
         let observations = Vec::from_iter(calls(6, 1 << 22).map(observe));
-        let link = Link { costs: Costs::SHARED, ..link };
-        let mut fit = Fit { model, link, observations: &observations };
+        let known = measured.node.filter(|_| measured.network.is_some());
+        let start = platform.costs(ByTier { node: known, network: None });
+        let mut fit = Fit { model, platform, start, observations: &observations };
 
         let worst = |slowdowns: Vec<f64>| slowdowns.into_iter().fold(1.0, f64::max);
         assert!(worst(fit.slowdowns(Costs::SHARED)) > 1.1, "there is nothing to find");
         let found = fit.best_costs();
         assert!(worst(fit.slowdowns(found)) < 1.02, "{found:?}");
-        for (found, truth) in
-            [(found.latency, 900_000), (found.transfer, 400), (found.operator, 600)]
-        {
+        let compared = |costs: Costs| [costs.latency, costs.transfer, costs.operator];
+        for (found, truth) in compared(found).into_iter().zip(compared(truth)) {
             assert!(found.abs_diff(truth) < truth / 5, "{found} for {truth}");
         }
+    }
+
+    #[test]
+    fn the_fit_recovers_the_costs_of_a_machine_that_follows_the_model() {
+        check_recovers(&six_ranks(), ByTier { node: Some(TRUTH), network: None }, TRUTH);
+    }
+
+    #[test]
+    fn the_fit_recovers_the_costs_within_a_cache_from_ranks_on_two_caches() {
+        let locations = Vec::from_iter((0..6).map(|rank| [0, 0, rank / 4]));
+        let platform = Platform { locations, ..six_ranks() };
+        check_recovers(&platform, ByTier { node: Some(TRUTH), network: None }, TRUTH);
+    }
+
+    #[test]
+    fn the_fit_recovers_the_network_s_costs_on_two_tiers() {
+        let hosts = Some(vec![0, 0, 0, 0, 1, 1]);
+        let platform = Platform { hosts, overlaps_tiers: true, ..six_ranks() };
+        let network = Costs { latency: 20_000_000, message: 900_000, transfer: 1000, ..TRUTH };
+        check_recovers(&platform, ByTier { node: Some(TRUTH), network: Some(network) }, network);
     }
 }

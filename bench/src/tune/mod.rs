@@ -7,17 +7,11 @@ use crate::compare::interleaved::{Interleaved, Length};
 use crate::workload::{Buffers, Case, Workload};
 use crate::{Error, Result, job};
 use allfold::op::{Op, Sum};
-use allfold::transport::{Connector, Group, Transport};
-use allfold::{Collective, Communicator, DataType, Fabric, Operator, Tuning};
+use allfold::{Algorithm, Collective, Communicator, DataType, Operator, Tuning};
 use allfold_kernels::Kernels;
-use allfold_net::NetworkConnector;
-use allfold_ofi::{Ofi, Wish};
-use allfold_schedule::Shape;
-use allfold_schedule::cost::{Costs, Link, Model, Vector};
-use allfold_shm::Geometry;
-use allfold_tcp::Tcp;
+use allfold_schedule::cost::{ByTier, Costs, Model, Platform, Vector};
+use allfold_schedule::{Placement, Shape};
 use fit::{Fit, Observation};
-use std::io;
 
 /// Exscan is left out, since its schedules are nearly those of scan.
 const COLLECTIVES: [Collective; 4] =
@@ -34,12 +28,12 @@ const LENGTH: Length = Length { most_repetitions: 41, most_us: 60_000.0 };
 /// What tuning found.
 #[derive(Clone, Debug)]
 pub struct Outcome {
-    /// The costs, with the number of ranks and the transport that they are for.
+    /// The costs, with the job that they were measured on.
     pub tuning: Tuning,
-    /// The number of calls that were measured.
+    /// The number of calls that were measured on the whole job.
     pub calls: usize,
     /// The time of the algorithm that the costs choose, divided by the fastest algorithm's time:
-    /// the mean and the worst over the measured calls.
+    /// the mean and the worst over those calls.
     pub slowdown: [f64; 2],
 }
 
@@ -61,87 +55,96 @@ pub fn vector_bytes(ranks: usize, most_bytes: usize) -> usize {
     calls(ranks, most_bytes).map(|(_, bytes)| bytes).max().unwrap_or(0)
 }
 
-/// Refuses a job whose links are not all alike, since a tuning file holds the costs of one kind.
-pub fn check(transport: &str) -> Result<()> {
-    match transport {
-        "shm" | "tcp" | "ofi" => Ok(()),
-        _ => Err(Error::Refused(format!(
-            "tune measures one kind of link, but this job's transport is {transport}: run all ranks \
-             on one host, one on each host, or all with --transport tcp or ofi"
-        ))),
-    }
-}
-
-/// The job's link as the engine sees it, with the built-in costs.
-fn link(comm: &Communicator) -> Result<Link> {
-    let Some(Fabric { provider, device, interface, .. }) = comm.fabric().cloned() else {
-        let piece_bytes = Geometry::tuned(comm.size()).round_bytes();
-        return Ok(Link {
-            costs: Costs::SHARED,
-            shared_slots: true,
-            overlaps_tiers: false,
-            piece_bytes,
-        });
-    };
-    // The most bytes in a round depend on the provider, and only a connected transport reports
-    // them.
-    let [provider, device, interface] = [provider, device, interface].map(Some);
-    let group = Group::new(comm.rank(), (0..comm.size()).collect());
-    let mut exchange = |mine: &[u8]| job::gather_bytes(comm, mine).map_err(io::Error::other);
-    let connector = match comm.transport() {
-        "tcp" => NetworkConnector::new(Tcp { interface }),
-        _ => NetworkConnector::new(Ofi(Wish { provider, device, interface })),
-    };
-    let ofi = connector.connect(&group, &mut exchange)?;
-    Ok(Link {
-        costs: Costs::FABRIC,
-        shared_slots: false,
-        overlaps_tiers: false,
-        piece_bytes: ofi.limits().round_bytes,
-    })
-}
-
-/// Measures and fits. All ranks of a job that passed [`check`] call this together. `progress` gets
-/// the number of calls measured so far, and the total.
+/// Measures and fits. All ranks of a job call this together. `progress` gets the number of calls
+/// measured so far, and the total.
+///
+/// With two tiers, the ranks of the fullest node first measure shared memory alone. The network's costs
+/// are then fitted to calls of the whole job, with the costs inside a node held fixed.
 pub fn run(
     comm: &Communicator,
     most_bytes: usize,
     mut progress: impl FnMut(usize, usize),
 ) -> Result<Outcome> {
-    let (link, calls) = (link(comm)?, calls(comm.size(), most_bytes));
-    let buffers = Buffers::new(vector_bytes(comm.size(), most_bytes), false);
-    let mut buffers = job::first_failure(comm, buffers)?;
-    let (total, mut observations) = (calls.clone().count(), Vec::new());
-    for (shape, bytes) in calls {
-        progress(observations.len(), total);
-        observations.push(observe(comm, &mut buffers, shape, bytes)?);
-    }
-    progress(total, total);
+    let (platform, most_bytes) = (comm.platform(), vector_bytes(comm.size(), most_bytes));
+    let node = platform.hosts.as_deref().map_or(Vec::new(), fullest_node);
+    let count = |ranks| calls(ranks, most_bytes).count();
+    let (on_node, on_all) =
+        (if node.is_empty() { 0 } else { count(node.len()) }, count(comm.size()));
+    let mut progress_from = |before: usize, done: usize| progress(before + done, on_node + on_all);
 
-    let mut fit = Fit { model: Model::new(comm.size()), link, observations: &observations };
-    let costs = fit.best_costs();
-    let slowdowns = fit.slowdowns(costs);
+    let mut node_costs = None;
+    if let Some(&first) = node.first() {
+        let measure_node = |node| measure(&node, None, most_bytes, |done| progress_from(0, done));
+        let own = comm.split_or_skip(node.contains(&comm.rank()).then_some(0), 0)?;
+        let measured = job::first_failure(comm, own.map(measure_node).transpose())?;
+        let Costs { latency, message, transfer, operator } =
+            measured.map_or(Costs::SHARED, |(costs, _)| costs.node);
+        let mut picos = [latency, message, transfer, operator];
+        comm.broadcast(&mut picos, first)?;
+        let [latency, message, transfer, operator] = picos;
+        node_costs = Some(Costs { latency, message, transfer, operator });
+    }
+    let (costs, slowdowns) =
+        measure(comm, node_costs, most_bytes, |done| progress_from(on_node, done))?;
     let slowdown =
-        [slowdowns.iter().sum::<f64>() / total as f64, slowdowns.into_iter().fold(1.0, f64::max)];
-    Ok(Outcome {
-        tuning: Tuning::new(comm.size(), comm.transport(), costs),
-        calls: total,
-        slowdown,
-    })
+        [slowdowns.iter().sum::<f64>() / on_all as f64, slowdowns.into_iter().fold(1.0, f64::max)];
+    Ok(Outcome { tuning: Tuning::new(comm.transport(), platform, costs), calls: on_all, slowdown })
 }
 
-fn observe(
+/// The ranks of the first node among those that have the most.
+fn fullest_node(hosts: &[usize]) -> Vec<usize> {
+    let placement = Placement::new(hosts.iter().copied());
+    let mut nodes = (0..placement.nodes()).map(|node| placement.ranks_on(node));
+    nodes.find(|ranks| ranks.len() == placement.fullest()).expect("a node is the fullest").to_vec()
+}
+
+/// Fits the costs of `comm`'s network, or of shared memory if it uses no network. Also returns each
+/// call's [slowdown](Fit::slowdowns).
+fn measure(
+    comm: &Communicator,
+    node_costs: Option<Costs>,
+    most_bytes: usize,
+    mut progress: impl FnMut(usize),
+) -> Result<(ByTier<Costs>, Vec<f64>)> {
+    let buffers = Buffers::new(vector_bytes(comm.size(), most_bytes), false);
+    let mut buffers = job::first_failure(comm, buffers)?;
+    let (platform, mut observations) = (comm.platform(), Vec::new());
+    // A forced `hierarchical` runs in the form that the job's own costs, the built-in ones, choose.
+    let (link, nodes) = platform.tiering(platform.costs(ByTier::default()));
+    let hierarchical = nodes.is_some().then_some(Algorithm::Hierarchical);
+    let mut model = Model::with_tiers(comm.size(), nodes);
+    for (shape, bytes) in calls(comm.size(), most_bytes) {
+        progress(observations.len());
+        let vector = vector(bytes);
+        let candidates =
+            Vec::from_iter(Model::candidates(shape, &vector, false).chain(hierarchical));
+        let times = time_each(comm, &mut buffers, (shape, bytes), &candidates)?;
+        let method = |&one| model.select(Some(one), shape, &vector, false, &link).method;
+        let times = candidates.iter().map(method).zip(times).collect();
+        observations.push(Observation { shape, vector, times });
+    }
+    progress(observations.len());
+
+    // The built-in costs for crowded ranks select rules of their own, which no neighbouring costs share.
+    let with_cpus = Platform { is_crowded: false, ..platform.clone() };
+    let start = with_cpus.costs(ByTier { node: node_costs, network: None });
+    let mut fit = Fit { model, platform, start, observations: &observations };
+    let costs = fit.best_costs();
+    Ok((fit.with(costs), fit.slowdowns(costs)))
+}
+
+/// The microseconds that each of the `candidates` takes for one call.
+fn time_each(
     comm: &Communicator,
     buffers: &mut Buffers,
-    shape: Shape,
-    bytes: usize,
-) -> Result<Observation> {
+    (shape, bytes): (Shape, usize),
+    candidates: &[Algorithm],
+) -> Result<Vec<f64>> {
     let (collective, data_type, operator) = (shape.collective, DataType::F64, Operator::Sum);
     let case = Case { collective, data_type, operator, root: 0, in_place: false };
     let mut workload = Workload::new(comm, case, buffers);
     workload.resize(bytes);
-    let vector = vector(bytes);
-    let candidates = Vec::from_iter(Model::candidates(shape, &vector, false).map(Some));
+    let candidates = Vec::from_iter(candidates.iter().copied().map(Some));
     let timed = Interleaved::run(comm, &mut workload, &candidates, LENGTH)?;
     match (timed.wrong, comm.rank()) {
         (0, _) => {}
@@ -151,6 +154,5 @@ fn observe(
     // Derive the times from ratios, which hold even if the machine's speed changed between
     // repetitions.
     let time = |candidate| timed.time_us(0).max(1e-3) * timed.ratio(candidate, 0);
-    let times = timed.algorithms.iter().enumerate().map(|(candidate, &one)| (one, time(candidate)));
-    Ok(Observation { shape, vector, times: times.collect() })
+    Ok((0..candidates.len()).map(time).collect())
 }

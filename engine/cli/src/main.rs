@@ -28,10 +28,10 @@ enum Command {
     Run(run::Args),
     /// Time a collective or the links between ranks, and check the results
     Bench(Box<bench::Args>),
-    /// Measure this machine, and write a tuning file for jobs of one size
+    /// Measure this machine, and write a tuning file
     Tune(tune::Args),
     /// Show the CPU, transports, types, operators and algorithms, and the settings in effect
-    Info(connection::Connection),
+    Info(info::Args),
     /// Show which algorithm a call gets and why, its reduction order, and its messages
     Explain(explain::Args),
     /// Predict the time of calls on a machine that you describe
@@ -50,9 +50,7 @@ fn main() -> ExitCode {
         Ok(Command::Run(args)) => args.execute(),
         Ok(Command::Bench(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Tune(args)) => args.execute().unwrap_or_else(failure::report),
-        Ok(Command::Info(args)) => {
-            info::print(&args).map_or_else(failure::report, |()| ExitCode::SUCCESS)
-        }
+        Ok(Command::Info(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Explain(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Simulate(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Completions { shell }) => {

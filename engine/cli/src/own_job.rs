@@ -48,7 +48,7 @@ impl OwnJob {
                 TransportKind::Tcp => "tcp",
                 _ => "shm",
             };
-            tuning.costs_for(to_start.get(), transport)?;
+            tuning.check_job(to_start.get(), transport)?;
         }
         let comm = Communicator::from_env_with(config)?;
         Ok(Self { to_start: (!is_rank && comm.size() == 1).then_some(to_start), comm, asked })

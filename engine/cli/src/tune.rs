@@ -22,7 +22,7 @@ use crate::run::args::BindOption;
 #[derive(Debug, clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub(crate) struct Args {
-    /// The ranks of the jobs to tune for [default: 2, or the size of the job that this is a rank of]
+    /// The ranks to measure with; the file also serves other numbers [default: 2, or the size of the job that this is a rank of]
     #[arg(short = 'n', long)]
     ranks: Option<Ranks>,
 
@@ -75,7 +75,6 @@ impl Args {
             ));
         }
         self.connection.check(&job.comm)?;
-        tune::check(job.comm.transport())?;
         let here =
             if job.is_to_start() { ranks } else { machine.ranks_on_host_of(job.comm.rank()) };
         let bytes = 2 * tune::vector_bytes(ranks, self.maxbytes) as u128;
@@ -97,6 +96,7 @@ impl Args {
         });
         bar.finish_and_clear();
         let tune::Outcome { tuning, calls, slowdown: [mean, worst] } = outcome?;
+        let is_crowded = comm.platform().is_crowded;
         comm.finish()?;
         let Some(destination) = destination else { return Ok(()) };
         // Every line of the machine's description starts with `#`, so it is a TOML comment.
@@ -108,6 +108,12 @@ impl Args {
             tuning.ranks()
         );
         summary.extend(machine.summary().iter().map(|line| format!("  {line}\n")));
+        if is_crowded {
+            summary += &format!(
+                "The ranks outnumbered their CPUs, so the file serves only such jobs of {} ranks.\n",
+                tuning.ranks()
+            );
+        }
         if let Destination::File(path) = destination {
             summary += &format!("To use them, set ALLFOLD_TUNING to {}\n", path.display());
         }

@@ -1,5 +1,9 @@
 //! `allfold bench`, `tune` and `info` over libfabric's tcp provider, on the loopback interface.
 
+#[path = "planning/on_nodes.rs"]
+mod on_nodes;
+#[path = "planning/real_job.rs"]
+mod real_job;
 #[path = "bench/support.rs"]
 mod support;
 

@@ -5,9 +5,12 @@
 mod support;
 
 mod planning {
+    mod agreement;
     mod explain;
+    mod json;
     mod manual;
     mod plots;
+    mod real_job;
     mod refusals;
     mod simulate;
 }

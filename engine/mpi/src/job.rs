@@ -42,7 +42,9 @@ impl Job {
             allfold_shm::nodes(&Group::new(world.rank, (0..world.size).collect()), &mut exchange);
         // Without shared memory, each rank is a node.
         let is_near = |rank: usize| {
-            nodes.as_ref().map_or(rank == world.rank, |nodes| nodes[rank] == nodes[world.rank])
+            nodes
+                .as_ref()
+                .map_or(rank == world.rank, |nodes| nodes.lowest[rank] == nodes.lowest[world.rank])
         };
         let is_near = Vec::from_iter((0..world.size).map(is_near));
         let ranks_on_node = is_near.iter().filter(|&&is_near| is_near).count();

@@ -1,14 +1,16 @@
 //! The limits and namespaces of containers.
 
-use crate::harness::{Job, Rank, Transport, cpu_time, regions};
+use crate::harness::{Job, Rank, Transport, cpu_time, on_event, regions};
 use allfold::ErrorKind::{Died, Resources};
 use allfold::op::Sum;
 use allfold::{Communicator, Error, InPlace};
 use allfold_harness::{assert_fails, die};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::{Mode, umask};
 use nix::sys::statvfs::statvfs;
 use std::fs::{self, File};
 use std::io::Write;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// As Docker has it.
 fn in_64_mb(size: usize) -> Job<'static> {
@@ -114,6 +116,34 @@ fn a_read_only_folder_is_a_clear_error_whose_cure_works() {
             let words = ["/dev/shm", "Read-only", "ALLFOLD_TRANSPORT=tcp"];
             assert_fails(Communicator::from_env(), Resources, &[0], &words);
         }
+    });
+}
+
+#[test]
+fn no_umask_keeps_ranks_from_sharing_memory() {
+    // The first user of a namespace could open any file.
+    let wrapper = "unshare --map-user=1000";
+    Job { transports: Transport::WITH_REGIONS, wrapper, ..Job::new(4) }.launch(|me| {
+        for mask in [0o277, 0o777] {
+            umask(Mode::from_bits_truncate(mask));
+            let comm = me.join();
+            check_sum(&comm.duplicate().unwrap(), 1 << 20);
+            comm.shared_buffer::<u8>(1 << 12).unwrap();
+            comm.finish().unwrap();
+        }
+    });
+}
+
+#[test]
+fn ranks_of_one_machine_that_cannot_share_memory_all_get_a_warning() {
+    const WARNING: &str = "ranks 0 and 2 are on one machine, but use the network instead of shared memory: \
+                           each has a /dev/shm of its own; give them the same one (for containers, with --ipc=host)";
+    static EVENTS: AtomicUsize = AtomicUsize::new(0);
+    Job::new(4).launch(|me| {
+        let _subscriber = on_event(WARNING, |_| _ = EVENTS.fetch_add(1, Relaxed));
+        let expected = if me.transport == Transport::Both { &[WARNING][..] } else { &[] };
+        assert_eq!(me.join().warnings(), expected);
+        assert_eq!(EVENTS.load(Relaxed), expected.len());
     });
 }
 

@@ -137,6 +137,25 @@ fn on_an_odd_number_of_ranks_from_3_to_17() {
 }
 
 #[test]
+fn with_tuned_costs_on_both_tiers() {
+    let seen = Mutex::default();
+    for (turn, [latency, message, transfer, operator]) in MACHINES.into_iter().enumerate() {
+        let between = tuning(7, "shm+loopback", MACHINES[(turn + 1) % MACHINES.len()]).to_string();
+        let file = format!(
+            "{}[node_costs]\nlatency_ns = {latency}\nmessage_ns = {message}\n\
+             transfer_ns_per_byte = {transfer}\noperator_ns_per_byte = {operator}",
+            between.replace("version = 1", "version = 2")
+        );
+        let mut job = Job::on_nodes(&[0, 0, 0, 1, 1, 1, 2], Medium::Fabric);
+        job.config.tuning = Some(file.parse().unwrap());
+        let calls = [1, 5000].map(|count| REDUCTIONS.map(|of| (of, count))).concat();
+        job.run(|comm| check(&comm, |x| x as f32, &calls, &seen));
+    }
+    let seen = seen.into_inner().unwrap();
+    assert!(seen.contains("hierarchical") && seen.len() > 2, "only {seen:?} were chosen");
+}
+
+#[test]
 fn between_processes() {
     Job::new(5, Medium::Processes).run(|comm| {
         let counts = (0..=20).map(|bit| 1 << bit);

@@ -3,9 +3,11 @@
 use allfold::op::Sum;
 use allfold::{Algorithm, Communicator, ErrorKind, InPlace, Tuning};
 use allfold_harness::{Job, Medium, Process, launch};
+use allfold_schedule::cost::{ByTier, Costs, Platform};
 
 /// A file as the first release wrote it.
 const VERSION_1: &str = include_str!("../tuning-v1.toml");
+const VERSION_2: &str = include_str!("../tuning-v2.toml");
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tuning-v1.toml");
 
 fn problem(text: &str) -> String {
@@ -33,6 +35,13 @@ fn version_1_is_read_whole() {
 }
 
 #[test]
+fn version_2_is_read_whole() {
+    let tuning: Tuning = VERSION_2.parse().unwrap();
+    assert_eq!((tuning.ranks(), tuning.transport()), (8, "shm+tcp"));
+    assert_eq!(tuning.to_string(), VERSION_2);
+}
+
+#[test]
 fn a_file_is_read_as_people_edit_it() {
     let edited = VERSION_1.replace("250.000", " 250 # measured").replace("\"shm\"", "' SHM '");
     let saved = format!("\u{feff}{}", edited.replace('\n', "  \r\n"));
@@ -42,8 +51,8 @@ fn a_file_is_read_as_people_edit_it() {
 #[test]
 fn a_damaged_file_says_what_is_wrong() {
     for (old, new, cause) in [
-        ("version = 1", "version = 2", "has version 2, but this allfold reads up to 1"),
-        ("version = 1", "", "damaged: it has no `version = 1`"),
+        ("version = 1", "version = 3", "has version 3, but this allfold reads up to 2"),
+        ("version = 1", "", "damaged: it has no `version` from 1 to 2"),
         ("12.500", "fast", "damaged: line 6: "),
         ("12.500", "'fast'", "line 6: invalid type: string \"fast\""),
         ("12.500", "-1", "message_ns is -1, not from 0"),
@@ -55,22 +64,117 @@ fn a_damaged_file_says_what_is_wrong() {
         let problem = problem(&VERSION_1.replace(old, new));
         assert!(problem.contains(cause), "{problem}");
     }
+    for (old, new, cause) in [
+        ("version = 2", "version = 1", "need `version = 2`"),
+        ("shm+tcp", "tcp", "node_costs is for two tiers"),
+        ("12.500", "-1", "message_ns is -1, not from 0"),
+        ("false", "0", "line 18: invalid type"),
+    ] {
+        let problem = problem(&VERSION_2.replace(old, new));
+        assert!(problem.contains(cause), "{problem}");
+    }
 }
 
 #[test]
 fn no_file_that_was_cut_short_is_taken() {
-    for len in 0..VERSION_1.trim_end().len() {
-        assert!(problem(&VERSION_1[..len]).contains("make a new one with `allfold tune`"));
+    for file in [VERSION_1, VERSION_2] {
+        for len in 0..file.trim_end().len() {
+            assert!(problem(&file[..len]).contains("make a new one with `allfold tune`"));
+        }
     }
 }
 
 #[test]
 fn a_job_is_told_why_it_cannot_use_a_file() {
-    check_refused(&[PATH; 2], "made for 4 ranks over shm, but this job has 2 over shm");
     check_refused(&[PATH, "/no/such/file"], "ALLFOLD_TUNING=\"/no/such/file\": cannot read");
     check_refused(&["/dev/zero"], "must be a regular file");
     check_refused(&[concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml")], "damaged");
     check_refused(&[PATH, PATH, "", PATH], "ranks must agree on their settings");
+}
+
+/// The first sample, as if it had been made over `transport`.
+fn made_over(transport: &str) -> Tuning {
+    VERSION_1.replace("shm", transport).parse().unwrap()
+}
+
+#[test]
+fn a_file_serves_the_transports_that_have_one_of_its_links_and_no_other_network() {
+    for (tuning, expected) in [
+        (made_over("shm"), "shm shm+tcp shm+ofi"),
+        (made_over("tcp"), "tcp shm+tcp"),
+        (made_over("ofi"), "tcp ofi shm+tcp shm+ofi"),
+        (made_over("shm+tcp"), "tcp shm+tcp"),
+        (made_over("loopback"), "loopback"),
+        (VERSION_2.parse().unwrap(), "shm tcp shm+tcp"),
+    ] {
+        let all = ["shm", "tcp", "ofi", "shm+tcp", "shm+ofi", "loopback"].into_iter();
+        let served = all.filter(|transport| tuning.check_job(99, transport).is_ok());
+        assert_eq!(Vec::from_iter(served).join(" "), expected, "{tuning}");
+    }
+}
+
+#[test]
+fn a_job_over_another_transport_refuses_the_file() {
+    let rank = |x| Process::new(x, 2).with("ALLFOLD_TUNING", PATH).with("ALLFOLD_TRANSPORT", "tcp");
+    launch(&[0, 1].map(|x| rank(x).with("ALLFOLD_INTERFACE", "lo")), |_| {
+        let error = Communicator::from_env().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidSetting);
+        assert!(error.to_string().contains("made over shm, and has no costs for"), "{error}");
+    });
+}
+
+#[test]
+fn each_tier_gets_only_the_costs_that_were_measured_on_it() {
+    let platform = Platform {
+        shared_slots: true,
+        has_sockets: true,
+        overlaps_tiers: true,
+        piece_bytes: 1 << 19,
+        hosts: Some(vec![0, 0, 1]),
+        locations: vec![[0; 3]; 3],
+        is_crowded: false,
+    };
+    let first = Costs { latency: 250_000, message: 12_500, transfer: 80, operator: 15 };
+    let second = Costs { latency: 9_000_000, message: 2_100_000, transfer: 320, operator: 20 };
+    for (tuning, node, network) in [
+        (made_over("shm"), first, Costs::SOCKETS),
+        (made_over("tcp"), Costs::SHARED, first),
+        (made_over("shm+tcp"), Costs::SHARED, first),
+        (VERSION_2.parse().unwrap(), first, second),
+    ] {
+        assert_eq!(
+            platform.costs(tuning.costs_on(&platform, 3)),
+            ByTier { node, network },
+            "{tuning}"
+        );
+    }
+}
+
+/// The file makes the operator so slow that even a short vector is sliced.
+#[test]
+fn costs_apply_only_where_ranks_share_cpus_as_the_measured_ones_did() {
+    for (oversubscribed, ranks, cores, applies) in [
+        ("", 3, 8, true),
+        ("", 3, 1, true),
+        ("oversubscribed = false", 3, 8, true),
+        ("oversubscribed = false", 4, 1, false),
+        ("oversubscribed = true", 4, 1, true),
+        ("oversubscribed = true", 3, 1, false),
+        ("oversubscribed = true", 4, 8, false),
+    ] {
+        let file = VERSION_1.replace("version = 1", "version = 2").replace("0.015", "1e3");
+        let mut job = Job::new(ranks, Medium::SharedMemory);
+        job.config.tuning = Some(format!("{file}{oversubscribed}").parse().unwrap());
+        job.config.topology = Some(format!("core:{cores}").parse().unwrap());
+        job.run(|comm| {
+            comm.allreduce(InPlace, &mut [1.0; 24], Sum).unwrap();
+            assert_eq!(
+                comm.last_algorithm(),
+                Some(if applies { Algorithm::Sliced } else { Algorithm::Flat })
+            );
+            assert_eq!(comm.warnings().len(), usize::from(!applies));
+        });
+    }
 }
 
 #[test]

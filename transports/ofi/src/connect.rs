@@ -26,7 +26,7 @@ use std::time::{Duration, Instant};
 const SEGMENT_BYTES: usize = 256 << 10;
 
 /// Longer rounds spread the stop at the end of each over more bytes, and take more memory.
-const ROUND_BYTES: usize = 2 << 20;
+pub const ROUND_BYTES: usize = 2 << 20;
 
 /// The longest message that travels in a frame, and so saves a trip at the cost of two copies. The frame fits one
 /// buffer of ofi_rxm.
@@ -133,7 +133,12 @@ fn limits(offer: &Offer, options: Options) -> Limits {
 }
 
 fn is_stream(offer: &Offer) -> bool {
-    ProviderClass::of(&offer.fabric.provider) == ProviderClass::Stream
+    writes_to_sockets(&offer.fabric.provider)
+}
+
+/// Whether a transport over `provider` reports that it uses sockets.
+pub fn writes_to_sockets(provider: &str) -> bool {
+    ProviderClass::of(provider) == ProviderClass::Stream
 }
 
 /// Opens an endpoint for a group of `ranks`. Also returns its domain and its name.

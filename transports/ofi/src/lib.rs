@@ -27,6 +27,6 @@ mod transfers;
 mod wire;
 
 pub use choice::{Wish, available, choose_here, wants_fabric};
-pub use connect::Ofi;
+pub use connect::{Ofi, ROUND_BYTES, writes_to_sockets};
 pub use fallback::fallback_warning;
 pub use rma::{Operation, Rma};

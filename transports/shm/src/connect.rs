@@ -52,13 +52,18 @@ impl ShmConnector {
     }
 }
 
+/// The most bytes that each outbox of a job of `ranks` should take in this machine's `/dev/shm`, or `None` if the
+/// folder has no limit.
+pub fn outbox_limit(ranks: usize) -> Option<usize> {
+    // Half of the folder is left for a split. The folder's free space would differ from rank to rank.
+    folder_bytes().map(|bytes| bytes / 2 / ranks)
+}
+
 impl Connector for ShmConnector {
     type Transport = Shm;
 
     fn connect(&self, group: &Group, exchange: &mut dyn Exchange) -> Result<Shm, ConnectError> {
-        // Half of the folder is left for a split. The folder's free space would differ from rank to rank.
-        let share = || folder_bytes().map(|bytes| bytes / 2 / group.size());
-        let outbox_limit = self.outbox_limit.or_else(share);
+        let outbox_limit = self.outbox_limit.or_else(|| outbox_limit(group.size()));
         let tuned = Geometry::tuned(group.size()).within(outbox_limit.unwrap_or(usize::MAX));
         let geometry = self.geometry.unwrap_or(tuned).within(self.budget.unwrap_or(usize::MAX));
         // Each rank works out for itself where the others' outboxes lie.

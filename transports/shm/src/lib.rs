@@ -23,9 +23,9 @@ mod presence;
 mod region;
 mod transport;
 
-pub use connect::ShmConnector;
+pub use connect::{ShmConnector, outbox_limit};
 pub use job_boards::JobBoards;
-pub use nodes::nodes;
+pub use nodes::{Nodes, nodes};
 pub use outbox::Geometry;
 pub use region::{Region, free_bytes, sweep};
 pub use transport::Shm;

@@ -8,7 +8,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl, posix_fallocate};
 use nix::libc;
 use nix::sys::mman::{ProtFlags, mprotect, shm_open, shm_unlink};
 use nix::sys::resource::{Resource, getrlimit};
-use nix::sys::stat::Mode;
+use nix::sys::stat::{Mode, fchmod};
 use nix::sys::statvfs::statvfs;
 use std::fs::File;
 use std::io;
@@ -60,7 +60,8 @@ impl Region {
         ready: impl FnOnce(Self, &Name) -> io::Result<T>,
     ) -> Result<T, ConnectError> {
         let (total, ranks) = (parts.iter().map(|&part| part as u128).sum::<u128>(), parts.len());
-        let wanted = format!("{total} bytes of shared memory for {ranks} ranks");
+        let plural = if ranks == 1 { "" } else { "s" };
+        let wanted = format!("{total} bytes of shared memory for {ranks} rank{plural}");
         let explain = |error| explain(&error, &wanted, total.try_into().unwrap_or(u64::MAX));
         let create = || Name::create(edges(parts)?[ranks]);
         let created = (group.rank == 0).then(|| create().map_err(explain)).transpose();
@@ -218,6 +219,9 @@ pub(crate) fn explain(error: &io::Error, wanted: &str, bytes: u64) -> String {
     let limit = Ulimit::to_blame(error, bytes).filter(|&limit| limit != Ulimit::Data);
     let cure = match (limit, error.kind()) {
         (Some(limit), _) => &format!("; {}", limit.cure()),
+        (_, io::ErrorKind::QuotaExceeded) => {
+            "; this user's quota there is used up: remove some files, or have the quota raised"
+        }
         (_, io::ErrorKind::StorageFull) => {
             "; free some space there or enlarge it (for a container, with --shm-size)"
         }
@@ -227,12 +231,13 @@ pub(crate) fn explain(error: &io::Error, wanted: &str, bytes: u64) -> String {
         }
         (_, io::ErrorKind::NotFound) => {
             "; it must exist, and with ALLFOLD_TRANSPORT=shm all ranks must be on one machine and see \
-             the same folder"
+             the same folder; ALLFOLD_TRANSPORT=tcp does without it"
         }
         (_, io::ErrorKind::ReadOnlyFilesystem | io::ErrorKind::PermissionDenied) => {
             "; it must be writable, and all ranks must run as one user; ALLFOLD_TRANSPORT=tcp does without it"
         }
-        _ => "",
+        _ if error.raw_os_error().is_none() => "",
+        _ => "; it must be a writable tmpfs; ALLFOLD_TRANSPORT=tcp does without it",
     };
     format!("cannot get {wanted} in {FOLDER}: {error}{cure}")
 }
@@ -247,8 +252,11 @@ impl Name {
         loop {
             let name = format!("/{PREFIX}{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
             let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL;
-            let file = File::from(shm_open(&*name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
+            let mode = Mode::S_IRUSR | Mode::S_IWUSR;
+            let file = File::from(shm_open(&*name, flags, mode)?);
             let name = Self(name);
+            // The umask may have taken away the owner's rights, without which no rank could open the region.
+            fchmod(&file, mode)?;
             // Another job's sweep may have come between these two steps.
             if try_lock(&file, 0)? && file.metadata()?.nlink() > 0 {
                 file.set_len(len as u64)?;
@@ -261,10 +269,10 @@ impl Name {
         &self.0
     }
 
-    /// Whether a region of that name exists here, and is this user's.
-    pub(crate) fn can_open(name: &str) -> bool {
-        let file = shm_open(name, OFlag::O_RDWR, Mode::empty()).map(File::from);
-        file.is_ok_and(|file| file.metadata().is_ok_and(|file| is_own(&file)))
+    /// Fails unless a region of that name exists here, and is this user's.
+    pub(crate) fn check_access(name: &str) -> io::Result<()> {
+        let file = File::from(shm_open(name, OFlag::O_RDWR, Mode::empty())?);
+        if is_own(&file.metadata()?) { Ok(()) } else { Err(Errno::EACCES.into()) }
     }
 
     pub(crate) fn open(&self) -> io::Result<File> {

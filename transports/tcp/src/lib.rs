@@ -15,7 +15,7 @@ use allfold_transport::{ConnectError, Exchange, Group, Limits};
 use sockets::Sockets;
 
 /// The kernel's buffers for a round, and the round's view, should stay in L2. Shorter rounds stop more often.
-const ROUND_BYTES: usize = 512 << 10;
+pub const ROUND_BYTES: usize = 512 << 10;
 
 /// So much is read at once, and then folded while the next bytes are on their way.
 const SEGMENT_BYTES: usize = 256 << 10;

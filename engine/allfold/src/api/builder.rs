@@ -114,10 +114,14 @@ impl Builder {
         spawner: &dyn Spawner,
         exchange: &mut dyn Exchange,
     ) -> Result<Communicator> {
-        let comm = self.connect_with(spawner, exchange)?;
+        let mut comm = self.connect_with(spawner, exchange)?;
         // The ranks have agreed on their tuning, so all of them refuse it or none does.
         if let Some(tuning) = &comm.context.config.tuning {
-            tuning.costs_for(self.size, comm.transport())?;
+            tuning.check_job(self.size, comm.transport())?;
+            if let Some(warning) = tuning.why_unused(self.size, comm.context.is_crowded) {
+                tracing::warn!("{warning}");
+                comm.warnings.push(warning);
+            }
         }
         Ok(comm)
     }

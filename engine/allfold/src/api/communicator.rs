@@ -6,6 +6,7 @@ use crate::bootstrap::{Connected, Context, Fabric, Spawner};
 use crate::progress::Shared;
 use allfold_kernels::Simd;
 use allfold_schedule::Algorithm;
+use allfold_schedule::cost::Platform;
 use allfold_transport::Allocator;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -37,6 +38,8 @@ pub struct Communicator {
     pub(super) gone: Vec<usize>,
     transport: &'static str,
     fabric: Option<Fabric>,
+    platform: Platform,
+    pub(super) warnings: Vec<String>,
 }
 
 impl Communicator {
@@ -58,6 +61,8 @@ impl Communicator {
             gone: Vec::new(),
             transport: connected.transport,
             fabric: connected.fabric,
+            platform: connected.platform,
+            warnings: Vec::from_iter(connected.shm_warning),
             context,
         }
     }
@@ -83,6 +88,19 @@ impl Communicator {
     /// The fabric through which this rank reaches other nodes, if this communicator uses libfabric.
     pub fn fabric(&self) -> Option<&Fabric> {
         self.fabric.as_ref()
+    }
+
+    /// What the cost model knows of this communicator. Not part of the stable API.
+    #[doc(hidden)]
+    pub fn platform(&self) -> &Platform {
+        &self.platform
+    }
+
+    /// On a job's first communicator: why shared memory or the tuning file goes unused. All ranks have the same
+    /// sentences. Not part of the stable API.
+    #[doc(hidden)]
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// The instruction set of this rank's kernels.

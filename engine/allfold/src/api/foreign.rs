@@ -12,7 +12,7 @@ use std::time::Duration;
 pub use super::dispatcher::Dispatcher;
 pub use super::pending::Pending;
 pub use crate::base::{BlockList, Route};
-pub use crate::bootstrap::{Beside, Far};
+pub use crate::bootstrap::{Beside, Far, location_of};
 pub use allfold_kernels::op::foreign::{Fold, Function, Operation};
 
 /// A collective routine, with the arguments that only this routine has.

@@ -8,7 +8,7 @@ use crate::plan::{Neighbours, Setting};
 use crate::progress::Waiting;
 use allfold_kernels::Kernels;
 use allfold_schedule::Location;
-use allfold_schedule::cost::{Costs, Link, tiers_of_one_transport, tiers_on_hosts};
+use allfold_schedule::cost::Platform;
 use allfold_transport::{
     Allocator, Bell, Capabilities, ConnectError, Connector, Exchange, Group, MAX_ALIGN, Transport,
 };
@@ -43,6 +43,9 @@ pub(crate) struct Connected {
     pub(crate) abort: AbortHandle,
     pub(crate) transport: &'static str,
     pub(crate) fabric: Option<Fabric>,
+    pub(crate) platform: Platform,
+    /// Why some ranks of one machine do not share memory. Only a job's first communicator can have it.
+    pub(crate) shm_warning: Option<String>,
     pub(crate) allocator: Option<Box<dyn Allocator>>,
     /// For the groups that are split from this one.
     pub(crate) spawner: Box<dyn Spawner>,
@@ -122,8 +125,9 @@ impl Connected {
             reason: format!("has a faulty transport, {}: {problem}", transport.name()),
         })?;
         let abort = AbortHandle::new();
+        let platform = platform(context, roster, &transport);
         let setup = exec::Setup {
-            setting: plan_setting(context, roster, &transport),
+            setting: plan_setting(context, roster, &transport, &platform),
             config: &context.config,
             kernels: context.kernels,
             team: context.team.clone(),
@@ -136,6 +140,8 @@ impl Connected {
             bell: transport.bell(),
             transport: transport.name(),
             fabric: None,
+            platform,
+            shm_warning: None,
             allocator: transport.allocator(),
             spawner,
             engine: exec::engine(transport, setup),
@@ -158,26 +164,30 @@ fn check_description(transport: &impl Transport, size: usize) -> Result<(), &'st
     }
 }
 
+/// What the cost model needs to know of the transport and the ranks' CPUs.
+fn platform(context: &Context, roster: &Roster, transport: &impl Transport) -> Platform {
+    Platform {
+        shared_slots: transport.capabilities().contains(Capabilities::SHARED_SLOTS),
+        has_sockets: transport.capabilities().contains(Capabilities::SOCKETS),
+        overlaps_tiers: transport.overlaps_tiers(),
+        piece_bytes: context.config.cap_round_bytes(transport.limits().round_bytes),
+        hosts: transport.nodes().map(<[_]>::to_vec),
+        locations: roster.job_ranks().into_iter().map(|rank| context.locations[rank]).collect(),
+        is_crowded: context.is_crowded,
+    }
+}
+
 /// What the planner needs to know of the settings and the transport.
-fn plan_setting(context: &Context, roster: &Roster, transport: &impl Transport) -> Setting {
-    let config = &context.config;
-    let shared_slots = transport.capabilities().contains(Capabilities::SHARED_SLOTS);
-    let is_one_node = shared_slots && transport.nodes().is_none();
-    let tuned = config.tuning.as_ref().and_then(|tuning| tuning.costs_on(is_one_node));
-    let has_sockets = transport.capabilities().contains(Capabilities::SOCKETS);
-    let tuned = tuned.or(has_sockets.then_some(Costs::SOCKETS));
-    // Ranks that take turns on their CPUs gain nothing from following the caches.
-    let location = |rank: usize| if context.is_crowded { [0; 3] } else { context.locations[rank] };
-    let locations = Vec::from_iter(roster.job_ranks().into_iter().map(location));
-    let (costs, nodes) = match transport.nodes() {
-        Some(hosts) => {
-            tiers_on_hosts(hosts, &locations, Costs::of_two_tiers(tuned, context.is_crowded))
-        }
-        None => {
-            let costs = tuned.unwrap_or(Costs::built_in(shared_slots, context.is_crowded));
-            tiers_of_one_transport(shared_slots, &locations, costs)
-        }
-    };
+fn plan_setting(
+    context: &Context,
+    roster: &Roster,
+    transport: &impl Transport,
+    platform: &Platform,
+) -> Setting {
+    let (config, job_size) = (&context.config, context.locations.len());
+    let measured = config.tuning.as_ref().map(|tuning| tuning.costs_on(platform, job_size));
+    let (link, nodes) = platform.tiering(platform.costs(measured.unwrap_or_default()));
+    let (shared_slots, is_one_node) = (platform.shared_slots, !platform.used_tiers().network);
     let direct = transport.capabilities().contains(Capabilities::DIRECT);
     let neighbours = match &nodes {
         _ if is_one_node && !direct => Neighbours::All,
@@ -189,12 +199,7 @@ fn plan_setting(context: &Context, roster: &Roster, transport: &impl Transport) 
     Setting {
         rank: roster.rank,
         size: roster.size(),
-        link: Link {
-            costs,
-            shared_slots,
-            overlaps_tiers: transport.overlaps_tiers(),
-            piece_bytes: config.cap_round_bytes(transport.limits().round_bytes),
-        },
+        link,
         nodes,
         direct,
         neighbours,

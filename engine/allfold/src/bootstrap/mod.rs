@@ -18,6 +18,7 @@ pub(crate) use connect::{Connected, Context, Spawner};
 pub use fabric::Fabric;
 pub(crate) use job::connect_job;
 pub(crate) use launchers::{find_launch, launched_as};
+pub use location::location_of;
 pub(crate) use rendezvous::Rendezvous;
 pub(crate) use transports::BuiltIn;
 pub use transports::{Beside, Far};

@@ -6,7 +6,7 @@ use crate::base::{Roster, TransportKind};
 use crate::fault::{Carrier, Spare};
 use allfold_net::{Network, NetworkConnector};
 use allfold_ofi::{Ofi, wants_fabric};
-use allfold_shm::{Geometry, JobBoards, Shm, ShmConnector};
+use allfold_shm::{Geometry, JobBoards, Nodes, Shm, ShmConnector};
 use allfold_tcp::Tcp;
 use allfold_tiered::TieredConnector;
 use allfold_transport::{
@@ -46,7 +46,7 @@ impl Spawner for BuiltIn {
         let Context { config, .. } = context;
         let (wish, kind) = (config.fabric_wish(), config.transport);
         let tcp = NetworkConnector::new(Tcp { interface: wish.interface.clone() });
-        let mut tiers = Tiers::discover(kind, (tcp, "shm+tcp"), roster, exchange)?;
+        let (mut tiers, shm_warning) = Tiers::discover(kind, (tcp, "shm+tcp"), roster, exchange)?;
         // One host's fabric is enough, so that a host whose adapter is down stops the job instead of slowing it.
         let uses_ofi = match kind {
             TransportKind::Auto if tiers.count_nodes(&group_of(roster)) > 1 => {
@@ -58,8 +58,9 @@ impl Spawner for BuiltIn {
             (tiers.far, tiers.name) = (NetworkConnector::new(Ofi(wish)), "shm+ofi");
         }
         let far = tiers.far.with_silence(config.longest_silence());
-        Tiers { far, fabric: |network: &Network| Some(Fabric::of(network.fabric())), ..tiers }
-            .spawn(context, roster, exchange)
+        let tiers =
+            Tiers { far, fabric: |network: &Network| Some(Fabric::of(network.fabric())), ..tiers };
+        Ok(Connected { shm_warning, ..tiers.spawn(context, roster, exchange)? })
     }
 }
 
@@ -87,9 +88,10 @@ impl<F: Far> Spawner for Beside<F> {
             TransportKind::Auto if self.near.is_none() => TransportKind::Ofi,
             kind => kind,
         };
-        let tiers = Tiers::discover(kind, (self.far.clone(), self.name), roster, exchange)?;
-        Tiers { shm: self.near.clone().unwrap_or_default(), ..tiers }
-            .spawn(context, roster, exchange)
+        let (tiers, shm_warning) =
+            Tiers::discover(kind, (self.far.clone(), self.name), roster, exchange)?;
+        let tiers = Tiers { shm: self.near.clone().unwrap_or_default(), ..tiers };
+        Ok(Connected { shm_warning, ..tiers.spawn(context, roster, exchange)? })
     }
 
     /// The runtime handles failures, and its communicators should not pay for control boards.
@@ -99,22 +101,26 @@ impl<F: Far> Spawner for Beside<F> {
 }
 
 impl<F: Far> Tiers<F> {
-    /// Finds out which ranks are on one node, as far as `kind` leaves that open.
+    /// Finds out which ranks are on one node, as far as `kind` leaves that open. Also returns why ranks of
+    /// one machine cannot share memory, if some cannot.
     fn discover(
         kind: TransportKind,
         (far, name): (F, &'static str),
         roster: &Roster,
         exchange: &mut dyn Exchange,
-    ) -> Result<Self, ConnectError> {
+    ) -> Result<(Self, Option<String>), ConnectError> {
         let group = group_of(roster);
         let is_far_only = matches!(kind, TransportKind::Ofi | TransportKind::Tcp);
-        let nodes = match kind {
-            _ if is_far_only => (0..group.size()).collect(),
+        let Nodes { lowest, warning } = match kind {
+            _ if is_far_only => Nodes { lowest: (0..group.size()).collect(), warning: None },
             TransportKind::Auto if group.size() > 1 => allfold_shm::nodes(&group, exchange)?,
-            _ => vec![0; group.size()],
+            _ => Nodes { lowest: vec![0; group.size()], warning: None },
         };
+        if let Some(warning) = &warning {
+            tracing::warn!("{warning}");
+        }
         let shm = ShmConnector::default();
-        Ok(Self { shm, far, nodes: nodes.into(), is_far_only, name, fabric: |_| None })
+        Ok((Self { shm, far, nodes: lowest.into(), is_far_only, name, fabric: |_| None }, warning))
     }
 
     fn count_nodes(&self, group: &Group) -> usize {

@@ -8,8 +8,8 @@ use allfold::{Algorithm, MAX_RANKS};
 use allfold_bench::sweep::parse_size;
 
 use super::call::{CallArgs, refused};
+use super::job::TransportArgs;
 use super::nodes::{NodeArgs, number};
-use crate::connection::Transport;
 
 #[derive(Debug, clap::Args)]
 #[command(allow_negative_numbers = true)]
@@ -49,12 +49,11 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME")]
     pub(super) algorithm: Option<Selection>,
 
-    /// What connects the ranks; on tcp and ofi each is a node [default: as ALLFOLD_TRANSPORT says, or auto]
-    #[arg(long, value_name = "NAME", ignore_case = true, conflicts_with = "ranks_per_node")]
-    pub(super) transport: Option<Transport>,
+    #[command(flatten)]
+    pub(super) link: TransportArgs,
 
-    /// How many CPUs the ranks have in shared memory [default: as many as this process may use]
-    #[arg(long, value_name = "N", value_parser = number, conflicts_with = "ranks_per_node")]
+    /// How many CPUs a node has [default: as many as this process may use; on several nodes, one for each rank]
+    #[arg(long, value_name = "N", value_parser = number)]
     pub(super) cpus: Option<usize>,
 
     /// Show this rank's reduction order, and list only its messages
@@ -64,6 +63,10 @@ pub(crate) struct Args {
     /// Also draw who sends what to whom, as SVG, for up to 32 ranks; with -, to stdout
     #[arg(long, value_name = "FILE")]
     pub(super) plot: Option<PathBuf>,
+
+    /// Also write everything as JSON; with -, to stdout, and the text to stderr
+    #[arg(long, value_name = "FILE")]
+    pub(super) json: Option<PathBuf>,
 }
 
 impl Args {

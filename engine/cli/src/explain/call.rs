@@ -8,6 +8,7 @@ use allfold_bench::{Error, Result};
 use allfold_kernels::{Kernel, Kernels, Unfit};
 use allfold_schedule::Shape;
 use allfold_schedule::cost::Vector;
+use serde_json::{Value, json};
 
 /// The longest vector. The bytes that a rank reads from all other ranks then still fit in 64 bits.
 const MOST_BYTES: usize = 1 << 40;
@@ -107,6 +108,19 @@ impl Call<'_> {
             _ => bytes - bytes % self.element_bytes(),
         };
         Ok(Vector::new(bytes / self.kernel().element_size(), self.kernel()))
+    }
+
+    /// The call's part of a JSON document.
+    pub(crate) fn json(&self, any_order: bool) -> Value {
+        let CallArgs { collective, datatype, op, non_commutative, root } = self.args;
+        let op = if *non_commutative { "non-commutative".to_owned() } else { op.to_string() };
+        json!({
+            "collective": collective.to_string(),
+            "datatype": datatype.to_string(),
+            "op": self.reduces().then_some(op),
+            "root": collective.has_root().then_some(root),
+            "any_order": any_order,
+        })
     }
 
     /// Checks that a forced algorithm can serve this call.

@@ -2,11 +2,12 @@
 
 use allfold::Algorithm;
 use allfold_bench::first_few;
-use allfold_schedule::cost::{Estimate, Model};
+use allfold_schedule::cost::{ByTier, Estimate, Model};
 use allfold_schedule::{Reach, check};
 
 use super::Section;
 use super::case::Case;
+use super::job::Job;
 use super::words::{self, time};
 
 pub(super) fn algorithm(case: &Case<'_>) -> Section {
@@ -23,7 +24,10 @@ pub(super) fn algorithm(case: &Case<'_>) -> Section {
             (_, false) => format!("{}: whole vectors travel between few ranks", method.variant),
         });
     }
-    lines.push(format!("costs: {}", case.origin));
+    lines.push(format!("transport: {}", case.job.transport));
+    lines.extend(case.assumptions.iter().map(|assumption| format!("  {assumption}")));
+    lines.push(format!("costs: {}", origin(&case.job)));
+    lines.extend(case.job.warning.iter().map(|warning| format!("  WARNING: {warning}")));
     let costs =
         format!("{}; operator {} per byte", words::link(&link.costs), time(link.costs.operator));
     match &case.nodes {
@@ -36,13 +40,27 @@ pub(super) fn algorithm(case: &Case<'_>) -> Section {
     Section { title: format!("algorithm: {}", method.algorithm), lines }
 }
 
-pub(super) fn estimates(case: &Case<'_>) -> Section {
+/// Where the costs come from.
+fn origin(job: &Job) -> String {
+    let network = if job.platform.has_sockets { "TCP" } else { "a fabric" };
+    let [node, network] = [(job.is_tuned.node, "shared memory"), (job.is_tuned.network, network)]
+        .map(|(is_tuned, link)| {
+            format!("{}, for {link}", if is_tuned { "from ALLFOLD_TUNING" } else { "built in" })
+        });
+    match job.platform.used_tiers() {
+        ByTier { network: false, .. } => node,
+        ByTier { node: false, .. } => network,
+        _ => format!("{node}; {network}"),
+    }
+}
+
+/// Each algorithm that can do the call, with its estimate and a remark on its eligibility. The fastest
+/// comes first.
+pub(super) fn ranking(case: &Case<'_>) -> Vec<(Algorithm, Estimate, &'static str)> {
     let Case { shape, vector, link, .. } = case;
     let unlisted = Some(&case.method.algorithm).filter(|forced| !Algorithm::ALL.contains(forced));
     let all = Algorithm::ALL.iter().chain(unlisted).copied();
-    let (serving, others): (Vec<_>, Vec<_>) = all.partition(|&x| check(x, *shape, true).is_ok());
-    let (eligible, reordering): (Vec<_>, Vec<_>) =
-        serving.into_iter().partition(|&one| case.call.check_algorithm(one, *shape).is_ok());
+    let eligible = all.filter(|&one| case.call.check_algorithm(one, *shape).is_ok());
 
     let mut model = case.model();
     let mut estimate = |one| {
@@ -50,13 +68,24 @@ pub(super) fn estimates(case: &Case<'_>) -> Section {
         model.estimate(method, *shape, vector, link)
     };
     let chosen = estimate(case.automatic);
-    let mut rows = Vec::from_iter(eligible.into_iter().map(|one| (one, estimate(one))));
-    rows.sort_by_key(|(_, estimate)| estimate.total());
+    let mut rows = Vec::from_iter(eligible.map(|one| {
+        let estimate = estimate(one);
+        (one, estimate, remark(case, one, &estimate, &chosen))
+    }));
+    rows.sort_by_key(|(_, estimate, _)| estimate.total());
+    rows
+}
+
+pub(super) fn estimates(case: &Case<'_>) -> Section {
+    let shape = case.shape;
+    let unfit =
+        Algorithm::ALL.iter().filter(|&&one| case.call.check_algorithm(one, shape).is_err());
+    let (reordering, others): (Vec<Algorithm>, Vec<_>) =
+        unfit.partition(|&&one| check(one, shape, true).is_ok());
 
     let mut lines = vec![row("", ["total", "latency", "transfer", "operator"], "")];
-    for (one, estimate @ Estimate { latency, transfer, operator }) in rows {
+    for (one, estimate @ Estimate { latency, transfer, operator }, remark) in ranking(case) {
         let times = [estimate.total(), latency, transfer, operator].map(time);
-        let remark = remark(case, one, &estimate, &chosen);
         lines.push(row(&one.to_string(), times.each_ref().map(String::as_str), remark));
     }
     let call = match shape.reach {

@@ -6,6 +6,9 @@ mod case;
 mod choice;
 mod counts;
 pub(crate) mod fabric;
+mod hardware;
+pub(crate) mod job;
+mod json;
 pub(crate) mod nodes;
 mod order;
 mod rounds;
@@ -15,7 +18,6 @@ pub(crate) mod words;
 use std::fmt;
 use std::process::ExitCode;
 
-use allfold::Config;
 use allfold_bench::Result;
 
 use crate::plot::{self, Output, lanes};
@@ -45,8 +47,8 @@ impl Args {
                 lanes::MOST_RANKS
             )));
         }
-        let output = Output::new(self.plot.as_deref())?;
-        let case = Case::new(self, &Config::from_env()?)?;
+        let output = Output::new(self.plot.as_deref())?.with_json(self.json.as_deref())?;
+        let case = Case::new(self, &self.link.config()?)?;
         let sample = Sample::of(&case);
 
         let mut sections = Vec::from_iter(counts::section(&case));
@@ -57,6 +59,7 @@ impl Args {
         sections.push(rounds::section(&case, &sample));
         let sections = String::from_iter(sections.iter().map(Section::to_string));
 
+        output.write_json(|| json::document(&case, &sample))?;
         output.deliver(&format!("{}\n{sections}", case.title()), || picture(&case, &sample))?;
         Ok(ExitCode::SUCCESS)
     }

@@ -2,7 +2,6 @@
 
 use allfold_bench::first_few;
 use allfold_schedule::Placement;
-use allfold_shm::Geometry;
 
 use super::words::counted;
 
@@ -67,14 +66,6 @@ impl NodeArgs {
         };
         let order = if self.placement == Distribution::RoundRobin { ", round-robin" } else { "" };
         format!("{ranks} per node{order}")
-    }
-}
-
-/// The most bytes in a piece.
-pub(crate) fn piece_bytes(placement: &Placement) -> usize {
-    match placement.has_two_tiers() {
-        true => Geometry::on_two_tiers().round_bytes(),
-        false => Geometry::tuned(placement.size()).round_bytes(),
     }
 }
 

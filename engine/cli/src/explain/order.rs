@@ -4,6 +4,7 @@ use allfold::{Algorithm, Collective};
 use allfold_schedule::{
     Brackets, Method, Reach, brackets, brackets_vary_by_block, takes_arrival_order,
 };
+use serde_json::{Value, json};
 
 use super::Section;
 use super::case::Case;
@@ -14,13 +15,32 @@ const MOST_OPERANDS: usize = 32;
 /// How many levels of the tree are shown if there are more operands.
 const LEVELS: usize = 3;
 
+/// The rank whose result is shown.
+fn shown_rank(case: &Case<'_>) -> usize {
+    case.rank.unwrap_or(match case.shape.collective {
+        Collective::Scan | Collective::Exscan => case.shape.size - 1,
+        _ => case.shape.root,
+    })
+}
+
+/// Whether the call's method has the default order on every rank.
+fn is_default(Case { method, shape, .. }: &Case<'_>) -> bool {
+    let is_regrouped = method.regrouping(shape.collective).is_some();
+    method.algorithm.keeps_default_bits() && !is_regrouped || shape.reach != Reach::All
+}
+
+/// The order's part of the JSON document. `None` if the call combines nothing.
+pub(super) fn json(case: &Case<'_>, blocks: usize) -> Option<Value> {
+    let rank = case.call.reduces().then(|| shown_rank(case))?;
+    let first = case.shape.output_blocks(rank, blocks).next();
+    let expression = first.map(|block| written(&brackets(&case.method, case.shape, rank, block)));
+    Some(json!({ "rank": rank, "expression": expression, "is_default": is_default(case) }))
+}
+
 /// `blocks` is the number of blocks in a piece.
 pub(super) fn section(case: &Case<'_>, blocks: usize) -> Section {
     let (method, algorithm, shape) = (&case.method, case.method.algorithm, case.shape);
-    let rank = case.rank.unwrap_or(match shape.collective {
-        Collective::Scan | Collective::Exscan => shape.size - 1,
-        _ => shape.root,
-    });
+    let rank = shown_rank(case);
     let title = format!("reduction order of rank {rank}'s result");
     let output = shape.output_blocks(rank, blocks);
     if output.is_empty() {
@@ -49,8 +69,7 @@ pub(super) fn section(case: &Case<'_>, blocks: usize) -> Section {
             "under ALLFOLD_ORDER=any, a rank combines its children as they arrive".to_owned(),
         );
     }
-    let is_regrouped = method.regrouping(shape.collective).is_some();
-    let remark = if algorithm.keeps_default_bits() && !is_regrouped || shape.reach != Reach::All {
+    let remark = if is_default(case) {
         "this is the default reduction order"
     } else if case.vector.may_reorder(false) {
         "the operator is exact, so every order gives the same bits"

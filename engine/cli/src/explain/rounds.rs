@@ -43,8 +43,13 @@ pub(super) fn gather(sample: &Sample, only: Option<Rank>) -> BTreeMap<usize, Rou
     rounds
 }
 
+/// The one rank whose messages are listed, or `None` for all ranks.
+pub(super) fn listed_rank(case: &Case<'_>, sample: &Sample) -> Option<Rank> {
+    case.rank.or((!sample.is_complete).then_some(sample.focus))
+}
+
 pub(super) fn section(case: &Case<'_>, sample: &Sample) -> Section {
-    let only = case.rank.or((!sample.is_complete).then_some(sample.focus));
+    let only = listed_rank(case, sample);
     let mut rounds = gather(sample, only).into_iter();
     let mut lines = Vec::new();
     while lines.len() < MOST_LINES

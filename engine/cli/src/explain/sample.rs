@@ -97,7 +97,7 @@ impl Sample {
             measure("combined or copied", |traffic| traffic.joined, &words::bytes),
             measure("messages awaited", |traffic| traffic.awaited, &|n| (n * pieces).to_string()),
         ];
-        if case.link.shared_slots {
+        if !case.job.platform.used_tiers().network {
             lines.push("a message is written once, however many ranks read it".to_owned());
         } else if case.placement().is_some() {
             lines.push(

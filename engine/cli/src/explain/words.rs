@@ -26,6 +26,10 @@ pub(crate) fn time(picos: Picos) -> String {
     }
 }
 
+pub(crate) fn micros(picos: Picos) -> f64 {
+    picos as f64 / 1e6
+}
+
 pub(crate) fn bytes(bytes: u64) -> String {
     scaled(bytes as f64, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB"])
 }

@@ -55,3 +55,8 @@ pub(crate) fn launch(
 #[cfg(any(test, fuzzing))]
 #[path = "../../../../tests/fuzz/run.rs"]
 mod fuzz;
+
+/// The CPUs to which a job without `--bind` binds each of its `ranks`. `None` if they stay unbound.
+pub(crate) fn default_binding(ranks: usize) -> Option<Vec<Vec<usize>>> {
+    placement::choose(ranks, None).ok()?
+}

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use allfold::Algorithm;
+use allfold::{Algorithm, Config};
 use allfold_bench::Result;
 use allfold_schedule::Shape;
 use allfold_schedule::cost::Vector;
@@ -10,6 +10,7 @@ use allfold_schedule::cost::Vector;
 use super::machine::Machine;
 use crate::explain::Selection;
 use crate::explain::call::{Call, CallArgs, refused};
+use crate::explain::job::Job;
 use crate::series::{Series, USUAL_MAX_BYTES};
 
 /// The most sizes in a sweep. Each costs a run of every algorithm.
@@ -17,7 +18,9 @@ const MOST_SIZES: usize = 1000;
 
 #[derive(Debug, clap::Args)]
 #[command(allow_negative_numbers = true)]
-#[command(after_help = "Nothing is measured, and no ALLFOLD_ variable is read.")]
+#[command(
+    after_help = "Nothing is measured. ALLFOLD_TRANSPORT, _ALGORITHM, _ORDER and _TUNING act as in a job."
+)]
 pub(crate) struct Args {
     #[command(flatten)]
     pub(super) call: CallArgs,
@@ -25,7 +28,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     series: Series,
 
-    /// The algorithms, such as auto,ring,tree:4 [default: auto, and those with the default
+    /// The algorithms, such as auto,ring,tree:4 [default: the one that ALLFOLD_ALGORITHM forces; or else auto, and those with the default
     /// reduction order, except pairwise in a reduction, and except hierarchical on one tier]
     #[arg(long, alias = "algorithms", value_name = "LIST", value_delimiter = ',')]
     algorithm: Vec<Selection>,
@@ -37,6 +40,10 @@ pub(crate) struct Args {
     /// Also draw the results, over the sizes or over the ranks, as SVG; with -, to stdout
     #[arg(long, value_name = "FILE")]
     pub(super) plot: Option<PathBuf>,
+
+    /// Also write the results as JSON; with -, to stdout, and the table to stderr
+    #[arg(long, value_name = "FILE")]
+    pub(super) json: Option<PathBuf>,
 
     #[command(flatten)]
     pub(super) machine: Machine,
@@ -56,12 +63,20 @@ impl Args {
         Ok(vectors)
     }
 
-    /// The algorithms in the table's columns. Each of them serves all `shapes`.
-    pub(super) fn columns(&self, call: &Call<'_>, shapes: &[Shape]) -> Result<Vec<Selection>> {
-        if self.algorithm.is_empty() {
-            let is_tiered =
-                |shape: &Shape| self.machine.on_nodes.placement(shape.size).has_two_tiers();
-            let has_two_tiers = shapes.iter().any(is_tiered);
+    /// The algorithms in the table's columns. Each of them serves all `jobs`.
+    pub(super) fn columns(
+        &self,
+        call: &Call<'_>,
+        jobs: &[(Shape, Job)],
+        config: &Config,
+    ) -> Result<Vec<Selection>> {
+        let mut columns = self.algorithm.clone();
+        if columns.is_empty() {
+            columns
+                .extend(config.algorithms.get(&call.collective()).copied().map(Selection::Forced));
+        }
+        if columns.is_empty() {
+            let has_two_tiers = jobs.iter().any(|(_, job)| job.nodes.has_two_tiers());
             // The messages of pairwise grow as the square of the ranks. Only the collectives that
             // have few other algorithms get a column for it.
             let usual = Algorithm::ALL.iter().copied().filter(|&one| {
@@ -72,11 +87,11 @@ impl Args {
             });
             return Ok([Selection::Auto].into_iter().chain(usual.map(Selection::Forced)).collect());
         }
-        for selection in &self.algorithm {
+        for selection in &columns {
             if let &Selection::Forced(algorithm) = selection {
-                shapes.iter().try_for_each(|&shape| call.check_algorithm(algorithm, shape))?;
+                jobs.iter().try_for_each(|(shape, _)| call.check_algorithm(algorithm, *shape))?;
             }
         }
-        Ok(self.algorithm.clone())
+        Ok(columns)
     }
 }

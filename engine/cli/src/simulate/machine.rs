@@ -2,21 +2,25 @@
 
 use std::collections::BTreeSet;
 
+use allfold::{Config, TransportKind};
 use allfold_bench::Result;
 use allfold_bench::sweep::parse_size;
-use allfold_schedule::Placement;
-use allfold_schedule::cost::{Cluster, Costs, Link, Model, Picos};
+use allfold_schedule::cost::{ByTier, Costs, Picos};
+use allfold_schedule::{Location, Placement};
 
 use super::units::{parse_per_byte, parse_time};
 use crate::explain::call::refused;
-use crate::explain::nodes::{self, MOST_RANKS, NodeArgs, number};
+use crate::explain::job::{Hardware, Job, Network, TransportArgs};
+use crate::explain::nodes::{MOST_RANKS, NodeArgs, number};
 use crate::explain::words::{self, time};
 
 /// A piece that holds any vector.
 const WHOLE: usize = usize::MAX;
 
 #[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Machine")]
+#[command(
+    next_help_heading = "Machine (a cost that is left out is the tuning file's, or the built-in one)"
+)]
 pub(super) struct Machine {
     /// The numbers of ranks, such as 64 or 2,4,8
     #[arg(short = 'n', long, value_name = "LIST", value_delimiter = ',', value_parser = number)]
@@ -29,7 +33,10 @@ pub(super) struct Machine {
     nodes: Vec<usize>,
 
     #[command(flatten)]
-    pub(super) on_nodes: NodeArgs,
+    on_nodes: NodeArgs,
+
+    #[command(flatten)]
+    pub(super) link: TransportArgs,
 
     /// The most bytes that are pipelined as one piece, or whole [default: as in a job]
     #[arg(long, value_name = "SIZE", value_parser = parse_piece)]
@@ -37,38 +44,31 @@ pub(super) struct Machine {
 
     /// Between nodes: from the end of a write to the start of its read
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    #[arg(default_value = time(Costs::FABRIC.latency))]
-    latency: Picos,
+    latency: Option<Picos>,
 
     /// Between nodes: a rank's own time for each message that it sends or receives
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    #[arg(default_value = time(Costs::FABRIC.message))]
-    message: Picos,
+    message: Option<Picos>,
 
     /// Between nodes: the time per byte, or a rate such as 12.5GB/s or 100Gb/s
     #[arg(long, value_name = "COST", value_parser = parse_per_byte)]
-    #[arg(default_value = time(Costs::FABRIC.transfer))]
-    transfer: Picos,
+    transfer: Option<Picos>,
 
     /// As --latency, inside a node
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    #[arg(default_value = time(Costs::SHARED.latency))]
-    node_latency: Picos,
+    node_latency: Option<Picos>,
 
     /// As --message, inside a node
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    #[arg(default_value = time(Costs::SHARED.message))]
-    node_message: Picos,
+    node_message: Option<Picos>,
 
     /// As --transfer, inside a node
     #[arg(long, value_name = "COST", value_parser = parse_per_byte)]
-    #[arg(default_value = time(Costs::SHARED.transfer))]
-    node_transfer: Picos,
+    node_transfer: Option<Picos>,
 
     /// The time per byte, or the rate, of a plain operator such as an f64 sum
     #[arg(long, value_name = "COST", value_parser = parse_per_byte)]
-    #[arg(default_value = time(Costs::SHARED.operator))]
-    operator_cost: Picos,
+    operator_cost: Option<Picos>,
 }
 
 impl Machine {
@@ -87,46 +87,73 @@ impl Machine {
         }
     }
 
-    pub(super) fn cluster(&self, placement: &Placement) -> Cluster {
-        let costs = |latency, message, transfer| Costs {
-            latency,
-            message,
-            transfer,
-            operator: self.operator_cost,
+    /// A job of `ranks` on this machine, with a CPU for each rank. The flags override its costs.
+    pub(super) fn job(&self, ranks: usize, config: &Config) -> Result<Job> {
+        let tuned_on = config.tuning.as_ref().map_or("", |tuning| tuning.transport());
+        let is_for_shm = config.transport == TransportKind::Shm || tuned_on == "shm";
+        let hosts = match is_for_shm && !self.on_nodes.are_given() && self.nodes.is_empty() {
+            true => Placement::blocks(&[ranks]),
+            false => self.on_nodes.placement(ranks),
         };
-        Cluster {
-            node: costs(self.node_latency, self.node_message, self.node_transfer),
-            fabric: costs(self.latency, self.message, self.transfer),
-            piece_bytes: self.piece.unwrap_or_else(|| nodes::piece_bytes(placement)),
-        }
+        let usual = if tuned_on.ends_with("tcp") { Network::Tcp } else { Network::Rdma };
+        let hardware = Hardware {
+            hosts,
+            network: self.link.network.unwrap_or(usual),
+            locations: vec![Location::default(); ranks],
+            is_crowded: false,
+            outbox_limit: None,
+        };
+        let mut job = Job::new(config, hardware)?;
+        // The simulator has one cost for the operator. This is the one that the cost model reads.
+        let operator =
+            self.operator_cost.unwrap_or(job.platform.tiering(job.costs).0.costs.operator);
+        let overridden = |costs: Costs, [latency, message, transfer]: [Option<Picos>; 3]| Costs {
+            latency: latency.unwrap_or(costs.latency),
+            message: message.unwrap_or(costs.message),
+            transfer: transfer.unwrap_or(costs.transfer),
+            operator,
+        };
+        job.costs = ByTier {
+            node: overridden(
+                job.costs.node,
+                [self.node_latency, self.node_message, self.node_transfer],
+            ),
+            network: overridden(job.costs.network, [self.latency, self.message, self.transfer]),
+        };
+        job.platform.piece_bytes = self.piece.unwrap_or(job.platform.piece_bytes);
+        Ok(job)
     }
 
-    /// The cost model and the link that automatic selection uses.
-    pub(super) fn model(&self, placement: &Placement) -> (Model, Link) {
-        let Cluster { node, fabric, piece_bytes } = self.cluster(placement);
-        let shared_slots = placement.nodes() == 1;
-        let nodes = placement.has_two_tiers().then(|| (placement.clone(), node));
-        let model = Model::with_tiers(placement.size(), nodes);
-        let (costs, overlaps_tiers) =
-            (if shared_slots { node } else { fabric }, placement.has_two_tiers());
-        (model, Link { costs, shared_slots, overlaps_tiers, piece_bytes })
-    }
-
-    /// Describes the costs that affect jobs of up to `most` ranks.
-    pub(super) fn describe(&self, most: usize) -> Vec<String> {
-        let placement = self.on_nodes.placement(most);
-        let Cluster { node, fabric, piece_bytes } = self.cluster(&placement);
-        let size = |bytes: usize| words::bytes(bytes as u64);
+    /// Describes the placement and the costs of `job`.
+    pub(super) fn describe(&self, job: &Job, config: &Config) -> Vec<String> {
+        let size = words::bytes(job.platform.piece_bytes as u64);
         let pieces = match self.piece {
             Some(WHOLE) => "no pipelining".to_owned(),
-            Some(bytes) => format!("pieces of {}", size(bytes)),
-            None => format!("pieces of up to {}", size(piece_bytes)),
+            Some(_) => format!("pieces of {size}"),
+            None => format!("pieces of up to {size}"),
         };
-        let (per_node, operator) = (self.on_nodes.describe(), time(self.operator_cost));
+        let placement = match config.transport {
+            TransportKind::Tcp | TransportKind::Ofi => {
+                format!("transport {}, on which each rank counts as a node", job.transport)
+            }
+            _ if job.nodes.nodes() == 1 => "all ranks on one node".to_owned(),
+            _ => self.on_nodes.describe(),
+        };
+        let link = |costs, is_tuned| {
+            let origin = if is_tuned { " (the defaults are from ALLFOLD_TUNING)" } else { "" };
+            format!("{}{origin}", words::link(costs))
+        };
+        let Job { nodes, costs, is_tuned, warning, .. } = job;
         let lines = [
-            Some(format!("{per_node}; {pieces}; operator {operator} per byte")),
-            (placement.fullest() > 1).then(|| format!("inside a node: {}", words::link(&node))),
-            (placement.nodes() > 1).then(|| format!("between nodes: {}", words::link(&fabric))),
+            Some(format!("{placement}; {pieces}; operator {} per byte", time(costs.node.operator))),
+            (nodes.fullest() > 1)
+                .then(|| format!("inside a node: {}", link(&costs.node, is_tuned.node))),
+            (nodes.nodes() > 1)
+                .then(|| format!("between nodes: {}", link(&costs.network, is_tuned.network))),
+            warning.as_ref().map(|warning| format!("WARNING: {warning}")),
+            config.topology.map(|_| {
+                "WARNING: ALLFOLD_TOPOLOGY is not used, since caches are not simulated".to_owned()
+            }),
         ];
         lines.into_iter().flatten().collect()
     }

@@ -1,13 +1,19 @@
-//! A simulation's results, as a table and as curves.
+//! A simulation's results, as a table, as JSON and as curves.
 
 use std::collections::BTreeSet;
 
 use allfold::Algorithm;
 use allfold_schedule::cost::{Picos, TooLarge};
+use serde_json::{Value, json};
 
 use crate::explain::Selection;
+use crate::explain::job::Job;
 use crate::explain::words::{self, counted};
 use crate::plot::curves::{Axis, Curves, Panel};
+
+/// The version of the JSON document. Fields may be added under one version, but none is ever renamed,
+/// removed or given a new meaning.
+const FORMAT_VERSION: u32 = 1;
 
 /// The text of a cell that has no figure.
 const GAP: &str = "-";
@@ -83,6 +89,31 @@ impl Report {
         }
         text.extend(self.gaps().iter().map(|gap| format!("# {GAP}: {gap}\n")));
         text
+    }
+
+    /// Makes the JSON document, whose fields `docs/simulation.md` describes.
+    pub(super) fn json<'a>(&self, call: &Value, jobs: impl Iterator<Item = &'a Job>) -> Value {
+        let entry = |row: &Row, column: usize| {
+            let Cell { algorithm, time } = &row.cells[column];
+            json!({
+                "ranks": row.ranks,
+                "size_bytes": row.bytes,
+                "algorithm": algorithm.to_string(),
+                "auto": self.columns[column] == Selection::Auto,
+                "simulated_us": time.ok().map(words::micros),
+                "simulated_mb_per_s": row.rate(column),
+                "problem": time.err().map(|too_large| too_large.to_string()),
+            })
+        };
+        let entries = |row| (0..self.columns.len()).map(move |column| entry(row, column));
+        json!({
+            "version": FORMAT_VERSION,
+            "allfold_version": env!("CARGO_PKG_VERSION"),
+            "command": "simulate",
+            "call": call,
+            "jobs": Vec::from_iter(jobs.map(Job::json)),
+            "rows": Vec::from_iter(self.rows.iter().flat_map(entries)),
+        })
     }
 
     /// Lines of one width: `name`, the fields' headings, and their values in each row.

@@ -9,17 +9,31 @@ use allfold::Tuning;
 use super::support::{BRIEFLY, refused, succeeds};
 
 #[test]
-fn it_writes_a_file_that_jobs_of_that_size_take_and_others_refuse() {
+fn it_writes_a_file_that_jobs_of_any_size_take_on_that_transport() {
     let ran = succeeds(&format!(
-        "allfold tune -n 3 -e 100 && export ALLFOLD_TUNING=allfold-tuning.toml && allfold info \
-         && allfold bench allreduce -n 3 -e 8 {BRIEFLY} && ! allfold bench allreduce -n 2"
+        "export ALLFOLD_TOPOLOGY=core:4; allfold tune -n 3 -e 100 \
+         && export ALLFOLD_TUNING=allfold-tuning.toml && allfold info \
+         && for n in 1 2 4 5; do allfold bench allreduce -n $n -e 8 {BRIEFLY} || exit; done \
+         && ! allfold bench allreduce --transport tcp --interface lo"
     ));
     let tuning: Tuning = ran.read("allfold-tuning.toml").parse().unwrap();
     assert_eq!((tuning.ranks(), tuning.transport(), ran.files()), (3, "shm", 1));
-    assert!(ran.stdout.contains("a file for 3 ranks over shm"), "{}", ran.stdout);
+    assert!(ran.stdout.contains("a file made with 3 ranks over shm"), "{}", ran.stdout);
     assert!(ran.stderr.starts_with("Measured 8 calls on 3 ranks."), "{}", ran.stderr);
-    let cause = "made for 3 ranks over shm, but this job has 2";
+    // Only the job of five has more ranks than CPUs.
+    let (_, of_five) = ran.stdout.split_once("on 5 ranks").unwrap();
+    let warnings =
+        [&*ran.stdout, of_five].map(|text| text.matches("built-in costs are used").count());
+    assert_eq!(warnings, [1, 1], "{}", ran.stdout);
+    let cause = "made over shm, and has no costs for this job's transport, tcp";
     assert_eq!(ran.stderr.matches(cause).count(), 1, "{}", ran.stderr);
+}
+
+#[test]
+fn it_says_that_a_file_from_too_few_cpus_serves_one_size() {
+    let ran = succeeds("ALLFOLD_TOPOLOGY=core:1 allfold tune -e 8 -o -");
+    assert!(ran.stdout.contains("oversubscribed = true"), "{}", ran.stdout);
+    assert!(ran.stderr.contains("serves only such jobs of 2 ranks"), "{}", ran.stderr);
 }
 
 #[test]

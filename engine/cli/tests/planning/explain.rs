@@ -57,26 +57,20 @@ fn the_choice_follows_the_tuning_file() {
 }
 
 #[test]
-fn the_choice_is_that_of_a_real_job() {
-    for call in ["allreduce -n 2", "reduce -n 3 -d bf16"] {
-        let job = succeeds(&format!("allfold bench {call} -b 8 -e 1M -f 32 --iters 1 --compare"));
-        assert_eq!(job.rows().len(), 4);
-        for (size, chosen) in job.column(0).iter().zip(job.column(4)) {
-            let expected = format!("algorithm: {chosen} chosen");
-            says(&format!("allfold explain {call} -s {size}"), &[&expected]);
-        }
-    }
-}
-
-#[test]
-fn a_tuning_file_for_another_job_is_refused_as_a_job_refuses_it() {
-    for (job, cause) in [
-        ("-n 4", "has 4 over shm"),
-        ("--ranks-per-node 4,4", "8 over shm+ofi"),
-        ("-n 8 --transport fabric", "8 over ofi"),
-    ] {
-        crate::support::refused(&format!("{} allfold explain scan {job}", tuned(1)), cause);
-    }
+fn a_tuning_file_serves_other_numbers_of_ranks_but_no_other_transport() {
+    let explain = format!("{} allfold explain scan", tuned(1));
+    says(
+        &format!("{explain} -n 5"),
+        &["costs: from ALLFOLD_TUNING, for shared memory latency 1 ns"],
+    );
+    says(
+        &format!("{explain} --ranks-per-node 4,4 --network rdma"),
+        &[
+            "from ALLFOLD_TUNING, for shared memory; built in, for a fabric inside a node: latency 1 ns",
+        ],
+    );
+    let cause = "made over shm, and has no costs for this job's transport, ofi";
+    crate::support::refused(&format!("{explain} -n 8 --transport ofi --network rdma"), cause);
 }
 
 #[test]
@@ -84,8 +78,19 @@ fn built_in_costs_are_named() {
     says("allfold explain scan -n 1", &["a CPU for each rank", "nothing is sent"]);
     says("allfold explain scan -n 4096", &["more ranks than CPUs"]);
     says("allfold explain scan -n 4096 --cpus 4096", &["a CPU for each rank (--cpus gives"]);
-    says("allfold explain scan -n 2 --transport Fabric", &["built in, for a fabric"]);
+    says(
+        "allfold explain scan -n 2 --transport Fabric --network RDMA",
+        &["built in, for a fabric"],
+    );
     says("ALLFOLD_TRANSPORT=tcp allfold explain scan -n 2", &["built in, for TCP"]);
+    says(
+        "allfold explain scan -N 2 --ranks-per-node 2 --network tcp",
+        &["transport: shm+tcp", "built in, for TCP"],
+    );
+    says(
+        "allfold explain scan -N 2 --ranks-per-node 2 --cpus 1",
+        &["more ranks than CPUs", "latency 7 us"],
+    );
     says("ALLFOLD_TRANSPORT=tcp allfold explain scan -n 2 --transport shm", &["for shared memory"]);
 }
 
@@ -183,7 +188,7 @@ fn long_schedules_are_sampled_and_cut_short() {
 #[test]
 fn a_placement_shows_what_crosses_the_fabric() {
     let plain = says(
-        "allfold explain allreduce --ranks-per-node 3,2,1 -s 600 --plot p.svg",
+        "allfold explain allreduce --ranks-per-node 3,2,1 --network rdma -s 600 --plot p.svg",
         &[
             "on 6 ranks on 3 nodes (3, 2, 1 ranks per node)",
             "algorithm: hierarchical chosen automatically",
@@ -198,11 +203,20 @@ fn a_placement_shows_what_crosses_the_fabric() {
     for typed in
         ["-n 6 --ranks-per-node '3, 2, 4'", "-N 3 --ranks-per-node=3,2,1 --placement Block"]
     {
-        let stdout = says(&format!("allfold explain allreduce {typed} -s 600 --plot p.svg"), &[]);
+        let stdout = says(
+            &format!("allfold explain allreduce {typed} --network rdma -s 600 --plot p.svg"),
+            &[],
+        );
         assert!(stdout.lines().skip(1).eq(plain.lines().skip(1)), "{stdout}");
     }
-    says("allfold explain scan -N 4 --ranks-per-node 16 -s 1M", &["long form", "1 total on each"]);
-    says("allfold explain scan -n 4 --ranks-per-node 1", &["built in, for a fabric"]);
+    says(
+        "allfold explain scan -N 4 --ranks-per-node 16 --network rdma -s 1M",
+        &["long form", "1 total on each"],
+    );
+    says(
+        "allfold explain scan -n 4 --ranks-per-node 1 --network rdma",
+        &["built in, for a fabric"],
+    );
     says("allfold explain scan -n 4 --algorithm hierarchical", &["all ranks count as one node"]);
 }
 

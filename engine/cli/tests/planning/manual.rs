@@ -1,5 +1,7 @@
 //! Checks that the manual's commands produce its tables and plots.
 
+use allfold_schedule::cost::Costs;
+
 use crate::support::succeeds;
 
 const MANUAL: &str = include_str!("../../../../docs/simulation.md");
@@ -24,6 +26,16 @@ fn the_table_of_two_tiers_is_current() {
     for (cells, row) in table.iter().zip(ran.rows()) {
         assert_eq!(cells[1..7], [1, 2, 4, 6, 8, 10].map(|column| row[column]));
     }
+}
+
+#[test]
+fn the_table_of_built_in_costs_is_current() {
+    let table = table(include_str!("../../../../docs/algorithms.md"), "Link");
+    let nanos = |costs: Costs| {
+        [costs.latency, costs.message, costs.transfer].map(|picos| (picos as f64 / 1e3).to_string())
+    };
+    let built_in = [Costs::SHARED, Costs::CROWDED, Costs::FABRIC, Costs::SOCKETS].map(nanos);
+    assert_eq!(Vec::from_iter(table.iter().map(|row| &row[2..5])), built_in);
 }
 
 #[test]

@@ -28,11 +28,17 @@ fn a_bad_call_is_refused() {
         ("scan --ranks-per-node 3,0", "from 1 to"),
         ("scan -n 4 --ranks-per-node 2 --placement plane", "block or round-robin"),
         ("scan -n 4 --placement round-robin", "not provided:\n  --ranks-per-node"),
+        ("scan --ranks-per-node 2,2 --transport shm", "shm cannot connect 2 nodes"),
+        ("scan -n 2 --network carrier", "possible values: rdma, tcp"),
         ("scan -n 2 --algorithm ring", "ring cannot do scan; flat, sliced"),
         ("reduce -n 4 -r 1 --non-commutative --algorithm tree:2", "unless the root is 0"),
     ];
     all_refused("explain", &requests);
     all_refused("simulate", &requests);
+    for command in ["explain", "simulate"] {
+        refused(&format!("ALLFOLD_ORDER=best allfold {command} scan -n 2"), "fixed, any");
+        refused(&format!("echo x >t; ALLFOLD_TUNING=t allfold {command} scan -n 2"), "damaged");
+    }
 }
 
 #[test]
@@ -45,7 +51,6 @@ fn what_cannot_be_explained_is_refused() {
                 "scan -N 257 --ranks-per-node 256",
                 &format!("65792 ranks, but a job has at most {}", allfold::MAX_RANKS),
             ),
-            ("scan --ranks-per-node 2,2 --transport fabric", "cannot be used with"),
             ("scan -n 33", "at most 32 ranks"),
             ("scan -n 4 --rank 4", "--rank is 4, but the ranks are 0 to 3"),
             ("scan -n 4 -c 18446744073709551615", "at most 1 TiB"),
@@ -54,8 +59,6 @@ fn what_cannot_be_explained_is_refused() {
             ("allreduce -n 4 --subcube 1 --algorithm flat", "hypercube can"),
         ],
     );
-    refused("ALLFOLD_ORDER=best allfold explain scan -n 2", "fixed, any");
-    refused("echo x >t; ALLFOLD_TUNING=t allfold explain scan -n 2", "damaged");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What `allfold simulate` prints.
 
+use super::real_job::write_tuning;
 use crate::support::succeeds;
 
 /// Only bytes between nodes cost anything: a microsecond for each thousand.
@@ -73,8 +74,36 @@ fn pieces_can_be_chosen() {
 fn auto_keeps_the_default_reduction_order_unless_any_order_is_allowed() {
     let far = "--latency 1ms --message 0 --transfer 1ns --operator-cost 1ns --piece 64K";
     let scan = format!("allfold simulate scan -n 32 -s 32M --algorithm auto {far}");
-    assert_ne!(succeeds(&format!("ALLFOLD_ORDER=any {scan}")).column(4), ["chain"]);
+    assert_ne!(succeeds(&scan).column(4), ["chain"]);
+    assert_eq!(succeeds(&format!("ALLFOLD_ORDER=any {scan}")).column(4), ["chain"]);
     assert_eq!(succeeds(&format!("{scan} --any-order")).column(4), ["chain"]);
+}
+
+#[test]
+fn the_tuning_file_gives_the_costs_that_no_flag_gives() {
+    let file = write_tuning(r#"ranks = 8, transport = "tcp""#, &[("costs", 40_000, 0.0)]);
+    let broadcast = format!(
+        "{file} allfold simulate broadcast -n 2 -s 8000 --algorithm binomial --piece whole"
+    );
+    // The latency, 0.8 us for the bytes, and 1 ns at each end.
+    assert_eq!(succeeds(&broadcast).column(2), ["40.80"]);
+    assert_eq!(succeeds(&format!("{broadcast} --latency 1us")).column(2), ["1.80"]);
+}
+
+#[test]
+fn the_settings_act_as_in_a_job() {
+    for (setting, machine, phrase) in [
+        ("TRANSPORT=shm", "-n 4", "# all ranks on one node;"),
+        ("TRANSPORT=tcp", "-N 2 --ranks-per-node 2", "tcp, on which each rank counts as a node"),
+        ("TRANSPORT=tcp", "-n 4", "between nodes: latency 5 us"),
+        ("TRANSPORT=tcp", "-n 4 --transport auto", "between nodes: latency 1.5 us"),
+        ("ALGORITHM=scan=chain", "-n 4", " chain\n"),
+        ("TOPOLOGY=core:4", "-n 4", "ALLFOLD_TOPOLOGY is not used"),
+    ] {
+        let stdout =
+            succeeds(&format!("ALLFOLD_{setting} allfold simulate scan {machine} -s 8")).stdout;
+        assert!(stdout.contains(phrase), "{setting}: {stdout}");
+    }
 }
 
 #[test]

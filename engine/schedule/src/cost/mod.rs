@@ -6,6 +6,7 @@
 
 mod load;
 mod model;
+mod platform;
 mod profile;
 mod sample;
 mod select;
@@ -14,10 +15,10 @@ mod switch_points;
 
 pub use load::Traffic;
 pub use model::{Estimate, Model};
+pub use platform::{ByTier, Platform, Tiering};
 pub use select::Selection;
 pub use simulate::{Cluster, Simulator, TooLarge};
 
-use crate::{Location, Placement};
 use allfold_kernels::Kernel;
 
 /// A time in picoseconds. Sums saturate, at about 200 days.
@@ -53,49 +54,10 @@ impl Costs {
     pub const SOCKETS: Self =
         Self { latency: 5_000_000, message: 3_500_000, transfer: 250, ..Self::SHARED };
 
-    /// The costs of a job that has no tuning file.
-    pub fn built_in(shared_slots: bool, is_crowded: bool) -> Self {
-        match (shared_slots, is_crowded) {
-            (true, false) => Self::SHARED,
-            (true, true) => Self::CROWDED,
-            (false, _) => Self::FABRIC,
-        }
-    }
-
     /// The costs between two L3 caches of a host that has these costs inside each cache. A line takes
     /// about 100 ns longer, and a message takes two such transfers.
-    pub fn between_caches(self) -> Self {
+    fn between_caches(self) -> Self {
         Self { latency: self.latency.saturating_add(200_000), ..self }
-    }
-
-    /// The costs inside a node and between nodes, for a job with two tiers. `tuned` replaces the
-    /// costs between nodes. A rank that waits for a CPU delays remote peers as much as its
-    /// neighbours, so crowding adds to both latencies.
-    pub fn of_two_tiers(tuned: Option<Self>, is_crowded: bool) -> [Self; 2] {
-        let inside = Self::built_in(true, is_crowded);
-        let latency = Self::FABRIC.latency + (inside.latency - Self::SHARED.latency);
-        [inside, tuned.unwrap_or(Self { latency, ..Self::FABRIC })]
-    }
-}
-
-/// The costs of a link, and with two tiers also the ranks' placement and the costs inside a node.
-pub type Tiering = (Costs, Option<(Placement, Costs)>);
-
-/// The tiers of ranks at `locations` on several `hosts`, with the costs inside and between the hosts.
-pub fn tiers_on_hosts(
-    hosts: &[usize],
-    locations: &[Location],
-    [inside, between]: [Costs; 2],
-) -> Tiering {
-    (between, Some((Placement::on_hosts(hosts, locations), inside)))
-}
-
-/// The tiers of ranks at `locations` that one transport connects at `costs`. If the ranks share slots and
-/// not all share a cache, the caches count as nodes.
-pub fn tiers_of_one_transport(shared_slots: bool, locations: &[Location], costs: Costs) -> Tiering {
-    match Placement::within_a_host(locations).filter(|_| shared_slots) {
-        Some(caches) => (costs.between_caches(), Some((caches, costs))),
-        None => (costs, None),
     }
 }
 

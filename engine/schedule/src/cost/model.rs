@@ -92,6 +92,12 @@ impl Model {
         Self::with_tiers(placement.size(), Some((placement, inside)))
     }
 
+    /// Replaces the costs inside a node, if there are two tiers. What the model has read from schedules
+    /// stays cached.
+    pub fn set_costs_inside(&mut self, inside: Costs) {
+        self.nodes.iter_mut().for_each(|(_, costs)| *costs = inside);
+    }
+
     /// The algorithms that automatic selection may give a call on one tier, in the order in which
     /// they win ties. On two tiers, `hierarchical` comes before them.
     pub fn candidates(

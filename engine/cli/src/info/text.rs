@@ -1,20 +1,16 @@
-//! `allfold info`: what this machine and this build offer, and the settings in effect.
+//! The text of `allfold info`.
 
 use std::fmt::Display;
-use std::io::{self, Write};
 use std::time::Duration;
 
 use allfold::transport::MAX_ALIGN;
 use allfold::{Algorithm, Collective, Config, DataType, Fabric, Operator, Simd};
 use allfold::{MAX_CALLS_IN_FLIGHT, MAX_COMMUNICATORS, MAX_ELEMENT_BYTES, MAX_RANKS};
-use allfold_bench::{Error, Result, machine};
+use allfold_bench::machine;
 use allfold_shm::Geometry;
-use nix::sys::statvfs::statvfs;
 
-use crate::connection::{self, Connection};
-
-/// Where Linux keeps POSIX shared memory.
-const SHM_FOLDER: &str = "/dev/shm";
+use super::{Survey, forced_algorithms, lowercase};
+use crate::connection;
 
 /// Names on one line. More would wrap in a terminal of 100 columns.
 const NAMES_PER_LINE: usize = 9;
@@ -22,17 +18,14 @@ const NAMES_PER_LINE: usize = 9;
 /// A label and its value. A line without a label continues the line above.
 type Line = (String, String);
 
-/// A host without a fabric is no error, unless the command line asks for one.
-pub(crate) fn print(connection: &Connection) -> Result<()> {
-    let config = connection.config()?;
-    let chosen = Fabric::choose(&config);
+pub(super) fn sections(survey: &Survey) -> String {
     let sections = [
-        ("machine", machine(&config)?),
-        ("transports", transports()),
-        ("fabric", fabric(&chosen)),
+        ("machine", machine(survey)),
+        ("transports", transports(survey)),
+        ("fabric", fabric(survey)),
         ("types and their operators", types()),
         ("algorithms", algorithms()),
-        ("settings", settings(&config)),
+        ("settings", settings(&survey.config)),
         ("limits", limits()),
     ];
     let mut text = format!("allfold {}\n", env!("CARGO_PKG_VERSION"));
@@ -40,11 +33,7 @@ pub(crate) fn print(connection: &Connection) -> Result<()> {
         text += &format!("\n{title}\n");
         text.extend(lines.iter().map(|(label, value)| format!("  {label:19} {value}\n")));
     }
-    io::stdout().write_all(text.as_bytes()).map_err(Error::Print)?;
-    match chosen {
-        Err(error) if connection.wants_fabric() => Err(error.into()),
-        _ => Ok(()),
-    }
+    text
 }
 
 fn line(label: impl Display, value: impl Display) -> Line {
@@ -55,38 +44,38 @@ fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
 }
 
-fn machine(config: &Config) -> Result<Vec<Line>> {
-    let cpus = machine::allowed_cpus()?;
+fn machine(Survey { config, cpus, .. }: &Survey) -> Vec<Line> {
     let available = list(Simd::ALL.iter().filter(|simd| simd.is_available()));
     let chosen = config.simd.unwrap_or_else(Simd::best);
-    Ok(vec![
+    vec![
         line("CPU", machine::cpu_model()),
-        line("allowed CPUs", format!("{} ({} in all)", machine::cpu_list(&cpus), cpus.len())),
+        line("allowed CPUs", format!("{} ({} in all)", machine::cpu_list(cpus), cpus.len())),
         line("instruction sets", format!("{available} (using {chosen})")),
-    ])
+    ]
 }
 
-fn transports() -> Vec<Line> {
-    let space = match statvfs(SHM_FOLDER) {
-        Ok(folder) => {
-            let free = u128::from(folder.blocks_available()) * u128::from(folder.fragment_size());
-            format!("{} MiB free in {SHM_FOLDER}", free >> 20)
-        }
-        Err(errno) => format!("cannot use {SHM_FOLDER}: {}", errno.desc()),
-    };
+fn transports(survey: &Survey) -> Vec<Line> {
+    let space = (survey.shm_free_bytes)
+        .map_or("no limit".to_owned(), |bytes| format!("{} MiB free", bytes >> 20));
     let most = Geometry::tuned(MAX_RANKS).outbox_bytes() >> 10;
-    vec![
-        line("shm", format!("processes on one machine; {space}")),
-        line("", format!("a rank takes up to {most} KiB for each communicator")),
+    let mut lines = match &survey.shm_problem {
+        Some(problem) => labelled("shm", format!("NOT USED: {problem}").split("; ")),
+        None => vec![
+            line("shm", format!("processes of one user that see the same /dev/shm; {space} there")),
+            line("", format!("a rank takes up to {most} KiB for each communicator")),
+        ],
+    };
+    lines.extend([
         line("tcp", "plain sockets: between hosts without an RDMA fabric"),
         line("ofi", "libfabric: between hosts with one, or wherever it is asked for"),
         line("loopback", "threads of one process, for tests"),
-    ]
+    ]);
+    lines
 }
 
 /// The fabric that a job across hosts would use here, or why there is none. Then all available
 /// fabrics.
-fn fabric(chosen: &allfold::Result<Fabric>) -> Vec<Line> {
+fn fabric(Survey { fabric: chosen, offers, .. }: &Survey) -> Vec<Line> {
     let mut lines = match chosen {
         Ok(fabric @ Fabric { provider, device, interface, version, .. }) => {
             let warning = fabric.warning().unwrap_or_default();
@@ -104,7 +93,6 @@ fn fabric(chosen: &allfold::Result<Fabric>) -> Vec<Line> {
         }
         Err(error) => labelled("unavailable", error.to_string().split("; ")),
     };
-    let offers = Fabric::available().unwrap_or_default();
     let offer = |Fabric { provider, device, interface, version, .. }: &Fabric| match &**version {
         "" => format!("plain sockets, interface {interface}"),
         _ => format!("provider {provider}, device {device}, interface {interface}"),
@@ -142,20 +130,19 @@ fn algorithms() -> Vec<Line> {
 
 /// Each value except the tuning file is written as its variable would accept it.
 fn settings(config: &Config) -> Vec<Line> {
-    let forced = config.algorithms.iter().map(|(of, algorithm)| format!("{of}={algorithm}"));
-    let forced = Vec::from_iter(forced).join(",");
     let inherited = connection::fi_provider().map(|name| format!("auto (FI_PROVIDER is {name})"));
     let seconds =
         |limit: Option<Duration>| format!("{} s", limit.unwrap_or_default().as_secs_f64());
-    let tuning = (config.tuning.as_ref())
-        .map(|tuning| format!("a file for {} ranks over {}", tuning.ranks(), tuning.transport()));
+    let tuning = (config.tuning.as_ref()).map(|tuning| {
+        format!("a file made with {} ranks over {}", tuning.ranks(), tuning.transport())
+    });
     vec![
-        line("ALLFOLD_TRANSPORT", format!("{:?}", config.transport).to_lowercase()),
+        line("ALLFOLD_TRANSPORT", lowercase(config.transport)),
         line("ALLFOLD_PROVIDER", config.provider.clone().or(inherited).unwrap_or("auto".into())),
         line("ALLFOLD_DEVICE", config.device.as_deref().unwrap_or("auto")),
         line("ALLFOLD_INTERFACE", config.interface.as_deref().unwrap_or("auto")),
-        line("ALLFOLD_ALGORITHM", if forced.is_empty() { "auto" } else { &forced }),
-        line("ALLFOLD_ORDER", format!("{:?}", config.order).to_lowercase()),
+        line("ALLFOLD_ALGORITHM", forced_algorithms(config).unwrap_or("auto".into())),
+        line("ALLFOLD_ORDER", lowercase(config.order)),
         line("ALLFOLD_TUNING", tuning.unwrap_or_else(|| "none".to_owned())),
         line("ALLFOLD_TOPOLOGY", config.topology.map_or("auto".into(), |of| of.to_string())),
         line("ALLFOLD_SIMD", config.simd.map_or("auto".to_owned(), |simd| simd.to_string())),
