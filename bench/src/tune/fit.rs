@@ -8,6 +8,12 @@ use allfold_schedule::{Method, Shape};
 /// describe every cache level, so the order of the estimates matters more than their accuracy.
 const CHOICE_WEIGHT: f64 = 20.0;
 
+/// The weight of a cost's distance from its built-in value, relative to a bad estimate of the same ratio. The
+/// times of a few ranks leave some costs open: two ranks cannot tell the latency from the time per message. Such a
+/// cost stays near the built-in one, so that the file also serves other numbers of ranks. A higher weight would
+/// hold back costs that the times do decide.
+const BUILT_IN_WEIGHT: f64 = 0.25;
+
 /// The factors by which the search scales a cost up and down, from coarse to fine.
 const STRIDES: [f64; 5] = [4.0, 2.0, 1.4, 1.15, 1.04];
 
@@ -33,11 +39,15 @@ impl Fit<'_> {
     pub(super) fn best_costs(&mut self) -> Costs {
         // While the operator overlaps with a slower read, its cost does not affect the error. The
         // second start therefore makes the operator slower than the read.
-        let hidden =
-            if self.platform.used_tiers().network { self.start.network } else { self.start.node };
+        let hidden = self.built_in();
         let showing = Costs { operator: 2 * hidden.transfer, ..hidden };
         let [a, b] = [hidden, showing].map(|start| self.descend(start));
         if a.0 <= b.0 { a.1 } else { b.1 }
+    }
+
+    /// The start of the tier that is searched.
+    fn built_in(&self) -> Costs {
+        if self.platform.used_tiers().network { self.start.network } else { self.start.node }
     }
 
     /// Both tiers' costs, if the tier that is searched has `costs`.
@@ -93,8 +103,16 @@ impl Fit<'_> {
                 error += (picos as f64 / 1e6 / micros).ln().abs() / times.len() as f64;
             }
         }
-        error
+        error + BUILT_IN_WEIGHT * distance(costs, self.built_in())
     }
+}
+
+/// The sum of the logarithms of the factors by which the costs differ.
+fn distance(a: Costs, b: Costs) -> f64 {
+    let [a, b] = [a, b].map(|it| {
+        [it.latency, it.message, it.transfer, it.operator].map(|cost| cost.max(1) as f64)
+    });
+    a.iter().zip(b).map(|(a, b)| (a / b).ln().abs()).sum()
 }
 
 /// `costs` with one of them, or all of them, scaled up or down. None falls below 1.
