@@ -1,11 +1,14 @@
 //! The crate's imports point one way: a layer uses only the layers below it, and no files form a circle.
 
+mod links;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
 /// From the bottom up.
-const LAYERS: [&str; 7] = ["base", "plan", "fault", "exec", "progress", "bootstrap", "api"];
+const LAYERS: [&str; 8] =
+    ["base", "record", "plan", "fault", "exec", "progress", "bootstrap", "api"];
 
 /// Each file's code, by its module path. The path of lib.rs is empty.
 type Sources = BTreeMap<String, String>;
