@@ -1,8 +1,8 @@
 //! Finds the costs with which the model best matches the measured times and best chooses
 //! algorithms.
 
-use allfold_schedule::cost::{ByTier, Costs, Link, Model, Platform, Vector};
-use allfold_schedule::{Method, Shape};
+use allfold_schedule::cost::{ByTier, Costs, Estimate, Link, Model, Picos, Platform, Vector};
+use allfold_schedule::{Algorithm, Method, Shape};
 
 /// The weight of a bad choice, relative to a bad estimate of the same ratio. Four costs cannot
 /// describe every cache level, so the order of the estimates matters more than their accuracy.
@@ -16,6 +16,18 @@ const BUILT_IN_WEIGHT: f64 = 0.25;
 
 /// The factors by which the search scales a cost up and down, from coarse to fine.
 const STRIDES: [f64; 5] = [4.0, 2.0, 1.4, 1.15, 1.04];
+
+/// The powers of a stride by which one move scales the latency, message, transfer and operator costs. The last two
+/// moves trade one cost for another that shows in the same calls.
+const MOVES: [[i32; 4]; 7] = [
+    [1, 0, 0, 0],
+    [0, 1, 0, 0],
+    [0, 0, 1, 0],
+    [0, 0, 0, 1],
+    [1, 1, 1, 1],
+    [1, -1, 0, 0],
+    [0, 0, 1, -1],
+];
 
 /// One call, and the times of the algorithms that automatic selection may give it.
 pub(super) struct Observation {
@@ -41,7 +53,12 @@ impl Fit<'_> {
         // second start therefore makes the operator slower than the read.
         let hidden = self.built_in();
         let showing = Costs { operator: 2 * hidden.transfer, ..hidden };
-        let [a, b] = [hidden, showing].map(|start| self.descend(start));
+        let [a, b] = [hidden, showing].map(|start| {
+            // A search that counts the choices from its start gets stuck where one choice flips. The first
+            // search therefore fits the times alone.
+            let (_, near) = self.descend(start, 0.0);
+            self.descend(near, CHOICE_WEIGHT)
+        });
         if a.0 <= b.0 { a.1 } else { b.1 }
     }
 
@@ -67,11 +84,12 @@ impl Fit<'_> {
 
     /// Coordinate descent. Returns the least error that it found, and the costs that give it. A
     /// gradient is of no use, since the choices make the error a step function.
-    fn descend(&mut self, start: Costs) -> (f64, Costs) {
-        let mut best = (self.error(start), start);
+    fn descend(&mut self, start: Costs, choice_weight: f64) -> (f64, Costs) {
+        let mut best = (self.error(start, choice_weight), start);
         for stride in STRIDES {
             loop {
-                let tries = neighbours(best.1, stride).map(|costs| (self.error(costs), costs));
+                let tries = neighbours(best.1, stride)
+                    .map(|costs| (self.error(costs, choice_weight), costs));
                 match tries.min_by(|a, b| a.0.total_cmp(&b.0)) {
                     Some(better) if better.0 < best.0 - 1e-6 => best = better,
                     _ => break,
@@ -84,19 +102,39 @@ impl Fit<'_> {
     /// For each observation, the time of the algorithm that `costs` choose, divided by the fastest
     /// time.
     pub(super) fn slowdowns(&mut self, costs: Costs) -> Vec<f64> {
+        self.compare_choices(costs, |_, _, micros| micros)
+    }
+
+    /// Like `slowdowns`, with the times weighted as selection weights its estimates. Selection favours `hierarchical`
+    /// on purpose, and the search must not distort the costs to undo that.
+    fn weighted_slowdowns(&mut self, costs: Costs) -> Vec<f64> {
+        self.compare_choices(costs, |algorithm, shape, micros| {
+            let time = Estimate { latency: (micros * 1e6) as Picos, ..Estimate::default() };
+            Model::weight(algorithm, shape, &time).max(1) as f64
+        })
+    }
+
+    fn compare_choices(
+        &mut self,
+        costs: Costs,
+        score: fn(Algorithm, Shape, f64) -> f64,
+    ) -> Vec<f64> {
         let link = self.price_at(costs);
         let slowdown = |Observation { shape, vector, times }: &Observation| {
             let chosen = self.model.choose(*shape, vector, false, &link);
-            let (_, time) =
+            let score = |(method, micros): &(Method, f64)| score(method.algorithm, *shape, *micros);
+            let own =
                 times.iter().find(|(one, _)| one.algorithm == chosen).expect("all were timed");
-            time / times.iter().map(|&(_, time)| time).fold(f64::INFINITY, f64::min)
+            score(own) / times.iter().map(score).fold(f64::INFINITY, f64::min)
         };
         self.observations.iter().map(slowdown).collect()
     }
 
-    fn error(&mut self, costs: Costs) -> f64 {
+    fn error(&mut self, costs: Costs, choice_weight: f64) -> f64 {
         let link = self.price_at(costs);
-        let mut error = CHOICE_WEIGHT * self.slowdowns(costs).iter().map(|r| r.ln()).sum::<f64>();
+        let slowdowns =
+            if choice_weight > 0.0 { self.weighted_slowdowns(costs) } else { Vec::new() };
+        let mut error = choice_weight * slowdowns.iter().map(|ratio| ratio.ln()).sum::<f64>();
         for Observation { shape, vector, times } in self.observations {
             for (method, micros) in times {
                 let picos = self.model.estimate(method, *shape, vector, &link).total().max(1);
@@ -115,13 +153,13 @@ fn distance(a: Costs, b: Costs) -> f64 {
     a.iter().zip(b).map(|(a, b)| (a / b).ln().abs()).sum()
 }
 
-/// `costs` with one of them, or all of them, scaled up or down. None falls below 1.
+/// `costs` after each of the `MOVES`, forwards and backwards. None falls below 1.
 fn neighbours(costs: Costs, stride: f64) -> impl Iterator<Item = Costs> {
-    let masks = [0b0001, 0b0010, 0b0100, 0b1000, 0b1111].into_iter();
-    masks.flat_map(move |mask| [(mask, stride), (mask, 1.0 / stride)]).map(move |(mask, factor)| {
-        let scaled = |bit: u32, cost: u64| match mask >> bit & 1 {
-            0 => cost,
-            _ => ((cost as f64 * factor).round() as u64).max(1),
+    let moves =
+        MOVES.into_iter().flat_map(move |powers| [(powers, stride), (powers, 1.0 / stride)]);
+    moves.map(move |(powers, factor)| {
+        let scaled = |index: usize, cost: u64| {
+            ((cost as f64 * factor.powi(powers[index])).round() as u64).max(1)
         };
         Costs {
             latency: scaled(0, costs.latency),
@@ -136,7 +174,6 @@ fn neighbours(costs: Costs, stride: f64) -> impl Iterator<Item = Costs> {
 mod tests {
     use super::super::{calls, vector};
     use super::*;
-    use allfold::Algorithm;
 
     const TRUTH: Costs = Costs { latency: 900_000, message: 70_000, transfer: 400, operator: 600 };
 
@@ -175,9 +212,9 @@ mod tests {
         let mut fit = Fit { model, platform, start, observations: &observations };
 
         let worst = |slowdowns: Vec<f64>| slowdowns.into_iter().fold(1.0, f64::max);
-        assert!(worst(fit.slowdowns(Costs::SHARED)) > 1.1, "there is nothing to find");
+        assert!(worst(fit.weighted_slowdowns(Costs::SHARED)) > 1.1, "there is nothing to find");
         let found = fit.best_costs();
-        assert!(worst(fit.slowdowns(found)) < 1.02, "{found:?}");
+        assert!(worst(fit.weighted_slowdowns(found)) < 1.02, "{found:?}");
         let compared = |costs: Costs| [costs.latency, costs.transfer, costs.operator];
         for (found, truth) in compared(found).into_iter().zip(compared(truth)) {
             assert!(found.abs_diff(truth) < truth / 5, "{found} for {truth}");
