@@ -136,10 +136,15 @@ impl Tuning {
         )))
     }
 
-    /// Why a job of `ranks` keeps the built-in costs, if it does. Times that include waits for a CPU depend on the
-    /// number of ranks, and say nothing about ranks that have a CPU each. Not part of the stable API.
+    /// A warning for a job that keeps the built-in costs. Not part of the stable API.
     #[doc(hidden)]
     pub fn why_unused(&self, ranks: usize, is_crowded: bool) -> Option<String> {
+        Some(format!("the built-in costs are used, since {}", self.misfit(ranks, is_crowded)?))
+    }
+
+    /// Why a job of `ranks` keeps the built-in costs, if it does. Times that include waits for a CPU depend on the
+    /// number of ranks, and say nothing about ranks that have a CPU each.
+    pub(crate) fn misfit(&self, ranks: usize, is_crowded: bool) -> Option<String> {
         let difference = match (self.was_crowded?, is_crowded) {
             (false, true) => "with a CPU for each rank, but this job has more ranks than CPUs",
             (true, false) => "with more ranks than CPUs, but this job has a CPU for each rank",
@@ -149,13 +154,13 @@ impl Tuning {
             ),
             _ => return None,
         };
-        Some(format!("the built-in costs are used, since the tuning file was made {difference}"))
+        Some(format!("the tuning file was made {difference}"))
     }
 
     /// The costs that apply to a communicator on `platform`, in a job of `ranks`. Not part of the stable API.
     #[doc(hidden)]
     pub fn costs_on(&self, platform: &Platform, ranks: usize) -> ByTier<Option<Costs>> {
-        if self.why_unused(ranks, platform.is_crowded).is_some() {
+        if self.misfit(ranks, platform.is_crowded).is_some() {
             return ByTier::default();
         }
         let costs = Some(self.costs);

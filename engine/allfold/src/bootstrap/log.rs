@@ -70,8 +70,14 @@ pub(super) fn connection(config: &Config, roster: &Roster, connected: &Connected
         _ => "the program brings its own",
     };
     StartUpLog::line("transport", connected.transport, reason);
+    if let Some(warning) = &connected.shm_warning {
+        StartUpLog::line("shared memory", "not between all ranks of a host", warning);
+    }
     match &config.tuning {
-        Some(tuning) => StartUpLog::line("tuning", tuning.summary(), "ALLFOLD_TUNING says so"),
+        Some(tuning) => match tuning.misfit(roster.size(), connected.platform.is_crowded) {
+            Some(misfit) => StartUpLog::line("tuning", "the built-in costs", misfit),
+            None => StartUpLog::line("tuning", tuning.summary(), "ALLFOLD_TUNING says so"),
+        },
         None => StartUpLog::line("tuning", "the built-in costs", "ALLFOLD_TUNING is not set"),
     }
     for (collective, algorithm) in &config.algorithms {

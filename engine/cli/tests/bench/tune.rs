@@ -13,7 +13,7 @@ fn it_writes_a_file_that_jobs_of_any_size_take_on_that_transport() {
     let ran = succeeds(&format!(
         "export ALLFOLD_TOPOLOGY=core:4; allfold tune -n 3 -e 100 \
          && export ALLFOLD_TUNING=allfold-tuning.toml && allfold info \
-         && for n in 1 2 4 5; do allfold bench allreduce -n $n -e 8 {BRIEFLY} || exit; done \
+         && for n in 1 2 4 5; do ALLFOLD_LOG=1 allfold bench allreduce -n $n -e 8 {BRIEFLY} || exit; done \
          && ! allfold bench allreduce --transport tcp --interface lo"
     ));
     let tuning: Tuning = ran.read("allfold-tuning.toml").parse().unwrap();
@@ -25,6 +25,9 @@ fn it_writes_a_file_that_jobs_of_any_size_take_on_that_transport() {
     let warnings =
         [&*ran.stdout, of_five].map(|text| text.matches("built-in costs are used").count());
     assert_eq!(warnings, [1, 1], "{}", ran.stdout);
+    let logged =
+        "tuning: the built-in costs, since the tuning file was made with a CPU for each rank";
+    assert_eq!(ran.stderr.matches(logged).count(), 1, "{}", ran.stderr);
     let cause = "made over shm, and has no costs for this job's transport, tcp";
     assert_eq!(ran.stderr.matches(cause).count(), 1, "{}", ran.stderr);
 }

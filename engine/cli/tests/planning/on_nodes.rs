@@ -63,12 +63,15 @@ fn tune_measures_both_tiers_for_jobs_on_either() {
 }
 
 #[test]
-fn bench_says_why_ranks_of_one_machine_use_the_network() {
-    let bench = format!("ALLFOLD_INTERFACE=lo {ON_TWO_NODES} allfold bench barrier {BRIEFLY}");
+fn bench_and_the_log_say_why_ranks_of_one_machine_use_the_network() {
+    let bench = format!(
+        "ALLFOLD_LOG=1 ALLFOLD_INTERFACE=lo {ON_TWO_NODES} allfold bench barrier {BRIEFLY}"
+    );
     let warning = "# WARNING: ranks 0 and 2 are on one machine, but use the network instead of shared \
                    memory: each has a /dev/shm of its own";
-    let stdout = succeeds(&bench).stdout;
+    let Ran { stdout, stderr, .. } = succeeds(&bench);
     assert_eq!(stdout.matches(warning).count(), 1, "{stdout}");
+    assert_eq!(stderr.matches("each has a /dev/shm of its own").count(), 1, "{stderr}");
 }
 
 #[test]
