@@ -85,5 +85,9 @@ fn settings(config: &Config) -> Value {
         "timeout_s": config.timeout.map(|limit| limit.as_secs_f64()),
         "silence_s": config.silence.map(|limit| limit.as_secs_f64()),
         "threads": config.threads,
+        "progress": lowercase(config.progress),
+        "report": lowercase(config.report),
+        "trace": config.trace.as_ref().map(|path| path.to_string_lossy()),
+        "log": config.log,
     })
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use allfold::transport::MAX_ALIGN;
-use allfold::{Algorithm, Collective, Config, DataType, Fabric, Operator, Simd};
+use allfold::{Algorithm, Collective, Config, DataType, Fabric, Operator, Report, Simd};
 use allfold::{MAX_CALLS_IN_FLIGHT, MAX_COMMUNICATORS, MAX_ELEMENT_BYTES, MAX_RANKS};
 use allfold_bench::machine;
 use allfold_shm::Geometry;
@@ -149,6 +149,16 @@ fn settings(config: &Config) -> Vec<Line> {
         line("ALLFOLD_TIMEOUT", seconds(config.timeout)),
         line("ALLFOLD_SILENCE", seconds(config.silence)),
         line("ALLFOLD_THREADS", config.threads),
+        line("ALLFOLD_PROGRESS", lowercase(config.progress)),
+        line(
+            "ALLFOLD_REPORT",
+            if config.report == Report::Print { "on".into() } else { lowercase(config.report) },
+        ),
+        line(
+            "ALLFOLD_TRACE",
+            config.trace.as_ref().map_or("off".into(), |path| path.to_string_lossy()),
+        ),
+        line("ALLFOLD_LOG", if config.log { "on" } else { "off" }),
     ]
 }
 

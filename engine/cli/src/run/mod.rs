@@ -46,7 +46,7 @@ pub(crate) fn launch(
     if ranks.get() > MOST_LOCAL_RANKS {
         return Err(Error::TooManyRanks(ranks.get()));
     }
-    let placement = placement::choose(ranks.get(), bind)?;
+    let placement = placement::choose(ranks.get(), bind);
     placement.as_ref().and_then(placement::shortage_of_cpus).inspect(crate::failure::note);
     let spawner = spawn::Spawner::new(ranks.get(), placement, program, args)?;
     job::run(&spawner, keep_going).map(ExitCode::from)
@@ -58,5 +58,5 @@ mod fuzz;
 
 /// The CPUs to which a job without `--bind` binds each of its `ranks`. `None` if they stay unbound.
 pub(crate) fn default_binding(ranks: usize) -> Option<Vec<Vec<usize>>> {
-    placement::choose(ranks, None).ok()?
+    placement::choose(ranks, None)
 }
