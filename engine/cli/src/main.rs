@@ -35,10 +35,10 @@ enum Command {
     Bench(Box<bench::Args>),
     /// Show two runs of `allfold bench --json` side by side, with their noise
     Compare(compare::Args),
-    /// Measure this machine, and write a tuning file for jobs of one size
+    /// Measure this machine, and write a tuning file
     Tune(tune::Args),
     /// Show the CPU, transports, types, operators and algorithms, and the settings in effect
-    Info(connection::Connection),
+    Info(info::Args),
     /// Show which algorithm a call gets and why, its reduction order, and its messages
     Explain(explain::Args),
     /// Predict the time of calls on a machine that you describe
@@ -58,9 +58,7 @@ fn main() -> ExitCode {
         Ok(Command::Bench(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Compare(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Tune(args)) => args.execute().unwrap_or_else(failure::report),
-        Ok(Command::Info(args)) => {
-            info::print(&args).map_or_else(failure::report, |()| ExitCode::SUCCESS)
-        }
+        Ok(Command::Info(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Explain(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Simulate(args)) => args.execute().unwrap_or_else(failure::report),
         Ok(Command::Completions { shell }) => {

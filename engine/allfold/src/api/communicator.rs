@@ -7,6 +7,7 @@ use crate::exec::recorded;
 use crate::progress::Shared;
 use allfold_kernels::Simd;
 use allfold_schedule::Algorithm;
+use allfold_schedule::cost::Platform;
 use allfold_transport::Allocator;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -38,6 +39,8 @@ pub struct Communicator {
     pub(super) gone: Vec<usize>,
     transport: &'static str,
     fabric: Option<Fabric>,
+    platform: Platform,
+    pub(super) warnings: Vec<String>,
 }
 
 impl Communicator {
@@ -63,6 +66,8 @@ impl Communicator {
             gone: Vec::new(),
             transport: connected.transport,
             fabric: connected.fabric,
+            platform: connected.platform,
+            warnings: Vec::from_iter(connected.shm_warning),
             context,
         }
     }
@@ -88,6 +93,19 @@ impl Communicator {
     /// The fabric through which this rank reaches other nodes, if this communicator uses libfabric.
     pub fn fabric(&self) -> Option<&Fabric> {
         self.fabric.as_ref()
+    }
+
+    /// What the cost model knows of this communicator. Not part of the stable API.
+    #[doc(hidden)]
+    pub fn platform(&self) -> &Platform {
+        &self.platform
+    }
+
+    /// On a job's first communicator: why shared memory or the tuning file goes unused. All ranks have the same
+    /// sentences. Not part of the stable API.
+    #[doc(hidden)]
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// The instruction set of this rank's kernels.

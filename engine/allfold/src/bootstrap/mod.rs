@@ -19,6 +19,7 @@ pub(crate) use connect::{Connected, Context, Spawner};
 pub use fabric::Fabric;
 pub(crate) use job::connect_job;
 pub(crate) use launchers::{find_launch, launched_as, log_launch};
+pub use location::location_of;
 pub(crate) use rendezvous::Rendezvous;
 pub(crate) use transports::BuiltIn;
 pub use transports::{Beside, Far};
