@@ -10,6 +10,14 @@ const _: () = assert!(cfg!(target_endian = "little"));
 #[repr(transparent)]
 pub(crate) struct Handle(pub(crate) usize);
 
+impl Handle {
+    /// An index into a table of 2 to the power of `bits` entries.
+    #[inline(always)]
+    pub(crate) fn hash(self, bits: u32) -> usize {
+        ((self.0 as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (u64::BITS - bits)) as usize
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Abi {
     /// Intel MPI, MVAPICH and Cray MPI have this ABI too.

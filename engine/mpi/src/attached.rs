@@ -5,7 +5,7 @@ use crate::abi::{Handle, SUCCESS};
 use crate::choice::Take;
 use crate::connecting::Connecting;
 use crate::engine::Engine;
-use crate::errors::{Stop, check};
+use crate::errors::{Stop, catching, check};
 use crate::freeing::is_being_freed;
 use crate::group::{MpiComm, Placement};
 use crate::library::{DeleteCallback, MPI, Mpi};
@@ -44,21 +44,14 @@ thread_local! {
     static CACHE: [Cell<Cached>; 1 << CACHE_BITS] = const { [const { Cell::new((Handle(0), 0, ptr::null())) }; _] };
 }
 
-#[inline(always)]
-fn cache_index(comm: Handle) -> usize {
-    (comm.0 as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15).unbounded_shr(u64::BITS - CACHE_BITS)
-        as usize
-}
-
 pub(crate) fn forget_cached() {
     EPOCH.fetch_add(1, Relaxed);
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would add a load to every call")]
 pub(crate) enum Route {
     /// No call has needed an engine yet.
     Unused,
-    /// An idle engine has been set aside for this duplicate, and no call has needed it yet.
-    Reserved(Engine, #[expect(dead_code, reason = "it need only be held")] Permit),
     /// The first call was a non-blocking one, so another thread sets the engine up.
     Connecting(Arc<Connecting>),
     Engine(Engine),
@@ -69,10 +62,11 @@ pub(crate) enum Route {
 impl Route {
     /// Records a failure. Dropping the failed engine ensures that no other communicator reuses it.
     #[cold]
-    pub(crate) fn record_failure(&mut self, stop: &Stop) {
-        if let Stop::Failed(message) = stop {
+    pub(crate) fn record_failure(&mut self, stop: Stop) -> Stop {
+        if let Stop::Failed(message) = &stop {
             *self = Self::Broken(message.clone());
         }
+        stop
     }
 }
 
@@ -84,6 +78,8 @@ pub(crate) struct Attached {
     /// The communicator's handle for as long as the communicator exists, and then `MPI_COMM_WORLD`. A request
     /// that fails reports its error there.
     pub(crate) errors_go_to: Arc<Mutex<Handle>>,
+    /// Held from `MPI_Comm_dup` until the first call, if this duplicate was given an idle engine at once.
+    reservation: Cell<Option<Permit>>,
     /// Borrowed during a call.
     pub(crate) state: RefCell<State>,
 }
@@ -98,26 +94,19 @@ impl Attached {
     /// # Safety
     ///
     /// The caller is in a collective call on `comm`, and uses the result only during that call.
-    pub(crate) unsafe fn to<'a>(mpi: &Mpi, comm: Handle) -> Result<&'a Self, Stop> {
-        // SAFETY: the state is freed with the communicator, which MPI does not allow during a collective
-        // call.
-        unsafe { Self::cached(comm).map_or_else(|| Ok(&*Self::look_up(mpi, comm, true)?), Ok) }
-    }
-
-    /// `None` unless this thread has used `comm` lately.
-    ///
-    /// # Safety
-    ///
-    /// As for `to`.
     #[inline(always)]
-    pub(crate) unsafe fn cached<'a>(comm: Handle) -> Option<&'a Self> {
-        let (handle, epoch, attached) = CACHE.with(|cache| cache[cache_index(comm)].get());
-        // SAFETY: as in `to`.
-        (handle == comm && epoch == EPOCH.load(Relaxed)).then(|| unsafe { &*attached })
+    pub(crate) unsafe fn to<'a>(mpi: &Mpi, comm: Handle) -> Result<&'a Self, Stop> {
+        let attached = match CACHE.with(|cache| cache[comm.hash(CACHE_BITS)].get()) {
+            (handle, epoch, attached) if handle == comm && epoch == EPOCH.load(Relaxed) => attached,
+            _ => Self::look_up(mpi, comm, true)?,
+        };
+        // SAFETY: the state is freed with the communicator, which MPI does not allow during a collective call.
+        Ok(unsafe { &*attached })
     }
 
-    /// Null if `comm` has no state and may get none.
-    fn look_up(mpi: &Mpi, comm: Handle, may_attach: bool) -> Result<*const Self, Stop> {
+    /// Null if `comm` has no state, unless this `is_for_a_call` on it.
+    #[inline(never)]
+    fn look_up(mpi: &Mpi, comm: Handle, is_for_a_call: bool) -> Result<*const Self, Stop> {
         // Other communicators may end at any time, but `comm` can end only after this load.
         let epoch = EPOCH.load(Relaxed);
         let key = key()?;
@@ -139,28 +128,33 @@ impl Attached {
             // SAFETY: the communicator is the program's.
             check(unsafe { (mpi.call.Comm_get_attr)(comm, key, &mut value, &mut is_there) })?;
         }
-        let attached = match (is_there, may_attach) {
-            (0, true) => Self::describe(mpi, comm)?.store(key)?,
-            (0, false) => return Ok(ptr::null()),
+        let attached = match is_there {
+            _ if !is_for_a_call => {
+                return Ok(if is_there == 0 { ptr::null() } else { value.cast() });
+            }
+            0 => Self::describe(mpi, comm)?.store(key)?,
             _ => value.cast(),
         };
-        CACHE.with(|cache| cache[cache_index(comm)].set((comm, epoch, attached)));
+        // SAFETY: as in `to`.
+        unsafe { &*attached }.reservation.take();
+        CACHE.with(|cache| cache[comm.hash(CACHE_BITS)].set((comm, epoch, attached)));
         Ok(attached)
     }
 
-    fn new(mpi_comm: MpiComm, is_one_node: bool, route: Route) -> Self {
+    fn new(mpi_comm: MpiComm, is_one_node: bool) -> Self {
         let not_in_shared_memory = (!is_one_node).then_some(Reason::NotInSharedMemory);
         Self {
             mpi_comm,
             is_one_node,
             forwards: [not_in_shared_memory.into(), None.into()],
             errors_go_to: Arc::new(mpi_comm.comm.into()),
-            state: State { route, counts: Vec::new() }.into(),
+            reservation: None.into(),
+            state: State { route: Route::Unused, counts: Vec::new() }.into(),
         }
     }
 
     fn alone(comm: Handle) -> Self {
-        Self::new(MpiComm { comm, rank: 0, size: 1 }, true, Route::Unused)
+        Self::new(MpiComm { comm, rank: 0, size: 1 }, true)
     }
 
     #[cold]
@@ -176,7 +170,7 @@ impl Attached {
                 .filter(|&it| it != Placement::SeveralJobs)
                 .ok_or(Reason::OtherJob),
         };
-        let attached = Self::new(mpi_comm, placement == Ok(Placement::OneNode), Route::Unused);
+        let attached = Self::new(mpi_comm, placement == Ok(Placement::OneNode));
         placement.inspect_err(|&reason| attached.forward_all(reason)).ok();
         Ok(attached)
     }
@@ -189,17 +183,27 @@ impl Attached {
         Ok(attached)
     }
 
-    /// Why a call that is taken in this way goes to MPI, if it does.
+    /// Says why a call that is taken in this way goes to MPI, if it does.
     #[inline(always)]
-    pub(crate) fn forwards(&self, take: Take) -> Option<Reason> {
-        self.forwards[usize::from(take == Take::Always)].get()
+    pub(crate) fn check_route(&self, take: Take) -> Result<(), Reason> {
+        self.forwards[usize::from(take == Take::Always)].get().map_or(Ok(()), Err)
     }
 
     fn forward_all(&self, reason: Reason) {
         self.forwards.iter().for_each(|forwards| forwards.set(Some(reason)));
     }
 
-    /// The communicator's engine, which is set up if need be. All ranks call this together.
+    /// Runs `call` with the state borrowed, and records a failure.
+    #[inline(always)]
+    pub(crate) fn with_route<T>(
+        &self,
+        call: impl FnOnce(&mut Route) -> Result<T, Stop>,
+    ) -> Result<T, Stop> {
+        let route = &mut self.state.try_borrow_mut().map_err(|_| Reason::Nested)?.route;
+        catching(|| call(route)).map_err(|stop| route.record_failure(stop))
+    }
+
+    /// The communicator's engine, which is set up if need be. All ranks call this together, inside `with_route`.
     #[inline]
     pub(crate) fn engine<'r>(&self, route: &'r mut Route) -> Result<&'r mut Engine, Stop> {
         if !matches!(route, Route::Engine(_)) {
@@ -214,18 +218,20 @@ impl Attached {
         let engine = match mem::replace(route, Route::Unused) {
             Route::Unused => self.new_engine(),
             Route::Connecting(connecting) => connecting.wait(),
-            Route::Engine(engine) | Route::Reserved(engine, _) => Ok(engine),
+            Route::Engine(engine) => Ok(engine),
             Route::Broken(message) => Err(Stop::Failed(message)),
         };
-        let engine = engine.inspect_err(|stop| match *stop {
-            Stop::Forward(reason) => self.forward_all(reason),
-            _ => route.record_failure(stop),
-        })?;
-        if !engine.is_in_shared_memory && self.forwards(Take::InSharedMemory).is_none() {
+        if let Err(Stop::Forward(reason)) = engine {
+            self.forward_all(reason);
+        }
+        engine.map(|engine| self.install(engine, route))
+    }
+
+    fn install(&self, engine: Engine, route: &mut Route) {
+        if !engine.is_in_shared_memory && self.check_route(Take::InSharedMemory).is_ok() {
             self.forwards[0].set(Some(Reason::NotInSharedMemory));
         }
         *route = Route::Engine(engine);
-        Ok(())
     }
 
     /// Another engine for the communicator's ranks, which all call this together.
@@ -252,16 +258,17 @@ impl Attached {
         let Some(parent) = (unsafe { Self::look_up(mpi, parent, false)?.as_ref() }) else {
             return Ok(());
         };
-        let route = &mut parent.state.try_borrow_mut().map_err(|_| Reason::Nested)?.route;
-        let (Route::Engine(_) | Route::Connecting(_)) = route else { return Ok(()) };
-        let permit = RESERVED_ENGINES.take(1);
-        let idle = parent.engine(route)?.agree_on_idle(permit.is_some());
-        if let Some((engine, permit)) =
-            idle.inspect_err(|stop| route.record_failure(stop))?.zip(permit)
-        {
+        let reserved = parent.with_route(|route| {
+            let (Route::Engine(_) | Route::Connecting(_)) = route else { return Ok(None) };
+            let permit = RESERVED_ENGINES.take(1);
+            Ok(parent.engine(route)?.agree_on_idle(permit.is_some())?.zip(permit))
+        });
+        if let Some((engine, permit)) = reserved? {
             let mpi_comm = MpiComm { comm: duplicate, ..parent.mpi_comm };
-            Self::new(mpi_comm, parent.is_one_node, Route::Reserved(engine, permit))
-                .store(key()?)?;
+            let attached = Self::new(mpi_comm, parent.is_one_node);
+            attached.install(engine, &mut attached.state.borrow_mut().route);
+            attached.reservation.set(Some(permit));
+            attached.store(key()?)?;
         }
         Ok(())
     }
@@ -319,7 +326,7 @@ unsafe extern "C" fn delete(_: Handle, _: c_int, value: *mut c_void, _: *mut c_v
     // SAFETY: `value` is the box from `store`, and no call is under way on its communicator.
     let attached = unsafe { Box::from_raw(value.cast::<Attached>()) };
     *lock(&attached.errors_go_to) = MPI.comm_world;
-    if let Route::Engine(engine) | Route::Reserved(engine, _) = attached.state.into_inner().route {
+    if let Route::Engine(engine) = attached.state.into_inner().route {
         engine.recycle();
     }
     SUCCESS

@@ -4,23 +4,23 @@
 //! is. MPI then applies all its rules for flags, indices and statuses.
 
 use crate::abi::{Handle, SUCCESS};
-use crate::errors::{self, Stop, check, raise_failure};
+use crate::errors::{self, Stop, raise_failure};
 use crate::library::MPI;
-use crate::outstanding::{self, endless_receive, requests};
-use crate::request::{Progress, Request};
+use crate::outstanding::{self, Slot, empty_receive, endless_receive};
+use crate::request::{Failure, Progress};
 use crate::{export, lock, progress};
 use std::ffi::c_int;
-use std::sync::{Arc, Mutex};
-use std::{ptr, thread};
+use std::sync::Mutex;
+use std::thread;
 
 /// The stand-ins for incomplete requests that are not in use. They stay pending until `finalize`.
 static ENDLESS: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
 
 /// One of our requests, and its place in the program's memory.
+#[derive(Clone, Copy)]
 struct Ours {
     place: *mut Handle,
-    handle: Handle,
-    request: Arc<Request>,
+    slot: &'static Slot,
 }
 
 /// # Safety
@@ -30,7 +30,7 @@ struct Ours {
 unsafe fn find(place: *mut Handle) -> Option<Ours> {
     // SAFETY: passed on from our caller.
     let handle = (outstanding::any() && !place.is_null()).then(|| unsafe { MPI.read(place) })?;
-    Some(Ours { place, handle, request: requests().get(handle)? })
+    Some(Ours { place, slot: outstanding::find(handle)? })
 }
 
 /// Our requests in an array, if it has any.
@@ -40,39 +40,32 @@ unsafe fn find(place: *mut Handle) -> Option<Ours> {
 /// `array` is null or has `count` requests.
 #[inline(always)]
 unsafe fn find_all(count: c_int, array: *mut Handle) -> Option<Vec<Ours>> {
-    let requests = (outstanding::any() && !array.is_null()).then(requests)?;
-    let ours = (0..count.max(0) as usize).filter_map(|index| {
-        let place = MPI.place(array, index);
-        // SAFETY: passed on from our caller.
-        let handle = unsafe { MPI.read(place) };
-        Some(Ours { place, handle, request: requests.get(handle)? })
-    });
+    if !outstanding::any() || array.is_null() {
+        return None;
+    }
+    // SAFETY: passed on from our caller.
+    let ours = (0..count.max(0) as usize).filter_map(|at| unsafe { find(MPI.place(array, at)) });
     Some(Vec::from_iter(ours)).filter(|ours| !ours.is_empty())
 }
 
 impl Ours {
-    unsafe fn free(&self) {
-        outstanding::remove(self.handle);
-        // SAFETY: the place is the program's argument.
-        unsafe { MPI.write(self.place, MPI.request_null) };
-    }
-
-    /// Waits for the request, and frees it unless it is persistent. Returns where to raise any failure.
-    unsafe fn retire(&self) -> Result<(), Failure> {
-        let outcome = self.request.wait();
-        if !self.request.is_persistent {
-            // SAFETY: passed on from our caller.
-            unsafe { self.free() };
+    /// Waits for the request, and frees it unless it is persistent.
+    #[inline(always)]
+    unsafe fn retire(self) -> Result<(), Failure> {
+        let (is_freed, outcome) = self.slot.retire();
+        if is_freed {
+            // SAFETY: the place is the program's argument.
+            unsafe { MPI.write(self.place, MPI.request_null) };
         }
-        outcome.map_err(|message| self.failure(message))
+        outcome
     }
 
-    fn failure(&self, message: Box<str>) -> Failure {
-        (*lock(&self.request.errors_go_to), message)
+    /// Raises an error for a function that was given this request wrongly.
+    #[cold]
+    fn refuse(self, problem: &str) -> c_int {
+        conclude(Err(self.slot.failure(problem.into())), SUCCESS)
     }
 }
-
-type Failure = (Handle, Box<str>);
 
 /// `code`, unless one of our requests has failed.
 fn conclude(outcome: Result<(), Failure>, code: c_int) -> c_int {
@@ -91,7 +84,7 @@ unsafe fn write_status(mut handle: Handle, status: usize) -> c_int {
 #[inline(never)]
 unsafe fn wait(ours: Ours, status: usize) -> c_int {
     // SAFETY: the arguments are the program's.
-    let (code, outcome) = unsafe { (write_status(ours.handle, status), ours.retire()) };
+    let (code, outcome) = unsafe { (write_status(ours.slot.handle, status), ours.retire()) };
     progress::drive_if_due();
     conclude(outcome, code)
 }
@@ -99,13 +92,13 @@ unsafe fn wait(ours: Ours, status: usize) -> c_int {
 /// `MPI_Request_get_status`, or with `retires` `MPI_Test`.
 #[inline(never)]
 unsafe fn test(ours: Ours, flag: *mut c_int, status: usize, retires: bool) -> c_int {
-    let is_complete = ours.request.test() != Progress::Incomplete;
+    let is_complete = ours.slot.test() != Progress::Incomplete;
     // SAFETY: the arguments are the program's.
     unsafe {
         flag.write(is_complete.into());
         match (is_complete, retires) {
             (true, true) => wait(ours, status),
-            (true, false) => write_status(ours.handle, status),
+            (true, false) => write_status(ours.slot.handle, status),
             (false, _) => (progress::drive(), SUCCESS).1,
         }
     }
@@ -113,28 +106,13 @@ unsafe fn test(ours: Ours, flag: *mut c_int, status: usize, retires: bool) -> c_
 
 /// A request of MPI's that has made as much progress as one of ours.
 fn stand_in(progress: Progress) -> Result<Handle, Stop> {
-    let (mut handle, nobody) = (MPI.request_null, MPI.numbers.proc_null);
     match progress {
-        Progress::Inactive => Ok(handle),
+        Progress::Inactive => Ok(MPI.request_null),
         Progress::Incomplete => {
             let unused = lock(&ENDLESS).pop();
             unused.map_or_else(|| endless_receive(MPI.call.Irecv), Ok)
         }
-        Progress::Complete => {
-            // SAFETY: nothing is received.
-            check(unsafe {
-                (MPI.call.Irecv)(
-                    ptr::dangling_mut(),
-                    0,
-                    MPI.byte,
-                    nobody,
-                    0,
-                    MPI.comm_self,
-                    &mut handle,
-                )
-            })?;
-            Ok(handle)
-        }
+        Progress::Complete => empty_receive(MPI.call.Irecv, MPI.comm_self, MPI.numbers.proc_null),
     }
 }
 
@@ -148,10 +126,10 @@ unsafe fn test_array(
 ) -> c_int {
     loop {
         let stand_ins = all.iter().map(|ours| {
-            let progress = ours.request.test();
+            let progress = ours.slot.test();
             stand_in(progress)
                 .map(|handle| (progress, handle))
-                .map_err(|stop| ours.failure(errors::message(stop)))
+                .map_err(|stop| ours.slot.failure(errors::message(stop)))
         });
         let stand_ins = match stand_ins.collect::<Result<Vec<_>, _>>() {
             Ok(stand_ins) => stand_ins,
@@ -166,7 +144,7 @@ unsafe fn test_array(
             let code = test();
             for (ours, (progress, mut handle)) in all.iter().zip(stand_ins) {
                 let is_retired = MPI.read(ours.place) == MPI.request_null;
-                MPI.write(ours.place, ours.handle);
+                MPI.write(ours.place, ours.slot.handle);
                 match progress {
                     Progress::Inactive => {}
                     Progress::Incomplete => lock(&ENDLESS).push(handle),
@@ -190,13 +168,9 @@ unsafe fn start(place: *mut Handle) -> c_int {
     unsafe {
         match find(place) {
             None => (MPI.call.Start)(place),
-            Some(Ours { request, .. }) if request.is_persistent && request.restart() => {
-                outstanding::keep_watching();
-                SUCCESS
-            }
+            Some(ours) if ours.slot.restart() => SUCCESS,
             Some(ours) => {
-                let problem = "MPI_Start was given a reduction that is active or not persistent";
-                conclude(Err(ours.failure(problem.into())), SUCCESS)
+                ours.refuse("MPI_Start was given a reduction that is active or not persistent")
             }
         }
     }
@@ -204,14 +178,12 @@ unsafe fn start(place: *mut Handle) -> c_int {
 
 #[inline(never)]
 unsafe fn free(ours: Ours) -> c_int {
-    if ours.request.test() != Progress::Inactive {
-        return conclude(
-            Err(ours.failure("MPI_Request_free was given a reduction that is active".into())),
-            SUCCESS,
-        );
+    if ours.slot.test() != Progress::Inactive {
+        return ours.refuse("MPI_Request_free was given a reduction that is active");
     }
+    ours.slot.clear();
     // SAFETY: the argument is the program's.
-    unsafe { ours.free() };
+    unsafe { MPI.write(ours.place, MPI.request_null) };
     SUCCESS
 }
 

@@ -1,7 +1,7 @@
 //! Sets up, in a thread of its own, the engine of a communicator whose first call is a non-blocking one.
 
 use crate::engine::Engine;
-use crate::errors::{Stop, catching};
+use crate::errors::{Stop, catching, message};
 use crate::group::MpiComm;
 use crate::set_up::{Finisher, SetUp};
 use crate::{lock, progress};
@@ -14,7 +14,7 @@ use std::thread::{self, JoinHandle};
 static THREADS: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
 
 /// Starts a call on the engine, or fails the call.
-pub(crate) type Start = Box<dyn FnOnce(&Result<Engine, Box<str>>) + Send>;
+type Start = Box<dyn FnOnce(Result<&Engine, &Stop>) + Send>;
 
 #[derive(Default)]
 pub(crate) struct Connecting(Mutex<Outcome>);
@@ -23,7 +23,7 @@ pub(crate) struct Connecting(Mutex<Outcome>);
 struct Outcome {
     /// The calls that wait for the engine, in the order of their starts.
     queued: Vec<Start>,
-    engine: Option<Result<Engine, Box<str>>>,
+    engine: Option<Result<Engine, Stop>>,
 }
 
 impl Connecting {
@@ -33,9 +33,10 @@ impl Connecting {
         let connecting = Arc::new(Self::default());
         let shared = Arc::clone(&connecting);
         let thread = spawn_without_signals("allfold-set-up", move || {
-            let engine = catching(|| set_up.finish());
+            // The calls have been started, so they can no longer be forwarded.
+            let engine = catching(|| set_up.finish()).map_err(|stop| Stop::Failed(message(stop)));
             let outcome = &mut *lock(&shared.0);
-            outcome.queued.drain(..).for_each(|start| start(&engine));
+            outcome.queued.drain(..).for_each(|start| start(engine.as_ref()));
             outcome.engine = Some(engine);
         })?;
         let mut threads = lock(&THREADS);
@@ -44,10 +45,10 @@ impl Connecting {
         Ok(connecting)
     }
 
-    /// Has the thread run the start that `queue` returns. Returns false if the set-up has ended already.
-    pub(crate) fn defer(&self, queue: impl FnOnce() -> Start) -> bool {
+    /// Has the thread run `start`. Returns false if the set-up has ended already.
+    pub(crate) fn defer(&self, start: Start) -> bool {
         let Outcome { queued, engine: None } = &mut *lock(&self.0) else { return false };
-        queued.push(queue());
+        queued.push(start);
         true
     }
 
@@ -55,7 +56,7 @@ impl Connecting {
     pub(crate) fn wait(&self) -> Result<Engine, Stop> {
         loop {
             if let Some(engine) = lock(&self.0).engine.take() {
-                return engine.map_err(Stop::Failed);
+                return engine;
             }
             progress::drive();
             thread::yield_now();

@@ -98,7 +98,7 @@ impl Contents {
 impl Drop for Contents {
     fn drop(&mut self) {
         for datatype in &mut self.types {
-            if !MPI.predefined.types.contains_key(datatype)
+            if MPI.predefined.types.get(*datatype).is_none()
                 && let Ok(Combiner::Regular | Combiner::Struct | Combiner::Other) =
                     combiner(*datatype)
             {
@@ -112,8 +112,8 @@ impl Drop for Contents {
 /// The bytes of an element's data, if they have no gap and are in the order in which MPI sends them. Types that
 /// would take long to examine give `None` too, which is always safe.
 pub(crate) fn run_of(datatype: Handle) -> Result<Option<Range<isize>>, Stop> {
-    if let Some(size) = MPI.predefined.dense_size(datatype) {
-        return Ok(Some(0..size as isize));
+    if let Some(layout) = MPI.predefined.dense(datatype) {
+        return Ok(Some(0..layout.size as isize));
     }
     let run = true_bounds(datatype)?;
     if run.len() != size(datatype)? {
@@ -142,7 +142,7 @@ pub(crate) fn run_of(datatype: Handle) -> Result<Option<Range<isize>>, Stop> {
 
 /// Whether the elements of a type, whose data is `run`, follow each other without a gap.
 fn abut(datatype: Handle, run: &Range<isize>) -> Result<bool, Stop> {
-    Ok(MPI.predefined.dense_size(datatype).is_some() || bounds(datatype)?.len() == run.len())
+    Ok(MPI.predefined.dense(datatype).is_some() || bounds(datatype)?.len() == run.len())
 }
 
 /// Whether each field of a struct starts where the last one has ended, and the first at `end`.

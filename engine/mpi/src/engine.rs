@@ -5,8 +5,8 @@
 use crate::errors::Stop;
 use crate::job::job;
 use crate::lock;
-use crate::operation::Lengths;
 use crate::quota::Share;
+use crate::unit::Lengths;
 use crate::wire::advance_teardowns;
 use allfold::op::BitAnd;
 use allfold::{Communicator, InPlace};

@@ -4,8 +4,8 @@ use crate::abi::{Handle, MAX_ERROR_STRING, SUCCESS};
 use crate::library::MPI;
 use crate::lock;
 use crate::report::{Reason, print};
-use allfold::Communicator;
-use allfold::foreign::Routine;
+use allfold::foreign::{Call, Operation, Routine};
+use allfold::{Communicator, DataType, Operator};
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_int};
@@ -20,11 +20,17 @@ const MAX_MESSAGES: usize = 256;
 /// The greatest `MPI_MAX_ERROR_STRING` in use, with room to spare.
 const ERROR_STRING_ROOM: usize = 2048;
 
+/// How errors name the call that `report_null_buffer` makes. MPI has no such type, so no program makes that call.
+const NULL_BUFFER_CALL: &str = "called allreduce(max, 1 x f16)";
+
+#[derive(Clone)]
 pub(crate) enum Stop {
     /// The call is forwarded to MPI.
     Forward(Reason),
     /// MPI has raised this error in a call of ours, and its handler has returned.
     Raised(c_int),
+    /// The program has passed a null buffer, which breaks nothing. Forwarding would not do, since Open MPI crashes.
+    NullBuffer,
     /// The call has failed, with this message.
     Failed(Box<str>),
 }
@@ -38,7 +44,7 @@ impl From<Reason> for Stop {
 impl From<allfold::Error> for Stop {
     #[cold]
     fn from(error: allfold::Error) -> Self {
-        Self::Failed(error.to_string().into())
+        Self::Failed(error.to_string().replace(NULL_BUFFER_CALL, "passed a null buffer").into())
     }
 }
 
@@ -131,6 +137,7 @@ pub(crate) fn message(stop: Stop) -> Box<str> {
     match stop {
         Stop::Forward(reason) => format!("cannot go on with a call {reason}").into(),
         Stop::Raised(code) => describe(code).into(),
+        Stop::NullBuffer => "a buffer is a null pointer".into(),
         Stop::Failed(message) => message,
     }
 }
@@ -141,7 +148,19 @@ pub(crate) fn reject(comm: &Communicator, call: Routine<'_>, stop: Stop) -> Stop
     comm.dispatcher().reject(call.collective(), message(stop)).into()
 }
 
-/// Runs a part of a call that can no longer be forwarded, and turns any stop or panic into its message.
-pub(crate) fn catching<T>(body: impl FnOnce() -> Result<T, Stop>) -> Result<T, Box<str>> {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(panic.into())).map_err(message)
+/// Takes the place of a call in which this rank cannot take part, since its buffer is null. If all ranks do this,
+/// `comm` stays usable. Otherwise the calls do not match, and the other ranks learn why.
+#[cold]
+pub(crate) fn report_null_buffer(comm: &Communicator) -> Stop {
+    let mut element = 0_u16;
+    let operation = Some(Operation::BuiltIn(DataType::F16, Operator::Max));
+    let call = Call::new(Routine::Allreduce, None, (&raw mut element).cast(), 1, operation);
+    // SAFETY: the buffer has one element of that type.
+    unsafe { call.run(comm.dispatcher()) }.map_or_else(Stop::from, |()| Stop::NullBuffer)
+}
+
+/// Runs `body`, and turns a panic into a failure.
+#[inline(always)]
+pub(crate) fn catching<T>(body: impl FnOnce() -> Result<T, Stop>) -> Result<T, Stop> {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(panic.into()))
 }

@@ -4,9 +4,8 @@ use crate::abi::{Abi, Handle, SUCCESS};
 use crate::errors::{Stop, check, describe};
 use crate::job::job;
 use crate::library::MPI;
-use bytemuck::Pod;
 use std::ffi::c_int;
-use std::{io, mem, thread};
+use std::{io, thread};
 
 /// The request of the call that `start` makes.
 pub(crate) fn request(start: impl FnOnce(&mut Handle) -> c_int) -> Result<Handle, String> {
@@ -41,18 +40,41 @@ fn prefers_blocking() -> bool {
     MPI.abi == Abi::OpenMpi
 }
 
-/// An allgather of one value from each rank, which has been started. It must be waited for.
-pub(crate) struct Gathering<T> {
-    request: Handle,
-    /// Every rank's value, and then this rank's own.
-    values: Vec<T>,
+/// Every rank's bytes, of any length. `gather` returns every rank's block, end to end, if all have one length.
+pub(crate) fn allgather(
+    mine: &[u8],
+    gather: impl Fn(&[u8]) -> io::Result<Vec<u8>>,
+) -> io::Result<Vec<Vec<u8>>> {
+    /// The bytes that travel with their length. Most of a set-up's messages fit, and then need only one allgather.
+    const HEAD_BYTES: usize = 56;
+    const LEN_BYTES: usize = size_of::<usize>();
+    let gather_padded = |mut block: Vec<u8>, len| (block.resize(len, 0), gather(&block)).1;
+    let heads = gather_padded([&mine.len().to_ne_bytes(), mine].concat(), LEN_BYTES + HEAD_BYTES)?;
+    let heads = heads.chunks(LEN_BYTES + HEAD_BYTES).filter_map(<[u8]>::split_first_chunk);
+    let lens = heads.clone().map(|(&len, _)| usize::from_ne_bytes(len));
+    Ok(match lens.clone().fold(0, usize::max) {
+        ..=HEAD_BYTES => heads.zip(lens).map(|((_, head), len)| head[..len].to_vec()).collect(),
+        longest => {
+            let blocks = gather_padded(mine.to_vec(), longest)?;
+            blocks.chunks(longest).zip(lens).map(|(block, len)| block[..len].to_vec()).collect()
+        }
+    })
 }
 
-impl<T> Gathering<T> {
-    pub(crate) fn wait(mut self) -> io::Result<Vec<T>> {
+/// An allgather that has been started. It must be waited for.
+pub(crate) struct Gathering {
+    request: Handle,
+    /// Every rank's block, and then this rank's own.
+    blocks: Vec<u8>,
+    block_bytes: usize,
+}
+
+impl Gathering {
+    /// Every rank's block, end to end.
+    pub(crate) fn wait(mut self) -> io::Result<Vec<u8>> {
         wait_until(|| test(&mut self.request))?;
-        self.values.pop();
-        Ok(self.values)
+        self.blocks.truncate(self.blocks.len() - self.block_bytes);
+        Ok(self.blocks)
     }
 }
 
@@ -114,51 +136,28 @@ impl MpiComm {
         })
     }
 
-    /// Starts an allgather, and if it `may_block` perhaps completes it.
-    pub(crate) fn start_gather<T: Pod>(self, mine: T, may_block: bool) -> io::Result<Gathering<T>> {
-        let (mut values, len) = (vec![mine; self.size + 1], size_of::<T>() as c_int);
-        let all = values.as_mut_ptr();
-        let (from, to, byte) = (all.wrapping_add(self.size).cast(), all.cast(), MPI.byte);
-        // SAFETY: there is room for all, and the values are kept until the request has been waited for.
+    /// Starts an allgather of blocks that have one length and are not empty. If it `may_block`, it may complete too.
+    pub(crate) fn start_gather(self, mine: &[u8], may_block: bool) -> io::Result<Gathering> {
+        let len = c_int::try_from(mine.len()).map_err(io::Error::other)?;
+        let mut blocks = mine.repeat(self.size + 1);
+        let (to, byte) = (blocks.as_mut_ptr(), MPI.byte);
+        let from = to.wrapping_add(self.size * mine.len());
+        // SAFETY: there is room for all, and the blocks are kept until the request has been waited for.
         let request = request(|request| unsafe {
             match may_block && prefers_blocking() {
                 true => (MPI.call.Allgather)(from, len, byte, to, len, byte, self.comm),
                 false => (MPI.call.Iallgather)(from, len, byte, to, len, byte, self.comm, request),
             }
         });
-        Ok(Gathering { request: request.map_err(io::Error::other)?, values })
-    }
-
-    /// Every rank's value.
-    pub(crate) fn gather<T: Pod>(self, mine: T) -> io::Result<Vec<T>> {
-        self.start_gather(mine, true)?.wait()
+        Ok(Gathering {
+            request: request.map_err(io::Error::other)?,
+            blocks,
+            block_bytes: mine.len(),
+        })
     }
 
     /// Every rank's bytes, of any length.
     pub(crate) fn allgather(self, mine: &[u8]) -> io::Result<Vec<Vec<u8>>> {
-        let lens = self.gather(mine.len() as u64)?;
-        let total = c_int::try_from(lens.iter().sum::<u64>()).map_err(io::Error::other)?;
-        let lens = Vec::from_iter(lens.into_iter().map(|len| len as c_int));
-        let starts =
-            Vec::from_iter(lens.iter().scan(0, |end, len| Some(mem::replace(end, *end + len))));
-        // The address of an empty vector is Open MPI's `MPI_IN_PLACE`.
-        let (mine, mut all) = ([mine, &[0]].concat(), vec![0; total as usize + 1]);
-        let (from, len, to) = (mine.as_ptr(), lens[self.rank], all.as_mut_ptr());
-        // SAFETY: there is room for all, and all four outlast the request.
-        let request = request(|request| unsafe {
-            let (lens, starts) = (lens.as_ptr(), starts.as_ptr());
-            match prefers_blocking() {
-                true => (MPI.call.Allgatherv)(
-                    from, len, MPI.byte, to, lens, starts, MPI.byte, self.comm,
-                ),
-                false => (MPI.call.Iallgatherv)(
-                    from, len, MPI.byte, to, lens, starts, MPI.byte, self.comm, request,
-                ),
-            }
-        });
-        let mut request = request.map_err(io::Error::other)?;
-        wait_until(|| test(&mut request))?;
-        let part = |(&start, &len)| all[start as usize..][..len as usize].to_vec();
-        Ok(starts.iter().zip(&lens).map(part).collect())
+        allgather(mine, |block| self.start_gather(block, true)?.wait())
     }
 }

@@ -54,7 +54,7 @@ impl Job {
             || !quota::has_memory_for_all(ranks_on_node);
         let is_usual = choice == Ok(Choice::default());
         let flags = [Mpi::may_use_gpus(), !has_threads, needs_private, !is_usual];
-        let flags = world.gather(flags.map(u8::from))?;
+        let flags = world.allgather(&flags.map(u8::from))?;
         let [may_use_gpus, lacks_threads, needs_private, is_unusual] =
             std::array::from_fn(|flag| flags.iter().any(|of_a_rank| of_a_rank[flag] != 0));
 

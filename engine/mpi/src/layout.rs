@@ -5,10 +5,10 @@ use crate::abi::Handle;
 use crate::datatype;
 use crate::errors::{Stop, check};
 use crate::library::{MPI, Mpi};
-use crate::predefined::Type;
-use crate::report::Reason;
+use Direction::{Pack, Unpack};
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 /// The most bytes that one call of `MPI_Pack` takes.
 const MAX_PACKED_BYTES: usize = c_int::MAX as usize;
@@ -38,7 +38,7 @@ enum Shape {
 const INDEX_BYTES: usize = size_of::<c_int>();
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Direction {
+pub(crate) enum Direction {
     Pack,
     Unpack,
 }
@@ -57,27 +57,17 @@ impl Layout {
         comm: Handle,
         is_worth_it: impl FnOnce(usize) -> bool,
     ) -> Result<Self, Stop> {
-        match mpi.predefined.types.get(&datatype) {
-            Some(named) => named
-                .layout
-                .get()
-                .map_or_else(|| Self::of_named(datatype, named), |known| Ok(known.0)),
-            None if datatype == mpi.datatype_null || datatype.0 == 0 => {
-                Err(Reason::BadArguments.into())
-            }
+        match mpi.predefined_type(datatype)? {
+            Some(predefined) => Ok(predefined.describe(datatype)?.0),
             None => datatype::check_committed(datatype, comm)
                 .and_then(|()| Self::ask(datatype, is_worth_it)),
         }
     }
 
-    /// Finds and keeps the layout of a predefined type, and allfold's type if there is one.
-    #[cold]
-    fn of_named(datatype: Handle, named: &Type) -> Result<Self, Stop> {
-        let layout = Self::ask(datatype, |_| true)?;
-        Ok(named.layout.get_or_init(|| (layout, named.family.of_extent(layout.extent as usize))).0)
-    }
-
-    fn ask(datatype: Handle, is_worth_it: impl FnOnce(usize) -> bool) -> Result<Self, Stop> {
+    pub(crate) fn ask(
+        datatype: Handle,
+        is_worth_it: impl FnOnce(usize) -> bool,
+    ) -> Result<Self, Stop> {
         let (size, bounds) = (datatype::size(datatype)?, datatype::bounds(datatype)?);
         let run = if is_worth_it(size) { datatype::run_of(datatype)? } else { None };
         let shape = run.map_or(Shape::Scattered, |run| Shape::Run(run.start));
@@ -119,38 +109,31 @@ impl Layout {
         }
     }
 
+    /// Whether `buffer` is a null pointer, though `count` elements from index `first` on must lie in it. `MPI_BOTTOM` is
+    /// null too, but its type or its displacements lead beyond the first page.
+    #[inline(always)]
+    pub(crate) fn is_null(self, buffer: *mut u8, first: isize, count: usize) -> bool {
+        const PAGE_BYTES: isize = 4096;
+        let is_in_first_page = |data: Range<isize>| {
+            first.wrapping_mul(self.extent).wrapping_add(data.start) < PAGE_BYTES
+        };
+        buffer.is_null()
+            && count > 0
+            && self.size > 0
+            && datatype::true_bounds(self.datatype).is_ok_and(is_in_first_page)
+    }
+
     /// Where the element with this index starts.
     pub(crate) fn element(self, buffer: *mut u8, index: isize) -> *mut u8 {
         buffer.wrapping_offset(index.wrapping_mul(self.extent))
     }
 
+    /// Copies between the program's `buffer` and the `packed` data.
+    ///
     /// # Safety
     ///
     /// `buffer` has `count` elements, and `packed` has room for their data.
-    pub(crate) unsafe fn pack(
-        self,
-        buffer: *mut u8,
-        count: usize,
-        packed: *mut u8,
-    ) -> Result<(), Stop> {
-        // SAFETY: passed on from our caller.
-        unsafe { self.copy(Direction::Pack, buffer, count, packed) }
-    }
-
-    /// # Safety
-    ///
-    /// As for `pack`.
-    pub(crate) unsafe fn unpack(
-        self,
-        buffer: *mut u8,
-        count: usize,
-        packed: *mut u8,
-    ) -> Result<(), Stop> {
-        // SAFETY: passed on from our caller.
-        unsafe { self.copy(Direction::Unpack, buffer, count, packed) }
-    }
-
-    unsafe fn copy(
+    pub(crate) unsafe fn copy(
         self,
         direction: Direction,
         buffer: *mut u8,
@@ -160,8 +143,8 @@ impl Layout {
         // SAFETY: each use stays within what our caller has vouched for.
         let copy_bytes = |buffer: *mut u8, offset, len| unsafe {
             match direction {
-                Direction::Pack => buffer.add(offset).copy_to(packed.add(offset), len),
-                Direction::Unpack => buffer.add(offset).copy_from(packed.add(offset), len),
+                Pack => buffer.add(offset).copy_to(packed.add(offset), len),
+                Unpack => buffer.add(offset).copy_from(packed.add(offset), len),
             }
         };
         if count == 0 || self.size == 0 {
@@ -169,7 +152,7 @@ impl Layout {
             copy_bytes(data, 0, count * self.size);
         } else if let Shape::Padded(value) = self.shape {
             for start in (0..count).map(|element| element * self.size) {
-                if direction == Direction::Pack {
+                if direction == Pack {
                     // SAFETY: the element is in `packed`. Its gap is sent too, and must be initialised.
                     unsafe { packed.add(start).write_bytes(0, self.size) };
                 }
@@ -204,19 +187,13 @@ impl Layout {
         unsafe {
             // An allgather on one rank copies too. It is slower, but takes any length, and in MPICH `MPI_BOTTOM`.
             let by_allgather = |len, byte| match direction {
-                Direction::Pack => {
-                    (call.Allgather)(buffer, count, datatype, packed, len, byte, comm)
-                }
-                Direction::Unpack => {
-                    (call.Allgather)(packed, len, byte, buffer, count, datatype, comm)
-                }
+                Pack => (call.Allgather)(buffer, count, datatype, packed, len, byte, comm),
+                Unpack => (call.Allgather)(packed, len, byte, buffer, count, datatype, comm),
             };
             check(match (ints, direction) {
                 (Ok(len), _) if buffer.is_null() => by_allgather(len, MPI.byte),
-                (Ok(len), Direction::Pack) => {
-                    (call.Pack)(buffer, count, datatype, packed, len, &mut 0, comm)
-                }
-                (Ok(len), Direction::Unpack) => {
+                (Ok(len), Pack) => (call.Pack)(buffer, count, datatype, packed, len, &mut 0, comm),
+                (Ok(len), Unpack) => {
                     (call.Unpack)(packed, len, &mut 0, buffer, count, datatype, comm)
                 }
                 (Err(_), _) => {
@@ -274,4 +251,17 @@ impl Room {
 #[inline(always)]
 pub(crate) fn overlap((a, a_len): (*const u8, usize), (b, b_len): (*const u8, usize)) -> bool {
     a.addr().max(b.addr()) < a.addr().saturating_add(a_len).min(b.addr().saturating_add(b_len))
+}
+
+/// Whether the engine can take these runs of bytes as a call's input and output. An in-place call has no input.
+#[inline(always)]
+pub(crate) fn are_usable(
+    (input, read): (Option<*const u8>, usize),
+    output: (*const u8, usize),
+) -> bool {
+    let exists = |(start, len): (*const u8, usize)| !start.is_null() || len == 0;
+    exists(output)
+        && input.map_or(exists((output.0, read)), |input| {
+            exists((input, read)) && !overlap((input, read), output)
+        })
 }

@@ -5,7 +5,7 @@
 //! it depends only on what they share: the settings, the communicator, the operator's kind and the bytes.
 //!
 //! A call enters in `exports`, and `dispatch` routes it. `reduction` and `moves` turn its arguments into a call
-//! on the `engine` that is `attached` to its communicator.
+//! on the `engine` that is `attached` to its communicator. `usual` does the same faster, for the most frequent calls.
 
 mod abi;
 mod attached;
@@ -36,7 +36,10 @@ mod report;
 mod request;
 mod retained;
 mod set_up;
+mod starting;
 mod statuses;
+mod unit;
+mod usual;
 mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

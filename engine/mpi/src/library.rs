@@ -1,7 +1,8 @@
 //! Finding the MPI library of this process, and its functions.
 
 use crate::abi::{self, Abi, Constant, Handle, Numbers, Status};
-use crate::predefined::Predefined;
+use crate::predefined::{Predefined, Type};
+use crate::report::Reason;
 use allfold::{Config, TransportKind};
 use libloading::os::unix::{Library, RTLD_LAZY};
 use nix::libc;
@@ -54,7 +55,6 @@ functions! {
         Add_error_code(c_int, &mut c_int);
         Add_error_string(c_int, *const c_char);
         Allgather(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle);
-        Allgatherv(*const u8, c_int, Handle, *mut u8, *const c_int, *const c_int, Handle, Handle);
         Cancel(&mut Handle);
         Comm_call_errhandler(Handle, c_int);
         Comm_create_errhandler(extern "C" fn(), &mut Handle);
@@ -79,7 +79,6 @@ functions! {
         Group_free(&mut Handle);
         Group_translate_ranks(Handle, c_int, *const c_int, Handle, *mut c_int);
         Iallgather(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle, &mut Handle);
-        Iallgatherv(*const u8, c_int, Handle, *mut u8, *const c_int, *const c_int, Handle, Handle, &mut Handle);
         Init(*mut c_int, *mut c_void);
         Init_thread(*mut c_int, *mut c_void, c_int, &mut c_int);
         Iprobe(c_int, c_int, Handle, &mut c_int, &mut Status);
@@ -198,6 +197,21 @@ impl Mpi {
     #[inline]
     pub(crate) fn handle(&self, argument: usize) -> Handle {
         Handle(argument & self.numbers.handle_mask)
+    }
+
+    /// `None` for a derived type, and an error for a null handle.
+    #[inline(always)]
+    pub(crate) fn predefined_type(&self, datatype: Handle) -> Result<Option<&Type>, Reason> {
+        match self.predefined.types.get(datatype) {
+            None if datatype == self.datatype_null || datatype.0 == 0 => Err(Reason::BadArguments),
+            predefined => Ok(predefined),
+        }
+    }
+
+    /// Whether the program has made the operator `op`.
+    #[inline(always)]
+    pub(crate) fn is_a_users(&self, op: Handle) -> bool {
+        self.abi.may_be_a_users(op) && self.predefined.operators.get(op).is_none()
     }
 
     /// The place of handle number `index` in an array of the library's, whose handles may be narrower than ours.

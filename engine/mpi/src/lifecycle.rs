@@ -3,7 +3,6 @@
 use crate::abi::{Handle, SUCCESS, THREAD_SINGLE};
 use crate::attached::{self, Attached, create_key};
 use crate::choice::Choice;
-use crate::dispatch::with_route;
 use crate::errors::{self, Stop, check};
 use crate::job::{JOB, Job, job};
 use crate::library::MPI;
@@ -87,11 +86,15 @@ fn begin(choice: Result<Choice, String>, has_threads: bool) -> Result<(), Stop> 
 /// first broadcast waits for nobody.
 fn set_up_world() {
     let job = job();
-    if job.ranks_on_node == job.is_near.len() && job.ranks_on_node > 1 && job.choice.takes_any() {
+    if job.ranks_on_node == job.is_near.len()
+        && job.ranks_on_node > 1
+        && job.choice.takes_any()
+        && job.problem.is_none()
+    {
         // SAFETY: all ranks are in `MPI_Init`.
         let world = unsafe { Attached::to(&MPI, MPI.comm_world) };
         // A failure shows in the first call.
-        let _ = world.and_then(|world| with_route(world, |route| world.engine(route).map(drop)));
+        let _ = world.and_then(|world| world.with_route(|route| world.engine(route).map(drop)));
     }
 }
 
@@ -121,8 +124,7 @@ unsafe fn duplicate(comm: Handle, new: *mut Handle) -> c_int {
         // After a failure the other ranks may still be inside MPI, so this rank must not wait for them.
         if code == SUCCESS {
             // The duplicate stands, whatever happens here. A broken engine shows in the next call.
-            let _ =
-                catch_unwind(|| Attached::reserve_engine(&MPI, MPI.handle(comm.0), MPI.read(new)));
+            let _ = Attached::reserve_engine(&MPI, MPI.handle(comm.0), MPI.read(new));
         }
         code
     }

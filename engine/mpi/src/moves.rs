@@ -1,11 +1,11 @@
 //! Turns a barrier, or a collective that only moves data, into a call on an engine. The engine sees only bytes.
 
 use crate::abi::Handle;
-use crate::errors::{Stop, reject};
+use crate::errors::{Stop, reject, report_null_buffer};
 use crate::function::Collective::{self, *};
 use crate::function::{Arguments, Width, pointer};
 use crate::group::MpiComm;
-use crate::layout::{Layout, Room, overlap};
+use crate::layout::{Direction, Layout, Room, are_usable, overlap};
 use crate::library::Mpi;
 use crate::report::Reason;
 use allfold::Communicator;
@@ -69,10 +69,9 @@ fn routine<'a>(
 
 const NO_LIST: BlockList<'_> = BlockList { counts: &[], displacements: None, item_bytes: 1 };
 
-/// The usual call, which has equal blocks of predefined types and needs no copy. `None` leaves the call to
-/// [`Move`]. This is a separate function so that its arguments stay in registers.
+/// The call, if it has equal blocks of predefined types and needs no copy. [`Move`] takes the others.
 #[inline(always)]
-pub(crate) fn direct_call(
+pub(crate) fn usual_call(
     mpi: &Mpi,
     collective: Collective,
     arguments: &Arguments,
@@ -87,11 +86,8 @@ pub(crate) fn direct_call(
         || send == mpi.numbers.in_place && receives == Blocks::Equal;
     let (sends, receives) = (sends != Blocks::None && !is_in_place, receives != Blocks::None);
     let bytes = |buffer, count, datatype| {
-        let size = mpi
-            .predefined
-            .dense_size(mpi.handle(datatype))
-            .filter(|_| buffer != mpi.numbers.in_place)?;
-        width.count(count)?.checked_mul(size)
+        let layout = mpi.predefined.dense(mpi.handle(datatype));
+        width.count(count)?.checked_mul(layout.filter(|_| buffer != mpi.numbers.in_place)?.size)
     };
     let sent =
         if sends { Some(bytes(send, arguments.send_count, arguments.send_type)?) } else { None };
@@ -105,21 +101,14 @@ pub(crate) fn direct_call(
     let (read, written) = routine.lengths(count, (rank, size));
     let input = (!is_in_place).then(|| pointer::<u8>(send).cast_const());
     let output = pointer::<u8>(receive);
-    let overlaps = input.is_some_and(|input| overlap((input, read), (output, written)));
-    (!overlaps && received.is_none_or(|bytes| bytes == count)).then_some(Call {
-        routine,
-        input,
-        output,
-        count,
-        operation: None,
-        algorithm: None,
-        timeout: None,
-    })
+    (are_usable((input, read), (output, written)) && received.is_none_or(|bytes| bytes == count))
+        .then_some(Call::new(routine, input, output, count, None))
 }
 
 /// One of the program's two buffers, and the packed data that the engine is given for it.
 struct Side {
     buffer: *mut u8,
+    is_null: bool,
     layout: Layout,
     /// The displacement and the count of each listed block, or else of all blocks together.
     parts: SmallVec<[(isize, usize); 1]>,
@@ -166,10 +155,20 @@ impl Side {
         let layout = Self::layout(mpi, mpi.handle(datatype), comm, total)?;
         let bytes = total.checked_mul(layout.size).ok_or(Reason::BadArguments)?;
         let (buffer, own_bytes) = (pointer(buffer), own * layout.size);
-        let mut side =
-            Self { buffer, layout, parts, own_bytes, packed: None, list: Vec::new(), copy: None };
+        let first = parts.iter().filter(|part| part.1 > 0).map(|part| part.0).min().unwrap_or(0);
+        let is_null = layout.is_null(buffer, first, total);
+        let mut side = Self {
+            buffer,
+            is_null,
+            layout,
+            parts,
+            own_bytes,
+            packed: None,
+            list: Vec::new(),
+            copy: None,
+        };
         match blocks {
-            Blocks::Listed => side.list_blocks(),
+            Blocks::Listed => side.list_blocks(first),
             _ => side.packed = layout.packed(buffer, total).map(|start| (start, bytes)),
         }
         Ok(Some(side))
@@ -185,11 +184,9 @@ impl Side {
         }
     }
 
-    /// Displacements may be negative, so the packed data starts at the least.
-    fn list_blocks(&mut self) {
-        let (Layout { size, .. }, used) =
-            (self.layout, self.parts.iter().filter(|part| part.1 > 0));
-        let first = used.clone().map(|part| part.0).min().unwrap_or(0);
+    /// Displacements may be negative, so the packed data starts at the least, which is `first`.
+    fn list_blocks(&mut self, first: isize) {
+        let (size, used) = (self.layout.size, self.parts.iter().filter(|part| part.1 > 0));
         let bytes = |count: usize| count.saturating_mul(size);
         let end =
             used.map(|&(start, count)| bytes(start.abs_diff(first).saturating_add(count))).max();
@@ -229,7 +226,7 @@ impl Side {
         self.list.truncate(self.parts.len());
         self.packed = Some((start, bytes));
         // SAFETY: passed on from our caller.
-        is_read.then(|| unsafe { self.copy_parts(Layout::pack) }).transpose()?;
+        is_read.then(|| unsafe { self.copy_parts(Direction::Pack) }).transpose()?;
         Ok(start)
     }
 
@@ -238,14 +235,13 @@ impl Side {
     /// # Safety
     ///
     /// As for `stage`.
-    unsafe fn copy_parts(
-        &self,
-        copy: unsafe fn(Layout, *mut u8, usize, *mut u8) -> Result<(), Stop>,
-    ) -> Result<(), Stop> {
+    unsafe fn copy_parts(&self, direction: Direction) -> Result<(), Stop> {
         let (Some((mut packed, _)), Some(_)) = (self.packed, &self.copy) else { return Ok(()) };
         for &(start, count) in &self.parts {
             // SAFETY: passed on from our caller. The copy has all parts, end to end.
-            unsafe { copy(self.layout, self.layout.element(self.buffer, start), count, packed) }?;
+            unsafe {
+                self.layout.copy(direction, self.layout.element(self.buffer, start), count, packed)
+            }?;
             packed = packed.wrapping_add(count * self.layout.size);
         }
         Ok(())
@@ -271,8 +267,10 @@ pub(crate) struct Move {
     is_in_place: bool,
     reads_output: bool,
     writes_output: bool,
-    /// Whether the program has passed `MPI_IN_PLACE` where only a receive buffer will do.
-    has_bad_output: bool,
+    /// Whether a null buffer keeps the rank from taking part.
+    lacks_data: bool,
+    /// The error for a receive buffer that is null, or is `MPI_IN_PLACE` where only a buffer will do.
+    bad_output: Option<Stop>,
 }
 
 impl Move {
@@ -311,15 +309,21 @@ impl Move {
             )
         };
 
-        let has_bad_output =
-            receive_is_marker && receive.as_ref().is_some_and(|side| side.layout.size > 0);
+        let bad_output = match &receive {
+            Some(side) if receive_is_marker && side.layout.size > 0 => {
+                Some(Reason::BadArguments.into())
+            }
+            Some(side) if side.is_null => Some(Stop::NullBuffer),
+            _ => None,
+        };
+        // In a broadcast or a scatter the root's input is probably null too, so no rank may wait for its data.
+        let lacks_data = send.as_ref().is_some_and(|side| side.is_null)
+            || matches!(bad_output, Some(Stop::NullBuffer)) && (is_in_place || is_scatter);
         if let Some(receive) = &mut receive {
-            let needs_copy = has_bad_output || receive.has_overlapping_blocks();
+            let needs_copy = bad_output.is_some() || receive.has_overlapping_blocks();
             receive.packed.take_if(|_| needs_copy);
             if let (Some(send), Some((output, written))) = (&mut send, receive.packed) {
-                send.packed.take_if(|&mut (input, read)| {
-                    !input.is_null() && overlap((input, read), (output, written))
-                });
+                send.packed.take_if(|&mut (input, read)| overlap((input, read), (output, written)));
             }
         }
         let (reads_output, writes_output) =
@@ -332,7 +336,8 @@ impl Move {
             is_in_place,
             reads_output,
             writes_output,
-            has_bad_output,
+            lacks_data,
+            bad_output,
         })
     }
 
@@ -356,21 +361,24 @@ impl Move {
     }
 
     unsafe fn deliver(&self) -> Result<(), Stop> {
+        self.bad_output.clone().map_or(Ok(()), Err)?;
         match &self.receive {
-            _ if self.has_bad_output => Err(Reason::BadArguments.into()),
             // SAFETY: passed on from our caller.
-            Some(receive) if self.writes_output => unsafe { receive.copy_parts(Layout::unpack) },
+            Some(receive) if self.writes_output => unsafe { receive.copy_parts(Direction::Unpack) },
             _ => Ok(()),
         }
     }
 
-    /// Runs the call, and blocks until it is complete. A root with a bad output still takes part, since the other
-    /// ranks' calls are valid.
+    /// Runs the call, and blocks until it is complete. A rank with a bad output still takes part, since the other
+    /// ranks' calls may be valid.
     ///
     /// # Safety
     ///
     /// The call is under way.
     pub(crate) unsafe fn run(&mut self, comm: &Communicator) -> Result<(), Stop> {
+        if self.lacks_data {
+            return Err(report_null_buffer(comm));
+        }
         let named = routine(self.collective, self.root, &[NO_LIST; 2]);
         let count = self.own_bytes().map_err(|stop| reject(comm, named, stop))?;
         // SAFETY: passed on from our caller.
@@ -382,11 +390,9 @@ impl Move {
         let sides = [self.send.as_ref().or(self.receive.as_ref()), self.receive.as_ref()];
         let lists = sides.map(|side| side.map_or(NO_LIST, Side::block_list));
         let routine = routine(self.collective, self.root, &lists);
-        let call =
-            Call { routine, input, output, count, operation: None, algorithm: None, timeout: None };
         // SAFETY: the buffers are our caller's, or copies.
         unsafe {
-            call.run(comm.dispatcher())?;
+            Call::new(routine, input, output, count, None).run(comm.dispatcher())?;
             self.deliver()
         }
     }
@@ -399,15 +405,14 @@ impl Move {
     /// As for `run`.
     pub(crate) unsafe fn run_alone(&mut self) -> Result<(), Stop> {
         let bytes = self.own_bytes().map_err(|_| Reason::BadArguments)?;
-        if self.is_in_place || bytes == 0 {
+        if self.lacks_data {
+            return Err(Stop::NullBuffer);
+        } else if self.is_in_place || bytes == 0 {
             return Ok(());
         }
         // SAFETY: passed on from our caller. Each side has one block, at its start.
         unsafe {
             let [input, output] = self.stage()?;
-            if input.is_null() || output.is_null() {
-                return Err(Reason::BadArguments.into());
-            }
             input.copy_to(output, bytes);
             self.deliver()
         }

@@ -1,26 +1,17 @@
 //! How a reduction's elements are combined: by allfold's kernels, or by `MPI_Reduce_local`.
-//!
-//! With a user's operator the ranks may pass different types of one signature, such as two `MPI_INT` against one
-//! pair. The engine cuts a vector only between *units*, which are whole elements on every rank.
 
 use crate::abi::{Combiner, Handle};
 use crate::datatype;
 use crate::errors::{self, Stop, check};
+use crate::layout::Direction::{Pack, Unpack};
 use crate::layout::{Layout, Room};
 use crate::library::{MPI, Mpi};
-use crate::predefined::Family;
+use crate::predefined::{Family, Type};
 use crate::report::Reason;
-use allfold::foreign::Fold;
-use allfold::{Communicator, DataType, Operator, op};
+use crate::unit::Unit;
+use allfold::foreign::{Fold, Function};
+use allfold::{DataType, Operator};
 use std::ffi::c_int;
-
-/// A vector may be one unit, which spares the ranks an agreement, if all ranks' vectors together have at most the
-/// first number of bytes, or each has at most the second. Ranks fold longer vectors faster in slices.
-const MAX_WHOLE_BYTES: (usize, usize) = (16 << 10, 2 << 10);
-
-/// A length becomes one unit once it has been seen this often. The plan for a new unit costs about as much as
-/// that many agreements.
-const FREQUENT: u16 = 16;
 
 /// The bytes of the program's layout that are unpacked for one call of its operator, unless one element has more.
 const UNPACKED_BYTES: usize = 64 << 10;
@@ -41,102 +32,25 @@ impl Combination {
         op: Handle,
         comm: Handle,
     ) -> Result<(Self, Layout), Stop> {
-        let operator = match mpi.predefined.operators.get(&op) {
-            None if mpi.abi.may_be_a_users(op) => {
-                return Ok((Self::User, Layout::of(mpi, datatype, comm, |_| true)?));
-            }
-            operator => operator.copied().flatten().ok_or(Reason::NotStandard)?,
-        };
-        let family = match mpi.predefined.types.get(&datatype) {
-            Some(named) => named.family,
-            None if datatype == mpi.datatype_null || datatype.0 == 0 => {
-                return Err(Reason::BadArguments.into());
-            }
-            None => match datatype::combiner(datatype)? {
+        if mpi.is_a_users(op) {
+            return Ok((Self::User, Layout::of(mpi, datatype, comm, |_| true)?));
+        }
+        let operator = mpi.predefined.operators.get(op).copied().flatten();
+        let operator = operator.ok_or(Reason::NotStandard)?;
+        let predefined = match mpi.predefined_type(datatype)? {
+            Some(predefined) => predefined,
+            None => &Type::new(match datatype::combiner(datatype)? {
                 Combiner::F90Real => Family::Float,
                 Combiner::F90Complex => Family::Complex,
                 Combiner::F90Integer => Family::Integer,
                 _ => return Err(Reason::NotStandard.into()),
-            },
+            }),
         };
-        if !family.takes(operator) {
+        if !predefined.family.takes(operator) {
             return Err(Reason::NotStandard.into());
         }
-        let layout = Layout::of(mpi, datatype, comm, |_| true)?.with_gaps();
-        Ok((
-            family
-                .of_extent(layout.size)
-                .map_or(Self::ByMpi, |built_in| Self::BuiltIn(built_in, operator)),
-            layout,
-        ))
-    }
-}
-
-/// The bytes that the engine takes as one element, and whether it may swap operands.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-pub(crate) struct Unit {
-    pub(crate) bytes: usize,
-    /// 0 or 1.
-    pub(crate) is_commutative: usize,
-}
-
-pub(crate) fn greatest_common_divisor(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
-}
-
-/// Whether the settings force an algorithm, which may need a commutative operator, and may have an order that
-/// depends on the unit.
-#[inline]
-pub(crate) fn is_forced() -> bool {
-    MPI.config.as_ref().is_ok_and(|config| !config.algorithms.is_empty())
-}
-
-impl Unit {
-    /// A unit of `bytes` for the user's operator `op`. Ranks may differ on whether it is commutative, and the default
-    /// algorithms do not ask.
-    #[inline]
-    pub(crate) fn of_user(op: Handle, bytes: usize) -> Result<Self, Stop> {
-        let mut is_commutative = 0;
-        if is_forced() {
-            // SAFETY: the handle is the program's.
-            check(unsafe { (MPI.call.Op_commutative)(op, &mut is_commutative) })?;
-        }
-        Ok(Self { bytes: bytes.max(1), is_commutative: (is_commutative != 0).into() })
-    }
-
-    /// The least unit that is a multiple of every rank's. All ranks call this together.
-    pub(crate) fn agree(self, comm: &Communicator) -> Result<Self, Stop> {
-        let common = |a: &Self, b: &Self| Self {
-            bytes: (a.bytes / greatest_common_divisor(a.bytes, b.bytes)).saturating_mul(b.bytes),
-            is_commutative: a.is_commutative & b.is_commutative,
-        };
-        Ok(comm.allreduce_scalar(self, op::from_fn(common).commutative())?)
-    }
-}
-
-/// How often an engine has seen some lengths of vector with users' operators. All ranks have the same counts.
-pub(crate) struct Lengths([(u32, u16); 127]);
-
-impl Default for Lengths {
-    fn default() -> Self {
-        Self([(0, 0); _])
-    }
-}
-
-impl Lengths {
-    /// Counts a call with a vector of `bytes`, and says whether the vector is one unit.
-    #[inline]
-    pub(crate) fn is_whole(&mut self, bytes: usize, ranks: usize) -> bool {
-        if bytes.saturating_mul(ranks) > MAX_WHOLE_BYTES.0 && bytes > MAX_WHOLE_BYTES.1
-            || is_forced()
-        {
-            return false;
-        }
-        let (length, calls) = &mut self.0[bytes % self.0.len()];
-        *calls = if *length == bytes as u32 { FREQUENT.min(*calls + 1) } else { 1 };
-        *length = bytes as u32;
-        *calls == FREQUENT
+        let (layout, built_in) = predefined.describe(datatype)?;
+        Ok((built_in.map_or(Self::ByMpi, |it| Self::BuiltIn(it, operator)), layout.with_gaps()))
     }
 }
 
@@ -145,10 +59,23 @@ impl Lengths {
 pub(crate) struct ReduceLocal {
     pub(crate) layout: Layout,
     pub(crate) op: Handle,
-    pub(crate) elements_in_unit: usize,
+    unit: Unit,
+    elements_in_unit: usize,
 }
 
 impl ReduceLocal {
+    #[inline(always)]
+    pub(crate) fn new(layout: Layout, op: Handle, unit: Unit) -> Self {
+        Self { layout, op, unit, elements_in_unit: unit.bytes / layout.size.max(1) }
+    }
+
+    /// The operator, as the engine takes it.
+    #[inline(always)]
+    pub(crate) fn function(&self) -> Function<'_> {
+        Function::new(self, self.unit.bytes, self.unit.is_commutative != 0)
+            .expect("the unit has been checked")
+    }
+
     /// # Safety
     ///
     /// Each buffer has `count` elements in the program's layout.
@@ -187,10 +114,10 @@ impl ReduceLocal {
             unsafe {
                 let (count, left, right) =
                     (step.min(count - done), left.add(done * size), right.add(done * size));
-                layout.unpack(a, count, left)?;
-                layout.unpack(b, count, right)?;
+                layout.copy(Unpack, a, count, left)?;
+                layout.copy(Unpack, b, count, right)?;
                 self.apply(a, b, count)?;
-                layout.pack(b, count, right)?;
+                layout.copy(Pack, b, count, right)?;
             }
         }
         Ok(())

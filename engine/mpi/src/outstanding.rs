@@ -1,25 +1,27 @@
 //! The drop-in's requests that the program holds, and the *watcher* that sees to their progress.
 //!
 //! A request's handle is that of a persistent receive of MPI's, which is never started. It can therefore be
-//! converted for Fortran, and stand in any array of requests.
+//! converted for Fortran, and stand in any array of requests. Each handle belongs to one *slot* until MPI ends, and
+//! the slot holds one request after another. Finding a handle's slot therefore needs no lock.
 //!
 //! A program may block in any MPI function while a peer waits for its started call. Waking a thread at each start
 //! would cost more than a short call, so the watcher only looks at the requests from time to time.
 
 use crate::abi::Handle;
 use crate::errors::{Stop, check};
-use crate::group::MpiComm;
 use crate::job::job;
 use crate::library::{MPI, Receive};
-use crate::lock;
-use crate::request::Request;
+use crate::request::{Failure, Progress, Request};
+use crate::{lock, progress};
 use allfold::transport::support::spawn_without_signals;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::iter::successors;
+use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{mem, ptr};
 
 /// The time between the watcher's looks. An unattended call waits for up to two. A shorter time would take more
 /// of the program's core.
@@ -28,144 +30,215 @@ const INTERVAL: Duration = Duration::from_micros(500);
 /// After this many looks that find nothing to do, the watcher sleeps until the next start, which must wake it.
 const IDLE_LOOKS: u32 = 20;
 
-struct Table {
-    /// Each request, and whether its handle can be used again.
-    requests: FxHashMap<Handle, (Arc<Request>, bool)>,
-    unused_handles: Vec<Handle>,
-    watcher: Option<JoinHandle<()>>,
-    /// The looks that are left before the watcher sleeps.
-    looks: u32,
-    is_finalized: bool,
+/// The slots lie in 2 to the power of this many lists. More lists would be shorter, and would slow the watcher's looks.
+const LIST_BITS: u32 = 10;
+
+type Link = OnceLock<&'static Slot>;
+
+/// All slots, by the hash of their handles.
+static LISTS: [Link; 1 << LIST_BITS] = [const { Link::new() }; _];
+
+/// The empty slots, but for the threads' spare ones.
+static EMPTY: Mutex<Vec<&'static Slot>> = Mutex::new(Vec::new());
+
+static WATCHER: Mutex<Option<JoinHandle<()>>> = Mutex::new(None);
+
+/// Whether there is any slot. It pairs with nothing: the program orders a request's start against its use.
+static HAS_ANY: AtomicBool = AtomicBool::new(false);
+
+/// Whether the watcher will look again. A start reads this under its slot's lock. The watcher clears it, and then tries
+/// every slot's lock once more. Either the start sees it cleared, or the watcher sees the start.
+static IS_WATCHING: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// The slot that this thread has emptied last, which it can fill again without a lock on `EMPTY`.
+    static SPARE: Spare = const { Spare(Cell::new(None)) };
 }
 
-static TABLE: Mutex<Table> = Mutex::new(Table {
-    requests: FxHashMap::with_hasher(FxBuildHasher),
-    unused_handles: Vec::new(),
-    watcher: None,
-    looks: 0,
-    is_finalized: false,
-});
-static HAS_LOOKS: Condvar = Condvar::new();
+struct Spare(Cell<Option<&'static Slot>>);
 
-/// Whether the table has any request. It pairs with nothing: the program orders a request's start against its use.
-static HAS_ANY: AtomicBool = AtomicBool::new(false);
+impl Drop for Spare {
+    fn drop(&mut self) {
+        lock(&EMPTY).extend(self.0.take());
+    }
+}
+
+pub(crate) struct Slot {
+    pub(crate) handle: Handle,
+    next: Link,
+    request: Mutex<Option<Request>>,
+}
 
 #[inline(always)]
 pub(crate) fn any() -> bool {
     HAS_ANY.load(Relaxed)
 }
 
-/// An empty receive from this rank itself, which `post` makes.
-fn receive_on(MpiComm { comm, rank, .. }: MpiComm, post: Receive) -> Result<Handle, Stop> {
+#[inline(always)]
+fn list(first: &Link) -> impl Iterator<Item = &'static Slot> + use<> {
+    successors(first.get().copied(), |slot| slot.next.get().copied())
+}
+
+/// The slot of `handle`, unless the handle is MPI's own.
+#[inline(always)]
+pub(crate) fn find(handle: Handle) -> Option<&'static Slot> {
+    list(&LISTS[handle.hash(LIST_BITS)]).find(|slot| slot.handle == handle)
+}
+
+/// A receive of no bytes with tag 0, which `post` makes.
+pub(crate) fn empty_receive(post: Receive, comm: Handle, source: c_int) -> Result<Handle, Stop> {
     let mut handle = Handle::default();
     // SAFETY: no byte is received.
-    check(unsafe { post(ptr::dangling_mut(), 0, MPI.byte, rank as _, 0, comm, &mut handle) })
+    check(unsafe { post(ptr::dangling_mut(), 0, MPI.byte, source, 0, comm, &mut handle) })
         .map(|()| handle)
 }
 
 /// The receive of a message that never comes, since no port has tag 0.
 pub(crate) fn endless_receive(post: Receive) -> Result<Handle, Stop> {
-    let comm = job().private.expect("a job with requests has one");
-    receive_on(MpiComm { comm, rank: job().rank, size: job().is_near.len() }, post)
+    empty_receive(post, job().private.expect("a job with requests has one"), job().rank as c_int)
 }
 
-/// Gives `request` its handle, which keeps the communicator `kept` alive.
-pub(crate) fn insert(request: Arc<Request>, kept: Option<MpiComm>) -> Result<Handle, Stop> {
-    let mut table = lock(&TABLE);
-    let handle = match table.unused_handles.pop_if(|_| kept.is_none()) {
-        Some(handle) => handle,
-        None => {
-            drop(table);
-            let post = MPI.call.Recv_init;
-            let handle =
-                kept.map_or_else(|| endless_receive(post), |comm| receive_on(comm, post))?;
-            table = lock(&TABLE);
-            handle
+/// Gives `request` a slot, and so a handle.
+#[inline]
+pub(crate) fn insert(request: Request) -> Result<&'static Slot, Stop> {
+    let spare = SPARE.try_with(|spare| spare.0.take()).ok().flatten();
+    let slot = spare.or_else(|| lock(&EMPTY).pop()).map_or_else(Slot::new, Ok)?;
+    let mut held = lock(&slot.request);
+    *held = Some(request);
+    keep_watching();
+    Ok(slot)
+}
+
+impl Slot {
+    #[cold]
+    fn new() -> Result<&'static Self, Stop> {
+        let handle = endless_receive(MPI.call.Recv_init)?;
+        let slot = &*Box::leak(Box::new(Self { handle, next: Link::new(), request: None.into() }));
+        let mut link = &LISTS[handle.hash(LIST_BITS)];
+        while link.set(slot).is_err() {
+            link = &link.wait().next;
         }
+        HAS_ANY.store(true, Relaxed);
+        match &mut *lock(&WATCHER) {
+            // The watcher's last look may have missed this slot.
+            Some(watcher) => watcher.thread().unpark(),
+            none => *none = Some(spawn_without_signals("allfold-watch", watch)?),
+        }
+        Ok(slot)
+    }
+
+    /// Runs `body` on the request. `None` if the program has freed the request.
+    #[inline(always)]
+    pub(crate) fn with<T>(&self, body: impl FnOnce(&mut Request) -> T) -> Option<T> {
+        lock(&self.request).as_mut().map(body)
+    }
+
+    pub(crate) fn test(&self) -> Progress {
+        self.with(|request| request.advance(false)).unwrap_or(Progress::Inactive)
+    }
+
+    #[cold]
+    pub(crate) fn failure(&self, message: Box<str>) -> Failure {
+        self.with(|request| request.failure(message.clone())).unwrap_or((MPI.comm_world, message))
+    }
+
+    /// Starts a persistent request. Returns false if the request is active, or is not persistent.
+    ///
+    /// # Safety
+    ///
+    /// The program is starting the request.
+    #[inline]
+    pub(crate) unsafe fn restart(&self) -> bool {
+        let mut held = lock(&self.request);
+        let startable = held.as_mut().filter(|it| it.is_persistent && it.is_inactive());
+        let Some(request) = startable else { return false };
+        // SAFETY: passed on from our caller.
+        unsafe { request.begin(None) };
+        keep_watching();
+        true
+    }
+
+    /// Waits for the request unless it is inactive, and then frees it unless it is persistent. Returns whether the
+    /// request is freed, and its outcome.
+    #[inline(always)]
+    pub(crate) fn retire(&'static self) -> (bool, Result<(), Failure>) {
+        loop {
+            let mut held = lock(&self.request);
+            let Some(request) = &mut *held else { return (true, Ok(())) };
+            if request.advance(true) != Progress::Incomplete {
+                let outcome = request.take_outcome();
+                if request.is_persistent {
+                    return (false, outcome);
+                }
+                let request = held.take();
+                drop(held);
+                self.release(request);
+                return (true, outcome);
+            }
+            drop(held);
+            progress::drive();
+            thread::yield_now();
+        }
+    }
+
+    /// Frees the request.
+    pub(crate) fn clear(&'static self) {
+        let request = lock(&self.request).take();
+        self.release(request);
+    }
+
+    /// Drops what was taken out of this slot. That may run the program's code, so the slot is not locked.
+    #[inline(always)]
+    fn release(&'static self, request: Option<Request>) {
+        if request.is_some()
+            && let Some(older) =
+                SPARE.try_with(|spare| spare.0.replace(Some(self))).unwrap_or(Some(self))
+        {
+            lock(&EMPTY).push(older);
+        }
+    }
+}
+
+/// For a start, under its slot's lock.
+#[inline(always)]
+fn keep_watching() {
+    if !IS_WATCHING.load(Relaxed) {
+        lock(&WATCHER).iter().for_each(|watcher| watcher.thread().unpark());
+    }
+}
+
+/// Looks at every request, and returns whether any needs another look.
+fn look() -> bool {
+    let needs_another = |slot: &&Slot| {
+        slot.request.try_lock().map_or(true, |mut held| held.as_mut().is_some_and(Request::watch))
     };
-    if table.watcher.is_none() {
-        table.watcher = Some(spawn_without_signals("allfold-watch", watch)?);
-    }
-    table.requests.insert(handle, (request, kept.is_none()));
-    HAS_ANY.store(true, Relaxed);
-    table.keep_watching();
-    Ok(handle)
-}
-
-/// The drop-in's requests, under their lock.
-pub(crate) struct Requests(MutexGuard<'static, Table>);
-
-pub(crate) fn requests() -> Requests {
-    Requests(lock(&TABLE))
-}
-
-impl Requests {
-    pub(crate) fn get(&self, handle: Handle) -> Option<Arc<Request>> {
-        self.0.requests.get(&handle).map(|(request, _)| Arc::clone(request))
-    }
-}
-
-/// Frees an inactive request.
-pub(crate) fn remove(mut handle: Handle) {
-    let mut table = lock(&TABLE);
-    let (request, is_reusable) = table.requests.remove(&handle).expect("the handle is ours");
-    table.unused_handles.extend(is_reusable.then_some(handle));
-    HAS_ANY.store(!table.requests.is_empty(), Relaxed);
-    drop(table);
-    request.release();
-    if !is_reusable {
-        // SAFETY: the receive is ours, and inactive.
-        unsafe { (MPI.call.Request_free)(&mut handle) };
-    }
-}
-
-/// Tells the watcher that a persistent request has been started.
-pub(crate) fn keep_watching() {
-    lock(&TABLE).keep_watching();
-}
-
-impl Table {
-    fn keep_watching(&mut self) {
-        if mem::replace(&mut self.looks, IDLE_LOOKS) == 0 {
-            HAS_LOOKS.notify_one();
-        }
-    }
+    LISTS.iter().flat_map(list).filter(needs_another).count() > 0
 }
 
 fn watch() {
-    loop {
-        thread::sleep(INTERVAL);
-        let table = HAS_LOOKS.wait_while(lock(&TABLE), |table| table.looks == 0);
-        let mut table = table.unwrap_or_else(PoisonError::into_inner);
-        if table.is_finalized {
-            return;
+    while any() {
+        IS_WATCHING.store(true, Relaxed);
+        let mut idle_looks = 0;
+        while idle_looks < IDLE_LOOKS && any() {
+            thread::sleep(INTERVAL);
+            idle_looks = if look() { 0 } else { idle_looks + 1 };
         }
-        table.looks -= 1;
-        // A look may wait for a thread that is inside MPI, and the program's code may need the table there.
-        let requests =
-            Vec::from_iter(table.requests.values().map(|(request, _)| Arc::clone(request)));
-        drop(table);
-        if requests.iter().filter(|request| request.watch()).count() > 0 {
-            keep_watching();
+        IS_WATCHING.store(false, Relaxed);
+        if !look() && any() {
+            thread::park();
         }
     }
 }
 
 /// Ends the watcher, and all requests that the program has not freed.
 pub(crate) fn finalize() {
-    let mut table = lock(&TABLE);
-    table.is_finalized = true;
-    table.keep_watching();
     HAS_ANY.store(false, Relaxed);
-    let (requests, unused, watcher) = (
-        mem::take(&mut table.requests),
-        mem::take(&mut table.unused_handles),
-        table.watcher.take(),
-    );
-    drop(table);
-    watcher.map(JoinHandle::join);
-    for mut handle in requests.into_keys().chain(unused) {
+    let Some(watcher) = lock(&WATCHER).take() else { return };
+    watcher.thread().unpark();
+    _ = watcher.join();
+    for slot in LISTS.iter().flat_map(list) {
+        slot.clear();
         // SAFETY: the receive is ours, and inactive.
-        unsafe { (MPI.call.Request_free)(&mut handle) };
+        unsafe { (MPI.call.Request_free)(&mut { slot.handle }) };
     }
 }

@@ -1,6 +1,7 @@
 //! MPI's predefined types and operators, and the corresponding ones of allfold.
 
 use crate::abi::{Constant, Handle};
+use crate::errors::Stop;
 use crate::layout::Layout;
 use Family::{
     Bool, Byte, Complex, Float, Integer, Logical, Pair, Signed, Text, TwoFloats, TwoIntegers,
@@ -8,7 +9,6 @@ use Family::{
 };
 use allfold::DataType::{self, *};
 use allfold::Operator::{self, *};
-use rustc_hash::FxHashMap;
 use std::sync::OnceLock;
 
 /// Types that the standard gives the same operators, and that differ only in their size.
@@ -119,7 +119,7 @@ const OPERATORS: &[(Constant, Option<Operator>)] = &[
 impl Family {
     /// Whether the standard defines `operator` on this family. Other pairs are forwarded, since a library may
     /// allow them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn takes(self, operator: Operator) -> bool {
         match operator {
             Sum | Prod => matches!(self, Signed | Unsigned | Integer | Float | Complex),
@@ -134,7 +134,7 @@ impl Family {
 
     /// allfold's type of this family with `extent` bytes. Bools are treated as bytes, since they may hold any
     /// value.
-    pub(crate) fn of_extent(self, extent: usize) -> Option<DataType> {
+    fn of_extent(self, extent: usize) -> Option<DataType> {
         let built_in: &[_] = match self {
             Signed | Integer => &[I8, I16, I32, I64],
             Unsigned | Bool | Byte => &[U8, U16, U32, U64],
@@ -153,30 +153,76 @@ pub(crate) struct Type {
     pub(crate) family: Family,
     /// The type's layout, and allfold's type if there is one. MPI is asked at the first use, since a library
     /// may lack the type, and the sizes of Fortran's types depend on how the library was built.
-    pub(crate) layout: OnceLock<(Layout, Option<DataType>)>,
+    layout: OnceLock<(Layout, Option<DataType>)>,
+}
+
+impl Type {
+    pub(crate) fn new(family: Family) -> Self {
+        Self { family, layout: OnceLock::new() }
+    }
+
+    /// The layout of this type, whose handle is `datatype`, and allfold's type if there is one.
+    #[inline(always)]
+    pub(crate) fn describe(&self, datatype: Handle) -> Result<(Layout, Option<DataType>), Stop> {
+        if let Some(&known) = self.layout.get() {
+            return Ok(known);
+        }
+        let layout = Layout::ask(datatype, |_| true)?;
+        Ok(*self.layout.get_or_init(|| (layout, self.family.of_extent(layout.extent as usize))))
+    }
+}
+
+/// A map from fewer than 256 handles. Every call looks two handles up, and a `HashMap` takes three times as many
+/// instructions for that.
+pub(crate) struct Table<T>(Box<[Option<(Handle, T)>; 256]>);
+
+impl<T> Table<T> {
+    fn new(entries: impl Iterator<Item = (Handle, T)>) -> Self {
+        let mut table = Self(Box::new([const { None }; _]));
+        entries.for_each(|entry| {
+            let index = table.index(entry.0);
+            table.0[index] = Some(entry);
+        });
+        table
+    }
+
+    /// The entry of `handle`, or else the empty one that it would take.
+    #[inline(always)]
+    fn index(&self, handle: Handle) -> usize {
+        let mut index = handle.hash(u8::BITS) as u8;
+        while matches!(self.0[usize::from(index)], Some((other, _)) if other != handle) {
+            index = index.wrapping_add(1);
+        }
+        index.into()
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self, handle: Handle) -> Option<&T> {
+        self.0[self.index(handle)].as_ref().map(|entry| &entry.1)
+    }
 }
 
 pub(crate) struct Predefined {
-    pub(crate) types: FxHashMap<Handle, Type>,
-    pub(crate) operators: FxHashMap<Handle, Option<Operator>>,
+    pub(crate) types: Table<Type>,
+    pub(crate) operators: Table<Option<Operator>>,
 }
 
 impl Predefined {
     pub(crate) fn new(resolve: impl Fn(Constant) -> Option<Handle>) -> Self {
-        let types = TYPES.iter().filter_map(|&(constant, family)| {
-            Some((resolve(constant)?, Type { family, layout: OnceLock::new() }))
-        });
+        let types = TYPES
+            .iter()
+            .filter_map(|&(constant, family)| Some((resolve(constant)?, Type::new(family))));
         let operators = OPERATORS
             .iter()
             .filter_map(|&(constant, built_in)| Some((resolve(constant)?, built_in)));
-        Self { types: types.collect(), operators: operators.collect() }
+        Self { types: Table::new(types), operators: Table::new(operators) }
     }
 
-    /// The bytes of an element of `datatype`, if it is predefined, has no gap, and has been used before.
+    /// The layout of `datatype`, if it is predefined, has no gap, and has been used before.
     #[inline(always)]
-    pub(crate) fn dense_size(&self, datatype: Handle) -> Option<usize> {
-        let (layout, _) = self.types.get(&datatype)?.layout.get()?;
-        layout.is_dense().then_some(layout.size)
+    pub(crate) fn dense(&self, datatype: Handle) -> Option<&Layout> {
+        let (layout, _) = self.types.get(datatype)?.layout.get()?;
+        layout.is_dense().then_some(layout)
     }
 
     /// allfold's type and operator for these handles, and the bytes of an element. `None` unless both exist, and
@@ -187,8 +233,12 @@ impl Predefined {
         datatype: Handle,
         op: Handle,
     ) -> Option<(DataType, Operator, usize)> {
-        let (named, operator) = (self.types.get(&datatype)?, (*self.operators.get(&op)?)?);
-        let (layout, built_in) = named.layout.get().filter(|_| named.family.takes(operator))?;
-        Some((built_in.filter(|_| layout.is_dense())?, operator, layout.size))
+        let (operator, named) = ((*self.operators.get(op)?)?, self.types.get(datatype)?);
+        let &(layout, built_in) = named.layout.get()?;
+        (named.family.takes(operator) && layout.is_dense()).then_some((
+            built_in?,
+            operator,
+            layout.size,
+        ))
     }
 }

@@ -4,33 +4,27 @@
 use crate::abi::{Handle, Status};
 use crate::job::job;
 use crate::library::MPI;
+use std::cell::Cell;
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 /// The tags that every MPI allows.
-const TAGS: u64 = 32_768;
+const TAGS: c_int = 32_768;
 
-/// A call that has not waited drives MPI if this many ticks, about 25 µs, have passed since it was last driven. A
-/// shorter time would move messages sooner, and slow more of the calls that follow each other closely.
-const INTERVAL_TICKS: u64 = if cfg!(target_arch = "x86_64") { 1 << 16 } else { 25_000 };
+/// Calls that do not wait drive MPI about this often. A shorter time would move messages sooner, and slow more
+/// calls: a probe after a long call finds the caches cold, and takes about 400 ns.
+const INTERVAL: Duration = Duration::from_micros(500);
 
-/// The tick at which `drive_if_due` last drove MPI, and the number of probes. They guard no data, so they pair with
-/// nothing.
-static LAST: AtomicU64 = AtomicU64::new(0);
-static PROBES: AtomicU64 = AtomicU64::new(0);
+/// At most this many calls pass without driving MPI. With more, short calls would be a little faster, and a program
+/// that changes from a burst of calls to rare ones would wait longer for its messages.
+const MAX_CALLS: u32 = 32;
 
-/// The cheapest clock. It need not agree between CPUs.
-#[inline(always)]
-fn ticks() -> u64 {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every such CPU has the instruction.
-    return unsafe { std::arch::x86_64::_rdtsc() };
-    #[cfg(not(target_arch = "x86_64"))]
-    {
-        static START: std::sync::LazyLock<std::time::Instant> =
-            std::sync::LazyLock::new(std::time::Instant::now);
-        START.elapsed().as_nanos() as u64
-    }
+thread_local! {
+    /// The calls that may still end without driving MPI. Reading a clock in each call would add 10 ns or more.
+    static CALLS_LEFT: Cell<u32> = const { Cell::new(0) };
+    /// When the count was last set, and the calls from then until it is set again.
+    static COUNTED: Cell<Option<(Instant, u32)>> = const { Cell::new(None) };
+    static NEXT_TAG: Cell<c_int> = const { Cell::new(0) };
 }
 
 /// The sender of a pending message with `tag` from `source`, which may be `MPI_ANY_SOURCE`. If there is no
@@ -45,9 +39,10 @@ pub(crate) fn probe(comm: Handle, source: c_int, tag: c_int) -> Option<c_int> {
 /// A probe makes progress only if it finds no message. The tag changes each time, so a probe soon finds none.
 #[inline(never)]
 pub(crate) fn drive() {
-    let (job, probes) = (job(), PROBES.load(Relaxed));
-    PROBES.store(probes + 1, Relaxed);
-    probe(MPI.comm_world, ((job.rank + 1) % job.is_near.len()) as c_int, (probes % TAGS) as c_int);
+    // The current call need not drive MPI again at its end.
+    CALLS_LEFT.set(CALLS_LEFT.get().max(1));
+    let (job, tag) = (job(), NEXT_TAG.replace((NEXT_TAG.get() + 1) % TAGS));
+    probe(MPI.comm_world, ((job.rank + 1) % job.is_near.len()) as c_int, tag);
     if let Some(progress) = MPI.progress {
         // SAFETY: MPI's own waits call this function, and this thread is in an MPI call.
         unsafe { progress() };
@@ -57,9 +52,20 @@ pub(crate) fn drive() {
 /// For the end of a handled call. A rank that always arrives last never waits, and would otherwise never drive MPI.
 #[inline(always)]
 pub(crate) fn drive_if_due() {
-    let now = ticks();
-    if now.wrapping_sub(LAST.load(Relaxed)) >= INTERVAL_TICKS {
-        LAST.store(now, Relaxed);
-        drive();
+    match CALLS_LEFT.get() {
+        0 => drive_and_count(),
+        left => CALLS_LEFT.set(left - 1),
     }
+}
+
+/// Drives MPI, and sets the count to the calls that fit in `INTERVAL` at the latest pace.
+#[cold]
+fn drive_and_count() {
+    let now = Instant::now();
+    let calls = COUNTED.get().map_or(1, |(then, calls)| {
+        ((INTERVAL * calls).div_duration_f32(now - then) as u32).clamp(1, MAX_CALLS)
+    });
+    COUNTED.set(Some((now, calls)));
+    drive();
+    CALLS_LEFT.set(calls - 1);
 }

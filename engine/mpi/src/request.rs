@@ -1,58 +1,57 @@
-//! Non-blocking and persistent reductions.
+//! A non-blocking or persistent reduction, from its creation until the program frees it.
 
 use crate::abi::Handle;
-use crate::attached::{Attached, Route};
-use crate::connecting::{Connecting, Start};
-use crate::dispatch::with_route;
+use crate::attached::Attached;
 use crate::engine::Engine;
-use crate::errors::{Stop, catching};
-use crate::function::Form;
-use crate::job::job;
+use crate::errors::{Stop, catching, message};
+use crate::library::MPI;
+use crate::lock;
 use crate::reduction::{Reduction, Staged};
-use crate::report::Reason;
 use crate::retained::{Kind, Retained};
-use crate::{lock, outstanding, progress};
-use allfold::Communicator;
-use allfold::foreign::{Function, Pending};
-use std::sync::{Arc, Mutex, OnceLock};
+use allfold::foreign::{Call, Checked, Dispatcher, Function, Pending};
+use std::mem;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
-use std::{mem, thread};
 
 pub(crate) struct Request {
-    /// The first field, so that the engine is done with the others when they are dropped.
-    state: Mutex<State>,
-    /// Not really `'static`: it refers to `reduction`, which the request's `Arc` keeps in place.
-    function: OnceLock<Function<'static>>,
-    reduction: Reduction,
+    phase: Phase,
+    /// `None` before the first start. A persistent request uses it for every start.
+    pending: Option<Pending>,
+    /// `None` for a non-blocking call that has a built-in kernel and needs no copy.
+    details: Option<Box<Details>>,
     pub(crate) is_persistent: bool,
-    pub(crate) errors_go_to: Arc<Mutex<Handle>>,
+    errors_go_to: Arc<Mutex<Handle>>,
 }
 
-// SAFETY: the program lends its buffers until the request has ended, and MPI may be called from any thread.
+// SAFETY: the program lends its buffers until the request has ended, MPI may be called from any thread, and no `Rc`
+// is cloned.
 unsafe impl Send for Request {}
-// SAFETY: as above; only `state` changes, under its lock.
-unsafe impl Sync for Request {}
 
-struct State {
-    phase: Phase,
+/// What the engine refers to during a call, and what else a request must keep.
+struct Details {
+    /// The call and its vectors, from a start on. They serve the next start too, unless a vector is a copy.
+    prepared: Option<(Checked<'static>, Staged)>,
+    /// Nothing here is really `'static`: `prepared` refers to `function`, and both refer to `reduction`. An `Rc`, unlike
+    /// a `Box`, allows such references while it is moved.
+    function: Option<Rc<Function<'static>>>,
+    reduction: Rc<Reduction>,
     /// Ranks may start persistent requests in different orders, so each has an engine of its own. A lone rank
     /// needs none.
-    engine: Option<Box<Engine>>,
-    retained: Option<[Retained; 2]>,
+    engine: Option<Engine>,
+    _retained: Option<[Retained; 2]>,
+    /// An inactive receive that keeps the communicator alive.
+    receive: Option<Handle>,
 }
 
 enum Phase {
     Inactive,
     /// The communicator's engine is being set up.
     Queued,
-    UnderWay {
-        pending: Pending,
-        staged: Staged,
-        /// How often the watcher has found the call unattended.
-        sightings: u8,
-    },
-    Ended(Result<(), Box<str>>),
+    /// With the number of times that the watcher has found the call unattended.
+    UnderWay(u8),
+    Ended(Result<(), Stop>),
 }
 
 /// Where a request stands.
@@ -63,144 +62,112 @@ pub(crate) enum Progress {
     Complete,
 }
 
-/// Makes the request of a call on the communicator of `attached`, and starts it unless it is persistent.
-///
-/// # Safety
-///
-/// The caller is in the program's call, whose arguments stay valid as the standard says.
-pub(crate) unsafe fn create(
-    mut reduction: Reduction,
-    form: Form,
-    attached: &Attached,
-) -> Result<Handle, Stop> {
-    let (is_persistent, is_alone) = (form == Form::Persistent, attached.mpi_comm.size == 1);
-    if !job().has_threads {
-        return Err(Reason::NoThreads.into());
-    }
-    if is_alone { reduction.check_alone() } else { reduction.check_output() }?;
-    reduction.set_longest_unit()?;
-    let engine = (is_persistent && !is_alone)
-        .then(|| with_route(attached, |_| attached.new_engine().map(Box::new)))
-        .transpose()?;
-    let retain =
-        |(datatype, op)| [Retained::new(Kind::Type, datatype), Retained::new(Kind::Operator, op)];
-    let request = Arc::new(Request {
-        state: State {
-            phase: Phase::Inactive,
-            engine,
-            retained: reduction.users_handles().map(retain),
-        }
-        .into(),
-        function: OnceLock::new(),
-        is_persistent,
-        errors_go_to: Arc::clone(&attached.errors_go_to),
-        reduction,
-    });
-    // SAFETY: passed on from our caller.
-    let is_queued = unsafe {
-        match (is_persistent, is_alone) {
-            (true, _) => false,
-            (false, true) => (request.restart(), false).1,
-            (false, false) => with_route(attached, |route| start_on(&request, attached, route))?,
-        }
-    };
-    // MPICH runs a freed communicator's delete functions when its last request ends. That must not be the set-up's.
-    outstanding::insert(request, is_queued.then_some(attached.mpi_comm))
-}
+/// The communicator on which to raise an error, and the error's message.
+pub(crate) type Failure = (Handle, Box<str>);
 
-/// Starts `request` on the communicator's engine, or returns true if it is queued for the engine. It never waits for
-/// a peer.
-///
-/// # Safety
-///
-/// As for `create`.
-unsafe fn start_on(
-    request: &Arc<Request>,
-    attached: &Attached,
-    route: &mut Route,
-) -> Result<bool, Stop> {
-    if let Route::Unused = route {
-        *route = Route::Connecting(Connecting::begin(attached.mpi_comm, attached.is_one_node)?);
+impl Phase {
+    #[inline(always)]
+    fn after(start: impl FnOnce() -> Result<(), Stop>) -> Self {
+        catching(start).map_or_else(|stop| Self::Ended(Err(stop)), |()| Self::UnderWay(0))
     }
-    let queue = || -> Start {
-        lock(&request.state).phase = Phase::Queued;
-        let request = Arc::clone(request);
-        Box::new(move |engine| {
-            lock(&request.state).phase = match engine {
-                // SAFETY: the program has started the request.
-                Ok(engine) => unsafe { request.begin(&engine.comm) },
-                Err(message) => Phase::Ended(Err(message.clone())),
-            };
-        })
-    };
-    if matches!(route, Route::Connecting(connecting) if connecting.defer(queue)) {
-        return Ok(true);
-    }
-    let engine = attached.engine(route)?;
-    // SAFETY: passed on from our caller.
-    lock(&request.state).phase = unsafe { request.begin(&engine.comm) };
-    Ok(false)
 }
 
 impl Request {
-    /// Starts the call on `comm`.
-    ///
-    /// # Safety
-    ///
-    /// The program has started the request. The result becomes the request's phase.
-    unsafe fn begin(&self, comm: &Communicator) -> Phase {
-        let keep = |function| {
-            // SAFETY: see the field.
-            self.function.get_or_init(|| unsafe {
-                mem::transmute::<Function<'_>, Function<'static>>(function)
-            })
-        };
-        let function = self.reduction.function().map(keep);
-        let (calls, mut staged) = (comm.dispatcher(), None);
-        let mut pending = Pending::new(calls);
-        // SAFETY: the request keeps all that the call refers to, and ends the call when it is dropped.
-        let started = catching(|| unsafe {
-            let staged = staged
-                .insert(self.reduction.stage().map_err(|stop| self.reduction.reject(comm, stop))?);
-            Ok(self.reduction.call(staged, function).check(calls)?.start(calls, &mut pending)?)
+    /// A request that is inactive if it is persistent, and otherwise waits for [`begin`](Self::begin).
+    pub(crate) fn new(
+        reduction: Reduction,
+        is_persistent: bool,
+        engine: Option<Engine>,
+        attached: &Attached,
+    ) -> Self {
+        let reduction = Rc::new(reduction);
+        // SAFETY: see `Details::function`.
+        let function = unsafe { &*Rc::as_ptr(&reduction) }.function().map(Rc::new);
+        let _retained = reduction.users_handles().map(|(datatype, op)| {
+            [Retained::new(Kind::Type, datatype), Retained::new(Kind::Operator, op)]
         });
-        match (started, staged) {
-            (Ok(()), Some(staged)) => Phase::UnderWay { pending, staged, sightings: 0 },
-            (outcome, _) => Phase::Ended(outcome),
+        let details =
+            Details { prepared: None, function, reduction, engine, _retained, receive: None };
+        Self {
+            phase: if is_persistent { Phase::Inactive } else { Phase::Queued },
+            pending: None,
+            details: Some(Box::new(details)),
+            is_persistent,
+            errors_go_to: Arc::clone(&attached.errors_go_to),
         }
     }
 
-    /// Starts a request that has an engine of its own, or needs none. Returns false if it is active already.
+    /// Starts a non-blocking call on the engine of `attached`, whose dispatcher is `calls`.
     ///
     /// # Safety
     ///
-    /// The program is starting the request.
-    pub(crate) unsafe fn restart(&self) -> bool {
-        let State { phase: phase @ Phase::Inactive, engine, .. } = &mut *lock(&self.state) else {
-            return false;
-        };
-        // SAFETY: passed on from our caller.
-        *phase = unsafe {
-            match engine {
-                Some(engine) => self.begin(&engine.comm),
-                None => Phase::Ended(catching(|| self.reduction.run_alone())),
-            }
-        };
-        true
+    /// `call` refers only to the program's buffers, which it has lent for the call.
+    #[inline(always)]
+    pub(crate) unsafe fn started(call: Call<'_>, calls: &Dispatcher, attached: &Attached) -> Self {
+        let (mut pending, checked) = (Pending::new(calls), call.check(calls));
+        // SAFETY: passed on from our caller. The request ends the call when it is dropped.
+        let phase = Phase::after(|| unsafe {
+            Ok(checked.as_ref().map_err(Clone::clone)?.start(calls, &mut pending)?)
+        });
+        let errors_go_to = Arc::clone(&attached.errors_go_to);
+        Self { phase, pending: Some(pending), details: None, is_persistent: false, errors_go_to }
     }
 
-    pub(crate) fn test(&self) -> Progress {
-        self.advance(&mut lock(&self.state).phase, false)
+    /// Starts the call on `shared`, or else on the request's own engine, or else on a lone rank.
+    ///
+    /// # Safety
+    ///
+    /// The program has started the request, which comes from [`new`](Self::new) and is not under way.
+    #[inline]
+    pub(crate) unsafe fn begin(&mut self, shared: Option<&Engine>) {
+        let Details { prepared, function, reduction, engine, .. } =
+            self.details.as_deref_mut().expect("the request comes from `new`");
+        // SAFETY: passed on from our caller. The request keeps all that the call refers to, and ends the call when it
+        // is dropped.
+        unsafe {
+            let Some(Engine { comm, .. }) = shared.or(engine.as_ref()) else {
+                return self.phase = Phase::Ended(catching(|| reduction.run_alone()));
+            };
+            let calls = comm.dispatcher();
+            self.phase = Phase::after(|| {
+                let (checked, _) = match prepared {
+                    Some(prepared) => prepared,
+                    None => {
+                        let staged =
+                            reduction.stage().map_err(|stop| reduction.reject(comm, stop))?;
+                        let checked = reduction.call(&staged, function.as_deref()).check(calls)?;
+                        let checked = mem::transmute::<Checked<'_>, Checked<'static>>(checked);
+                        prepared.insert((checked, staged))
+                    }
+                };
+                Ok(checked.start(calls, self.pending.get_or_insert_with(|| Pending::new(calls)))?)
+            });
+        }
+    }
+
+    /// Ends a call that could not begin.
+    pub(crate) fn fail(&mut self, stop: Stop) {
+        self.phase = Phase::Ended(Err(stop));
+    }
+
+    /// Has the request free `receive` when it is freed itself.
+    pub(crate) fn keep(&mut self, receive: Handle) {
+        self.details.as_mut().expect("the request comes from `new`").receive = Some(receive);
+    }
+
+    #[inline]
+    pub(crate) fn is_inactive(&self) -> bool {
+        matches!(self.phase, Phase::Inactive)
     }
 
     /// Advances the call, and if it is `awaited` and under way, waits for its end.
-    #[inline]
-    fn advance(&self, phase: &mut Phase, is_awaited: bool) -> Progress {
-        let pending = match phase {
-            Phase::Inactive => return Progress::Inactive,
-            Phase::Queued => return Progress::Incomplete,
-            Phase::UnderWay { pending, .. } => pending,
-            Phase::Ended(_) => return Progress::Complete,
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, is_awaited: bool) -> Progress {
+        let pending = match (&self.phase, &mut self.pending) {
+            (Phase::UnderWay(_), Some(pending)) => pending,
+            (Phase::Inactive, _) => return Progress::Inactive,
+            (Phase::Ended(_), _) => return Progress::Complete,
+            _ => return Progress::Incomplete,
         };
         let outcome = match catching(|| {
             Ok(if is_awaited { pending.wait_for(Duration::MAX) } else { pending.test() }?)
@@ -208,62 +175,62 @@ impl Request {
             Ok(false) => return Progress::Incomplete,
             outcome => outcome.map(drop),
         };
-        if let Phase::UnderWay { staged, .. } = mem::replace(phase, Phase::Inactive) {
+        self.phase = Phase::Ended(outcome);
+        if let Some(Details { prepared, reduction, .. }) = self.details.as_deref_mut()
+            && let Some((_, staged)) = prepared.take_if(|(_, staged)| staged.is_a_copy())
+            && let Phase::Ended(outcome @ Ok(())) = &mut self.phase
+        {
             // SAFETY: the call is complete, and the program has not been told so.
-            *phase = Phase::Ended(
-                outcome.and_then(|()| catching(|| unsafe { self.reduction.deliver(staged) })),
-            );
+            *outcome = catching(|| unsafe { reduction.deliver(staged) });
         }
         Progress::Complete
     }
 
-    /// Waits for the request unless it is inactive, makes it inactive, and returns its outcome.
-    pub(crate) fn wait(&self) -> Result<(), Box<str>> {
-        loop {
-            let mut state = lock(&self.state);
-            if self.advance(&mut state.phase, true) != Progress::Incomplete {
-                let Phase::Ended(outcome) = mem::replace(&mut state.phase, Phase::Inactive) else {
-                    return Ok(());
-                };
-                return outcome;
-            }
-            drop(state);
-            progress::drive();
-            thread::yield_now();
+    /// Makes a request that is not incomplete inactive, and returns its outcome.
+    #[inline(always)]
+    pub(crate) fn take_outcome(&mut self) -> Result<(), Failure> {
+        match mem::replace(&mut self.phase, Phase::Inactive) {
+            Phase::Ended(Err(stop)) => Err(self.failure(message(stop))),
+            _ => Ok(()),
         }
     }
 
-    /// Gives up the engine, the type and the operator of an inactive request. Freeing a type may run the program's
-    /// code, so it is not left to whichever thread drops the request last.
-    pub(crate) fn release(&self) {
-        if self.is_persistent || self.reduction.users_handles().is_some() {
-            let State { engine, retained, .. } = &mut *lock(&self.state);
-            drop(retained.take());
-            engine.take().into_iter().for_each(|engine| engine.recycle());
-        }
+    #[cold]
+    pub(crate) fn failure(&self, message: Box<str>) -> Failure {
+        (*lock(&self.errors_go_to), message)
     }
 
     /// For the watcher: hands a call that nobody attends to over to allfold's progress thread. Returns whether the
     /// watcher should look again.
-    pub(crate) fn watch(&self) -> bool {
-        let Ok(mut state) = self.state.try_lock() else { return true };
-        match &mut state.phase {
-            Phase::UnderWay { sightings: sightings @ 0, .. } => *sightings = 1,
-            Phase::UnderWay { sightings: sightings @ 1, pending, .. } => {
+    pub(crate) fn watch(&mut self) -> bool {
+        match (&mut self.phase, &self.pending) {
+            (Phase::UnderWay(sightings @ 0), _) => *sightings = 1,
+            (Phase::UnderWay(sightings @ 1), Some(pending)) => {
                 *sightings = 2;
                 pending.wake_at_end(Waker::noop().clone());
             }
-            Phase::Queued => {}
+            (Phase::Queued, _) => {}
             _ => return false,
         }
         true
     }
 }
 
-impl Drop for State {
+impl Drop for Request {
+    #[inline]
     fn drop(&mut self) {
-        if let Phase::UnderWay { pending, .. } = &self.phase {
+        if let (Phase::UnderWay(_), Some(pending)) = (&self.phase, &self.pending) {
             _ = pending.end();
+        }
+    }
+}
+
+impl Drop for Details {
+    fn drop(&mut self) {
+        self.engine.take().into_iter().for_each(Engine::recycle);
+        if let Some(receive) = &mut self.receive {
+            // SAFETY: the receive is ours, and inactive.
+            unsafe { (MPI.call.Request_free)(receive) };
         }
     }
 }

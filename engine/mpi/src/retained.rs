@@ -54,7 +54,7 @@ impl Kind {
         unsafe {
             if outstanding::any()
                 && !place.is_null()
-                && !MPI.predefined.types.contains_key(&MPI.read(place))
+                && MPI.predefined.types.get(MPI.read(place)).is_none()
                 && let Some((_, is_freed)) = lock(&USES).get_mut(&(self, MPI.read(place).0))
             {
                 *is_freed = true;

@@ -38,7 +38,7 @@ pub(crate) struct SetUp {
     finisher: Finisher,
     idle: Vec<Engine>,
     share: Share,
-    proposals: Gathering<Proposal>,
+    proposals: Gathering,
 }
 
 /// The thread that finishes a set-up.
@@ -73,8 +73,9 @@ impl SetUp {
             offer: share.offer,
             address: Address::open(),
         };
-        let proposals =
-            without_nesting(|| mpi_comm.start_gather(mine, finisher == Finisher::Caller))?;
+        let proposals = without_nesting(|| {
+            mpi_comm.start_gather(bytemuck::bytes_of(&mine), finisher == Finisher::Caller)
+        })?;
         Ok(Self { mpi_comm, is_one_node, finisher, idle, share, proposals })
     }
 
@@ -82,6 +83,8 @@ impl SetUp {
     pub(crate) fn finish(self) -> Result<Engine, Stop> {
         let Self { mpi_comm, is_one_node, finisher, mut idle, share, proposals } = self;
         let proposals = without_nesting(|| proposals.wait())?;
+        let proposals: Vec<Proposal> =
+            proposals.chunks(size_of::<Proposal>()).map(bytemuck::pod_read_unaligned).collect();
         scopeguard::defer!(proposals[mpi_comm.rank].address.close());
 
         let is_common =
@@ -99,9 +102,20 @@ impl SetUp {
             mpi_comm.rank,
             proposals.iter().map(|proposal| proposal.address).collect(),
         );
-        let builder = Builder::new(mpi_comm.rank, mpi_comm.size).try_config(MPI.config.clone());
-        let builder = builder.while_waiting(progress::drive);
-        let connect = |near| {
+        let is_auto =
+            MPI.config.as_ref().is_ok_and(|config| config.transport == TransportKind::Auto);
+        let connect = |near: Option<_>| {
+            let mut config = MPI.config.clone();
+            // `MPI_Init` has found the nodes, so the engine need not look for them again.
+            if let Ok(config) = &mut config
+                && is_auto
+                && is_one_node
+                && near.is_some()
+            {
+                config.transport = TransportKind::Shm;
+            }
+            let builder = Builder::new(mpi_comm.rank, mpi_comm.size).try_config(config);
+            let builder = builder.while_waiting(progress::drive);
             let network = Beside { far: P2pConnector(Network), name: "shm+mpi", near };
             without_nesting(|| {
                 builder.connect_beside(network, |mine| match (finisher, &connection) {
@@ -110,8 +124,6 @@ impl SetUp {
                 })
             })
         };
-        let is_auto =
-            MPI.config.as_ref().is_ok_and(|config| config.transport == TransportKind::Auto);
         let may_do_without_wire = finisher == Finisher::Caller
             && (!is_auto || is_one_node && share.connector().is_some());
         let comm = match (connection.is_some() || may_do_without_wire)

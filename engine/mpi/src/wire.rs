@@ -2,7 +2,7 @@
 //! *port*, which is a few tags of the receiving rank's choice.
 
 use crate::abi::Handle;
-use crate::group::{request, test, wait_until};
+use crate::group::{self, request, test, wait_until};
 use crate::job::job;
 use crate::library::MPI;
 use crate::lock;
@@ -31,6 +31,9 @@ static TEARDOWNS: Mutex<Vec<Closing<Connection>>> = Mutex::new(Vec::new());
 /// Advances the teardowns, and says whether any are unfinished.
 pub(crate) fn advance_teardowns() -> bool {
     let before = mem::take(&mut *lock(&TEARDOWNS));
+    if before.is_empty() {
+        return false;
+    }
     let left = Vec::from_iter(before.into_iter().filter_map(Closing::poll));
     let mut closing = lock(&TEARDOWNS);
     closing.extend(left);
@@ -117,27 +120,15 @@ impl Connection {
         })
     }
 
-    /// Every rank's block. All blocks have one length.
-    fn gather(&self, mine: &[u8]) -> io::Result<Vec<u8>> {
-        let mut allgather = Allgather::new(self, mine);
-        wait_until(|| allgather.test(self))?;
-        let mut blocks = ManuallyDrop::into_inner(allgather.blocks);
-        blocks.rotate_right(self.rank * mine.len());
-        Ok(blocks)
-    }
-
     /// Every rank's bytes, of any length.
     pub(crate) fn allgather(&self, mine: &[u8]) -> io::Result<Vec<Vec<u8>>> {
-        let lens = self.gather(&mine.len().to_ne_bytes())?;
-        let lens = Vec::from_iter(lens.as_chunks().0.iter().map(|&len| usize::from_ne_bytes(len)));
-        let mut padded = mine.to_vec();
-        padded.resize(lens.iter().fold(1, |longest, &len| len.max(longest)), 0);
-        let blocks = self.gather(&padded)?;
-        Ok(blocks
-            .chunks(padded.len())
-            .zip(lens)
-            .map(|(block, len)| block[..len].to_vec())
-            .collect())
+        group::allgather(mine, |block| {
+            let mut allgather = Allgather::new(self, block);
+            wait_until(|| allgather.test(self))?;
+            let mut blocks = ManuallyDrop::into_inner(allgather.blocks);
+            blocks.rotate_right(self.rank * block.len());
+            Ok(blocks)
+        })
     }
 }
 

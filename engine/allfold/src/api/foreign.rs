@@ -121,6 +121,12 @@ impl<'a> Routine<'a> {
         }
     }
 
+    /// Whether it is a reduce-scatter, with equal blocks or with counts.
+    #[inline(always)]
+    pub fn scatters(self) -> bool {
+        matches!(self, Self::ReduceScatter { .. } | Self::ReduceScatterBlock)
+    }
+
     /// The collective that errors name.
     pub fn collective(self) -> Collective {
         self.spec().collective
@@ -166,6 +172,18 @@ fn region(
 }
 
 impl<'a> Call<'a> {
+    /// A call with the communicator's own algorithm and time limit.
+    #[inline(always)]
+    pub fn new(
+        routine: Routine<'a>,
+        input: Option<*const u8>,
+        output: *mut u8,
+        count: usize,
+        operation: Option<Operation<'a>>,
+    ) -> Self {
+        Self { routine, input, output, count, operation, algorithm: None, timeout: None }
+    }
+
     #[inline(always)]
     fn task(&self, calls: &Dispatcher) -> Result<Task<'a>, Rejection> {
         let mut spec = self.routine.spec();

@@ -24,7 +24,7 @@ static void add(void *left, void *right, int *count, MPI_Datatype *type) {
 #define RAISES(counter, call, expected)                                                                  \
     do {                                                                                                 \
         class = MPI_SUCCESS;                                                                             \
-        counter += !jumps || &counter == &forwarded;                                                     \
+        counter += !jumps || &counter != &handled;                                                       \
         if (!setjmp(caught)) call;                                                                       \
         CHECK(class == expected || (expected == MPI_ERR_BUFFER && class == BAD_IN_PLACE));               \
         reduce_on(comm, jumps);                                                                          \
@@ -36,11 +36,41 @@ static void add(void *left, void *right, int *count, MPI_Datatype *type) {
 #define BAD_IN_PLACE MPI_ERR_BUFFER
 #endif
 
+static int in[8192], out[8192], ones[] = {1, 1}, starts[] = {0, 1};
+static MPI_Op op;
+
+/* The drop-in raises these errors itself, since Open MPI would crash. They count as handled even after a jump. */
+static _Atomic long refused;
+#define REFUSED(call) RAISES(refused, call, MPI_ERR_BUFFER)
+#define REFUSED_ON(erring_rank, call) RAISES(refused, call, (rank == erring_rank ? MPI_ERR_BUFFER : MPI_SUCCESS))
+
+static void null_buffers(void) {
+    static int nulls, *from, *to;
+    for (nulls = 1; nulls < 4; nulls++) {
+        from = nulls & 1 ? NULL : in, to = nulls & 2 ? NULL : out;
+        REFUSED(MPI_Allreduce(from, to, 1, MPI_INT, MPI_SUM, comm));
+        REFUSED(MPI_Allreduce(from, to, 8192, MPI_INT, MPI_SUM, comm));
+        REFUSED(MPI_Scan(from, to, 1, MPI_INT, MPI_SUM, comm));
+        REFUSED(MPI_Reduce_scatter(from, to, ones, MPI_INT, MPI_SUM, comm));
+        REFUSED(MPI_Allreduce(from, to, 1, MPI_DOUBLE_INT, MPI_MAXLOC, comm));
+        REFUSED(MPI_Allgather(from, 1, MPI_INT, to, 1, MPI_INT, comm));
+        REFUSED(MPI_Scatter(from, 1, MPI_INT, NULL, 1, MPI_INT, 0, comm));
+        REFUSED(MPI_Alltoallv(from, ones, starts, MPI_INT, to, ones, starts, MPI_INT, comm));
+    }
+    REFUSED(MPI_Allreduce(MPI_IN_PLACE, NULL, 1, MPI_INT, MPI_SUM, comm));
+    REFUSED(MPI_Allreduce(NULL, out, 1, MPI_INT, op, comm));
+    REFUSED(MPI_Reduce(NULL, out, 1, MPI_INT, MPI_SUM, 0, comm));
+    REFUSED(MPI_Bcast(NULL, 1, MPI_INT, 0, comm));
+    REFUSED(MPI_Gather(NULL, 1, MPI_INT, NULL, 1, MPI_INT, 0, comm));
+    /* The receive buffer matters on one rank only. */
+    REFUSED_ON(0, MPI_Reduce(in, NULL, 1, MPI_INT, MPI_SUM, 0, comm));
+    REFUSED_ON(0, MPI_Gatherv(in, 1, MPI_INT, NULL, ones, starts, MPI_INT, 0, comm));
+    REFUSED_ON(1, MPI_Exscan(in, NULL, 1, MPI_INT, MPI_SUM, comm));
+}
+
 int main(void) {
     begin(MPI_THREAD_SINGLE);
-    static int in[8192], out[8192], ones[] = {1, 1}, starts[] = {0, 1};
     static MPI_Datatype uncommitted;
-    static MPI_Op op;
     MPI_Errhandler handler;
     MPI_Comm_dup(MPI_COMM_WORLD, &comm);
     MPI_Comm_create_errhandler(handle, &handler);
@@ -72,7 +102,9 @@ int main(void) {
             RAISES(handled, MPI_Reduce(in, MPI_IN_PLACE, 1, MPI_INT, MPI_SUM, 0, comm), MPI_SUCCESS);
             RAISES(handled, MPI_Gather(in, 1, MPI_INT, MPI_IN_PLACE, 1, MPI_INT, 0, comm), MPI_SUCCESS);
         }
+        null_buffers();
     }
+    handled += refused;
     MPI_Type_free(&uncommitted);
     return end();
 }

@@ -48,7 +48,8 @@ int main(int argc, char **argv) {
     fails(MPI_Allreduce(in, out, rank ? COUNT(in) : 1, MPI_DOUBLE, MPI_SUM, comm), "1048576 x f64");
     /* Both only wait. */
     fails(MPI_Reduce(in, out, 1, MPI_DOUBLE, MPI_SUM, rank, fresh()), "root 1) but rank 0 called");
-    fails(MPI_Allreduce(rank ? NULL : in, out, 1, MPI_DOUBLE, MPI_SUM, fresh()), "the input is a null pointer");
+    fails(MPI_Allreduce(rank ? NULL : in, out, 1, MPI_DOUBLE, MPI_SUM, fresh()),
+          "rank 1 passed a null buffer but rank 0 called allreduce(sum, 1 x f64)");
 
     comm = fresh();
     if (rank == 0) fails(MPI_Allreduce(in, out, 1, MPI_DOUBLE, MPI_SUM, comm), "rank 1 left");

@@ -87,6 +87,21 @@ static void elements_of_other_lengths(void) {
     MPI_Type_free(&type);
 }
 
+/* Rank 0 has a predefined type, and the others have one element. A length that recurs often is no longer agreed on. */
+static void a_frequent_length(void) {
+    MPI_Datatype six;
+    MPI_Op op;
+    MPI_Type_contiguous(6, MPI_INT, &six);
+    MPI_Type_commit(&six);
+    MPI_Op_create(add_ints, 1, &op);
+    for (int turn = 0; turn < 40; turn++) {
+        for (int i = 0; i < 6; i++) sent[i] = turn + i;
+        HANDLED(call(ALLREDUCE, sent, received, rank ? 1 : 6, NULL, rank ? six : MPI_INT, op));
+        for (int i = 0; i < 6; i++) CHECK(received[i] == size * (turn + i));
+    }
+    MPI_Type_free(&six);
+}
+
 int main(int argc, char **argv) {
     (void)argv;
     begin(MPI_THREAD_SINGLE);
@@ -101,6 +116,7 @@ int main(int argc, char **argv) {
                 for (int n = 0; n < 4; n++)
                     check(c, (int[]){0, 1, 20, 13001}[n], in_place, &layouts[(turn + rank * (1 + n)) % LAYOUTS], op);
     elements_of_other_lengths();
+    a_frequent_length();
     free_layouts();
     return end();
 }

@@ -4,12 +4,12 @@
 
 enum { BYTES = 16 << 20 };
 
-/* Rank 0 always arrives last, so it never waits. */
+/* Rank 0 always arrives last, so it never waits. Its calls first follow each other closely. */
 static void a_rank_that_never_waits(void) {
     int message = rank, is_sent = 0, is_done = 0, turns = 0;
     MPI_Request request;
     if (rank == 0) MPI_Irecv(&message, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, &request);
-    reduce_on(MPI_COMM_WORLD, 0);
+    for (int call = 0; call < 200; call++) reduce_on(MPI_COMM_WORLD, call);
     if (rank == 1) usleep(1000), MPI_Issend(&message, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, &request);
     while (!is_done) {
         if (rank == 0) usleep(5000);

@@ -30,6 +30,8 @@ static void starts_do_not_wait_and_calls_advance(void) {
     for (int turn = 0; turn < 3; turn++) {
         MPI_Request requests[2];
         float second;
+        /* Long enough for the drop-in's thread to stop looking at requests. */
+        if (turn == 2) usleep(50000);
         if (rank > 0) await_rank(rank - 1);
         start_sum(vector, turn == 1 ? 1 : LONG, 0, comm, &requests[0]);
         start_sum(&second, 1, 5, comm, &requests[1]);
@@ -144,6 +146,32 @@ static void every_way_to_complete(void) {
     MPI_Request_free(&kept[0]);
 }
 
+/* Each has a handle of its own. The second turn reuses the first turn's handles. */
+static void many_are_pending(void) {
+    static MPI_Request requests[1500];
+    for (int turn = 0; turn < 2; turn++) {
+        for (size_t r = 0; r < COUNT(requests); r++) start_sum(&vector[r], 1, turn + r, MPI_COMM_WORLD, &requests[r]);
+        for (size_t r = COUNT(requests); r-- > 0;) {
+            MPI_Wait(&requests[r], MPI_STATUS_IGNORE);
+            CHECK(requests[r] == MPI_REQUEST_NULL && vector[r] == tree_sum(size, turn + r));
+        }
+    }
+}
+
+/* Pairs with gaps are copied, and each start must copy them anew. */
+static void each_start_reads_the_buffer(void) {
+    struct { double value; int index; } pairs[2];
+    MPI_Request request;
+    HANDLED(PERSISTENT(Allreduce)(MPI_IN_PLACE, pairs, 2, MPI_DOUBLE_INT, MPI_MAXLOC, MPI_COMM_WORLD, MPI_INFO_NULL, &request));
+    for (int turn = 0; turn < 3; turn++) {
+        for (int p = 0; p < 2; p++) pairs[p].value = turn + (p ? rank : -rank), pairs[p].index = rank;
+        MPI_Start(&request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK(pairs[0].value == turn && pairs[0].index == 0 && pairs[1].value == turn + size - 1);
+    }
+    MPI_Request_free(&request);
+}
+
 static MPI_Datatype with_gap;
 
 static void add(void *left, void *right, int *count, MPI_Datatype *type) {
@@ -198,12 +226,25 @@ static void beside_a_collective_write(void) {
     MPI_Type_free(&every_nth);
 }
 
-static void a_mismatch_is_an_error(void) {
+static void a_null_buffer_breaks_nothing(void) {
+    MPI_Comm comm = fresh();
+    MPI_Request request;
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    for (int turn = 0; turn < 2; turn++, handled += 2) {
+        CHECK(MPI_Iallreduce(NULL, vector, 1, MPI_FLOAT, MPI_SUM, comm, &request) == MPI_ERR_BUFFER);
+        CHECK(MPI_Iallreduce(vector, NULL, 1, MPI_FLOAT, MPI_SUM, comm, &request) == MPI_ERR_BUFFER);
+        reduce_on(comm, turn);
+    }
+    MPI_Comm_free(&comm);
+}
+
+static void a_mismatch_is_an_error(int is_first_call) {
     MPI_Comm comm = fresh();
     MPI_Request request;
     char text[MPI_MAX_ERROR_STRING];
     int length;
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    if (!is_first_call) reduce_on(comm, 0);
     start_sum(vector, 1 + (rank == 1), 0, comm, &request);
     MPI_Error_string(MPI_Wait(&request, MPI_STATUS_IGNORE), text, &length);
     CHECK(strstr(text, "allreduce(sum, 2 x f32)") && request == MPI_REQUEST_NULL);
@@ -220,6 +261,10 @@ int main(int argc, char **argv) {
     calls_keep_their_order();
     every_way_to_complete();
     handles_are_freed_meanwhile();
-    a_mismatch_is_an_error();
+    many_are_pending();
+    each_start_reads_the_buffer();
+    a_null_buffer_breaks_nothing();
+    a_mismatch_is_an_error(1);
+    a_mismatch_is_an_error(0);
     return end();
 }
