@@ -10,7 +10,7 @@ use crate::library::{MPI, Mpi};
 use crate::moves::Move;
 use crate::reduction::Reduction;
 use crate::report::{self, Reason};
-use crate::{progress, starting, usual};
+use crate::{outstanding, progress, starting, usual};
 use std::ffi::c_int;
 
 /// # Safety
@@ -70,15 +70,14 @@ unsafe fn handle(mpi: &Mpi, function: Function, arguments: Arguments) -> Result<
         return Err(Reason::NoCounterpart.into());
     }
     let job = JOB.get().ok_or(Reason::NotRunning)?;
-    let take = job.choice.of(function);
+    let (Function { collective, form }, take) = (function, job.choice.of(function));
     // A blocking reduction is taken even beside a GPU, since its bits must not depend on the machine.
-    let is_plain_reduction =
-        function.collective.is_a_reduction() && function.form == Form::Blocking;
+    let is_plain_reduction = collective.is_a_reduction() && form == Form::Blocking;
     if take == Take::Never {
         return Err(Reason::NotChosen.into());
     } else if !is_plain_reduction && job.may_use_gpus {
         return Err(Reason::Gpu.into());
-    } else if function.form != Form::Blocking && !job.has_threads {
+    } else if form != Form::Blocking && !job.has_threads {
         return Err(Reason::NoThreads.into());
     }
     // SAFETY: passed on from our caller, who is in a collective call on the communicator.
@@ -86,10 +85,22 @@ unsafe fn handle(mpi: &Mpi, function: Function, arguments: Arguments) -> Result<
         let attached = Attached::to(mpi, mpi.handle(arguments.comm))?;
         // This check comes before the counts are read, since an inter-communicator has other rules for them.
         attached.check_route(take)?;
-        match usual::handle(mpi, function, &arguments, attached) {
-            Some(outcome) => outcome,
-            None => handle_any(mpi, function, take, &{ arguments }, attached),
+        if form == Form::Blocking && usual::run(mpi, collective, &arguments, attached).is_some() {
+            return Ok(());
+        } else if form == Form::NonBlocking
+            && let Some(request) = usual::start(mpi, collective, &arguments, attached)
+        {
+            mpi.write(arguments.request(), outstanding::insert(request)?.handle);
+            return Ok(());
         }
+        // Only a copy has its address taken, so that the calls above keep the arguments in registers.
+        let arguments = &{ arguments };
+        if (collective, form) == (Collective::Allreduce, Form::Blocking)
+            && let Some(outcome) = usual::allreduce_with_users_operator(mpi, arguments, attached)
+        {
+            return outcome;
+        }
+        handle_any(mpi, function, take, arguments, attached)
     }
 }
 

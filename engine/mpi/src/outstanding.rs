@@ -19,7 +19,7 @@ use std::ffi::c_int;
 use std::iter::successors;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -99,7 +99,7 @@ pub(crate) fn endless_receive(post: Receive) -> Result<Handle, Stop> {
 }
 
 /// Gives `request` a slot, and so a handle.
-#[inline]
+#[inline(always)]
 pub(crate) fn insert(request: Request) -> Result<&'static Slot, Stop> {
     let spare = SPARE.try_with(|spare| spare.0.take()).ok().flatten();
     let slot = spare.or_else(|| lock(&EMPTY).pop()).map_or_else(Slot::new, Ok)?;
@@ -170,9 +170,7 @@ impl Slot {
                 if request.is_persistent {
                     return (false, outcome);
                 }
-                let request = held.take();
-                drop(held);
-                self.release(request);
+                self.empty(held);
                 return (true, outcome);
             }
             drop(held);
@@ -183,17 +181,17 @@ impl Slot {
 
     /// Frees the request.
     pub(crate) fn clear(&'static self) {
-        let request = lock(&self.request).take();
-        self.release(request);
+        self.empty(lock(&self.request));
     }
 
-    /// Drops what was taken out of this slot. That may run the program's code, so the slot is not locked.
     #[inline(always)]
-    fn release(&'static self, request: Option<Request>) {
-        if request.is_some()
-            && let Some(older) =
-                SPARE.try_with(|spare| spare.0.replace(Some(self))).unwrap_or(Some(self))
-        {
+    fn empty(&'static self, mut held: MutexGuard<'_, Option<Request>>) {
+        let Some(details) = held.as_mut().map(Request::take_details) else { return };
+        *held = None;
+        drop(held);
+        drop(details);
+        let older = SPARE.try_with(|spare| spare.0.replace(Some(self))).unwrap_or(Some(self));
+        if let Some(older) = older {
             lock(&EMPTY).push(older);
         }
     }

@@ -51,7 +51,8 @@ enum Phase {
     Queued,
     /// With the number of times that the watcher has found the call unattended.
     UnderWay(u8),
-    Ended(Result<(), Stop>),
+    Complete,
+    Failed(Stop),
 }
 
 /// Where a request stands.
@@ -68,7 +69,10 @@ pub(crate) type Failure = (Handle, Box<str>);
 impl Phase {
     #[inline(always)]
     fn after(start: impl FnOnce() -> Result<(), Stop>) -> Self {
-        catching(start).map_or_else(|stop| Self::Ended(Err(stop)), |()| Self::UnderWay(0))
+        match catching(start) {
+            Ok(()) => Self::UnderWay(0),
+            Err(stop) => Self::Failed(stop),
+        }
     }
 }
 
@@ -126,7 +130,8 @@ impl Request {
         // is dropped.
         unsafe {
             let Some(Engine { comm, .. }) = shared.or(engine.as_ref()) else {
-                return self.phase = Phase::Ended(catching(|| reduction.run_alone()));
+                let outcome = catching(|| reduction.run_alone());
+                return self.phase = outcome.map_or_else(Phase::Failed, |()| Phase::Complete);
             };
             let calls = comm.dispatcher();
             self.phase = Phase::after(|| {
@@ -145,9 +150,9 @@ impl Request {
         }
     }
 
-    /// Ends a call that could not begin.
+    #[cold]
     pub(crate) fn fail(&mut self, stop: Stop) {
-        self.phase = Phase::Ended(Err(stop));
+        self.phase = Phase::Failed(stop);
     }
 
     /// Has the request free `receive` when it is freed itself.
@@ -166,22 +171,25 @@ impl Request {
         let pending = match (&self.phase, &mut self.pending) {
             (Phase::UnderWay(_), Some(pending)) => pending,
             (Phase::Inactive, _) => return Progress::Inactive,
-            (Phase::Ended(_), _) => return Progress::Complete,
+            (Phase::Complete | Phase::Failed(_), _) => return Progress::Complete,
             _ => return Progress::Incomplete,
         };
-        let outcome = match catching(|| {
-            Ok(if is_awaited { pending.wait_for(Duration::MAX) } else { pending.test() }?)
-        }) {
+        let is_complete = catching(|| {
+            let is_complete =
+                if is_awaited { pending.wait_for(Duration::MAX) } else { pending.test() }?;
+            if let (true, Some(Details { prepared, reduction, .. })) =
+                (is_complete, self.details.as_deref_mut())
+                && let Some((_, staged)) = prepared.take_if(|(_, staged)| staged.is_a_copy())
+            {
+                // SAFETY: the call is complete, and the program has not been told so.
+                unsafe { reduction.deliver(staged) }?;
+            }
+            Ok(is_complete)
+        });
+        match is_complete {
             Ok(false) => return Progress::Incomplete,
-            outcome => outcome.map(drop),
-        };
-        self.phase = Phase::Ended(outcome);
-        if let Some(Details { prepared, reduction, .. }) = self.details.as_deref_mut()
-            && let Some((_, staged)) = prepared.take_if(|(_, staged)| staged.is_a_copy())
-            && let Phase::Ended(outcome @ Ok(())) = &mut self.phase
-        {
-            // SAFETY: the call is complete, and the program has not been told so.
-            *outcome = catching(|| unsafe { reduction.deliver(staged) });
+            Ok(true) => self.phase = Phase::Complete,
+            Err(stop) => self.fail(stop),
         }
         Progress::Complete
     }
@@ -189,10 +197,18 @@ impl Request {
     /// Makes a request that is not incomplete inactive, and returns its outcome.
     #[inline(always)]
     pub(crate) fn take_outcome(&mut self) -> Result<(), Failure> {
-        match mem::replace(&mut self.phase, Phase::Inactive) {
-            Phase::Ended(Err(stop)) => Err(self.failure(message(stop))),
+        let outcome = match &self.phase {
+            Phase::Failed(stop) => Err(self.failure(message(stop.clone()))),
             _ => Ok(()),
-        }
+        };
+        self.phase = Phase::Inactive;
+        outcome
+    }
+
+    /// The parts whose drop may run the program's code. They must outlast the request.
+    #[inline(always)]
+    pub(crate) fn take_details(&mut self) -> impl Sized + use<> {
+        self.details.take()
     }
 
     #[cold]

@@ -5,63 +5,84 @@
 use crate::attached::{Attached, Route, State};
 use crate::engine::Engine;
 use crate::errors::Stop;
-use crate::function::{Arguments, Collective, Form, Function, pointer};
+use crate::function::{Arguments, Collective, pointer};
 use crate::layout::are_usable;
 use crate::library::Mpi;
 use crate::operation::ReduceLocal;
 use crate::request::Request;
-use crate::{moves, outstanding, reduction};
+use crate::{moves, reduction};
 use allfold::foreign::{Call, Operation, Routine};
 
-/// `None` if the call is not a usual one.
+/// Runs a blocking call with no operator or a built-in one. `None` leaves the call to the general code, which also
+/// reports a failure. This call runs no code of the program's, and catching a panic would keep the arguments out of
+/// registers.
 ///
 /// # Safety
 ///
-/// The arguments are valid for the function, and are those of a call on the communicator of `attached`.
+/// The arguments are valid for the collective, and are those of a call on the communicator of `attached`.
 #[inline(always)]
-pub(crate) unsafe fn handle(
+pub(crate) unsafe fn run(
     mpi: &Mpi,
-    Function { collective, form }: Function,
+    collective: Collective,
     arguments: &Arguments,
     attached: &Attached,
-) -> Option<Result<(), Stop>> {
-    let mut state = attached.state.try_borrow_mut().ok()?;
-    let State { route, counts } = &mut *state;
+) -> Option<()> {
+    let State { route, counts } = &mut *attached.state.try_borrow_mut().ok()?;
     let Route::Engine(engine) = route else { return None };
     let calls = engine.comm.dispatcher();
-    let ranks @ (_, size) = calls.rank_and_size();
-    let (datatype, op) = (mpi.handle(arguments.receive_type), mpi.handle(arguments.op));
     // SAFETY: passed on from our caller.
     unsafe {
-        let call = if !collective.is_a_reduction() {
-            moves::usual_call(mpi, collective, arguments, ranks)?
-        } else if let Some((data_type, operator, bytes)) = mpi.predefined.built_in(datatype, op) {
-            let (routine, count) = reduction::routine(collective, arguments, size, counts)?;
-            let routine = reduction::with_counts(routine, counts);
-            let (input, output) = buffers(mpi, arguments, routine, [count, bytes], ranks)?;
-            Call::new(routine, input, output, count, Some(Operation::BuiltIn(data_type, operator)))
-        } else if (collective, form) == (Collective::Allreduce, Form::Blocking) {
-            drop(state);
-            return allreduce_with_users_operator(mpi, &{ *arguments }, attached);
-        } else {
-            return None;
+        let call = match collective.is_a_reduction() {
+            true => built_in_call(mpi, collective, arguments, calls.rank_and_size(), counts),
+            false => moves::usual_call(mpi, collective, arguments, calls.rank_and_size()),
         };
-        match form {
-            // Catching a panic would keep the arguments out of registers, and this call runs no code of the program's.
-            Form::Blocking => Some(match call.run(calls) {
-                Ok(()) => Ok(()),
-                Err(error) => Err(route.record_failure(error.into())),
-            }),
-            // The next call would overwrite a reduce-scatter's counts.
-            Form::NonBlocking if collective != Collective::Reduce_scatter => {
-                let request = Request::started(call, calls, attached);
-                drop(state);
-                let slot = outstanding::insert(request);
-                Some(slot.map(|slot| mpi.write(arguments.request(), slot.handle)))
-            }
-            _ => None,
-        }
+        call?.run(calls).map_err(|error| _ = route.record_failure(error.into())).ok()
     }
+}
+
+/// Starts a non-blocking reduction with a built-in operator. `None` leaves the call to the general code.
+///
+/// # Safety
+///
+/// As for `run`.
+#[inline(always)]
+pub(crate) unsafe fn start(
+    mpi: &Mpi,
+    collective: Collective,
+    arguments: &Arguments,
+    attached: &Attached,
+) -> Option<Request> {
+    let State { route, counts } = &mut *attached.state.try_borrow_mut().ok()?;
+    // The next call would overwrite a reduce-scatter's counts.
+    let (Route::Engine(engine), false) = (route, collective == Collective::Reduce_scatter) else {
+        return None;
+    };
+    let calls = engine.comm.dispatcher();
+    // SAFETY: passed on from our caller.
+    unsafe {
+        let call = built_in_call(mpi, collective, arguments, calls.rank_and_size(), counts)?;
+        Some(Request::started(call, calls, attached))
+    }
+}
+
+/// # Safety
+///
+/// The arguments are valid for the reduction.
+#[inline(always)]
+unsafe fn built_in_call<'a>(
+    mpi: &Mpi,
+    collective: Collective,
+    arguments: &Arguments,
+    ranks @ (_, size): (usize, usize),
+    counts: &'a mut Vec<usize>,
+) -> Option<Call<'a>> {
+    let (data_type, operator, bytes) =
+        mpi.predefined.built_in(mpi.handle(arguments.receive_type), mpi.handle(arguments.op))?;
+    // SAFETY: passed on from our caller.
+    let (routine, count) = unsafe { reduction::routine(collective, arguments, size, counts) }?;
+    let routine = reduction::with_counts(routine, counts);
+    let (input, output) = buffers(mpi, arguments, routine, [count, bytes], ranks)?;
+    Some(Call::new(routine, input, output, count, Some(Operation::BuiltIn(data_type, operator))))
 }
 
 /// The input and the output of a reduction of `count` elements with `bytes` each, if the engine can take them.
@@ -82,16 +103,19 @@ fn buffers(
     is_usual.then_some((input, pointer(receive)))
 }
 
+/// Runs a blocking allreduce with a user's operator. `None` leaves the call to the general code.
+///
 /// # Safety
 ///
-/// As for `handle`, with `MPI_Allreduce`.
+/// As for `run`.
 #[inline(never)]
-unsafe fn allreduce_with_users_operator(
+pub(crate) unsafe fn allreduce_with_users_operator(
     mpi: &Mpi,
     arguments: &Arguments,
     attached: &Attached,
 ) -> Option<Result<(), Stop>> {
     let op = Some(mpi.handle(arguments.op)).filter(|&op| mpi.is_a_users(op))?;
+    let Route::Engine(_) = attached.state.try_borrow().ok()?.route else { return None };
     let layout = mpi.predefined.dense(mpi.handle(arguments.receive_type))?;
     let (routine, count) = (Routine::Allreduce, arguments.width.count(arguments.receive_count)?);
     let ranks = (attached.mpi_comm.rank, attached.mpi_comm.size);
