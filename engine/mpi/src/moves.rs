@@ -69,6 +69,13 @@ fn routine<'a>(
 
 const NO_LIST: BlockList<'_> = BlockList { counts: &[], displacements: None, item_bytes: 1 };
 
+/// The bytes of a block, if its type is predefined and has no gap, and its buffer is not `MPI_IN_PLACE`.
+#[inline(always)]
+fn dense_bytes(mpi: &Mpi, width: Width, [buffer, count, datatype]: [usize; 3]) -> Option<usize> {
+    let size = mpi.predefined.dense(mpi.handle(datatype))?.size;
+    width.count(count)?.checked_mul(size).filter(|_| buffer != mpi.numbers.in_place)
+}
+
 /// The call, if it has equal blocks of predefined types and needs no copy. [`Move`] takes the others.
 #[inline(always)]
 pub(crate) fn usual_call(
@@ -85,16 +92,17 @@ pub(crate) fn usual_call(
     let is_in_place = matches!(collective, Barrier | Bcast)
         || send == mpi.numbers.in_place && receives == Blocks::Equal;
     let (sends, receives) = (sends != Blocks::None && !is_in_place, receives != Blocks::None);
-    let bytes = |buffer, count, datatype| {
-        let layout = mpi.predefined.dense(mpi.handle(datatype));
-        width.count(count)?.checked_mul(layout.filter(|_| buffer != mpi.numbers.in_place)?.size)
+    let sent = match sends {
+        true => Some(dense_bytes(mpi, width, [send, arguments.send_count, arguments.send_type])?),
+        false => None,
     };
-    let sent =
-        if sends { Some(bytes(send, arguments.send_count, arguments.send_type)?) } else { None };
-    let received = if receives {
-        Some(bytes(receive, arguments.receive_count, arguments.receive_type)?)
-    } else {
-        None
+    let received = match receives {
+        true => Some(dense_bytes(
+            mpi,
+            width,
+            [receive, arguments.receive_count, arguments.receive_type],
+        )?),
+        false => None,
     };
     let (routine, count) =
         (routine(collective, root, &[NO_LIST; 2]), sent.or(received).unwrap_or(0));

@@ -52,9 +52,9 @@ pub(crate) fn drive() {
 /// For the end of a handled call. A rank that always arrives last never waits, and would otherwise never drive MPI.
 #[inline(always)]
 pub(crate) fn drive_if_due() {
-    match CALLS_LEFT.get() {
-        0 => drive_and_count(),
-        left => CALLS_LEFT.set(left - 1),
+    // `LocalKey::set` would not be inlined.
+    if CALLS_LEFT.with(|left| left.replace(left.get().saturating_sub(1))) == 0 {
+        drive_and_count();
     }
 }
 
