@@ -5,6 +5,7 @@ use engine::Statistics;
 use std::ffi::{CString, c_char, c_int};
 
 /// The totals of the calls that have one name, operator, type and algorithm. A string that does not apply is "".
+/// Later releases may add members at the end of this struct and the next two.
 #[repr(C)]
 pub struct allfold_call_statistics {
     /// Such as "allreduce", "send" or "split".
@@ -34,17 +35,17 @@ pub struct allfold_wait_statistics {
     pub seconds: f64,
 }
 
-/// Where one rank's time has gone, on all its communicators. Later releases may add members at the end.
+/// Where one rank's time has gone, on all its communicators.
 #[repr(C)]
 pub struct allfold_statistics {
     /// The time since start-up.
     pub elapsed_seconds: f64,
     /// Each kind of call that has ended, with the kind that took longest first.
-    pub calls: *const allfold_call_statistics,
+    pub calls: *const *const allfold_call_statistics,
     /// The length of `calls`.
     pub calls_len: usize,
     /// The ranks that this rank has waited for, with the longest wait first.
-    pub waited_for: *const allfold_wait_statistics,
+    pub waited_for: *const *const allfold_wait_statistics,
     /// The length of `waited_for`.
     pub waited_for_len: usize,
 }
@@ -52,7 +53,17 @@ pub struct allfold_statistics {
 /// The public struct, and all that it points to.
 pub(crate) struct OwnedStatistics {
     public: allfold_statistics,
-    _memory: (Vec<allfold_call_statistics>, Vec<allfold_wait_statistics>, Vec<CString>),
+    _memory: (List<allfold_call_statistics>, List<allfold_wait_statistics>, Vec<CString>),
+}
+
+/// Pointers to some structs, and the structs. C does not index the structs, so they can grow.
+struct List<T>(Vec<*const T>, #[expect(dead_code, reason = "reached through the pointers")] Vec<T>);
+
+impl<T> FromIterator<T> for List<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        let items = Vec::from_iter(items);
+        Self(items.iter().map(std::ptr::from_ref).collect(), items)
+    }
 }
 
 impl From<Statistics> for OwnedStatistics {
@@ -63,7 +74,7 @@ impl From<Statistics> for OwnedStatistics {
             strings[strings.len() - 1].as_ptr()
         };
         let calls =
-            Vec::from_iter(statistics.calls.into_iter().map(|kind| allfold_call_statistics {
+            List::from_iter(statistics.calls.into_iter().map(|kind| allfold_call_statistics {
                 name: keep(Some(kind.name)),
                 op: keep(kind.operator),
                 data_type: keep(kind.data_type),
@@ -73,15 +84,15 @@ impl From<Statistics> for OwnedStatistics {
                 seconds: kind.time.as_secs_f64(),
                 waiting_seconds: kind.waiting.as_secs_f64(),
             }));
-        let waits = Vec::from_iter(statistics.waited_for.iter().map(|&(rank, time)| {
+        let waits = List::from_iter(statistics.waited_for.iter().map(|&(rank, time)| {
             allfold_wait_statistics { rank: rank as c_int, seconds: time.as_secs_f64() }
         }));
         let public = allfold_statistics {
             elapsed_seconds: statistics.elapsed.as_secs_f64(),
-            calls: calls.as_ptr(),
-            calls_len: calls.len(),
-            waited_for: waits.as_ptr(),
-            waited_for_len: waits.len(),
+            calls: calls.0.as_ptr(),
+            calls_len: calls.0.len(),
+            waited_for: waits.0.as_ptr(),
+            waited_for_len: waits.0.len(),
         };
         Self { public, _memory: (calls, waits, strings) }
     }

@@ -6,7 +6,9 @@ use crate::choice::Choice;
 use crate::errors::{Stop, check};
 use crate::group::MpiComm;
 use crate::library::{MPI, Mpi};
-use crate::quota;
+use crate::{quota, record};
+use allfold::foreign::Record;
+use allfold::transport::support::StartUpLog;
 use allfold::transport::{Exchange, Group};
 use std::sync::OnceLock;
 
@@ -25,6 +27,7 @@ pub(crate) struct Job {
     pub(crate) has_threads: bool,
     /// The drop-in's duplicate of `MPI_COMM_WORLD`, which carries the messages of all engines.
     pub(crate) private: Option<Handle>,
+    pub(crate) record: Option<Record>,
 }
 
 /// The job, once a call has been taken.
@@ -40,6 +43,16 @@ impl Job {
         let mut exchange = |mine: &[u8]| world.allgather(mine);
         let nodes =
             allfold_shm::nodes(&Group::new(world.rank, (0..world.size).collect()), &mut exchange);
+        let config = MPI.config.as_ref().ok();
+        let no_shm = nodes
+            .as_ref()
+            .map_or_else(|error| Some(error.to_string()), |nodes| nodes.warning.clone());
+        if let Some(reason) =
+            no_shm.filter(|_| world.rank == 0 && config.is_some_and(|config| config.log))
+        {
+            let _log = StartUpLog::begin(world.rank);
+            StartUpLog::line("shared memory", "not between all ranks of a host", reason);
+        }
         // Without shared memory, each rank is a node.
         let is_near = |rank: usize| {
             nodes
@@ -55,14 +68,19 @@ impl Job {
             || choice.as_ref().is_ok_and(Choice::has_requests)
             || !quota::has_memory_for_all(ranks_on_node);
         let is_usual = choice == Ok(Choice::default());
-        let flags = [Mpi::may_use_gpus(), !has_threads, needs_private, !is_usual];
-        let flags = world.gather(flags.map(u8::from))?;
-        let [may_use_gpus, lacks_threads, needs_private, is_unusual] =
+        let recording = config.filter(|config| config.records());
+        let flags =
+            [Mpi::may_use_gpus(), !has_threads, needs_private, !is_usual, recording.is_none()];
+        let flags = world.allgather(&flags.map(u8::from))?;
+        let [may_use_gpus, lacks_threads, needs_private, is_unusual, lacks_record] =
             std::array::from_fn(|flag| flags.iter().any(|of_a_rank| of_a_rank[flag] != 0));
 
         let problem = is_unusual.then(|| problem_with(&choice, world)).transpose()?.flatten();
         let choice = choice.ok().filter(|_| problem.is_none()).unwrap_or_default();
+        // Ranks whose settings differ get an error when they set an engine up.
+        let record = recording.filter(|_| !lacks_record).map(|config| record::begin(config, world));
         Ok(Self {
+            record: record.transpose()?.flatten(),
             rank: world.rank,
             may_use_gpus: may_use_gpus && !choice.has_host_buffers,
             choice,

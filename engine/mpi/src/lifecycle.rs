@@ -3,12 +3,11 @@
 use crate::abi::{Handle, SUCCESS, THREAD_SINGLE};
 use crate::attached::{self, Attached, create_key};
 use crate::choice::Choice;
-use crate::dispatch::with_route;
 use crate::errors::{self, Stop, check};
 use crate::job::{JOB, Job, job};
 use crate::library::MPI;
 use crate::wire::advance_teardowns;
-use crate::{completion, connecting, export, freeing, outstanding, report};
+use crate::{completion, connecting, export, freeing, outstanding, record, report};
 use std::ffi::{c_int, c_void};
 use std::panic::catch_unwind;
 use std::ptr;
@@ -87,11 +86,15 @@ fn begin(choice: Result<Choice, String>, has_threads: bool) -> Result<(), Stop> 
 /// first broadcast waits for nobody.
 fn set_up_world() {
     let job = job();
-    if job.ranks_on_node == job.is_near.len() && job.ranks_on_node > 1 && job.choice.takes_any() {
+    if job.ranks_on_node == job.is_near.len()
+        && job.ranks_on_node > 1
+        && job.choice.takes_any()
+        && job.problem.is_none()
+    {
         // SAFETY: all ranks are in `MPI_Init`.
         let world = unsafe { Attached::to(&MPI, MPI.comm_world) };
         // A failure shows in the first call.
-        let _ = world.and_then(|world| with_route(world, |route| world.engine(route).map(drop)));
+        let _ = world.and_then(|world| world.with_route(|route| world.engine(route).map(drop)));
     }
 }
 
@@ -101,6 +104,7 @@ unsafe extern "C" fn at_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_
         outstanding::finalize();
         completion::finalize();
         connecting::finalize();
+        let _ = job().record.as_ref().map(record::end);
         // The private communicator is left to MPI, which may refuse to free it if a failed call has left a message.
         // SAFETY: MPI still works, and no other thread may be in it.
         unsafe { attached::finalize() };
@@ -121,8 +125,7 @@ unsafe fn duplicate(comm: Handle, new: *mut Handle) -> c_int {
         // After a failure the other ranks may still be inside MPI, so this rank must not wait for them.
         if code == SUCCESS {
             // The duplicate stands, whatever happens here. A broken engine shows in the next call.
-            let _ =
-                catch_unwind(|| Attached::reserve_engine(&MPI, MPI.handle(comm.0), MPI.read(new)));
+            let _ = Attached::reserve_engine(&MPI, MPI.handle(comm.0), MPI.read(new));
         }
         code
     }

@@ -313,3 +313,23 @@ fn the_settings_take_effect() {
     assert!(!run(&with("ALLFOLD_MPI_REPORT=Off")).contains("allfold:"));
     check_aborts(&with("ALLFOLD_ORDER=best"), "the valid values are fixed, any");
 }
+
+#[test]
+fn one_report_and_one_trace_cover_all_communicators() {
+    for (library, nodes) in [(Library::open_mpi(), "aba"), (Library::mpich(), "aaa")] {
+        let library =
+            library.with("export ALLFOLD_REPORT=1 ALLFOLD_TRACE=$PWD/trace.json ALLFOLD_LOG=1");
+        let printed = run(&format!(
+            r#"{} 2>&1
+            jq -c '[.[] | select(.name == "process_name") | .pid] | sort' trace.json"#,
+            library.job("bits", nodes)
+        ));
+        assert_eq!(printed.matches("allfold: the mean of 3 ranks spent").count(), 1, "{printed}");
+        assert_eq!(printed.matches(" spent ").count(), 1, "{printed}");
+        assert_eq!(printed.matches("allfold: rank 0: transport: ").count(), 2, "{printed}");
+        assert!(
+            printed.contains("allreduce(sum, f64)") && printed.ends_with("[1,2,3]\n"),
+            "{printed}"
+        );
+    }
+}

@@ -4,9 +4,9 @@ use allfold::ErrorKind::{Died, InvalidSetting};
 use allfold::op::{Max, Sum};
 use allfold::{Call, Communicator, InPlace, Report, Statistics};
 use allfold_harness::{Job, Medium, Process, assert_fails, die, launch};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::Value;
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
@@ -188,10 +188,7 @@ fn finish_gives_one_report_and_a_whole_trace_that_name_the_late_rank() {
         return;
     };
     assert!(stderr.starts_with("allfold: the mean of 3 ranks spent "), "{stderr}");
-    assert_eq!(
-        (stderr.matches(" spent ").count(), stderr.matches("waited for most: rank").count()),
-        (1, 1)
-    );
+    assert_eq!(stderr.matches(" spent ").count(), 1);
     let row = stderr.lines().find(|line| line.contains("allreduce(sum, i32)")).unwrap();
     assert_eq!(Vec::from_iter(row.split_whitespace())[4..7], ["3", "500", "2000"]);
 
@@ -236,19 +233,50 @@ fn after_a_death_each_survivor_reports_and_the_trace_has_the_error() {
 
 #[test]
 fn a_trace_that_cannot_be_written_or_that_one_rank_lacks_stops_the_start_up() {
-    let attempt = |path: fn(usize) -> Option<&'static str>, culprits: &[usize], words| {
+    let attempt = |paths: [Option<&str>; 2], culprits: &[usize], words| {
         launch(&[0, 1].map(|rank| Process::new(rank, 2)), |rank| {
             let mut config = allfold::Config::default();
-            config.trace = path(rank).map(|path| Path::new(path).into());
+            config.trace = paths[rank].map(Into::into);
             assert_fails(Communicator::from_env_with(config), InvalidSetting, culprits, &[words]);
         });
     };
-    attempt(
-        |rank| Some(["/dev/null", "/dev/null/trace"][rank]),
-        &[1],
-        "cannot write the trace /dev/null/trace",
-    );
-    attempt(|rank| (rank == 1).then_some("/dev/null"), &[1, 0], "a trace");
+    attempt([Some("/dev/null/trace"); 2], &[0], "cannot write the trace /dev/null/trace");
+    attempt([Some("/dev/stdout"); 2], &[0], "not the program's output");
+    attempt([None, Some("/dev/null")], &[1, 0], "a trace");
+}
+
+#[test]
+fn a_later_job_and_a_limit_on_files_leave_the_trace_whole() {
+    let Some(Output { stderr, trace }) = run(1, &[("ALLFOLD_TRANSPORT", "tcp")], |_| {
+        let comm = Communicator::from_env().unwrap();
+        let unlimited = getrlimit(Resource::RLIMIT_FSIZE).unwrap();
+        setrlimit(Resource::RLIMIT_FSIZE, 100_000, unlimited.1).unwrap();
+        (0..5000).for_each(|_| comm.barrier().unwrap());
+        setrlimit(Resource::RLIMIT_FSIZE, unlimited.0, unlimited.1).unwrap();
+        drop(comm);
+        Communicator::from_env().unwrap().finish().unwrap();
+        let second = fs::read_to_string(env::var("ALLFOLD_TRACE").unwrap() + ".2").unwrap();
+        assert!(second.contains("finish") && second.ends_with("]\n"));
+    }) else {
+        return;
+    };
+    assert_eq!(stderr, "allfold: rank 0 cannot write its trace: the file would exceed ulimit -f\n");
+    let events: Vec<Value> = serde_json::from_str(&(trace + "]")).unwrap();
+    assert!(slices(&events)[&0].len() > 100);
+}
+
+#[test]
+fn a_wait_for_any_of_several_calls_blames_no_rank() {
+    counting(3, Medium::Loopback).run(|comm| {
+        if comm.rank() > 0 {
+            thread::sleep(Duration::from_millis(10));
+            return comm.send(&[1_u8], 0, 0).unwrap();
+        }
+        let mut requests = [1, 2].map(|from| comm.start(Call::receive([0_u8], from, 0)));
+        allfold::wait_any(&mut requests).unwrap();
+        assert_eq!(comm.statistics().unwrap().waited_for, []);
+        requests.into_iter().for_each(|request| drop(request.wait().unwrap()));
+    });
 }
 
 #[test]

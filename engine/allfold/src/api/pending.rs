@@ -261,6 +261,9 @@ impl Pending {
                 };
                 first = Some(first.unwrap_or(stalled).beside(stalled.moved, position > 0));
             }
+            // No single peer holds up a wait that any of several calls would end.
+            let awaited = first.as_mut().and_then(|first| first.awaited.as_mut());
+            awaited.filter(|_| all.len() > 1).into_iter().for_each(|awaited| awaited.peer = None);
             Ok(first)
         };
         let time_left = time_left(limit, all.iter().map(|(_, pending)| &*pending.shared));

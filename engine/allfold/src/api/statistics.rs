@@ -31,7 +31,7 @@ impl Communicator {
         };
         record.end(|mine| {
             let mut lens = vec![0; if self.rank() == 0 { self.size() } else { 0 }];
-            self.gather(&[mine.len()], &mut lens, 0)?;
+            self.gather([mine.len()].as_slice(), &mut lens, 0)?;
             let mut all = vec![0; lens.iter().sum()];
             self.gatherv(mine, &mut all, &lens, 0)?;
             let mut rest = &all[..];

@@ -108,13 +108,15 @@ impl Recorded {
 
 impl Engine for Recorded {
     unsafe fn start(&mut self, task: &Task<'_>, spins: u32) -> bool {
-        let (began, bytes) = (Instant::now(), task.input.len().max(task.output.len()));
-        // An operator's panic has left the last call open.
+        // An operator's panic leaves its call open.
         self.checked(());
-        if !self.has_failed {
-            self.collective =
-                Some(self.recorder.open(Kind::of_collective(task), bytes, self.ranks.len(), began));
-        }
+        let bytes = task.input.len().max(task.output.len());
+        let (call, began) = match self.has_failed {
+            // SAFETY: passed on from our caller.
+            true => return unsafe { self.engine.start(task, spins) },
+            false => self.recorder.open(Kind::of_collective(task), bytes, self.ranks.len()),
+        };
+        self.collective = Some(call);
         // SAFETY: passed on from our caller.
         let is_complete = unsafe { self.engine.start(task, spins) };
         self.after_attempt(began, is_complete);
@@ -132,12 +134,10 @@ impl Engine for Recorded {
     }
 
     unsafe fn start_pair(&mut self, call: &Arc<PairCall>, turn: &mut Turn) -> Result<()> {
-        let (began, PairTask { route, input, .. }) = (Instant::now(), call.task);
+        let PairTask { route, input, .. } = call.task;
         let bytes = route.to.map_or(0, |_| input.len());
-        self.pairs.insert(
-            address(call),
-            self.recorder.open(Kind::of_pair(route), bytes, self.ranks.len(), began),
-        );
+        let (open, began) = self.recorder.open(Kind::of_pair(route), bytes, self.ranks.len());
+        self.pairs.insert(address(call), open);
         // SAFETY: passed on from our caller.
         let outcome = unsafe { self.engine.start_pair(call, turn) };
         self.after_turn(began, turn);

@@ -1,9 +1,10 @@
 //! How the ranks of a job begin and end their record together.
 //!
 //! The environment's settings belong to the whole process. Under them, a job that starts while another is being recorded
-//! adds its calls to that record, and its ranks keep the numbers that they have there. The MPI drop-in and the torch
+//! with the same settings adds its calls to that record, and its ranks keep the numbers that they have there. The MPI drop-in and the torch
 //! back end start a job for each communicator.
 
+use super::file::{free_number, numbered};
 use super::recorder::Recorder;
 use super::report::{self, Summary};
 use super::trace::Trace;
@@ -14,11 +15,15 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Mutex, Once, PoisonError, Weak};
 use std::time::{Instant, SystemTime};
 
-/// The process's recorders, each with whether later jobs share it.
-static RECORDERS: Mutex<Vec<(Weak<Recorder>, bool)>> = Mutex::new(Vec::new());
+/// The settings under which a later job shares a recorder, if any job does.
+type Sharing = Option<(Report, Option<PathBuf>)>;
+
+/// The process's recorders.
+static RECORDERS: Mutex<Vec<(Weak<Recorder>, Sharing)>> = Mutex::new(Vec::new());
 
 /// A job's part in a record. Not part of the stable API.
 #[derive(Clone)]
@@ -37,6 +42,8 @@ struct Introduction {
     /// The rank's number in a record that it would share.
     earlier_rank: Option<Rank>,
     now: SystemTime,
+    /// The lowest number that the rank finds free for the name of a trace.
+    trace_number: Option<u32>,
 }
 
 impl Record {
@@ -49,14 +56,15 @@ impl Record {
         if !config.records() {
             return Ok(None);
         }
-        let shared =
-            recorders().into_iter().find(|&(_, is_shared)| is_shared && config.is_of_process);
+        let sharing = config.is_of_process.then(|| (config.report, config.trace.clone()));
+        let shared = recorders().into_iter().find(|(_, its)| its.is_some() && *its == sharing);
         let (shared, began, now) =
             (shared.map(|(recorder, _)| recorder), Instant::now(), SystemTime::now());
         let mine = Introduction {
             process: process_id(),
             earlier_rank: shared.as_ref().map(|it| it.rank),
             now,
+            trace_number: config.trace.as_deref().map(free_number),
         };
         let all = exchange.allgather(&serde_json::to_vec(&mine).map_err(io::Error::from)?)?;
         let all = all.iter().map(|bytes| serde_json::from_slice(bytes).map_err(io::Error::from));
@@ -68,15 +76,17 @@ impl Record {
         let shared = shared.filter(|_| are_processes);
         let zero = all.iter().map(|it| it.now).min().unwrap_or(now);
         let anchor = (began, now.duration_since(zero).unwrap_or_default());
+        let number = all.iter().filter_map(|it| it.trace_number).max().unwrap_or(1);
         let trace = config.trace.as_ref().filter(|_| shared.is_none()).map(|path| {
-            Trace::create(path, (rank, all.len()), anchor).map_err(|error| {
+            let path = numbered(path, number);
+            Trace::create(&path, (rank, all.len()), anchor).map_err(|error| {
                 format!("cannot write the trace {}: {error}; check ALLFOLD_TRACE", path.display())
             })
         });
         let (trace, _) = agree(exchange, trace.transpose(), |_| Vec::new())?;
         let recorder = shared.unwrap_or_else(|| {
             let recorder = Arc::new(Recorder::new(rank, config.report == Report::Print, trace));
-            register(&recorder, config.is_of_process && are_processes);
+            register(&recorder, sharing.filter(|_| are_processes));
             recorder
         });
         Ok(Some(Self {
@@ -118,14 +128,14 @@ fn process_id() -> u64 {
 }
 
 /// This process's recorders, without those of a parent.
-fn recorders() -> Vec<(Arc<Recorder>, bool)> {
+fn recorders() -> Vec<(Arc<Recorder>, Sharing)> {
     let all = RECORDERS.lock().unwrap_or_else(PoisonError::into_inner).clone();
     let alive =
-        all.into_iter().filter_map(|(recorder, is_shared)| Some((recorder.upgrade()?, is_shared)));
+        all.into_iter().filter_map(|(recorder, sharing)| Some((recorder.upgrade()?, sharing)));
     alive.filter(|(recorder, _)| !recorder.process.is_inherited()).collect()
 }
 
-fn register(recorder: &Arc<Recorder>, is_shared: bool) {
+fn register(recorder: &Arc<Recorder>, sharing: Sharing) {
     // Most C and Python programs exit without freeing their communicators.
     extern "C" fn at_exit() {
         recorders().iter().for_each(|(recorder, _)| recorder.end_alone());
@@ -135,7 +145,7 @@ fn register(recorder: &Arc<Recorder>, is_shared: bool) {
     AT_EXIT.call_once(|| _ = unsafe { nix::libc::atexit(at_exit) });
     let mut all = RECORDERS.lock().unwrap_or_else(PoisonError::into_inner);
     all.retain(|(recorder, _)| recorder.strong_count() > 0);
-    all.push((Arc::downgrade(recorder), is_shared));
+    all.push((Arc::downgrade(recorder), sharing));
 }
 
 /// Makes later jobs begin a record of their own.

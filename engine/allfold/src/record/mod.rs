@@ -2,6 +2,7 @@
 //!
 //! A job that asks for neither has no recorder, and its calls run none of this code.
 
+mod file;
 mod job;
 mod kind;
 mod recorder;

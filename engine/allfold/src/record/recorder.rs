@@ -1,9 +1,10 @@
 //! One rank's totals and calls under way, which all its communicators and threads share.
 
+use super::file::patiently;
 use super::kind::Kind;
 use super::report::{self, Summary};
 use super::statistics::{CallStatistics, Statistics};
-use super::trace::{Micros, Trace, patiently};
+use super::trace::{Micros, Trace};
 use crate::base::Error;
 use allfold_schedule::Algorithm;
 use allfold_transport::Rank;
@@ -12,7 +13,7 @@ use rustc_hash::FxHashMap;
 use serde_json::json;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
 /// The most kinds of call that are kept apart. Only operator lists can make so many.
@@ -116,14 +117,16 @@ impl Recorder {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Notes the start of a call on a communicator of `ranks`.
-    pub(crate) fn open(&self, kind: Kind, bytes: usize, ranks: usize, began: Instant) -> OpenCall {
+    /// Notes the start of a call on a communicator of `ranks`, and returns its time.
+    pub(crate) fn open(&self, kind: Kind, bytes: usize, ranks: usize) -> (OpenCall, Instant) {
         let State { timings, free_tracks, trace, .. } = &mut *self.lock();
         let Reverse(track) = free_tracks.pop().unwrap_or_else(|| {
             trace.iter_mut().for_each(|trace| trace.name_track(timings.len()));
             timings.push(None);
             Reverse(timings.len() as Track - 1)
         });
+        // Read under the lock, so that the track's last call has ended before.
+        let began = Instant::now();
         timings[track as usize] = Some(Timing {
             kind,
             ranks,
@@ -132,7 +135,7 @@ impl Recorder {
             latest_wait: None,
             is_begun: false,
         });
-        OpenCall { track, bytes, work: Duration::ZERO }
+        (OpenCall { track, bytes, work: Duration::ZERO }, began)
     }
 
     /// Notes that a thread has waited from `since` until `now`.
@@ -208,7 +211,10 @@ impl Recorder {
     /// Ends the trace. Returns this rank's summary and its part of the trace, unless the record has ended before.
     pub(super) fn end(&self) -> Option<(Summary, Option<Trace>)> {
         // A program may exit in a signal handler that has interrupted the lock's holder.
-        let state = &mut *patiently(|| self.state.try_lock().ok())?;
+        let state = &mut *patiently(|| match self.state.try_lock() {
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            outcome => outcome.ok(),
+        })?;
         (!std::mem::replace(&mut state.has_ended, true)).then(|| {
             state.write_trace();
             (Summary::new(self.rank, &self.host, &state.statistics(self.began)), state.trace.take())

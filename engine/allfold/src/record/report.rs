@@ -11,6 +11,9 @@ use std::time::Duration;
 /// The ranks that are named as waited for.
 const NAMED_RANKS: usize = 3;
 
+/// Ranks that wait for less than this part of the time are not ranked, since the order would be chance.
+const LEAST_WAITING_SHARE: u32 = 100;
+
 /// The waits that each rank contributes, its longest. With all of them, rank 0 would gather P² figures.
 const WAITS_PER_RANK: usize = 32;
 
@@ -95,6 +98,9 @@ fn lines(ranks: &[Summary]) -> Vec<String> {
         "{who} spent {time:.2?} of {elapsed:.2?} in calls, and {waiting:.2?} of that waiting"
     )];
     lines.extend(table(ranks));
+    if waiting * LEAST_WAITING_SHARE < elapsed {
+        return lines;
+    }
 
     let mut waited_for = BTreeMap::<Rank, Duration>::new();
     for &(peer, time) in ranks.iter().flat_map(|rank| &rank.waited_for) {
@@ -194,6 +200,7 @@ mod tests {
                 "waited least: rank 1 on n0 (4.00ms), rank 2 on n1 (896.00ms), rank 0 on n0 (900.00ms)",
             ]
         );
+        assert_eq!(lines(&job[1..2]).len(), 3, "4 ms in 2 s point at nobody");
         let alone = lines(&job[2..]);
         assert!(
             alone[0].starts_with("rank 2 spent 897.00ms")

@@ -1,13 +1,12 @@
-//! The trace file: a JSON array of events in Chrome's trace format, to which all ranks append.
+//! The events of a trace, which is a JSON array in Chrome's trace format.
 //!
 //! Each event is one line, and a rank appends only whole lines. The format lets the closing bracket be missing, so the
 //! file can be opened whenever the job ends.
 
+use super::file::TraceFile;
 use allfold_transport::Rank;
-use allfold_transport::support::ForkGuard;
 use serde_json::{Value, json};
 use std::fmt::{self, Write as _};
-use std::fs::{self, File, TryLockError};
 use std::io::{self, Write as _};
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -26,12 +25,10 @@ const FILE_BYTES: usize = 256 << 20;
 /// does not flood the file system.
 const PERIOD_PER_RANK: Duration = Duration::from_millis(1);
 
-/// The longest wait for a lock whose holder may have been stopped.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
-
 /// One rank's part of the file.
 pub(super) struct Trace {
-    file: ForkGuard<File>,
+    /// `None` once a write has failed.
+    file: Option<TraceFile>,
     lines: String,
     rank: Rank,
     size: usize,
@@ -40,26 +37,22 @@ pub(super) struct Trace {
     last_write: Instant,
     /// The bytes that this rank may still spend on calls.
     room: usize,
-    has_failed: bool,
 }
 
 impl Trace {
-    /// Replaces the file. All ranks do so before any of them writes, so each host has a file if they share none.
     pub(super) fn create(
         path: &Path,
         (rank, size): (Rank, usize),
         anchor: (Instant, Duration),
     ) -> io::Result<Self> {
-        fs::write(path, HEADER)?;
         Ok(Self {
-            file: ForkGuard::new(File::options().append(true).open(path)?),
+            file: Some(TraceFile::create(path, HEADER)?),
             lines: String::new(),
             rank,
             size,
             anchor,
             last_write: anchor.0,
             room: (FILE_BYTES / size).max(BUFFER_BYTES),
-            has_failed: false,
         })
     }
 
@@ -89,7 +82,7 @@ impl Trace {
         if self.room == 0 && ends[0].is_some() {
             return;
         }
-        let before = self.lines.len();
+        let had_room = self.has_room();
         let rest = format_args!(r#""name":{name},"args":{{{args}}}"#);
         match ends.map(|end| end.map(|end| self.time_of(end))) {
             [Some(from), Some(to)] => {
@@ -100,8 +93,6 @@ impl Trace {
             [None, Some(to)] => self.push(track, format_args!(r#""ph":"E","ts":{to},{rest}"#)),
             [None, None] => {}
         }
-        let had_room = self.room > 0;
-        self.room = self.room.saturating_sub(self.lines.len() - before);
         if had_room && self.room == 0 {
             self.mark("trace full", "later calls are left out, to limit the file's size");
         }
@@ -125,30 +116,25 @@ impl Trace {
     fn push(&mut self, track: usize, members: fmt::Arguments<'_>) {
         // Viewers take process 0 for the kernel, and want no two threads with one id.
         let (process, thread) = (1 + self.rank, 1 + self.rank + track * self.size);
+        let before = self.lines.len();
         let _ = writeln!(self.lines, r#",{{"pid":{process},"tid":{thread},{members}}}"#);
+        self.room = self.room.saturating_sub(self.lines.len() - before);
+        if self.lines.len() >= BUFFER_BYTES {
+            self.write();
+        }
     }
 
     pub(super) fn is_due(&self, now: Instant) -> bool {
-        self.lines.len() >= BUFFER_BYTES
-            || now.saturating_duration_since(self.last_write) >= PERIOD_PER_RANK * self.size as u32
+        now.saturating_duration_since(self.last_write) >= PERIOD_PER_RANK * self.size as u32
     }
 
     /// Appends the buffered lines. A failure is reported once, and does not stop the program.
     pub(super) fn write(&mut self) {
-        if !self.lines.is_empty() && !self.has_failed && !self.file.is_inherited() {
-            // On NFS, appends from two hosts can overwrite each other unless they hold a lock.
-            patiently(|| {
-                (!matches!(self.file.try_lock(), Err(TryLockError::WouldBlock))).then_some(())
-            });
-            if let Err(error) = self.file.write_all(self.lines.as_bytes()) {
-                self.has_failed = true;
-                let _ = writeln!(
-                    io::stderr(),
-                    "allfold: rank {} cannot write its trace: {error}",
-                    self.rank
-                );
-            }
-            let _ = self.file.unlock();
+        let file = self.file.as_mut().filter(|_| !self.lines.is_empty());
+        if let Some(Err(error)) = file.map(|file| file.append(&self.lines)) {
+            self.file = None;
+            let line = format!("allfold: rank {} cannot write its trace: {error}\n", self.rank);
+            let _ = io::stderr().write_all(line.as_bytes());
         }
         self.lines.clear();
         self.last_write = Instant::now();
@@ -158,19 +144,6 @@ impl Trace {
     pub(super) fn close(mut self) {
         self.lines.push_str("]\n");
         self.write();
-    }
-}
-
-/// Tries to take a lock until that succeeds or [`LOCK_PATIENCE`] has passed.
-pub(super) fn patiently<T>(mut try_lock: impl FnMut() -> Option<T>) -> Option<T> {
-    let start = Instant::now();
-    loop {
-        match try_lock() {
-            None if start.elapsed() < LOCK_PATIENCE => {
-                std::thread::sleep(Duration::from_micros(50))
-            }
-            outcome => return outcome,
-        }
     }
 }
 
@@ -196,12 +169,12 @@ mod tests {
         trace.name_rank("a \"host\"\n");
         for _ in 0..10_000 {
             trace.slice(0, &"\"barrier\"", [Some(now); 2], format_args!(""));
-            assert!(trace.lines.len() < 2 * BUFFER_BYTES);
+            assert!(trace.lines.len() < BUFFER_BYTES);
         }
         trace.mark("error", "rank 1 \\ died");
         trace.close();
 
-        let text = fs::read_to_string(&path).unwrap();
+        let text = std::fs::read_to_string(&path).unwrap();
         assert!(text.len().abs_diff(FILE_BYTES / 4096) < 1000, "{}", text.len());
         let events: Vec<Value> = serde_json::from_str(&text).unwrap();
         let [_, name, .., full, error] = &events[..] else { panic!("{text}") };

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CallStatistics:
     """The totals of the calls that have one name, operator, type and algorithm. Times are in seconds."""
 
@@ -24,7 +24,7 @@ class CallStatistics:
     """The part of `time` in which the calls could not go on without another rank."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Statistics:
     """One rank's figures, for all its communicators. Times are in seconds."""
 

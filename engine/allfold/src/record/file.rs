@@ -1,0 +1,164 @@
+//! The file of a trace, to which all ranks append whole lines.
+//!
+//! Two of its bytes stand for locks. A rank holds a shared lock on one for as long as it records, which keeps other jobs
+//! from replacing the file. It holds the other during an append, since on NFS two hosts' appends could overwrite each other.
+//! A file system without locks does without both.
+
+use allfold_transport::support::ForkGuard;
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc::{self, F_RDLCK, F_UNLCK, F_WRLCK};
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::stat::fstat;
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+const IN_USE: i64 = 0;
+const APPENDING: i64 = 1;
+
+/// The longest wait for a lock whose holder may have been stopped.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+/// The traces of this process's earlier jobs.
+static CREATED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
+pub(super) struct TraceFile {
+    file: ForkGuard<File>,
+    /// False once a wait for the lock has been in vain.
+    takes_lock: bool,
+}
+
+/// `trace.json` for the number 1, `trace.2.json` for 2, and so on.
+pub(super) fn numbered(path: &Path, number: u32) -> PathBuf {
+    let extension = path.extension().map(|it| format!(".{}", it.display())).unwrap_or_default();
+    if number == 1 { path.into() } else { path.with_extension(format!("{number}{extension}")) }
+}
+
+/// The lowest number whose file belongs neither to a running job nor to an earlier job of this process.
+pub(super) fn free_number(path: &Path) -> u32 {
+    let is_taken = |path: &Path| {
+        let mut lock = byte_lock(IN_USE, F_WRLCK);
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+        CREATED.lock().unwrap_or_else(PoisonError::into_inner).contains(path)
+            || file.is_ok_and(|file| fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok())
+                && i32::from(lock.l_type) != F_UNLCK
+    };
+    (1..).find(|&number| !is_taken(&numbered(path, number))).unwrap_or(1)
+}
+
+fn byte_lock(byte: i64, kind: i32) -> libc::flock {
+    libc::flock {
+        l_type: kind as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: byte,
+        l_len: 1,
+        l_pid: 0,
+    }
+}
+
+impl TraceFile {
+    /// Replaces the file's contents with `header`. All ranks do so before any of them appends, so each host has a file
+    /// if they share none.
+    pub(super) fn create(path: &Path, header: &str) -> io::Result<Self> {
+        let mut options = File::options();
+        options.read(true).write(true).create(true).custom_flags(libc::O_NONBLOCK);
+        let file = options.open(path)?;
+        let identity =
+            |status: nix::Result<libc::stat>| status.ok().map(|it| (it.st_dev, it.st_ino));
+        let outputs = [fstat(io::stdout()), fstat(io::stderr())].map(identity);
+        if !file.metadata()?.is_file() || outputs.contains(&identity(fstat(&file))) {
+            return Err(io::Error::other(
+                "it must be a regular file, and not the program's output",
+            ));
+        }
+        check_room(0, header)?;
+        file.write_all_at(header.as_bytes(), 0)?;
+        file.set_len(header.len() as u64)?;
+        CREATED.lock().unwrap_or_else(PoisonError::into_inner).insert(path.into());
+        let trace =
+            Self { file: ForkGuard::new(options.append(true).open(path)?), takes_lock: true };
+        trace.set_lock(IN_USE, F_RDLCK);
+        Ok(trace)
+    }
+
+    /// Returns false if another rank holds the lock.
+    fn set_lock(&self, byte: i64, kind: i32) -> bool {
+        let outcome = fcntl(&*self.file, FcntlArg::F_OFD_SETLK(&byte_lock(byte, kind)));
+        !matches!(outcome, Err(Errno::EAGAIN | Errno::EACCES))
+    }
+
+    /// Appends all of `lines`, or none. A forked child appends nothing.
+    pub(super) fn append(&mut self, lines: &str) -> io::Result<()> {
+        if self.file.is_inherited() {
+            return Ok(());
+        }
+        self.takes_lock = self.takes_lock
+            && patiently(|| self.set_lock(APPENDING, F_WRLCK).then_some(())).is_some();
+        let outcome = self.file.metadata().and_then(|before| {
+            check_room(before.len(), lines)?;
+            self.file
+                .write_all(lines.as_bytes())
+                .inspect_err(|_| _ = self.file.set_len(before.len()))
+        });
+        self.set_lock(APPENDING, F_UNLCK);
+        outcome
+    }
+}
+
+/// A write beyond `ulimit -f` would kill the process.
+fn check_room(len: u64, more: &str) -> io::Result<()> {
+    match getrlimit(Resource::RLIMIT_FSIZE)? {
+        (limit, _) if len + more.len() as u64 > limit => {
+            Err(io::Error::other("the file would exceed ulimit -f"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Tries to take a lock until that succeeds or [`LOCK_PATIENCE`] has passed.
+pub(super) fn patiently<T>(mut try_lock: impl FnMut() -> Option<T>) -> Option<T> {
+    let start = Instant::now();
+    loop {
+        match try_lock() {
+            None if start.elapsed() < LOCK_PATIENCE => {
+                std::thread::sleep(Duration::from_micros(50))
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_taken_while_another_process_records_and_after_this_one_has() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, link) = (folder.path().join("a.json"), folder.path().join("link"));
+        std::os::unix::fs::symlink(&path, &link).unwrap();
+        let file = TraceFile::create(&path, "[\n").unwrap();
+        // Under the other name, only the lock tells.
+        assert_eq!([free_number(&path), free_number(&link)], [2, 2]);
+        file.set_lock(IN_USE, F_UNLCK);
+        assert_eq!([free_number(&path), free_number(&link)], [2, 1]);
+        assert!(numbered(&path, 2).ends_with("a.2.json") && numbered(&link, 3).ends_with("link.3"));
+    }
+
+    #[test]
+    fn a_pipe_is_refused_without_waiting_for_a_reader() {
+        let folder = tempfile::tempdir().unwrap();
+        let pipe = folder.path().join("pipe");
+        nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        assert_eq!(free_number(&pipe), 1);
+        assert!(
+            TraceFile::create(&pipe, "[\n")
+                .is_err_and(|error| error.to_string().contains("a regular file"))
+        );
+    }
+}
