@@ -234,7 +234,10 @@ typedef struct allfold_call {
   };
 } allfold_call;
 
-/** The totals of the calls that have one name, operator, type and algorithm. A string that does not apply is "". */
+/**
+ * The totals of the calls that have one name, operator, type and algorithm. A string that does not apply is "".
+ * Later releases may add members at the end of this struct and the next two.
+ */
 typedef struct allfold_call_statistics {
   /** Such as "allreduce", "send" or "split". */
   const char *name;
@@ -262,16 +265,16 @@ typedef struct allfold_wait_statistics {
   double seconds;
 } allfold_wait_statistics;
 
-/** Where one rank's time has gone, on all its communicators. Later releases may add members at the end. */
+/** Where one rank's time has gone, on all its communicators. */
 typedef struct allfold_statistics {
   /** The time since start-up. */
   double elapsed_seconds;
   /** Each kind of call that has ended, with the kind that took longest first. */
-  const struct allfold_call_statistics *calls;
+  const struct allfold_call_statistics *const *calls;
   /** The length of `calls`. */
   size_t calls_len;
   /** The ranks that this rank has waited for, with the longest wait first. */
-  const struct allfold_wait_statistics *waited_for;
+  const struct allfold_wait_statistics *const *waited_for;
   /** The length of `waited_for`. */
   size_t waited_for_len;
 } allfold_statistics;

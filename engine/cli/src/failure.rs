@@ -20,13 +20,11 @@ pub(crate) fn report(error: Error) -> ExitCode {
         Error::Refused(_) => ExitCode::from(USAGE),
         _ => ExitCode::FAILURE,
     };
-    // If stderr is closed, only the exit status reports the error.
-    let _ = writeln!(io::stderr(), "allfold: {error}");
+    note(&error);
     status
 }
 
-/// Tells the user of something that stops nothing, so a closed stderr does not matter.
+/// Prints a line with one write, so that ranks' lines do not mix. If stderr is closed, only the exit status tells.
 pub(crate) fn note(text: &impl std::fmt::Display) {
-    let _ =
-        std::io::Write::write_all(&mut std::io::stderr(), format!("allfold: {text}\n").as_bytes());
+    let _ = io::stderr().write_all(format!("allfold: {text}\n").as_bytes());
 }

@@ -275,7 +275,7 @@ fn a_wait_for_any_of_several_calls_blames_no_rank() {
         let mut requests = [1, 2].map(|from| comm.start(Call::receive([0_u8], from, 0)));
         allfold::wait_any(&mut requests).unwrap();
         assert_eq!(comm.statistics().unwrap().waited_for, []);
-        requests.into_iter().for_each(|request| drop(request.wait().unwrap()));
+        requests.into_iter().for_each(|request| _ = request.wait().unwrap());
     });
 }
 

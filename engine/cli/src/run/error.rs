@@ -1,13 +1,13 @@
 //! The launcher's own errors.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use nix::sys::resource::rlim_t;
 
 use super::MOST_LOCAL_RANKS;
-use crate::failure::USAGE;
+use crate::failure::{USAGE, note};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -51,8 +51,7 @@ impl Error {
 
     /// Prints the error and returns the status that a shell would give for it.
     pub(crate) fn report(&self) -> ExitCode {
-        // If stderr is closed, only the exit status reports the error.
-        let _ = writeln!(io::stderr(), "allfold: {self}");
+        note(&self);
         match self {
             Self::TooManyRanks(_) => ExitCode::from(USAGE),
             Self::NotFound(_) => ExitCode::from(127),
