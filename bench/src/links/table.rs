@@ -125,7 +125,7 @@ impl Links {
         let mut lines = Vec::from_iter(keys.filter_map(|((mark, count), meaning)| {
             Some(format!("# {mark} {count} of {} {}", self.rows.len(), meaning?))
         }));
-        lines.extend(self.suspects());
+        lines.extend(self.suspects(relatives));
         lines.extend(marked.iter().take(LISTED_LINKS).map(|(row, relative)| {
             let [from, to] = [row.from, row.to].map(|rank| self.machine.name(rank));
             format!(
@@ -146,26 +146,30 @@ impl Links {
 
     /// Names the ranks that are more likely at fault than their links, because most of their
     /// outgoing or incoming links are slow. In a job that spans hosts, only the links across hosts
-    /// count.
-    fn suspects(&self) -> Vec<String> {
+    /// count. Latency has a line of its own, since a busy CPU raises it on healthy links too.
+    fn suspects(&self, relatives: &[Relative]) -> Vec<String> {
         let spans_hosts = self.machine.ranks_by_host().len() > 1;
-        let counts = |row: &&Row| slow::kind(row, &self.machine).1 != spans_hosts;
-        let line = |direction: &str, end: fn(&Row) -> usize| {
+        let counts = |(row, _): &(&Row, _)| slow::kind(row, &self.machine).1 != spans_hosts;
+        let line = |how: &str, end: fn(&Row) -> usize, is_slow: fn(Relative) -> bool| {
             let mut tallies = Vec::from_iter((0..self.settings.ranks).map(|rank| (rank, 0, 0)));
-            for row in self.rows.iter().filter(counts) {
+            for (row, &relative) in self.rows.iter().zip(relatives).filter(counts) {
                 let (_, slow, links) = &mut tallies[end(row)];
-                (*slow, *links) = (*slow + usize::from(row.slow), *links + 1);
+                (*slow, *links) = (*slow + usize::from(is_slow(relative)), *links + 1);
             }
             tallies.retain(|&(_, slow, links)| slow > 1 && 2 * slow > links);
             tallies.sort_by_key(|&(_, slow, _)| Reverse(slow));
             let names = tallies.iter().map(|&(rank, ..)| self.machine.name(rank));
             let names = first_few(names, NAMED_SUSPECTS);
-            (!tallies.is_empty()).then(|| format!("# mostly slow when {direction}: {names}"))
+            (!tallies.is_empty()).then(|| format!("# mostly slow {how}: {names}"))
         };
-        [line("sending", |row| row.from), line("receiving", |row| row.to)]
-            .into_iter()
-            .flatten()
-            .collect()
+        [
+            line("when sending", |row| row.from, Relative::has_low_bandwidth),
+            line("when receiving", |row| row.to, Relative::has_low_bandwidth),
+            line("in latency", |row| row.from, Relative::has_high_latency),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
 }
 
@@ -213,6 +217,14 @@ mod tests {
             "* from rank 0 (a) to rank 2 (b): 6.00 GB/s (60%), 2.00 us (1.0 times)",
         ];
         assert_eq!(rows, expected);
+    }
+
+    #[test]
+    fn long_latencies_do_not_hide_the_rank_with_low_bandwidth() {
+        let flaw = |from, _| [if from == 2 { 0.2 } else { 1.0 }, if from < 2 { 5.0 } else { 1.0 }];
+        let text = example("a b c d", None, flaw).table();
+        assert!(text.contains("when sending: rank 2 (c)\n"), "{text}");
+        assert!(text.contains("in latency: rank 0 (a), rank 1 (b)\n"), "{text}");
     }
 
     #[test]

@@ -328,7 +328,7 @@ fn one_report_and_one_trace_cover_all_communicators() {
         assert_eq!(printed.matches(" spent ").count(), 1, "{printed}");
         assert_eq!(printed.matches("allfold: rank 0: transport: ").count(), 2, "{printed}");
         assert!(
-            printed.contains("allreduce(sum, f64)") && printed.ends_with("[1,2,3]\n"),
+            printed.contains("allreduce(sum, f32)") && printed.ends_with("[1,2,3]\n"),
             "{printed}"
         );
     }

@@ -67,6 +67,7 @@ pub(super) fn connection(config: &Config, roster: &Roster, connected: &Connected
             "not all ranks can share memory, and no host has or asks for an RDMA fabric"
         }
         "ofi" | "shm+ofi" => "not all ranks can share memory, and a host has or asks for a fabric",
+        "mpi" | "shm+mpi" => "MPI carries the messages that shared memory cannot",
         _ => "the program brings its own",
     };
     StartUpLog::line("transport", connected.transport, reason);

@@ -201,11 +201,10 @@ impl Plan {
             None => self.phases * self.layout.pieces(),
         };
         self.runs_of_others = self.layout.pieces_of_others(task, self.shape.size);
-        // Streaming gains nothing on cache lines that an in-place call has just read. A broadcast reads none.
-        self.streams = match task.in_place {
-            true => task.collective == Collective::Broadcast && task.output.len() >= STREAM_BYTES,
-            false => task.input.len() + task.output.len() >= STREAM_BYTES,
-        };
+        // Streaming gains nothing on cache lines that an in-place call has just read. A broadcast reads none, and
+        // its input is the root's buffer.
+        let reads_output = task.in_place && task.collective != Collective::Broadcast;
+        self.streams = task.input.len() + task.output.len() >= STREAM_BYTES && !reads_output;
         tracing::trace!(
             pieces = self.layout.pieces(),
             piece_len = self.layout.piece_len(),
