@@ -10,7 +10,7 @@ python3 -B -m unittest discover -s bench/race
 
 # One build of all other suites keeps both cores busy, which a build before each suite would not.
 cargo test --workspace --no-run --test '*'
-for target in starved injection transfers; do
+for target in run bench starved injection transfers; do
     in_full cargo test --workspace --test "$target"
 done
 
