@@ -4,15 +4,14 @@
 //! from replacing the file. It holds the other during an append, since on NFS two hosts' appends could overwrite each other.
 //! A file system without locks does without both.
 
-use allfold_transport::support::ForkGuard;
+use allfold_transport::support::{ForkGuard, Ulimit};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc::{self, F_RDLCK, F_UNLCK, F_WRLCK};
-use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::fstat;
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -101,19 +100,29 @@ impl TraceFile {
             && patiently(|| self.set_lock(APPENDING, F_WRLCK).then_some(())).is_some();
         let outcome = self.file.metadata().and_then(|before| {
             check_room(before.len(), lines)?;
-            self.file
-                .write_all(lines.as_bytes())
-                .inspect_err(|_| _ = self.file.set_len(before.len()))
+            // A regular file takes only a part if it has no room for the rest.
+            match self.file.write(lines.as_bytes())? {
+                written if written == lines.len() => Ok(()),
+                written => self.take_back(written).and(Err(io::ErrorKind::StorageFull.into())),
+            }
         });
         self.set_lock(APPENDING, F_UNLCK);
         outcome
+    }
+
+    /// Removes the `bytes` that this rank has just appended, unless a rank without the lock has appended behind them.
+    fn take_back(&mut self, bytes: usize) -> io::Result<()> {
+        match self.file.stream_position()? {
+            end if end == self.file.metadata()?.len() => self.file.set_len(end - bytes as u64),
+            _ => Ok(()),
+        }
     }
 }
 
 /// A write beyond `ulimit -f` would kill the process.
 fn check_room(len: u64, more: &str) -> io::Result<()> {
-    match getrlimit(Resource::RLIMIT_FSIZE)? {
-        (limit, _) if len + more.len() as u64 > limit => {
+    match Ulimit::FileSize.value() {
+        Some(limit) if len + more.len() as u64 > limit => {
             Err(io::Error::other("the file would exceed ulimit -f"))
         }
         _ => Ok(()),
@@ -148,6 +157,18 @@ mod tests {
         file.set_lock(IN_USE, F_UNLCK);
         assert_eq!([free_number(&path), free_number(&link)], [2, 1]);
         assert!(numbered(&path, 2).ends_with("a.2.json") && numbered(&link, 3).ends_with("link.3"));
+    }
+
+    #[test]
+    fn a_rank_takes_back_only_its_own_bytes() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.json");
+        let [mut first, mut second] = [(); 2].map(|()| TraceFile::create(&path, "[").unwrap());
+        first.append("a").and(second.append("b")).and(first.append("c")).unwrap();
+        first.take_back(1).unwrap();
+        assert_eq!(std::fs::read(&path).unwrap(), b"[ab");
+        first.append("d").and(second.append("e")).and(first.take_back(1)).unwrap();
+        assert_eq!(std::fs::read(&path).unwrap(), b"[abde");
     }
 
     #[test]
