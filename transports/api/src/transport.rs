@@ -229,7 +229,7 @@ pub unsafe trait Transport: Send + Sized + 'static {
     /// [`expect`](Self::expect).
     fn receive(&mut self, message: Envelope, writer: Rank) -> Poll<NonNull<u8>>;
 
-    /// A hint that the engine will receive `message` later in this round, and is now waiting for another.
+    /// A hint that the engine will soon receive `message`, which may not have been posted yet.
     #[doc(hidden)]
     #[inline]
     fn prefetch(&self, message: Envelope, writer: Rank) {

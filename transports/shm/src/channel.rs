@@ -269,6 +269,10 @@ impl Reader {
         } else {
             let start = self.memory.in_ring(offset, len).ok_or(io::ErrorKind::InvalidData)?;
             fetch(start.as_ptr(), len.min(PREFETCH_BYTES));
+            // A writer that is ahead has posted the next packet, whose header then arrives during this one's copy.
+            if len >= LONG_PAYLOAD_BYTES {
+                fetch(self.memory.in_cell(cell_of(self.popped.wrapping_add(1))).as_ptr(), 1);
+            }
             start
         };
         let header = [cell.header[0].load(Relaxed), cell.header[1].load(Relaxed)];

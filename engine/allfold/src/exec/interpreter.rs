@@ -185,6 +185,11 @@ impl Executor {
                 let message = envelope(message);
                 call.suits_float_mode(&self.kernel);
                 self.hold(*view, retry(spins, || transport.receive(message, *writer))?);
+                // A writer that is ahead has posted the next piece, whose header then arrives during this piece.
+                if self.run + 1 < plan.runs {
+                    let tag = message.tag.wrapping_add(plan.tags_per_run);
+                    transport.prefetch(Envelope::new(tag, signature, message.len), *writer);
+                }
             }
             Instruction::ReceivePart { message, writer, from, tile } => {
                 let bytes = program.bytes_awaited(*from, *tile, self.done);

@@ -10,7 +10,15 @@ use std::sync::Arc;
 /// What a packet costs in shared memory beside its payload, as the bytes that could be copied in that time. The reader
 /// copies one packet while the writer fills the next, so a message takes one packet's time longer than one copy. The
 /// sum of both costs is least if a packet is the geometric mean of this length and the message's.
-const PACKET_COST_BYTES: usize = 2 << 10;
+const PACKET_COST_BYTES: usize = 4 << 10;
+
+/// The length of the packets of a message of `len` bytes, in shared memory. It is a power of two, since a square root
+/// would take as long as copying a kilobyte.
+#[inline]
+fn near_packet_bytes(len: usize) -> usize {
+    let mean = 1 << u32::midpoint(len.max(1).ilog2(), PACKET_COST_BYTES.ilog2());
+    usize::clamp(mean, LONG_BYTES, PACKET_BYTES)
+}
 
 struct Outgoing {
     call: Arc<PairCall>,
@@ -60,11 +68,13 @@ impl Sender {
         self.ready.is_empty() && self.offered.is_empty() && self.unflushed.is_empty()
     }
 
-    /// Whether a grant or a credit would help a send.
+    /// Whether a grant or a credit would help a send now. Reading a reply sooner would only hold up the packets.
     pub(super) fn wants_replies(&self) -> bool {
-        let exceeds_window =
-            |next: &Outgoing| self.spent + MESSAGE_WEIGHT + next.call.task.input.len() > WINDOW;
-        !self.offered.is_empty() || self.ready.front().is_some_and(exceeds_window)
+        let is_held_back = |next: &Outgoing| match next.posted {
+            None => self.spent + MESSAGE_WEIGHT + next.call.task.input.len() > WINDOW,
+            Some(posted) => next.needs_grant && next.allowed - posted <= PACKET_BYTES / 2,
+        };
+        !self.offered.is_empty() || self.ready.front().is_some_and(is_held_back)
     }
 
     /// Returns false if there has been no message with that number. A grant may come after the message's rest
@@ -134,12 +144,8 @@ impl Sender {
         self.spend_on_offered();
         let Some(message) = self.ready.front_mut() else { return Ok(false) };
         let (input, tag) = (message.call.task.input, message.call.task.route.tag);
-        let packet_bytes = match link.stager {
-            Some(_) => (input.len().saturating_mul(PACKET_COST_BYTES).isqrt())
-                .next_multiple_of(LONG_BYTES)
-                .clamp(LONG_BYTES, PACKET_BYTES),
-            None => PACKET_BYTES,
-        };
+        let packet_bytes =
+            if link.stager.is_some() { near_packet_bytes(input.len()) } else { PACKET_BYTES };
         let from = input.cast::<u8>().as_ptr();
         let posted = match message.posted {
             Some(posted) => {
