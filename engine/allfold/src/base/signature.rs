@@ -9,15 +9,16 @@ use std::fmt;
 /// A signature is kept packed, since a rank publishes one whenever a call differs from the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Signature {
+    /// A digest of all other fields. It comes first, so that comparing two different signatures ends at once.
+    digest: u64,
     /// A packed [`Kind`].
     kind: u64,
     kernel: KernelId,
     count: u64,
     /// A digest of the cuts; 0 if there are none.
     cuts: u64,
-    /// A digest of the first two fields, and one of all four.
+    /// A digest of `kind` and `kernel`.
     kind_digest: u64,
-    digest: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

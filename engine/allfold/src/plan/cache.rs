@@ -56,7 +56,7 @@ impl Plans {
     }
 
     /// Makes `task`'s plan the current one, and sizes it for `task`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn prepare(&mut self, task: &Task<'_>) -> Result<&Plan, Refusal> {
         let hint = hint_for(task.key);
         self.current = match self.hints[hint].into() {
