@@ -275,6 +275,17 @@ impl<T: Transport> Core<T> {
     /// broken the communicator.
     #[inline(never)]
     fn switch_plan(&mut self, task: &Task<'_>) -> bool {
+        match self.plans.return_to(task) {
+            Some(plan) if self.executor.has_scratch(plan.program.scratch_bytes) => {
+                self.journal.record(self.transport.board(), &plan.signature);
+                true
+            }
+            _ => self.switch_and_resize(task),
+        }
+    }
+
+    #[inline(never)]
+    fn switch_and_resize(&mut self, task: &Task<'_>) -> bool {
         self.prepare(task) && {
             self.journal.record(self.transport.board(), &self.plans.current().signature);
             true

@@ -55,6 +55,16 @@ impl Plans {
         self.plans.get_mut(self.current).filter(|plan| plan.is_sized_for(task))
     }
 
+    /// The plan that `task`'s kind of call has used last, if it is known to be sized for `task`. It becomes the current one.
+    #[inline(always)]
+    pub(crate) fn return_to(&mut self, task: &Task<'_>) -> Option<&Plan> {
+        let index = usize::from(self.hints[hint_for(task.key)]);
+        self.plans
+            .get(index)
+            .filter(|plan| plan.is_sized_for(task))
+            .inspect(|_| self.current = index)
+    }
+
     /// Makes `task`'s plan the current one, and sizes it for `task`.
     #[inline(always)]
     pub(crate) fn prepare(&mut self, task: &Task<'_>) -> Result<&Plan, Refusal> {
