@@ -5,6 +5,7 @@ use crate::buffers::Buffers;
 use crate::description::Description;
 use crate::errors::{ALLFOLD_ERR_PANICKED, ALLFOLD_OK, Failure, allfold_error, guard};
 use crate::events::Descriptor;
+use crate::spare::Spare;
 use crate::statistics::OwnedStatistics;
 use engine::foreign::{Dispatcher, panic_message};
 use engine::{AbortHandle, Communicator};
@@ -23,6 +24,7 @@ pub const ALLFOLD_NO_COLOR: c_int = -1;
 pub(crate) struct Common {
     pub(crate) buffers: Buffers,
     pub(crate) descriptor: OnceLock<Arc<Descriptor>>,
+    pub(crate) spare: Spare,
 }
 
 impl Common {
@@ -45,6 +47,12 @@ pub struct allfold_comm {
     transport: CString,
     algorithm: RefCell<CString>,
     pub(crate) statistics: RefCell<Option<OwnedStatistics>>,
+}
+
+impl Drop for allfold_comm {
+    fn drop(&mut self) {
+        self.common.spare.close();
+    }
 }
 
 impl allfold_comm {

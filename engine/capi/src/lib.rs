@@ -7,6 +7,7 @@
 
 mod arguments;
 mod description;
+mod spare;
 
 // The header follows this order.
 pub mod startup;

@@ -5,6 +5,7 @@ use crate::call::allfold_call;
 use crate::comm::{Common, allfold_comm};
 use crate::description::Description;
 use crate::errors::{ALLFOLD_ERR_INTERRUPTED, Failure, allfold_error, guard};
+use crate::spare::Spare;
 use engine::foreign::{Checked, Dispatcher, Pending, Prepared};
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -20,8 +21,8 @@ pub struct allfold_request {
     pub(crate) pending: Pending,
     /// Not really `'static`: it refers to the description.
     call: Checked<'static>,
-    _description: Option<OwnedDescription>,
-    _plan: Option<Prepared>,
+    description: Option<OwnedDescription>,
+    plan: Option<Prepared>,
     /// It keeps the shared buffers alive.
     common: Arc<Common>,
     error: Option<Failure>,
@@ -51,8 +52,8 @@ impl allfold_request {
     /// # Safety
     ///
     /// `call` is what the header says, and `out` is null or can be written.
-    #[inline(always)]
-    pub(crate) unsafe fn make(
+    #[inline(never)]
+    unsafe fn make(
         (calls, common): (&Dispatcher, &Arc<Common>),
         call: *const allfold_call,
         out: *mut *mut Self,
@@ -70,8 +71,8 @@ impl allfold_request {
                     None => Self::describe(calls, call, &mut description)?,
                 },
                 pending: Pending::new(calls),
-                _description: description,
-                _plan: None,
+                description,
+                plan: None,
                 common: Arc::clone(common),
                 error: None,
             });
@@ -79,6 +80,40 @@ impl allfold_request {
             out.write(Box::into_raw(request));
         }
         Ok(())
+    }
+
+    /// Makes a request in `*out`, or reuses the spare one, and starts it.
+    ///
+    /// # Safety
+    ///
+    /// As for `make` and `start`.
+    #[inline(always)]
+    pub(crate) unsafe fn make_and_start(
+        (calls, common): (&Dispatcher, &Arc<Common>),
+        call: *const allfold_call,
+        out: *mut *mut Self,
+    ) -> Result<(), Failure> {
+        // SAFETY: passed on from our caller.
+        unsafe {
+            let Some(mut request) = (!out.is_null()).then(|| common.spare.take()).flatten() else {
+                return Self::make((calls, common), call, out, |made| made.start(calls));
+            };
+            // An assignment in each arm lets the compiler build the call in place.
+            match call.as_ref().and_then(allfold_call::as_plain_allreduce) {
+                Some(plain) => request.call = plain.check(calls)?,
+                None => request.call = Self::describe(calls, call, &mut request.description)?,
+            }
+            request.start(calls)?;
+            out.write(Box::into_raw(request));
+        }
+        Ok(())
+    }
+
+    /// Whether the request's call has been seen complete, and the request holds nothing but its own memory.
+    #[inline(always)]
+    fn is_reusable(&self) -> bool {
+        let holds_more = self.description.is_some() || self.plan.is_some() || self.error.is_some();
+        !holds_more && !self.pending.is_unreported()
     }
 
     /// Checks `call`, and sets `description` to the copy that the result refers to, if it needs one.
@@ -110,7 +145,7 @@ impl allfold_request {
     ///
     /// The request's buffers are as the header says.
     #[inline(always)]
-    pub(crate) unsafe fn start(&mut self, calls: &Dispatcher) -> engine::Result<()> {
+    unsafe fn start(&mut self, calls: &Dispatcher) -> engine::Result<()> {
         // SAFETY: passed on from our caller; the request keeps all else that the call refers to.
         unsafe { self.call.start(calls, &mut self.pending) }?;
         if let Some(descriptor) = self.common.waker() {
@@ -168,9 +203,7 @@ pub unsafe extern "C" fn allfold_start(
     unsafe {
         clear(request);
         allfold_comm::with(comm, |on| {
-            allfold_request::make((on.calls(), &on.common), call, request, |made| {
-                made.start(on.calls())
-            })
+            allfold_request::make_and_start((on.calls(), &on.common), call, request)
         })
     }
 }
@@ -189,7 +222,7 @@ pub unsafe extern "C" fn allfold_prepare(
         clear(request);
         allfold_comm::with(comm, |on| {
             allfold_request::make((on.calls(), &on.common), call, request, |made| {
-                made.call.prepare(on.calls()).map(|plan| made._plan = Some(plan))
+                made.call.prepare(on.calls()).map(|plan| made.plan = Some(plan))
             })
         })
     }
@@ -320,7 +353,10 @@ pub unsafe extern "C" fn allfold_request_error(
 pub unsafe extern "C" fn allfold_request_free(request: *mut allfold_request) {
     // SAFETY: `request` came from a box, and this is its last use.
     guard(|| unsafe {
-        if request.as_ref().is_some_and(|request| request.pending.end()) {
+        let Some(freed) = request.as_ref().filter(|request| request.pending.end()) else {
+            return Ok(());
+        };
+        if !(freed.is_reusable() && Spare::keep(&raw const freed.common.spare, request)) {
             drop(Box::from_raw(request));
         }
         Ok(())

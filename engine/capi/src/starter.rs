@@ -53,7 +53,7 @@ pub unsafe extern "C" fn allfold_starter_start(
             starter.as_ref().ok_or_else(|| Failure::argument(&null("the starter")))?;
         starter.with_dispatcher(|calls| {
             break_on_panic(calls, || {
-                allfold_request::make((calls, common), call, request, |made| made.start(calls))
+                allfold_request::make_and_start((calls, common), call, request)
             })
         })
     })

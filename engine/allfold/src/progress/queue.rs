@@ -8,6 +8,7 @@
 use crate::base::{Error, PairCall, PairTask, Result, Task};
 use crate::exec::{Engine, Stalled, Status, Turn};
 use rustc_hash::FxHashMap;
+use scopeguard::ScopeGuard;
 use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -168,13 +169,12 @@ impl Queue {
             Work::Collective(task) => {
                 track(Ticket::Collective(self.completed + self.tasks.len() as u64));
                 // SAFETY: the task leaves the queue before the caller's promise ends.
-                self.tasks
-                    .push_back(unsafe { std::mem::transmute::<Task<'_>, Task<'static>>(*task) });
-                if self.first_has_begun || self.blocking.is_some() {
-                    self.advance_collectives(0);
-                } else if !self.start_first(spins) {
-                    // After a stall, a second attempt would only find the same stall and start the watchdog.
-                    self.engine().failure().cloned().map(|cause| self.fail(cause));
+                let task = unsafe { std::mem::transmute::<&Task<'_>, &Task<'static>>(task) };
+                if self.tasks.is_empty() && self.blocking.is_none() {
+                    self.start_alone(task, spins);
+                } else {
+                    self.tasks.push_back(*task);
+                    self.advance_without_spinning();
                 }
             }
             Work::Pair(task) => {
@@ -186,6 +186,22 @@ impl Queue {
             }
         }
         Ok(())
+    }
+
+    /// Starts the only collective. Copying the task would delay its first message, so the task joins the queue only if the
+    /// call stalls or its operator panics.
+    #[inline(always)]
+    fn start_alone(&mut self, task: &Task<'static>, spins: u32) {
+        let mut queue = scopeguard::guard(self, |queue| {
+            queue.tasks.push_back(*task);
+            queue.first_has_begun = true;
+        });
+        // SAFETY: no call is under way, and the caller of `push` guarantees the task's memory.
+        if unsafe { queue.engine().start(task, spins) } {
+            ScopeGuard::into_inner(queue).completed += 1;
+        } else if let Some(cause) = queue.engine().failure().cloned() {
+            ScopeGuard::into_inner(queue).fail(cause);
+        }
     }
 
     /// Lets only this thread run the collective that is pushed next.
@@ -209,7 +225,7 @@ impl Queue {
         is_complete
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete_first(&mut self) {
         self.tasks.pop_front();
         self.wake(|queue| Ticket::Collective(queue.completed));
@@ -217,11 +233,16 @@ impl Queue {
         (self.completed, self.first_has_begun) = (self.completed + 1, false);
     }
 
-    #[inline]
+    #[inline(always)]
     fn wake(&mut self, ticket: impl FnOnce(&Self) -> Ticket) {
         if !self.wakers.is_empty() {
-            self.to_wake.extend(self.wakers.remove(&ticket(self)));
+            self.take_waker(&ticket(self));
         }
+    }
+
+    #[inline(never)]
+    fn take_waker(&mut self, ticket: &Ticket) {
+        self.to_wake.extend(self.wakers.remove(ticket));
     }
 
     /// Has `waker` woken when the call with `ticket` ends, which it has not. It replaces any earlier waker.
@@ -345,7 +366,7 @@ impl Queue {
     /// Takes turns until `call` is complete, `spins` turns in a row have done nothing, or enough has moved.
     #[inline(never)]
     fn advance_pair(&mut self, call: &Arc<PairCall>, spins: u32) -> Option<Stalled> {
-        let collective = self.advance_collectives(0);
+        let collective = self.advance_without_spinning();
         let mut moved = collective.is_some_and(|stalled| stalled.moved);
         let (mut idle_turns, mut busy_turns) = (0, 0);
         while idle_turns <= spins && busy_turns <= spins.min(BUSY_TURNS) {
@@ -391,6 +412,7 @@ impl Queue {
     }
 
     /// Runs collectives until one stalls or the turn is over.
+    #[inline(always)]
     fn advance_collectives(&mut self, spins: u32) -> Option<Stalled> {
         let end = self.completed + CALLS_PER_TURN;
         while !self.tasks.is_empty() {
@@ -409,6 +431,12 @@ impl Queue {
             }
         }
         None
+    }
+
+    /// Keeps the loop out of the callers that seldom need it.
+    #[inline(never)]
+    fn advance_without_spinning(&mut self) -> Option<Stalled> {
+        self.advance_collectives(0)
     }
 
     /// Breaks the engine, and with it every call that is not complete. Returns the first cause.

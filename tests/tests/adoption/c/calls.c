@@ -2,6 +2,8 @@
 
 #include "check.h"
 #include <complex.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 enum { P = 4, LONG = 100000 };
 
@@ -157,6 +159,37 @@ static void groups_outlive_their_parent(void) {
     CHECK(x == ((int[]){0, 6, 5, 3})[rank]);
 }
 
+/* A start reuses the latest request that was freed. */
+static void a_new_request_keeps_nothing_of_an_old_one(void) {
+    allfold_comm *twin;
+    allfold_request *request, *idle;
+    OK(allfold_duplicate(world, &twin));
+    int32_t x = rank, y = -1;
+    OK(allfold_start(twin, CALL(ALLFOLD_RECEIVE, NULL, &y, .capacity = sizeof y, .from = rank), &request));
+    allfold_request_free(request);
+    OK(allfold_start(twin, CALL(ALLFOLD_SEND_RECEIVE, &x, &y, 2, .capacity = sizeof y, .to = rank, .from = rank), &request));
+    OK(allfold_wait(request));
+    CHECK(allfold_request_bytes(request) == 2);
+    allfold_request_free(request);
+    OK(allfold_prepare(twin, CALL(ALLFOLD_BARRIER), &idle));
+    CHECK(allfold_request_bytes(idle) == 0);
+    allfold_request_free(idle);
+    OK(allfold_start(twin, CALL(ALLFOLD_ALLREDUCE, &x, &y, 1, ALLFOLD_I32, ALLFOLD_SUM), &request));
+    CHECK(allfold_request_bytes(request) == 0);
+    OK(allfold_wait(request));
+    CHECK(y == 6 && allfold_request_bytes(request) == sizeof y);
+    allfold_request_free(request);
+
+    /* Nor does the old request keep the communicator's shared buffers. */
+    void *buffer;
+    OK(allfold_buffer_alloc(twin, 1, &buffer));
+    void *page = (void *)((uintptr_t)buffer & -(uintptr_t)sysconf(_SC_PAGESIZE));
+    OK(msync(page, 1, MS_ASYNC));
+    OK(allfold_finish(twin));
+    allfold_free(twin);
+    CHECK(msync(page, 1, MS_ASYNC) == -1);
+}
+
 static void buffers(void) {
     void *buffer, *vast = &buffer;
     FAILS(allfold_buffer_alloc(world, rank == 1 ? SIZE_MAX / 2 : 8, &vast), ALLFOLD_ERR_RESOURCES, "rank 1 cannot");
@@ -196,6 +229,7 @@ int main(void) {
     forced_algorithms();
     moving_data();
     groups_outlive_their_parent();
+    a_new_request_keeps_nothing_of_an_old_one();
     buffers();
     return leave();
 }
