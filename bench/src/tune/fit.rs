@@ -49,7 +49,7 @@ pub(super) struct Fit<'a> {
 
 impl Fit<'_> {
     pub(super) fn best_costs(&mut self) -> Costs {
-        // While the operator overlaps with a slower read, its cost does not affect the error. The
+        // While the operator overlaps with a slower read, its cost hardly affects the error. The
         // second start therefore makes the operator slower than the read.
         let hidden = self.built_in();
         let showing = Costs { operator: 2 * hidden.transfer, ..hidden };

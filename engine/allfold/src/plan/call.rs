@@ -10,7 +10,7 @@ use super::program::Program;
 use super::resolve::{resolve, resolve_pipelined};
 use super::setting::Setting;
 use crate::base::{Key, Signature, Task};
-use allfold_schedule::cost::Selection;
+use allfold_schedule::cost::{Selection, UNCACHED_BYTES};
 use allfold_schedule::{Collective, Method, Place, Schedule, Shape, schedule, takes_arrival_order};
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use std::sync::Arc;
 /// When input and output together have this many bytes, stores to the output bypass the cache. Such
 /// an output would not fit in a rank's share of the cache, and would evict the slots. A smaller
 /// output is better left in the cache, where the caller finds it.
-pub(crate) const STREAM_BYTES: usize = 12 << 20;
+pub(crate) const STREAM_BYTES: usize = 2 * UNCACHED_BYTES;
 
 /// The executor pauses after pieces of about this many bytes, which bounds the work of a test and lets the
 /// thread advance other calls. A pause takes as long as moving a few kilobytes.

@@ -1,6 +1,6 @@
 //! The work in a step, counted in blocks, and what that is in bytes for a given vector.
 
-use super::{Picos, Vector};
+use super::{Picos, UNCACHED_BYTES, Vector};
 use crate::{Blocks, Expr, Form, Place, Rank, Schedule, Step};
 use std::iter::Sum;
 
@@ -56,10 +56,15 @@ pub(super) struct Scale {
     raw: u128,
     partial: u128,
     cost_factor: u64,
+    is_cached: bool,
 }
 
 impl Scale {
     const FRACTION_BITS: u32 = 24;
+
+    /// One part in this many of a fold's time is not hidden by reading a slot, since the fold also loads the rank's
+    /// own operand. A larger part would give shorter vectors to the algorithms that divide the folds among the ranks.
+    const EXPOSED_PART: u64 = 3;
 
     /// For `vector`, cut evenly into `pieces` of `blocks` each.
     pub(super) fn new(vector: &Vector, pieces: usize, blocks: usize) -> Self {
@@ -67,7 +72,8 @@ impl Scale {
             .div_ceil(pieces as u128 * blocks as u128);
         let [raw, partial] =
             [vector.element_bytes, vector.partial_bytes].map(|bytes| elements * bytes as u128);
-        Self { raw, partial, cost_factor: vector.cost_factor }
+        let is_cached = vector.bytes() < UNCACHED_BYTES;
+        Self { raw, partial, cost_factor: vector.cost_factor, is_cached }
     }
 
     /// `volume`'s bytes, times `per_byte`.
@@ -84,9 +90,16 @@ impl Scale {
             .unwrap_or(u64::MAX)
     }
 
+    /// What producing `volume` adds to the time of `reading` shared slots. The operator reads a slot directly, and
+    /// computes while it waits for the next line. Waits for memory are long enough to hide all of a fold.
     #[inline]
-    pub(super) fn combining(self, volume: Volume, operator: Picos) -> Picos {
-        self.times(volume, operator.saturating_mul(self.cost_factor))
+    pub(super) fn combining(self, volume: Volume, operator: Picos, reading: Picos) -> Picos {
+        let whole = self.times(volume, operator.saturating_mul(self.cost_factor));
+        whole.saturating_sub(reading).max(if self.is_cached {
+            whole / Self::EXPOSED_PART
+        } else {
+            0
+        })
     }
 }
 

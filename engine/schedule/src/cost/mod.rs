@@ -96,6 +96,9 @@ pub struct Vector {
 const WIDENING_COST_FACTOR: u64 = 4;
 const OPAQUE_COST_FACTOR: u64 = 5;
 
+/// A vector of this many bytes and its result do not fit in a rank's share of the last cache.
+pub const UNCACHED_BYTES: usize = 6 << 20;
+
 impl Vector {
     /// `count` elements that `kernel` combines.
     pub fn new(count: usize, kernel: Kernel<'_>) -> Self {

@@ -220,10 +220,10 @@ impl Phase {
         }
         let busy = self.work_of_each_rank(pricing);
         let adapters = self.adapters.iter().map(|&volumes| pricing.through_adapter(volumes));
-        // Even a message that is already in a shared slot has its flag in another core's cache.
-        // Fetching the flag is one of the two cache-line transfers that make up the latency.
+        // Even a message that is already in a shared slot lies in another core's cache. The reader fetches
+        // the flag and then the payload's first line, and two such transfers take as long as the latency.
         let latency =
-            if pricing.tier_costs.shared_slots { pricing.tier_costs.near.latency / 2 } else { 0 };
+            if pricing.tier_costs.shared_slots { pricing.tier_costs.near.latency } else { 0 };
         let longest = Estimate::longest(busy.into_iter().chain(adapters));
         (first, longest + Estimate { latency, ..Estimate::default() })
     }
@@ -307,9 +307,7 @@ impl Pricing<'_> {
     fn after_latency(self, Work { load, adapter, .. }: &Work) -> Estimate {
         let TierCosts { near, far, .. } = self.tier_costs;
         let reading = self.moving(load.near[1], near, near.transfer.div_ceil(2));
-        // The operator reads a shared slot directly, and computes while it waits for the next line.
-        let combining = self.scale.combining(load.joined, far.operator);
-        let operator = combining.saturating_sub(reading.transfer);
+        let operator = self.scale.combining(load.joined, far.operator, reading.transfer);
         Estimate { operator, ..reading }
             + self.moving(load.far[1], far, 0)
             + self.through_adapter(*adapter)

@@ -3,7 +3,7 @@
 //! Every rank has a clock. In a step it sends, waits for its messages, and then combines them.
 //!
 //! - On a node, a message is written once. The writer and each reader spend half of its transfer
-//!   time, and the operator runs while the message is read.
+//!   time, and the operator runs mostly while the message is read.
 //! - Between nodes, every reader gets its own copy, and transfers do not overlap with the operator.
 //!   A rank sends and receives at the same time. The ranks that use a node's adapter in the same
 //!   round share it evenly.
@@ -272,12 +272,12 @@ impl Run<'_> {
         let Clock { now, sent, started } = &mut self.clocks[step.rank];
         // The adapter receives one message after another, from the start of the step.
         let mut received_until = if is_started { *started } else { *now };
-        let mut combining = self.scale.combining(step.combined, node.operator);
+        let mut all_reading: Picos = 0;
         for end in &self.simulator.ends[step.receives.clone()] {
             let arrival = self.arrivals[end.slot as usize];
             *now = if end.remote == 0 {
                 let reading = self.scale.times(end.volume, node.transfer.div_ceil(2));
-                combining = combining.saturating_sub(reading);
+                all_reading = all_reading.saturating_add(reading);
                 (*now).max(arrival.on_the_node).saturating_add(node.message).saturating_add(reading)
             } else {
                 let per_byte = fabric.transfer.saturating_mul(step.sharing[1]);
@@ -286,6 +286,7 @@ impl Run<'_> {
                 (*now).max(received_until).max(arrival.last_byte).saturating_add(fabric.message)
             };
         }
+        let combining = self.scale.combining(step.combined, node.operator, all_reading);
         // A step inside the node does not wait for the sends of a started round.
         if self.simulator.ends[step.sends.clone()].iter().any(|end| end.remote > 0) {
             *now = (*now).max(*sent);
