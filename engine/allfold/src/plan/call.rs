@@ -111,6 +111,7 @@ impl Plan {
             direct: setting.direct && !layout.is_short(),
             neighbours: setting.neighbours.clone(),
             placed: setting.nodes.as_ref().map(|(placement, _)| (setting.rank, placement.clone())),
+            reduces: task.collective.is_a_reduction(),
             may_lend: kernel.id().takes_any_bytes(),
             segment_bytes: setting.segment_bytes,
             may_fill_ahead: is_one_round

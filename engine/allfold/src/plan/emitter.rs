@@ -20,6 +20,7 @@ pub(super) struct Traits {
     /// Whether several threads divide the long passes.
     pub(super) is_divided: bool,
     pub(super) in_place: bool,
+    pub(super) reduces: bool,
     pub(super) may_overwrite_left: bool,
     /// Whether the transport must be told of a message before it is received.
     pub(super) expects: bool,

@@ -202,8 +202,11 @@ impl<'a> Emitter<'a> {
                     && step.writes_output(&send.blocks);
                 let is_near = self.most_bytes(&send.blocks, send.form) >= LONG_BYTES
                     && send.readers.iter().all(|&reader| self.traits.neighbours.contains(reader));
-                let is_callers = matches!(source, Place::Input | Place::Output);
-                let may_lend = is_near && self.traits.may_lend && is_callers && !is_overwritten;
+                // A reader takes the lines of a loan. The next call's fold would have to fetch them back one by one,
+                // which takes longer than a copy into a slot.
+                let is_lendable =
+                    source == Place::Input || source == Place::Output && !self.traits.reduces;
+                let may_lend = is_near && self.traits.may_lend && is_lendable && !is_overwritten;
                 self.must_reclaim |= may_lend && (self.traits.in_place || source != Place::Input);
                 let is_direct = self.traits.direct && !is_overwritten;
                 let leaves_cache = self.traits.placed.as_ref().is_some_and(|(rank, placement)| {
