@@ -2,7 +2,8 @@
 //!
 //! `cargo run --release --example bandwidth [-- SIMD]` prints each kernel's bandwidth as a
 //! percentage of the add's. The kernel and the add alternate, and a figure is the median of their
-//! ratios.
+//! ratios. A kernel that misses the goal is timed again on vectors that fit L1. That figure, in
+//! brackets, is the most that its arithmetic allows.
 
 use allfold_kernels::op::foreign::Operation;
 use allfold_kernels::{DataType, Kernel, Kernels, Operator, Pass, Simd};
@@ -11,6 +12,8 @@ use std::time::Instant;
 
 /// The length of each of the three vectors. Together they exceed any L1, and fit in any L2.
 const BYTES: usize = 64 << 10;
+/// Three vectors of this length fit in any L1.
+const L1_BYTES: usize = 8 << 10;
 const TRIALS: usize = 31;
 const PASSES_PER_TRIAL: usize = 20;
 const GOAL_PERCENT: f64 = 80.0;
@@ -48,25 +51,25 @@ fn plain_add(kernels: Kernels, vectors: &mut [Vector; 3]) {
     }
 }
 
-/// Folds two operands into results, as a call on two ranks does.
-fn fold(kernel: Kernel<'_>, [a, b, result]: &mut [Vector; 3]) {
+/// Folds two vectors into results, as the last pass of a call on `ranks` ranks does. It folds their first `bytes` as
+/// often as makes [`BYTES`].
+fn fold(kernel: Kernel<'_>, ranks: u32, bytes: usize, [a, b, result]: &mut [Vector; 3]) {
     let (a, b) = (a.0.as_ptr().cast(), b.0.as_ptr().cast());
-    let (output, count) = (result.0.as_mut_ptr().cast(), BYTES / kernel.element_size());
-    let (inputs, stream) = ([a, b, b, b], false);
-    let pass = Pass { inputs, output, count, first: 0, arity: 2, partials: 0, stream, finish: 2 };
+    let (output, count) = (result.0.as_mut_ptr().cast(), bytes / kernel.element_size());
+    let (inputs, stream, finish) = ([a, b, b, b], false, ranks);
+    let pass = Pass { inputs, output, count, first: 0, arity: 2, partials: 0, stream, finish };
     // SAFETY: the three lie apart, and each holds `count` elements.
-    unsafe { kernel.run(&pass) };
+    (0..BYTES / bytes).for_each(|_| unsafe { kernel.run(&pass) });
 }
 
-fn percent(kernels: Kernels, kernel: Kernel<'_>, vectors: &mut [Vector; 3]) -> f64 {
+fn percent(kernels: Kernels, vectors: &mut [Vector; 3], fold: &dyn Fn(&mut [Vector; 3])) -> f64 {
     let mut seconds = |body: &dyn Fn(&mut [Vector; 3])| {
         let began = Instant::now();
         (0..PASSES_PER_TRIAL).for_each(|_| body(black_box(&mut *vectors)));
         began.elapsed().as_secs_f64()
     };
-    let mut ratios = [(); TRIALS].map(|()| {
-        seconds(&|vectors| plain_add(kernels, vectors)) / seconds(&|vectors| fold(kernel, vectors))
-    });
+    let mut ratios =
+        [(); TRIALS].map(|()| seconds(&|vectors| plain_add(kernels, vectors)) / seconds(fold));
     ratios.sort_by(f64::total_cmp);
     100.0 * ratios[TRIALS / 2]
 }
@@ -80,19 +83,32 @@ fn main() -> Result<(), String> {
     let mut vectors = Box::new([filled(), filled(), filled()]);
 
     let (mut all, mut below) = (0, 0);
-    for &operator in Operator::ALL {
-        print!("{:>8}:", operator.to_string());
+    // Only averages depend on the number of ranks: they divide unless it is a power of two.
+    let rows = Operator::ALL.iter().map(|&operator| (operator, 2)).chain([(Operator::Avg, 3)]);
+    for (operator, ranks) in rows {
+        print!(
+            "{:>8}:",
+            if ranks == 2 { operator.to_string() } else { format!("{operator} of {ranks}") }
+        );
         for &of in DataType::ALL.iter().filter(|&&of| operator.fits(of)) {
-            let kernel = Operation::BuiltIn(of, operator).kernel(kernels);
-            let percent =
-                percent(kernels, kernel.map_err(|unfit| unfit.to_string())?, &mut vectors);
-            print!(" {of} {percent:.0}{}", if percent < GOAL_PERCENT { "*," } else { "," });
-            (all, below) = (all + 1, below + usize::from(percent < GOAL_PERCENT));
+            let operation = Operation::BuiltIn(of, operator);
+            let kernel = operation.kernel(kernels).map_err(|unfit| unfit.to_string())?;
+            let mut percent_on = |bytes| {
+                percent(kernels, &mut vectors, &|vectors| fold(kernel, ranks, bytes, vectors))
+            };
+            let percent = percent_on(BYTES);
+            if percent < GOAL_PERCENT {
+                print!(" {of} {percent:.0}* ({:.0}),", percent_on(L1_BYTES));
+                below += 1;
+            } else {
+                print!(" {of} {percent:.0},");
+            }
+            all += 1;
         }
         println!();
     }
     println!(
-        "* {below} of {all} kernels for {simd} are below {GOAL_PERCENT}% of the add's bandwidth"
+        "* {below} of {all} figures for {simd} are below {GOAL_PERCENT}% of the add's bandwidth"
     );
     Ok(())
 }

@@ -132,6 +132,26 @@ unsafe fn copy_lines<I: Isa>(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
+/// Hides a loop's counter, so that the compiler neither unrolls the loop nor vectorises it across
+/// steps. Either would multiply the code, and the cost of entering it, for no gain.
+#[inline(always)]
+pub(crate) fn opaque(at: usize) -> usize {
+    #[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
+    let at = {
+        let mut at = at;
+        // SAFETY: there is no instruction.
+        unsafe {
+            std::arch::asm!(
+                "/* {} */",
+                inout(reg) at,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        at
+    };
+    at
+}
+
 /// The items of an [`Isa`] that differ only in its table and in the features they enable.
 macro_rules! entry_points {
     ($table:ident $(, $features:literal)?) => {

@@ -208,6 +208,23 @@ impl Floats for __m512d {
     }
 }
 
+/// Rounds to `f16`, to nearest even. The compiler would use the form that writes to memory, which is slower on Zen.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn narrow_into_register(wide: __m512) -> __m256i {
+    let narrow;
+    // SAFETY: the instruction only converts from one register to another.
+    unsafe {
+        asm!(
+            "vcvtps2ph {}, {}, 0",
+            lateout(ymm_reg) narrow,
+            in(zmm_reg) wide,
+            options(pure, nomem, nostack),
+        );
+    }
+    narrow
+}
+
 struct Avx512;
 
 impl Isa for Avx512 {
@@ -230,6 +247,6 @@ impl Isa for Avx512 {
         if count < 16 {
             return convert!(8, from, to, count, _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>);
         }
-        convert!(16, from, to, count, _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>)
+        convert!(16, from, to, count, narrow_into_register)
     }
 }

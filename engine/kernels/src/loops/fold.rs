@@ -47,13 +47,14 @@ macro_rules! integers {
         fold!(Min<$signed>, $signed, |a, b| a.min(b));
         fold!(Max<$signed>, $signed, |a, b| a.max(b));
 
+        // The negation wraps only if both operands are the least integer.
         fold!(AbsMax<$signed>, $signed, |a, b| {
             let (low, high) = (a.min(b), a.max(b));
-            if low.unsigned_abs() > high.unsigned_abs() { low } else { high }
+            if low < high.wrapping_neg() { low } else { high }
         });
         fold!(AbsMin<$signed>, $signed, |a, b| {
             let (low, high) = (a.min(b), a.max(b));
-            if low.unsigned_abs() < high.unsigned_abs() { low } else { high }
+            if low > high.wrapping_neg() { low } else { high }
         });
     )+};
 }
@@ -114,26 +115,20 @@ magnitudes! {
     f64, i64;
 }
 
-/// Compares 16-bit floats by their bits, so that they need not be widened.
+/// Compares 16-bit floats by their bits, so that they need not be widened. Among floats of one sign the greater bits
+/// have the greater magnitude, or are a NaN.
 macro_rules! halves {
     ($($half:ty),+) => {$(
+        // The greater signed bits win if they are a positive NaN, or if both operands are negative.
         fold!(Min<$half>, i16, |a, b| {
-            const NANS: i16 = i16::MAX - <$half>::INFINITY.to_bits() as i16;
-            let key = |bits| total_order(bits).wrapping_add(NANS);
-            if key(b) < key(a) { b } else { a }
+            let (low, high) = (a.min(b), a.max(b));
+            if high.cast_unsigned() > <$half>::INFINITY.to_bits() { high } else { low }
         });
-        fold!(Max<$half>, i16, |a, b| {
-            const NANS: i16 = i16::MAX - <$half>::INFINITY.to_bits() as i16;
-            let key = |bits| total_order(bits).wrapping_sub(NANS);
-            if key(b) > key(a) { b } else { a }
+        // The greater unsigned bits win if they are a negative NaN, or if both operands are positive.
+        fold!(Max<$half>, u16, |a, b| {
+            let (low, high) = (a.min(b), a.max(b));
+            if high.cast_signed() > <$half>::NEG_INFINITY.to_bits().cast_signed() { high } else { low }
         });
     )+};
 }
 halves!(f16, bf16);
-
-/// Maps a float's bits to an integer that orders as -NaN < -∞ < -0 < +0 < +∞ < +NaN. Shifting the
-/// integer by the number of NaNs of one sign moves all NaNs to one end.
-#[inline(always)]
-fn total_order(bits: i16) -> i16 {
-    bits ^ (bits >> 15 & i16::MAX)
-}

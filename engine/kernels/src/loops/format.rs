@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ptr;
 
-use super::half::{Half, add_rounding};
+use super::half::Half;
 use super::sweep::{LoopState, SHORT_STEP, Sink, Source, StepBuffer};
 use crate::bf16;
 use crate::isa::Isa;
@@ -46,10 +46,17 @@ macro_rules! divided {
             type Stored = Out::Stored;
 
             #[inline(always)]
-            unsafe fn put(to: *mut $float, i: usize, lanes: usize, sum: $float, state: &LoopState) {
-                let lane = if DIVIDE { sum / state.pass.finish as $float } else { sum };
-                // SAFETY: the caller's promise.
-                unsafe { Out::put(to, i, lanes, lane, state) }
+            unsafe fn finish(sums: *mut $float, lanes: usize, state: &LoopState) {
+                if DIVIDE {
+                    // SAFETY: the caller's promise.
+                    let sums = unsafe { std::slice::from_raw_parts_mut(sums, lanes) };
+                    let operands = state.pass.finish as $float;
+                    // The reciprocal of a power of two is exact, so the product has the quotient's bits.
+                    match state.pass.finish.is_power_of_two() {
+                        true => sums.iter_mut().for_each(|sum| *sum *= operands.recip()),
+                        false => sums.iter_mut().for_each(|sum| *sum /= operands),
+                    }
+                }
             }
 
             #[inline(always)]
@@ -186,15 +193,23 @@ impl Sink<f32> for Bf16Unordered {
             if !lanes.is_multiple_of(2) {
                 return Narrow::<bf16>::encode::<I>(from, lanes, buffer);
             }
-            let (to, words) = (buffer.lanes::<u32>(), lanes / 2);
+            // The kept and the dropped halves are gathered first, so that each instruction rounds twice as many lanes.
+            let mut dropped = StepBuffer::new();
+            let (kept, dropped, words) = (buffer.lanes::<u32>(), dropped.lanes::<u32>(), lanes / 2);
             for i in 0..words {
-                // NaNs need no special case. Each NaN comes from an operand or from the CPU, so its
-                // low half is zero and rounding does not change it.
-                let low = add_rounding(from.add(i).read().to_bits(), 16);
-                let high = add_rounding(from.add(words + i).read().to_bits(), 16);
-                to.add(i).write(low >> 16 | high & HIGH);
+                let (low, high) =
+                    (from.add(i).read().to_bits(), from.add(words + i).read().to_bits());
+                kept.add(i).write(low >> 16 | high & HIGH);
+                dropped.add(i).write(low & !HIGH | high << 16);
             }
-            to.cast()
+            let (kept, dropped) = (kept.cast::<u16>(), dropped.cast::<u16>());
+            for i in 0..lanes {
+                // A tie rounds up only if the kept half is odd. NaNs need no special case: each NaN comes from an
+                // operand or from the CPU, so its dropped half is zero.
+                let (half, rest) = (kept.add(i).read(), dropped.add(i).read());
+                kept.add(i).write(half.wrapping_add(rest.saturating_sub(!half & 1) >> 15));
+            }
+            kept.cast()
         }
     }
 }

@@ -92,7 +92,7 @@ impl Half for f16 {
 
 /// Adds a bias, so that cutting off the low `dropped` bits rounds to nearest even.
 #[inline(always)]
-pub(super) fn add_rounding(bits: u32, dropped: u32) -> u32 {
+fn add_rounding(bits: u32, dropped: u32) -> u32 {
     let under_half = (1 << (dropped - 1)) - 1;
     bits.wrapping_add(under_half + (bits >> dropped & 1))
 }

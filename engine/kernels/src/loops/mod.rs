@@ -18,6 +18,7 @@ use fold::{
 };
 use format::{Divided, Mixed, Narrow, Plain};
 pub(crate) use list::list;
+use pair::index::{FLOAT, PADDED, WHOLE};
 use pair::{Locate, Ranking};
 pub(crate) use sweep::Sweep;
 use sweep::{Fold, Fused, Sink, Source};
@@ -161,13 +162,20 @@ const fn locating<I: Isa>(pair: DataType, greatest_wins: bool) -> Loops {
     let Class::Pair(value, index) = pair.class() else {
         panic!("minloc and maxloc fit only pairs");
     };
-    let loops = match (pair.size(), value.is_floating(), index.is_floating()) {
-        (8, false, _) => uniform::<I, Locate<i32, false, false>, Unzipped<true>>(),
-        (8, true, false) => uniform::<I, Locate<i32, true, false>, Unzipped<true>>(),
-        (8, true, true) => uniform::<I, Locate<i32, true, true>, Unzipped<true>>(),
-        (16, false, _) => uniform::<I, Locate<i64, false, false>, Unzipped<true>>(),
-        (16, true, false) => uniform::<I, Locate<i64, true, false>, Unzipped<true>>(),
-        (16, true, true) => uniform::<I, Locate<i64, true, true>, Unzipped<true>>(),
+    let kind = match index.is_floating() {
+        true => FLOAT,
+        false if 2 * index.size() < pair.size() => PADDED,
+        false => WHOLE,
+    };
+    let loops = match (pair.size(), value.is_floating(), kind) {
+        (8, false, WHOLE) => uniform::<I, Locate<i32, false, WHOLE>, Unzipped<true>>(),
+        (8, true, WHOLE) => uniform::<I, Locate<i32, true, WHOLE>, Unzipped<true>>(),
+        (8, true, FLOAT) => uniform::<I, Locate<i32, true, FLOAT>, Unzipped<false>>(),
+        (16, false, WHOLE) => uniform::<I, Locate<i64, false, WHOLE>, Unzipped<true>>(),
+        (16, false, PADDED) => uniform::<I, Locate<i64, false, PADDED>, Unzipped<true>>(),
+        (16, true, WHOLE) => uniform::<I, Locate<i64, true, WHOLE>, Unzipped<true>>(),
+        (16, true, PADDED) => uniform::<I, Locate<i64, true, PADDED>, Unzipped<true>>(),
+        (16, true, FLOAT) => uniform::<I, Locate<i64, true, FLOAT>, Unzipped<false>>(),
         _ => panic!("a pair is two words of 32 or 64 bits"),
     };
     Loops { ranking: Ranking::of(pair, greatest_wins), ..loops }

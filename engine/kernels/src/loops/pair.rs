@@ -1,7 +1,7 @@
 //! minloc and maxloc.
 //!
 //! Every pair is two words of 32 or 64 bits, with the value at the start of one and the index at
-//! the start of the other. A [`Ranking`] says at run time which bits count, and in which order. Six
+//! the start of the other. A [`Ranking`] says at run time which bits count, and in which order. Eight
 //! loops therefore serve all 52 combinations of type and operator, with integer instructions only.
 
 use std::marker::PhantomData;
@@ -100,14 +100,22 @@ impl Ranking {
     }
 }
 
+/// What a loop knows of its pairs' indices. At most one word of a pair has padding, so a loop masks at most one.
+pub(super) mod index {
+    /// An integer that fills its word.
+    pub(in crate::loops) const WHOLE: u8 = 0;
+    /// An `i32` beside a value that fills a word of 64 bits.
+    pub(in crate::loops) const PADDED: u8 = 1;
+    /// A float. Both fields fill their words.
+    pub(in crate::loops) const FLOAT: u8 = 2;
+}
+
 /// Picks the winner of two pairs of words `W`, and clears its padding.
-pub(super) struct Locate<W, const FLOAT_VALUE: bool, const FLOAT_INDEX: bool>(PhantomData<W>);
+pub(super) struct Locate<W, const FLOAT_VALUE: bool, const INDEX: u8>(PhantomData<W>);
 
 macro_rules! locate {
     ($($word:ty),+) => {$(
-        impl<const FLOAT_VALUE: bool, const FLOAT_INDEX: bool> Fold
-            for Locate<$word, FLOAT_VALUE, FLOAT_INDEX>
-        {
+        impl<const FLOAT_VALUE: bool, const INDEX: u8> Fold for Locate<$word, FLOAT_VALUE, INDEX> {
             type Lane = TwoWords<$word>;
 
             #[inline(always)]
@@ -124,32 +132,36 @@ macro_rules! locate {
                     if magnitude > field.infinity as $word { <$word>::MIN } else { key }
                 }
 
-                #[inline(always)]
-                fn index_key<const FLOAT: bool>(word: $word, field: &Field) -> $word {
-                    if FLOAT {
-                        // The total order of IEEE 754. A float index fills its word.
-                        word ^ (word >> (<$word>::BITS - 1) & <$word>::MAX)
-                    } else {
-                        word ^ field.flip as $word
-                    }
-                }
-
                 let Ranking { value, index } = ranking;
-                let a = TwoWords(a.0 & value.mask as $word, a.1 & index.mask as $word);
-                let b = TwoWords(b.0 & value.mask as $word, b.1 & index.mask as $word);
-                let key_a = value_key::<FLOAT_VALUE>(a.0, value);
-                let key_b = value_key::<FLOAT_VALUE>(b.0, value);
-                let b_wins_ties =
-                    index_key::<FLOAT_INDEX>(b.1, index) < index_key::<FLOAT_INDEX>(a.1, index);
+                let value_mask = if INDEX == index::WHOLE { value.mask as $word } else { !0 };
+                let (value_a, value_b) = (a.0 & value_mask, b.0 & value_mask);
+                let key_a = value_key::<FLOAT_VALUE>(value_a, value);
+                let key_b = value_key::<FLOAT_VALUE>(value_b, value);
+                let b_wins_ties = match INDEX {
+                    index::WHOLE => b.1 < a.1,
+                    index::PADDED => first_i32(b.1.into()) < first_i32(a.1.into()),
+                    // The total order of IEEE 754 is that of the bits, reversed if both are negative.
+                    _ => {
+                        let reversed = (a.1 & b.1) >> (<$word>::BITS - 1);
+                        b.1 ^ reversed < a.1 ^ reversed
+                    }
+                };
                 let b_wins = if FLOAT_VALUE {
                     // No float's key is above infinity's bits, so adding 1 cannot overflow.
                     key_b < key_a + <$word>::from(b_wins_ties)
                 } else {
                     (key_b < key_a) | (key_b == key_a) & b_wins_ties
                 };
-                TwoWords(if b_wins { b.0 } else { a.0 }, if b_wins { b.1 } else { a.1 })
+                let index_mask = if INDEX == index::PADDED { index.mask as $word } else { !0 };
+                TwoWords(if b_wins { value_b } else { value_a }, if b_wins { b.1 } else { a.1 } & index_mask)
             }
         }
     )+};
 }
 locate!(i32, i64);
+
+/// The `i32` at the start of a word, as the high half of an integer that has no other bits.
+#[inline(always)]
+fn first_i32(word: i64) -> i64 {
+    if cfg!(target_endian = "big") { word >> 32 << 32 } else { word << 32 }
+}

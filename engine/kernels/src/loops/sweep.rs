@@ -12,7 +12,7 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use crate::isa::{CACHE_LINE, Isa, stream_lines};
+use crate::isa::{CACHE_LINE, Isa, opaque, stream_lines};
 use crate::unaligned::read_unaligned;
 use crate::{Kernel, Pass};
 
@@ -74,10 +74,14 @@ pub(super) trait Sink<Lane> {
 
     /// Sets lane `i` of the `lanes` that [`encode`](Self::encode) will be given.
     #[inline(always)]
-    unsafe fn put(to: *mut Lane, i: usize, _lanes: usize, lane: Lane, _: &LoopState) {
+    unsafe fn put(to: *mut Lane, i: usize, _lanes: usize, lane: Lane) {
         // SAFETY: the caller's promise.
         unsafe { to.add(i).write(lane) }
     }
+
+    /// Changes the lanes, once all have been [`put`](Self::put).
+    #[inline(always)]
+    unsafe fn finish(_: *mut Lane, _lanes: usize, _: &LoopState) {}
 
     /// Returns a pointer to `lanes` lanes in their stored format: `from` itself, or `buffer` if the
     /// lanes must be converted.
@@ -91,7 +95,7 @@ pub(super) struct StepBuffer(MaybeUninit<[u8; LONG_STEP]>);
 
 impl StepBuffer {
     #[inline(always)]
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self(MaybeUninit::uninit())
     }
 
@@ -220,10 +224,11 @@ where
                     }
                     lane = F::fold(lane, right, ranking);
                 }
-                Out::put(folded, i, lanes, lane, state);
+                Out::put(folded, i, lanes, lane);
                 i += 1;
             }
 
+            Out::finish(folded, lanes, state);
             let from = Out::encode::<I>(folded, lanes, &mut encoded);
             let to = state.pass.output.add(at * Self::STORED);
             if STREAM {
@@ -233,24 +238,4 @@ where
             }
         }
     }
-}
-
-/// Hides a loop's counter, so that the compiler neither unrolls the loop nor vectorises it across
-/// steps. Either would multiply the code, and the cost of entering it, for no gain.
-#[inline(always)]
-fn opaque(at: usize) -> usize {
-    #[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
-    let at = {
-        let mut at = at;
-        // SAFETY: there is no instruction.
-        unsafe {
-            std::arch::asm!(
-                "/* {} */",
-                inout(reg) at,
-                options(pure, nomem, nostack, preserves_flags),
-            );
-        }
-        at
-    };
-    at
 }

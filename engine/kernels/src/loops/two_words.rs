@@ -60,7 +60,7 @@ impl<W: Copy, const PADDED: bool> Sink<TwoWords<W>> for Unzipped<PADDED> {
     type Stored = TwoWords<W>;
 
     #[inline(always)]
-    unsafe fn put(to: *mut TwoWords<W>, i: usize, lanes: usize, lane: TwoWords<W>, _: &LoopState) {
+    unsafe fn put(to: *mut TwoWords<W>, i: usize, lanes: usize, lane: TwoWords<W>) {
         let words = to.cast::<W>();
         // SAFETY: the caller vouches for room for `lanes` lanes.
         unsafe {
