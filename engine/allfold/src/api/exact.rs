@@ -1,9 +1,11 @@
 //! The exact sum and dot product of a distributed vector.
 
 use super::communicator::Communicator;
+use crate::InPlace;
 use crate::base::{MAX_RANKS, Rejection, Result};
 use allfold_kernels::op::Sum;
 use allfold_kernels::{Accumulator, MergeSummaries, Summand, Summary};
+use std::slice;
 
 const _: () = assert!(MAX_RANKS <= Summary::MAX_OPERANDS);
 
@@ -35,18 +37,37 @@ impl Communicator {
 
     #[inline(always)]
     fn sum_terms<T: Summand>(&self, x: &[T], y: Option<&[T]>) -> Result<T> {
-        let mut sum = Accumulator::new();
-        self.calls.kernels.accumulate(&mut sum, x, y);
-        let op = MergeSummaries::<T>::new(y.is_some());
+        let mut sum = None;
+        let mut summary = Summary::of_few(x, y).unwrap_or_else(|| {
+            let sum = sum.insert(Accumulator::new());
+            self.calls.kernels.accumulate(sum, x, y);
+            Summary::of(sum)
+        });
+        // In place, since copies of a summary that has just been written field by field would stall.
+        self.allreduce(
+            InPlace,
+            slice::from_mut(&mut summary),
+            MergeSummaries::<T>::new(y.is_some()),
+        )?;
         // All ranks get the same summary, so either all of them make the second call or none does.
-        match self.allreduce_scalar(Summary::of(&sum), op)?.round() {
+        match summary.round() {
             Some(rounded) => Ok(rounded),
-            None => self.sum_accumulators(&sum),
+            None => self.sum_accumulators(sum.as_ref(), x, y),
         }
     }
 
+    /// `known` is the sum of this rank's terms, if they have been added to an accumulator.
     #[cold]
-    fn sum_accumulators<T: Summand>(&self, sum: &Accumulator) -> Result<T> {
-        Ok(self.allreduce_scalar(*sum, Sum)?.round())
+    fn sum_accumulators<T: Summand>(
+        &self,
+        known: Option<&Accumulator>,
+        x: &[T],
+        y: Option<&[T]>,
+    ) -> Result<T> {
+        let mut sum = known.copied().unwrap_or_default();
+        if known.is_none() {
+            self.calls.kernels.accumulate(&mut sum, x, y);
+        }
+        Ok(self.allreduce_scalar(sum, Sum)?.round())
     }
 }

@@ -88,7 +88,7 @@ impl Accumulator {
     /// exactly zero is -0 only if all its terms were -0.
     pub fn round<T: Summand>(&self) -> T {
         let (short, position) = integer::round_to_odd(&self.words);
-        float::nearest(short, position, self.flags)
+        float::nearest(short, position as i32, self.flags)
     }
 
     fn add_other(&mut self, other: &Self, carry: bool) {
@@ -100,13 +100,8 @@ impl Accumulator {
 
     #[inline(always)]
     fn add_term(&mut self, x: Factor, y: Factor) {
-        let (a, b, position) = x.times::<1>(y);
-        let is_ordinary = !(x.is_special | y.is_special | (a == 0) | (b == 0));
-        if is_ordinary {
-            self.flags |= flag::NOT_ZERO;
-            integer::add_at(&mut self.words, i128::from(a) * i128::from(b), position);
-        } else {
-            self.flags |= x.flags_times(y);
+        if let Some((value, position)) = x.times(y, &mut self.flags) {
+            integer::add_at(&mut self.words, value, position);
         }
     }
 }

@@ -38,10 +38,10 @@ pub(super) mod flag {
 pub(super) struct Factor {
     /// -1 if the sign bit is set, and otherwise 0.
     sign: i64,
-    pub(super) significand: u64,
+    significand: u64,
     /// The positions of two factors add up to the position of their product.
     position: u64,
-    pub(super) is_special: bool,
+    is_special: bool,
     has_fraction: bool,
 }
 
@@ -69,13 +69,20 @@ impl Factor {
         }
     }
 
-    /// The finite product as `a * b * 2^position`, with a position that is a multiple of `STEP`. The sign goes to
-    /// `a`, and the rest of the exponent to `b`.
+    /// Adds the product's flags to `flags`. Returns the product as `value * 2^position`, if it is finite and not zero.
     #[inline(always)]
-    pub(super) fn times<const STEP: u64>(self, other: Self) -> (i64, i64, usize) {
-        let (sign, position) = (self.sign ^ other.sign, self.position + other.position);
+    pub(super) fn times(self, other: Self, flags: &mut u64) -> Option<(i128, usize)> {
+        if self.is_special | other.is_special | (self.significand == 0) | (other.significand == 0) {
+            *flags |= self.flags_times(other);
+            return None;
+        }
+        *flags |= flag::NOT_ZERO;
+        let sign = self.sign ^ other.sign;
         let (a, b) = (self.significand.cast_signed(), other.significand.cast_signed());
-        ((a ^ sign) - sign, b << (position % STEP), (position - position % STEP) as usize)
+        Some((
+            i128::from((a ^ sign) - sign) * i128::from(b),
+            (self.position + other.position) as usize,
+        ))
     }
 
     /// The flags of the product.
@@ -98,7 +105,7 @@ impl Factor {
 /// The float nearest to `short * 2^position`, ties to even, unless the flags decide otherwise. `short` has at
 /// most 62 bits.
 #[inline(always)]
-pub(super) fn nearest<T: Summand>(short: i64, position: usize, flags: u64) -> T {
+pub(super) fn nearest<T: Summand>(short: i64, position: i32, flags: u64) -> T {
     let fraction_bits = T::PRECISION - 1;
     let infinity = special_field::<T>() << fraction_bits;
     let (is_negative, magnitude) = match flags & flag::NOT_FINITE {
@@ -111,8 +118,8 @@ pub(super) fn nearest<T: Summand>(short: i64, position: usize, flags: u64) -> T 
             let mut significand = short.unsigned_abs() << up;
             // The significand's top bit is bit 62, and these bits lie below a float's last.
             let dropped = 63 - T::PRECISION;
-            let mut field = position as i32 + LEAST_EXPONENT - up as i32 + dropped as i32
-                - least_exponent::<T>();
+            let mut field =
+                position + LEAST_EXPONENT - up as i32 + dropped as i32 - least_exponent::<T>();
             if field < 0 {
                 // A subnormal has fewer bits. Any bit that is shifted out makes the rest odd.
                 let down = field.unsigned_abs().min(63);

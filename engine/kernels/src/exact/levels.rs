@@ -1,8 +1,8 @@
-//! The fast way to add a block of terms: in a few fixed-point *levels* of 50 bits, all in vector registers.
+//! The fast way to add a block of terms: in a few fixed-point *levels* of 48 bits, all in vector registers.
 //!
 //! A level's *partial* starts at `1.5 * 2^52 * unit`, where floats are one `unit` apart. Adding a value to the partial
 //! rounds the value to a multiple of `unit`. What the rounding has lost is exact, and goes to the next level, whose
-//! unit is 2^50 times smaller. The last level loses nothing. After a *group* of values, the low bits of each partial
+//! unit is 2^48 times smaller. The last level loses nothing. After a *group* of values, the low bits of each partial
 //! count its units, and integer instructions add them up.
 //!
 //! A term has `PARTS` values, each with levels of its own. A value is one part. A product is two: its rounded value, and
@@ -14,19 +14,23 @@ use std::hint::black_box;
 use super::float::{LEAST_EXPONENT, flag};
 use super::range::{Range, Survey};
 use super::{Accumulator, integer};
-use crate::isa::{CACHE_LINE, Floats, Isa, MOST_LANES, compiled, prefetch};
+use crate::isa::{CACHE_LINE, Floats, Isa, MOST_LANES, compiled, opaque, prefetch};
 
 /// The terms in a block. A level's total must fit an `i64`, and two blocks of products should stay in L1.
 pub(super) const BLOCK: usize = 1024;
 
-/// Longer groups would save integer instructions, but make the levels narrower and the loops longer.
-const GROUP: usize = 4;
+/// The values that a partial takes. Longer groups would save integer instructions, but make the levels narrower, so that
+/// a range of 2^90 would need a fourth.
+const GROUP: usize = 16;
+
+/// The registers of parts that a loop has at a time. With more, the partials of products would not stay in registers.
+const REGISTERS: usize = 4;
 
 /// The loops take a multiple of this many terms.
-const STEP: usize = GROUP * MOST_LANES;
+const STEP: usize = REGISTERS * MOST_LANES;
 
 /// How many terms a prefetch is ahead of the loads. Fewer would not cover a load from memory, and more would crowd L1.
-const PREFETCH_TERMS: usize = 512;
+pub(super) const PREFETCH_TERMS: usize = 512;
 
 const FRACTION_BITS: i32 = f64::MANTISSA_DIGITS as i32 - 1;
 const BIAS: i32 = f64::MAX_EXP - 1;
@@ -142,44 +146,61 @@ impl<const PARTS: usize> Levels<PARTS> {
         };
         let (lanes, zero) = (I::Floats::LANES, I::Floats::splat(0.0));
         let starts: [[f64; COUNT]; PARTS] = from_fn(|part| from_fn(|level| start(part, level)));
-        let mut sums = [[zero; COUNT]; PARTS];
+        let (mut sums, mut first_partials) = ([[zero; COUNT]; PARTS], [[zero; COUNT]; PARTS]);
+        // The compiler does not always inline `map`.
+        for part in 0..PARTS {
+            for level in 0..COUNT {
+                first_partials[part][level] = I::Floats::splat(starts[part][level]);
+            }
+        }
         // Some CPUs have units for multiply-adds beside those for adds. Hiding the factor keeps both busy.
-        let minus_one = I::Floats::splat(black_box(-1.0));
-        let mut survey = Survey::new();
-        for first in (0..block[0].len() / (GROUP * lanes)).map(|group| group * GROUP * lanes) {
-            // SAFETY: the caller's promise. The registers of a group lie within a step.
+        let minus_one = black_box(I::Floats::splat(-1.0));
+        let mut survey = Survey::<I::Floats>::new();
+        let (len, members, mut at) = (block[0].len(), REGISTERS / PARTS, 0);
+        while at < len {
+            let end = len.min(at + GROUP * lanes);
+            let mut partials = first_partials;
+            // SAFETY: the caller's promise. The members lie within a step.
             unsafe {
-                let (mut rests, mut coming) = ([[zero; PARTS]; GROUP], [zero; GROUP]);
-                for member in 0..GROUP {
-                    let at = first + member * lanes;
-                    (rests[member], coming[member]) = (parts(block, at), parts(next, at)[0]);
-                    if (member * size_of::<I::Floats>()).is_multiple_of(CACHE_LINE) {
-                        for factors in next {
-                            prefetch(factors.as_ptr().wrapping_add(at + PREFETCH_TERMS));
+                while at < end {
+                    let (mut rests, mut coming) = ([[zero; PARTS]; REGISTERS], [zero; REGISTERS]);
+                    for member in 0..members {
+                        let at = at + member * lanes;
+                        (rests[member], coming[member]) = (parts(block, at), parts(next, at)[0]);
+                        if (member * size_of::<I::Floats>()).is_multiple_of(CACHE_LINE) {
+                            for factors in next {
+                                prefetch(factors.as_ptr().wrapping_add(at + PREFETCH_TERMS));
+                            }
                         }
                     }
-                }
-                for &[a, b] in coming.as_chunks().0 {
-                    survey.take(a, b);
+                    for &[a, b] in coming[..members].as_chunks().0 {
+                        survey.take(a, b);
+                    }
+                    for level in 0..COUNT {
+                        for part in 0..PARTS {
+                            for rest in &mut rests[..members] {
+                                split_off::<I>(
+                                    &mut rest[part],
+                                    &mut partials[part][level],
+                                    minus_one,
+                                );
+                            }
+                        }
+                    }
+                    at = opaque(at + members * lanes);
                 }
                 for part in 0..PARTS {
                     for level in 0..COUNT {
-                        let mut partial = I::Floats::splat(starts[part][level]);
-                        for rest in &mut rests {
-                            let (rest, before) = (&mut rest[part], partial);
-                            partial = before.add(*rest);
-                            let taken = partial.sub(before);
-                            *rest = match I::HAS_FMA {
-                                true => taken.mul_add(minus_one, *rest),
-                                false => rest.sub(taken),
-                            };
-                        }
-                        sums[part][level] = sums[part][level].add_bits(partial);
+                        sums[part][level] = sums[part][level].add_bits(partials[part][level]);
                     }
                 }
             }
+            if PARTS > 1 {
+                // The sums stay in memory, which leaves the registers to the partials.
+                black_box(&mut sums);
+            }
         }
-        let groups = (block[0].len() / GROUP) as u64;
+        let groups = (len.div_ceil(GROUP * lanes) * lanes) as u64;
         for part in 0..PARTS {
             for level in 0..COUNT {
                 let bits = sums[part][level].lanes().iter().map(|sum| sum.to_bits());
@@ -189,6 +210,21 @@ impl<const PARTS: usize> Levels<PARTS> {
             }
         }
         survey.range()
+    }
+}
+
+/// Adds to `partial` as much of `rest` as it can hold, and leaves the remainder in `rest`.
+///
+/// # Safety
+/// The CPU has `I`.
+#[inline(always)]
+unsafe fn split_off<I: Isa>(rest: &mut I::Floats, partial: &mut I::Floats, minus_one: I::Floats) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let before = *partial;
+        *partial = before.add(*rest);
+        let taken = partial.sub(before);
+        *rest = if I::HAS_FMA { taken.mul_add(minus_one, *rest) } else { rest.sub(taken) };
     }
 }
 

@@ -6,6 +6,7 @@ use super::accumulator::add_words;
 use super::{Accumulator, Summary};
 use crate::kernel::{Entry, Origin};
 use crate::loops::{self, Body, Loops};
+use crate::unaligned::read_unaligned;
 use crate::{DataType, Kernel, KernelId, Pass};
 
 pub(crate) static ACCUMULATORS: Entry =
@@ -53,13 +54,14 @@ unsafe fn merge_accumulators(pass: &Pass, _: &Kernel<'_>) {
 }
 
 unsafe fn merge_summaries(pass: &Pass, _: &Kernel<'_>) {
-    let [first, others @ ..] = pass.inputs.map(|input| input.cast::<Summary>());
     for index in 0..pass.count {
         // SAFETY: the pass is valid, and an output is written after all its inputs have been read.
         unsafe {
-            let mut sum = first.add(index).read_unaligned();
-            for other in &others[..usize::from(pass.arity) - 1] {
-                sum.merge(&other.add(index).read_unaligned());
+            let read =
+                |input: usize| read_unaligned(pass.inputs[input % 4].cast::<Summary>().add(index));
+            let mut sum = read(0);
+            for input in 1..usize::from(pass.arity) {
+                sum.merge(&read(input));
             }
             pass.output.cast::<Summary>().add(index).write_unaligned(sum);
         }

@@ -90,8 +90,8 @@ unsafe fn add_in_bins<I: Isa>(sum: &mut Accumulator, x: &[f64], y: Option<&[f64]
     unsafe {
         match y {
             _ if binned == 0 => {}
-            None => compiled!(I, bins::add_values(sum, x)),
-            Some(y) => compiled!(I, bins::add_products(sum, x, y)),
+            None => compiled!(I, bins::add_values(sum, &x[..binned])),
+            Some(y) => compiled!(I, bins::add_products(sum, &x[..binned], &y[..binned])),
         }
     }
 }

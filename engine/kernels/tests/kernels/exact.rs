@@ -142,7 +142,7 @@ fn one_odd_term_in_a_later_block_is_seen() {
 /// As [`every_number_of_levels_at_its_limits`], with a range that is found in the other way.
 #[test]
 fn every_number_of_levels_at_its_limits_in_a_later_block() {
-    for width in (0..270).filter(|width| (43..=49).contains(&(width % 50))) {
+    for width in (0..270).filter(|width| (39..=45).contains(&(width % 48))) {
         for fraction in [u64::MAX, 0] {
             let mut x = vec![float::<f64>(width % 2 == 0, 1100, fraction); 2048];
             x[1500] = float(false, 1100 - width, 3);
@@ -324,6 +324,34 @@ fn summaries_round_rightly_or_not_at_all_in_any_order() {
         assert_eq!(bytemuck::bytes_of(&merged_summary(&sums)), bytemuck::bytes_of(&summary));
     }
     assert!((1..60).contains(&undecided), "{undecided}");
+}
+
+#[test]
+fn few_terms_have_the_summary_of_their_accumulator() {
+    fn agree<T: Float>(x: &[T], y: Option<&[T]>) -> bool {
+        let Some(few) = Summary::of_few(x, y) else { return false };
+        assert_eq!(format!("{few:?}"), format!("{:?}", Summary::of(&check(x, y))));
+        true
+    }
+    fn agreeing<T: Float>(random: &mut Random) -> usize {
+        let mut case = |len| {
+            let (mut x, y) = (values::<T>(random, len), values::<T>(random, len));
+            if len > 1 && random.below(4) == 0 {
+                x[1] = negated(x[0]);
+            }
+            usize::from(agree(&x, None)) + usize::from(agree(&x, Some(&y)))
+        };
+        (0..900).map(|turn| case(turn % 9)).sum()
+    }
+    assert!(agreeing::<f64>(&mut Random(7)) > 900);
+    assert!(agreeing::<f32>(&mut Random(8)) > 900);
+    // Two terms fit 128 bits up to a distance of 73, and sums near the least product have no fifth digit.
+    for (sign, distance) in (0..80).flat_map(|distance| [(false, distance), (true, distance)]) {
+        let x = [1000, 1000 + distance].map(|field| float::<f64>(sign, field, u64::MAX));
+        assert_eq!(agree(&x, None), distance <= 73);
+        let tiny = [float::<f64>(sign, 50 + distance, 0)];
+        agree(&tiny, Some(&[f64::MIN_POSITIVE]));
+    }
 }
 
 fn sum_of(values: &[f64]) -> Accumulator {
