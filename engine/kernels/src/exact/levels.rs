@@ -176,6 +176,7 @@ impl<const PARTS: usize> Levels<PARTS> {
                     for &[a, b] in coming[..members].as_chunks().0 {
                         survey.take(a, b);
                     }
+                    #[allow(clippy::needless_range_loop, reason = "the level is the inner index")]
                     for level in 0..COUNT {
                         for part in 0..PARTS {
                             for rest in &mut rests[..members] {

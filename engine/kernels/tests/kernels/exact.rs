@@ -375,6 +375,19 @@ fn a_summary_holds_184_bits_at_any_position() {
 }
 
 #[test]
+fn any_bit_of_a_summary_breaks_a_tie() {
+    for (field, below) in (1000..1046).flat_map(|field| (54..184).map(move |below| (field, below)))
+    {
+        for is_negative in [false, true] {
+            let [top, half, last] =
+                [0, 53, below].map(|below| float::<f64>(is_negative, field - below, 0));
+            let round = |last| Summary::of(&sum_of(&[top, half, last])).round();
+            assert_eq!([round(last), round(-last)], [Some(top + 2.0 * half), Some(top)]);
+        }
+    }
+}
+
+#[test]
 fn the_summaries_of_the_most_ranks_do_not_overflow() {
     let op = MergeSummaries::<f64>::new(false);
     for field in 1000..1050 {
