@@ -142,7 +142,7 @@ fn one_odd_term_in_a_later_block_is_seen() {
 /// As [`every_number_of_levels_at_its_limits`], with a range that is found in the other way.
 #[test]
 fn every_number_of_levels_at_its_limits_in_a_later_block() {
-    for width in (0..270).filter(|width| (43..=49).contains(&(width % 50))) {
+    for width in (0..270).filter(|width| (39..=45).contains(&(width % 48))) {
         for fraction in [u64::MAX, 0] {
             let mut x = vec![float::<f64>(width % 2 == 0, 1100, fraction); 2048];
             x[1500] = float(false, 1100 - width, 3);
@@ -326,6 +326,34 @@ fn summaries_round_rightly_or_not_at_all_in_any_order() {
     assert!((1..60).contains(&undecided), "{undecided}");
 }
 
+#[test]
+fn few_terms_have_the_summary_of_their_accumulator() {
+    fn agree<T: Float>(x: &[T], y: Option<&[T]>) -> bool {
+        let Some(few) = Summary::of_few(x, y) else { return false };
+        assert_eq!(format!("{few:?}"), format!("{:?}", Summary::of(&check(x, y))));
+        true
+    }
+    fn agreeing<T: Float>(random: &mut Random) -> usize {
+        let mut case = |len| {
+            let (mut x, y) = (values::<T>(random, len), values::<T>(random, len));
+            if len > 1 && random.below(4) == 0 {
+                x[1] = negated(x[0]);
+            }
+            usize::from(agree(&x, None)) + usize::from(agree(&x, Some(&y)))
+        };
+        (0..900).map(|turn| case(turn % 9)).sum()
+    }
+    assert!(agreeing::<f64>(&mut Random(7)) > 900);
+    assert!(agreeing::<f32>(&mut Random(8)) > 900);
+    // Two terms fit 128 bits up to a distance of 73, and sums near the least product have no fifth digit.
+    for (sign, distance) in (0..80).flat_map(|distance| [(false, distance), (true, distance)]) {
+        let x = [1000, 1000 + distance].map(|field| float::<f64>(sign, field, u64::MAX));
+        assert_eq!(agree(&x, None), distance <= 73);
+        let tiny = [float::<f64>(sign, 50 + distance, 0)];
+        agree(&tiny, Some(&[f64::MIN_POSITIVE]));
+    }
+}
+
 fn sum_of(values: &[f64]) -> Accumulator {
     let mut sum = Accumulator::new();
     sum.add_slice(values);
@@ -343,6 +371,19 @@ fn a_summary_holds_184_bits_at_any_position() {
         let round =
             |near| merged_summary(&[sum_of(&[top, near]), sum_of(&[beyond])]).round::<f64>();
         assert_eq!((round(top), round(top * f64::EPSILON / 2.0)), (Some(2.0 * top), None));
+    }
+}
+
+#[test]
+fn any_bit_of_a_summary_breaks_a_tie() {
+    for (field, below) in (1000..1046).flat_map(|field| (54..184).map(move |below| (field, below)))
+    {
+        for is_negative in [false, true] {
+            let [top, half, last] =
+                [0, 53, below].map(|below| float::<f64>(is_negative, field - below, 0));
+            let round = |last| Summary::of(&sum_of(&[top, half, last])).round();
+            assert_eq!([round(last), round(-last)], [Some(top + 2.0 * half), Some(top)]);
+        }
     }
 }
 
