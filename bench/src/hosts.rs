@@ -1,5 +1,6 @@
-//! Formats long lists of hosts and numbers compactly, and names safely.
+//! Formats long lists of hosts compactly, and names safely.
 
+use allfold::transport::support::ranges;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
@@ -22,15 +23,6 @@ pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "?")
 }
 
-/// Rising numbers as ranges, such as `0-3,8`, each padded with zeros to `width`.
-pub(crate) fn ranges(numbers: &[usize], width: usize) -> String {
-    let runs = numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, .., last] => format!("{first:0width$}-{last:0width$}"),
-        _ => format!("{:0width$}", run[0]),
-    });
-    Vec::from_iter(runs).join(",")
-}
-
 /// Lists each host once. Names that differ only in a number are merged as in Slurm:
 /// `node[01-04,07]`.
 pub(crate) fn list<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
@@ -40,7 +32,7 @@ pub(crate) fn list<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
         patterns.entry(pattern.unwrap_or((host, 0, ""))).or_default().extend(number);
     }
     let entries = patterns.into_iter().map(|((before, width, after), numbers)| {
-        let ranges = ranges(&Vec::from_iter(numbers.iter().copied()), width);
+        let ranges = ranges(&Vec::from_iter(numbers.iter().copied()), width).join(",");
         match numbers.len() {
             0 | 1 => format!("{before}{ranges}{after}"),
             _ => format!("{before}[{ranges}]{after}"),

@@ -3,6 +3,7 @@
 use crate::{Error, Result, hosts, job};
 use allfold::Communicator;
 use allfold::transport::support::CpuMask;
+use allfold::transport::support::ranges;
 use nix::unistd::gethostname;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -205,7 +206,7 @@ pub fn allowed_cpus() -> Result<Vec<usize>> {
 
 /// Rising CPU numbers as `taskset -c` takes them, such as `0-3,8`; or `unknown` if there are none.
 pub fn cpu_list(cpus: &[usize]) -> String {
-    if cpus.is_empty() { "unknown".to_owned() } else { hosts::ranges(cpus, 0) }
+    if cpus.is_empty() { "unknown".to_owned() } else { ranges(cpus, 0).join(",") }
 }
 
 /// Refuses vectors that would not fit in this machine's memory. `flag` sets their size.

@@ -1,10 +1,10 @@
 //! Says which ranks are slow.
 
 use super::{RESOURCES, RankSpeed, Resource, usual};
-use crate::hosts::ranges;
 use crate::links::figure;
 use crate::machine::Machine;
 use crate::statistics::Samples;
+use allfold::transport::support::ranges;
 
 /// The most lines about slow ranks. More would push the table off the screen.
 const MOST_LINES: usize = 16;
@@ -26,7 +26,7 @@ pub fn verdict(machine: &Machine, speeds: &[RankSpeed]) -> Vec<String> {
             lines.push(format!(
                 "slow: rank{} {} on {}: {}",
                 if slow.len() == 1 { "" } else { "s" },
-                ranges(&slow, 0),
+                ranges(&slow, 0).join(","),
                 machine.ranks[first].host,
                 cause(resource, Samples::new(own).median(), usual)
             ));

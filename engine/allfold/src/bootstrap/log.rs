@@ -3,18 +3,13 @@
 use super::connect::{Connected, Context};
 use super::location::UNKNOWN;
 use crate::base::{Config, Roster, TransportKind};
-use allfold_transport::support::{CpuMask, StartUpLog};
+use allfold_transport::support::{CpuMask, StartUpLog, ranges};
 use std::collections::BTreeSet;
 
 /// Logs this rank's own choices, and on rank 0 the job's topology.
 pub(super) fn hardware(context: &Context, roster: &Roster) {
     let Context { config, kernels, locations, is_crowded, waiting, .. } = context;
-    let cpus = CpuMask::of_this_thread().unwrap_or_default().cpus();
-    let run = |run: &[usize]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    let cpus = Vec::from_iter(cpus.chunk_by(|a, b| a + 1 == *b).map(run)).join(",");
+    let cpus = ranges(&CpuMask::of_this_thread().unwrap_or_default().cpus(), 0).join(",");
     let (how, room) = match waiting.spins {
         0 => ("yields at once", "the host's ranks outnumber their CPUs"),
         _ => ("spins first", "the host has a CPU for each rank"),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use allfold::transport::support::ranges;
 use allfold_bench::first_few;
 use allfold_schedule::{Blocks, Expr, Form, Rank};
 
@@ -106,6 +107,5 @@ fn describe(case: &Case<'_>, blocks: usize, round: &Round) -> Vec<String> {
 fn runs(ranks: &[Rank]) -> Vec<String> {
     let mut ranks = ranks.to_vec();
     ranks.sort_unstable();
-    let runs = ranks.chunk_by(|a, b| a + 1 == *b);
-    runs.map(|run| words::range(&(run[0]..run[0] + run.len()))).collect()
+    ranges(&ranks, 0)
 }

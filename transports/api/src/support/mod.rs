@@ -9,6 +9,7 @@ mod kernel;
 mod limits;
 mod log;
 mod packets;
+mod ranges;
 mod shared_board;
 mod thread;
 
@@ -21,5 +22,6 @@ pub use kernel::kernel_id;
 pub use limits::{Ulimit, with_ulimit_cure};
 pub use log::StartUpLog;
 pub use packets::{OwnedPacket, freeze};
+pub use ranges::ranges;
 pub use shared_board::SharedBoard;
 pub use thread::spawn_without_signals;
