@@ -7,6 +7,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::LazyLock;
 
 /// One control group.
 #[derive(Debug)]
@@ -20,8 +21,12 @@ pub struct Cgroup {
 impl Cgroup {
     /// This process's cgroup for `controller`, and then the ancestors that it can see.
     pub fn of_this_process(controller: &str) -> Vec<Self> {
-        let [membership, mounts] = ["/proc/self/cgroup", "/proc/self/mountinfo"].map(read);
-        Self::find(controller, &membership, &mounts)
+        // The kernel is slow to list all mounts. A process may move to another cgroup, but the mounts of cgroups stay.
+        static MOUNTS: LazyLock<String> = LazyLock::new(|| {
+            let all = read("/proc/self/mountinfo");
+            all.split_inclusive('\n').filter(|line| line.contains(" - cgroup")).collect()
+        });
+        Self::find(controller, &read("/proc/self/cgroup"), &MOUNTS)
     }
 
     fn find(controller: &str, membership: &str, mounts: &str) -> Vec<Self> {
