@@ -25,6 +25,10 @@ const LOAN: u64 = 1 << 63;
 /// its hardware prefetcher takes over.
 pub(crate) const PREFETCH_BYTES: usize = 2 << 10;
 
+/// How often an empty ring starts over instead of growing. Growing takes as long as thousands of short calls, and
+/// starting over takes a look at the readers' marks.
+const RING_RESTARTS: u16 = 1024;
+
 /// Where a message lies.
 pub(crate) enum Found {
     At(NonNull<u8>),
@@ -87,6 +91,7 @@ pub(crate) struct Mailbox {
     ring_used: usize,
     /// The bytes at the ring's start that have memory behind them.
     ring_committed: usize,
+    ring_restarts: u16,
     /// Whether a message has found no space for more of the ring.
     pub(crate) lacks_space: bool,
     /// Each peer's released mark, as far as it is known.
@@ -163,6 +168,7 @@ impl Mailbox {
             ring_head: 0,
             ring_used: 0,
             ring_committed: 0,
+            ring_restarts: 0,
             lacks_space: false,
             writers: 0,
             to_wake: 0,
@@ -220,6 +226,9 @@ impl Mailbox {
             self.retire_oldest()?;
         }
         if offset + len > self.ring_committed {
+            if self.restart_ring(len) {
+                return self.reserve_in_ring(message, readers);
+            }
             let committed = self.outboxes.commit_ring(self.ring_committed..offset + len);
             self.lacks_space = committed.is_none();
             self.ring_committed = committed.ok_or(Stall::Failed)?;
@@ -228,6 +237,21 @@ impl Mailbox {
         self.lease(message.tag, readers, taken);
         self.leases[cell_of(message.tag)].ring_offset = offset as u32;
         self.outboxes.own().in_ring(offset, len).ok_or(Stall::Failed)
+    }
+
+    /// Moves the ring's head to the start, if that spares the ring growing for a slot of `len` bytes. It never waits.
+    #[cold]
+    fn restart_ring(&mut self, len: usize) -> bool {
+        if len > self.ring_committed || self.ring_restarts == RING_RESTARTS {
+            return false;
+        }
+        while self.ring_used > 0 {
+            if self.retire_oldest().is_err() {
+                return false;
+            }
+        }
+        (self.ring_head, self.ring_restarts) = (0, self.ring_restarts + 1);
+        true
     }
 
     #[inline(always)]

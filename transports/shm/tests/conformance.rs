@@ -1,5 +1,7 @@
 //! The suite that every transport passes.
 
+use allfold_transport::{Connector, Envelope, Group, Transport, thread_exchanges};
+
 mod tuned {
     allfold_transport::conformance_tests!(allfold_shm::ShmConnector::default());
 }
@@ -18,18 +20,43 @@ fn offers_channels() {
         .offers_channels();
 }
 
-/// A sleeper is woken if and only if its ticket expires.
-#[test]
-fn a_post_wakes_only_its_readers_and_a_release_only_its_writers() {
-    use allfold_transport::{Connector, Envelope, Group, Transport, thread_exchanges};
+fn connected(size: usize) -> Vec<allfold_shm::Shm> {
     let connect = |(rank, mut exchange)| {
-        let group = Group::new(rank, vec![0, 1, 2]);
+        let group = Group::new(rank, (0..size).collect());
         std::thread::spawn(move || {
             allfold_shm::ShmConnector::default().connect(&group, &mut exchange).unwrap()
         })
     };
-    let threads = Vec::from_iter(thread_exchanges(3).into_iter().enumerate().map(connect));
-    let mut ranks = Vec::from_iter(threads.into_iter().map(|thread| thread.join().unwrap()));
+    let threads = Vec::from_iter(thread_exchanges(size).into_iter().enumerate().map(connect));
+    threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+}
+
+#[test]
+fn a_ring_grows_only_while_its_reader_lags() {
+    const LEN: usize = 16 << 10;
+    let [writer, reader] = &mut connected(2)[..] else { unreachable!() };
+    let mut send = |tag| {
+        let slot = writer.reserve(Envelope::new(tag, 0, LEN), &[1]).unwrap();
+        writer.post(Envelope::new(tag, 0, LEN), &[1]);
+        writer.release(tag + 1);
+        slot.addr().get()
+    };
+    let read_at_once = |tag| {
+        let slot = send(tag);
+        reader.receive(Envelope::new(tag, 0, LEN), 0).unwrap();
+        reader.release(tag + 1);
+        slot
+    };
+    let slots = Vec::from_iter((0..40).map(read_at_once));
+    assert!(slots.iter().all(|slot| (0..64 << 10).contains(&(slot - slots[0]))), "{slots:x?}");
+    let unread = Vec::from_iter((40..60).map(send));
+    assert!(unread.is_sorted_by(|a, b| a + LEN <= *b), "{unread:x?}");
+}
+
+/// A sleeper is woken if and only if its ticket expires.
+#[test]
+fn a_post_wakes_only_its_readers_and_a_release_only_its_writers() {
+    let mut ranks = connected(3);
     let bells = Vec::from_iter(ranks.iter().map(Transport::bell));
     let mut wakes = |sleeper: usize, peer: usize, act: &dyn Fn(&mut allfold_shm::Shm)| {
         let ticket = bells[sleeper].arm(peer);
