@@ -15,7 +15,7 @@ use crate::report::{self, Reason};
 use crate::set_up::{Finisher, IS_SETTING_UP, SetUp};
 use allfold::MAX_RANKS;
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -34,8 +34,11 @@ static EPOCH: AtomicU64 = AtomicU64::new(1);
 static KEY: AtomicI64 = AtomicI64::new(NO_KEY);
 const NO_KEY: i64 = i64::MAX;
 
-/// The address of every `Attached`.
-static ALL: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
+/// The address of every `Attached` that is an attribute, by its number.
+static ALL: Mutex<BTreeMap<u64, usize>> = Mutex::new(BTreeMap::new());
+
+/// The next `Attached`'s number. It guards no data, so it pairs with nothing.
+static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
 
 /// A communicator, the epoch in which it was looked up, and its state.
 type Cached = (Handle, u64, *const Attached);
@@ -75,9 +78,8 @@ pub(crate) struct Attached {
     pub(crate) is_one_node: bool,
     /// Why calls are forwarded that are taken `InSharedMemory`, and why those are that are taken `Always`.
     forwards: [Cell<Option<Reason>>; 2],
-    /// The communicator's handle for as long as the communicator exists, and then `MPI_COMM_WORLD`. A request
-    /// that fails reports its error there.
-    pub(crate) errors_go_to: Arc<Mutex<Handle>>,
+    /// Unlike the handle and the address, it is never reused.
+    number: u64,
     /// Held from `MPI_Comm_dup` until the first call, if this duplicate was given an idle engine at once.
     reservation: Cell<Option<Permit>>,
     /// Borrowed during a call.
@@ -90,7 +92,27 @@ pub(crate) struct State {
     pub(crate) counts: Vec<usize>,
 }
 
+/// The communicator of a request, which the program may free first.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin {
+    comm: Handle,
+    number: u64,
+}
+
+impl Origin {
+    /// Where the request's error goes: to the communicator while that exists, and then to `MPI_COMM_WORLD`.
+    pub(crate) fn for_errors(self) -> Handle {
+        let exists = self.comm == MPI.comm_self || lock(&ALL).contains_key(&self.number);
+        if exists { self.comm } else { MPI.comm_world }
+    }
+}
+
 impl Attached {
+    #[inline(always)]
+    pub(crate) fn origin(&self) -> Origin {
+        Origin { comm: self.mpi_comm.comm, number: self.number }
+    }
+
     /// # Safety
     ///
     /// The caller is in a collective call on `comm`, and uses the result only during that call.
@@ -147,7 +169,7 @@ impl Attached {
             mpi_comm,
             is_one_node,
             forwards: [not_in_shared_memory.into(), None.into()],
-            errors_go_to: Arc::new(mpi_comm.comm.into()),
+            number: NEXT_NUMBER.fetch_add(1, Relaxed),
             reservation: None.into(),
             state: State { route: Route::Unused, counts: Vec::new() }.into(),
         }
@@ -176,8 +198,8 @@ impl Attached {
     }
 
     fn store(self, key: c_int) -> Result<*mut Self, Stop> {
-        let (comm, attached) = (self.mpi_comm.comm, Box::into_raw(Box::new(self)));
-        lock(&ALL).insert(attached.expose_provenance());
+        let (Origin { comm, number }, attached) = (self.origin(), Box::into_raw(Box::new(self)));
+        lock(&ALL).insert(number, attached.expose_provenance());
         // SAFETY: the communicator is the program's, and `delete` takes the box back.
         check(unsafe { (MPI.call.Comm_set_attr)(comm, key, attached.cast()) })?;
         Ok(attached)
@@ -207,16 +229,17 @@ impl Attached {
     #[inline]
     pub(crate) fn engine<'r>(&self, route: &'r mut Route) -> Result<&'r mut Engine, Stop> {
         if !matches!(route, Route::Engine(_)) {
-            self.set_up(route)?;
+            self.set_up(route, 0)?;
         }
         let Route::Engine(engine) = route else { unreachable!("the set-up has succeeded") };
         Ok(engine)
     }
 
+    /// `ready_ring_bytes` is as in [`SetUp::finish`].
     #[cold]
-    fn set_up(&self, route: &mut Route) -> Result<(), Stop> {
+    pub(crate) fn set_up(&self, route: &mut Route, ready_ring_bytes: usize) -> Result<(), Stop> {
         let engine = match mem::replace(route, Route::Unused) {
-            Route::Unused => self.new_engine(),
+            Route::Unused => self.new_engine(ready_ring_bytes),
             Route::Connecting(connecting) => connecting.wait(),
             Route::Engine(engine) => Ok(engine),
             Route::Broken(message) => Err(Stop::Failed(message)),
@@ -235,12 +258,13 @@ impl Attached {
     }
 
     /// Another engine for the communicator's ranks, which all call this together.
-    pub(crate) fn new_engine(&self) -> Result<Engine, Stop> {
-        let engine = SetUp::begin(self.mpi_comm, self.is_one_node, Finisher::Caller)?.finish();
+    pub(crate) fn new_engine(&self, ready_ring_bytes: usize) -> Result<Engine, Stop> {
+        let engine = SetUp::begin(self.mpi_comm, self.is_one_node, Finisher::Caller)?
+            .finish(ready_ring_bytes);
         if let (Err(Stop::Forward(_)), 0) = (&engine, self.mpi_comm.rank) {
             report::warn_of_reduction_order();
         }
-        engine
+        engine.map(Engine::used)
     }
 
     /// Reserves an idle engine for `duplicate`, if `parent` has an engine and all ranks have the same idle one.
@@ -322,10 +346,9 @@ unsafe extern "C" fn never_copy(
 /// then call it inside any MPI function. It therefore neither waits nor calls MPI.
 unsafe extern "C" fn delete(_: Handle, _: c_int, value: *mut c_void, _: *mut c_void) -> c_int {
     forget_cached();
-    lock(&ALL).remove(&value.addr());
     // SAFETY: `value` is the box from `store`, and no call is under way on its communicator.
     let attached = unsafe { Box::from_raw(value.cast::<Attached>()) };
-    *lock(&attached.errors_go_to) = MPI.comm_world;
+    lock(&ALL).remove(&attached.number);
     if let Route::Engine(engine) = attached.state.into_inner().route {
         engine.recycle();
     }
@@ -341,7 +364,7 @@ pub(crate) unsafe fn finalize() {
     KEY.store(NO_KEY, Relaxed);
     forget_cached();
     let all = lock(&ALL).clone();
-    for address in all {
+    for address in all.into_values() {
         // SAFETY: the attribute has not been deleted, and MPI is not called in this loop.
         let attached = unsafe { &*ptr::with_exposed_provenance::<Attached>(address) };
         if let Ok(mut state) = attached.state.try_borrow_mut() {

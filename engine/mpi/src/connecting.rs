@@ -34,7 +34,8 @@ impl Connecting {
         let shared = Arc::clone(&connecting);
         let thread = spawn_without_signals("allfold-set-up", move || {
             // The calls have been started, so they can no longer be forwarded.
-            let engine = catching(|| set_up.finish()).map_err(|stop| Stop::Failed(message(stop)));
+            let engine = catching(|| set_up.finish(0).map(Engine::used))
+                .map_err(|stop| Stop::Failed(message(stop)));
             let outcome = &mut *lock(&shared.0);
             outcome.queued.drain(..).for_each(|start| start(engine.as_ref()));
             outcome.engine = Some(engine);

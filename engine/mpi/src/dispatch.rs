@@ -10,7 +10,7 @@ use crate::library::{MPI, Mpi};
 use crate::moves::Move;
 use crate::reduction::Reduction;
 use crate::report::{self, Reason};
-use crate::{outstanding, progress, starting, usual};
+use crate::{progress, starting, usual};
 use std::ffi::c_int;
 
 /// # Safety
@@ -24,7 +24,20 @@ pub(crate) unsafe fn enter(
 ) -> c_int {
     let mpi = &*MPI;
     // SAFETY: passed on from our caller.
-    let outcome = unsafe { handle(mpi, function, arguments) };
+    let outcome = match unsafe { route(mpi, function, &arguments) } {
+        // SAFETY: as above.
+        Ok((attached, _)) if unsafe { handle_usual(mpi, function, &arguments, attached) } => {
+            report::handled(mpi, function);
+            progress::drive_if_due();
+            return SUCCESS;
+        }
+        // Only a copy has its address taken, so that the other paths keep the arguments in registers.
+        // SAFETY: as above.
+        Ok((attached, take)) => unsafe {
+            handle_any(mpi, function, take, &{ arguments }, attached)
+        },
+        Err(stop) => Err(stop),
+    };
     // The program's error handler may run from here on, and may throw or jump, so no lock or borrow is held.
     if let Err(Stop::Forward(reason)) = outcome {
         report::forwarded(mpi, function, reason);
@@ -61,11 +74,18 @@ fn misdirected_error(mpi: &Mpi, function: Function, arguments: &Arguments) -> Op
     (mpi.abi == Abi::OpenMpi && arguments.receive == mpi.numbers.in_place).then_some(class)
 }
 
+/// The state of the call's communicator and how the call is taken, unless the call is forwarded whatever its buffers,
+/// counts and types.
+///
 /// # Safety
 ///
 /// As for `enter`.
 #[inline(always)]
-unsafe fn handle(mpi: &Mpi, function: Function, arguments: Arguments) -> Result<(), Stop> {
+unsafe fn route<'a>(
+    mpi: &Mpi,
+    function: Function,
+    arguments: &Arguments,
+) -> Result<(&'a Attached, Take), Stop> {
     if !function.can_be_handled() {
         return Err(Reason::NoCounterpart.into());
     }
@@ -81,26 +101,31 @@ unsafe fn handle(mpi: &Mpi, function: Function, arguments: Arguments) -> Result<
         return Err(Reason::NoThreads.into());
     }
     // SAFETY: passed on from our caller, who is in a collective call on the communicator.
+    let attached = unsafe { Attached::to(mpi, mpi.handle(arguments.comm)) }?;
+    // This check comes before the counts are read, since an inter-communicator has other rules for them.
+    attached.check_route(take)?;
+    Ok((attached, take))
+}
+
+/// Returns whether the call is a usual one, and has succeeded.
+///
+/// # Safety
+///
+/// As for `enter`.
+#[inline(always)]
+unsafe fn handle_usual(
+    mpi: &Mpi,
+    Function { collective, form }: Function,
+    arguments: &Arguments,
+    attached: &Attached,
+) -> bool {
+    // SAFETY: passed on from our caller.
     unsafe {
-        let attached = Attached::to(mpi, mpi.handle(arguments.comm))?;
-        // This check comes before the counts are read, since an inter-communicator has other rules for them.
-        attached.check_route(take)?;
-        if form == Form::Blocking && usual::run(mpi, collective, &arguments, attached).is_some() {
-            return Ok(());
-        } else if form == Form::NonBlocking
-            && let Some(request) = usual::start(mpi, collective, &arguments, attached)
-        {
-            mpi.write(arguments.request(), outstanding::insert(request)?.handle);
-            return Ok(());
+        match form {
+            Form::Blocking => usual::run(mpi, collective, arguments, attached).is_some(),
+            Form::NonBlocking => usual::start(mpi, collective, arguments, attached).is_some(),
+            Form::Persistent => false,
         }
-        // Only a copy has its address taken, so that the calls above keep the arguments in registers.
-        let arguments = &{ arguments };
-        if (collective, form) == (Collective::Allreduce, Form::Blocking)
-            && let Some(outcome) = usual::allreduce_with_users_operator(mpi, arguments, attached)
-        {
-            return outcome;
-        }
-        handle_any(mpi, function, take, arguments, attached)
     }
 }
 
@@ -118,6 +143,11 @@ unsafe fn handle_any(
     let Function { collective, form } = function;
     // SAFETY: passed on from our caller, who is in a collective call on the communicator.
     unsafe {
+        if (collective, form) == (Collective::Allreduce, Form::Blocking)
+            && let Some(outcome) = usual::allreduce_with_users_operator(mpi, arguments, attached)
+        {
+            return outcome;
+        }
         job().problem.clone().map_or(Ok(()), |problem| Err(Stop::Failed(problem)))?;
         let is_alone = attached.mpi_comm.size == 1;
 

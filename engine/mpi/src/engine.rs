@@ -4,12 +4,13 @@
 
 use crate::errors::Stop;
 use crate::job::job;
-use crate::lock;
 use crate::quota::Share;
 use crate::unit::Lengths;
 use crate::wire::advance_teardowns;
+use crate::{lock, report};
 use allfold::op::BitAnd;
 use allfold::{Communicator, InPlace};
+use std::cell::Cell;
 use std::sync::Mutex;
 
 /// The most engines that are kept without a communicator. More would serve more short-lived groups, and hold
@@ -26,6 +27,10 @@ pub(crate) struct Engine {
     /// Whether shared memory carries all messages.
     pub(crate) is_in_shared_memory: bool,
     pub(crate) lengths: Box<Lengths>,
+    /// Whether the engine may hold a started call whose operator can fail. Such an operator unwinds through any later
+    /// call that waits for the started one.
+    pub(crate) may_unwind: Cell<bool>,
+    is_used: bool,
     _share: Share,
 }
 
@@ -37,8 +42,18 @@ impl Engine {
             comm,
             id,
             lengths: Box::default(),
+            may_unwind: false.into(),
+            is_used: false,
             _share: share,
         }
+    }
+
+    /// For an engine that the program gets. The report leaves out the spare engines that it never gets.
+    pub(crate) fn used(mut self) -> Self {
+        if !std::mem::replace(&mut self.is_used, true) {
+            report::set_up(self.comm.transport());
+        }
+        self
     }
 
     fn fits(&self, rank_and_size: (usize, usize)) -> bool {
@@ -51,12 +66,12 @@ impl Engine {
     }
 
     /// The newest idle engine with this engine's rank and size, if all ranks want one and it is the same. All
-    /// ranks call this together.
+    /// ranks call this together. A duplicate may never make a call, so it is given no spare engine.
     pub(crate) fn agree_on_idle(&self, is_wanted: bool) -> Result<Option<Self>, Stop> {
         let newest = {
             let mut idle = lock(&IDLE);
-            let index =
-                idle.iter().rposition(|idle| idle.fits((self.comm.rank(), self.comm.size())));
+            let ranks = (self.comm.rank(), self.comm.size());
+            let index = idle.iter().rposition(|idle| idle.is_used && idle.fits(ranks));
             index.filter(|_| is_wanted).map(|index| idle.remove(index))
         };
         let id = newest.as_ref().map_or(0, |engine| engine.id);

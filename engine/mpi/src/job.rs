@@ -22,6 +22,8 @@ pub(crate) struct Job {
     /// For each rank, whether it can share memory with this one.
     pub(crate) is_near: Vec<bool>,
     pub(crate) ranks_on_node: usize,
+    /// Whether shared memory and engines may be made ready before any call needs them.
+    pub(crate) has_room_to_spare: bool,
     pub(crate) may_use_gpus: bool,
     /// Whether MPI lets other threads call it, on all ranks.
     pub(crate) has_threads: bool,
@@ -69,10 +71,19 @@ impl Job {
             || !quota::has_memory_for_all(ranks_on_node);
         let is_usual = choice == Ok(Choice::default());
         let recording = config.filter(|config| config.records());
-        let flags =
-            [Mpi::may_use_gpus(), !has_threads, needs_private, !is_usual, recording.is_none()];
+        // Each engine logs its set-up, and a log should show only the program's own communicators.
+        let lacks_room =
+            !quota::has_room_to_spare(ranks_on_node) || config.is_some_and(|it| it.log);
+        let flags = [
+            Mpi::may_use_gpus(),
+            !has_threads,
+            needs_private,
+            !is_usual,
+            recording.is_none(),
+            lacks_room,
+        ];
         let flags = world.allgather(&flags.map(u8::from))?;
-        let [may_use_gpus, lacks_threads, needs_private, is_unusual, lacks_record] =
+        let [may_use_gpus, lacks_threads, needs_private, is_unusual, lacks_record, lacks_room] =
             std::array::from_fn(|flag| flags.iter().any(|of_a_rank| of_a_rank[flag] != 0));
 
         let problem = is_unusual.then(|| problem_with(&choice, world)).transpose()?.flatten();
@@ -87,6 +98,7 @@ impl Job {
             problem: problem.map(Into::into),
             is_near,
             ranks_on_node,
+            has_room_to_spare: !lacks_room,
             has_threads: !lacks_threads,
             private: needs_private.then(private_duplicate).transpose()?,
         })

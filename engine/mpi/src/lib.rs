@@ -41,6 +41,7 @@ mod starting;
 mod statuses;
 mod unit;
 mod usual;
+mod warm_up;
 mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -7,7 +7,7 @@ use crate::errors::{self, Stop, check};
 use crate::job::{JOB, Job, job};
 use crate::library::MPI;
 use crate::wire::advance_teardowns;
-use crate::{completion, connecting, export, freeing, outstanding, record, report};
+use crate::{completion, connecting, export, freeing, outstanding, record, report, warm_up};
 use std::ffi::{c_int, c_void};
 use std::panic::catch_unwind;
 use std::ptr;
@@ -77,25 +77,10 @@ fn begin(choice: Result<Choice, String>, has_threads: bool) -> Result<(), Stop> 
             (MPI.call.Comm_set_attr)(MPI.comm_self, create_key(at_finalize)?, ptr::null_mut())
         })?;
         attached::begin();
-        set_up_world();
+        // SAFETY: all ranks are in `MPI_Init`.
+        unsafe { warm_up::run() };
     }
     Ok(())
-}
-
-/// On one node, `MPI_COMM_WORLD` gets its engine at once. It then has the first claim on shared memory, and its
-/// first broadcast waits for nobody.
-fn set_up_world() {
-    let job = job();
-    if job.ranks_on_node == job.is_near.len()
-        && job.ranks_on_node > 1
-        && job.choice.takes_any()
-        && job.problem.is_none()
-    {
-        // SAFETY: all ranks are in `MPI_Init`.
-        let world = unsafe { Attached::to(&MPI, MPI.comm_world) };
-        // A failure shows in the first call.
-        let _ = world.and_then(|world| world.with_route(|route| world.engine(route).map(drop)));
-    }
 }
 
 unsafe extern "C" fn at_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {

@@ -98,18 +98,26 @@ pub(crate) fn endless_receive(post: Receive) -> Result<Handle, Stop> {
     empty_receive(post, job().private.expect("a job with requests has one"), job().rank as c_int)
 }
 
-/// Gives `request` a slot, and so a handle.
+/// The slot that this thread has emptied last, or else any empty one.
 #[inline(always)]
+pub(crate) fn spare() -> Option<&'static Slot> {
+    SPARE.try_with(|spare| spare.0.take()).ok().flatten().or_else(|| lock(&EMPTY).pop())
+}
+
+/// Gives `request` a slot, and so a handle.
 pub(crate) fn insert(request: Request) -> Result<&'static Slot, Stop> {
-    let spare = SPARE.try_with(|spare| spare.0.take()).ok().flatten();
-    let slot = spare.or_else(|| lock(&EMPTY).pop()).map_or_else(Slot::new, Ok)?;
-    let mut held = lock(&slot.request);
-    *held = Some(request);
-    keep_watching();
-    Ok(slot)
+    spare().map_or_else(Slot::new, Ok).inspect(|slot| slot.fill(request))
 }
 
 impl Slot {
+    /// Puts `request` in this slot, which is empty.
+    #[inline(always)]
+    pub(crate) fn fill(&self, request: Request) {
+        let mut held = lock(&self.request);
+        *held = Some(request);
+        keep_watching();
+    }
+
     #[cold]
     fn new() -> Result<&'static Self, Stop> {
         let handle = endless_receive(MPI.call.Recv_init)?;

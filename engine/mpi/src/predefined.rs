@@ -151,24 +151,41 @@ impl Family {
 
 pub(crate) struct Type {
     pub(crate) family: Family,
-    /// The type's layout, and allfold's type if there is one. MPI is asked at the first use, since a library
-    /// may lack the type, and the sizes of Fortran's types depend on how the library was built.
-    layout: OnceLock<(Layout, Option<DataType>)>,
+    /// MPI is asked at the first use, since a library may lack the type, and the sizes of Fortran's types depend on
+    /// how the library was built.
+    known: OnceLock<Known>,
+}
+
+#[derive(Clone, Copy)]
+struct Known {
+    layout: Layout,
+    built_in: Option<DataType>,
+    is_dense: bool,
+    /// A bit for each operator that allfold's kernels can apply to the program's own buffers.
+    usual_operators: u32,
 }
 
 impl Type {
     pub(crate) fn new(family: Family) -> Self {
-        Self { family, layout: OnceLock::new() }
+        Self { family, known: OnceLock::new() }
     }
 
     /// The layout of this type, whose handle is `datatype`, and allfold's type if there is one.
     #[inline(always)]
     pub(crate) fn describe(&self, datatype: Handle) -> Result<(Layout, Option<DataType>), Stop> {
-        if let Some(&known) = self.layout.get() {
-            return Ok(known);
-        }
+        let known = self.known.get().map_or_else(|| self.ask(datatype), Ok)?;
+        Ok((known.layout, known.built_in))
+    }
+
+    #[cold]
+    fn ask(&self, datatype: Handle) -> Result<&Known, Stop> {
         let layout = Layout::ask(datatype, |_| true)?;
-        Ok(*self.layout.get_or_init(|| (layout, self.family.of_extent(layout.extent as usize))))
+        let (built_in, is_dense) =
+            (self.family.of_extent(layout.extent as usize), layout.is_dense());
+        let usual_operators = (OPERATORS.iter().filter_map(|&(_, operator)| operator))
+            .filter(|&operator| is_dense && self.family.takes(operator))
+            .fold(0, |bits, operator| bits | 1 << operator as u32);
+        Ok(self.known.get_or_init(|| Known { layout, built_in, is_dense, usual_operators }))
     }
 }
 
@@ -221,8 +238,8 @@ impl Predefined {
     /// The layout of `datatype`, if it is predefined, has no gap, and has been used before.
     #[inline(always)]
     pub(crate) fn dense(&self, datatype: Handle) -> Option<&Layout> {
-        let (layout, _) = self.types.get(datatype)?.layout.get()?;
-        layout.is_dense().then_some(layout)
+        let known = self.types.get(datatype)?.known.get()?;
+        known.is_dense.then_some(&known.layout)
     }
 
     /// allfold's type and operator for these handles, and the bytes of an element. `None` unless both exist, and
@@ -233,12 +250,9 @@ impl Predefined {
         datatype: Handle,
         op: Handle,
     ) -> Option<(DataType, Operator, usize)> {
-        let (operator, named) = ((*self.operators.get(op)?)?, self.types.get(datatype)?);
-        let &(layout, built_in) = named.layout.get()?;
-        (named.family.takes(operator) && layout.is_dense()).then_some((
-            built_in?,
-            operator,
-            layout.size,
-        ))
+        let (operator, known) =
+            ((*self.operators.get(op)?)?, self.types.get(datatype)?.known.get()?);
+        let is_usual = known.usual_operators >> operator as u32 & 1 != 0;
+        is_usual.then_some((known.built_in?, operator, known.layout.size))
     }
 }

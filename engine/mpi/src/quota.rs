@@ -68,6 +68,11 @@ pub(crate) fn has_memory_for_all(ranks_on_node: usize) -> bool {
     spare_bytes(ranks_on_node) >= full + SMALL_ENGINES.limit * least_outbox()
 }
 
+/// Whether there is room for as many engines with full use of shared memory as a rank may have.
+pub(crate) fn has_room_to_spare(ranks_on_node: usize) -> bool {
+    spare_bytes(ranks_on_node) >= SHM_ENGINES.limit * tuned_geometry(true).outbox_bytes()
+}
+
 /// What a rank can give a new engine. The engine gets the least of its ranks' offers.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]

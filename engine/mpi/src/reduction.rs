@@ -256,7 +256,7 @@ impl Reduction {
     /// As for `stage`.
     #[inline(always)]
     pub(crate) unsafe fn run(&mut self, engine: &mut Engine) -> Result<(), Stop> {
-        let Engine { comm, lengths, .. } = engine;
+        let Engine { comm, lengths, may_unwind, .. } = engine;
         if self.has_null_input {
             return Err(report_null_buffer(comm));
         } else if let Combination::User = self.combination {
@@ -267,6 +267,8 @@ impl Reduction {
         unsafe {
             let staged = self.stage().map_err(|stop| self.reject(comm, stop))?;
             self.call(&staged, self.function().as_ref()).run(comm.dispatcher())?;
+            // The call has waited for all started calls.
+            may_unwind.set(false);
             self.deliver(staged)
         }
     }

@@ -1,17 +1,15 @@
 //! A non-blocking or persistent reduction, from its creation until the program frees it.
 
 use crate::abi::Handle;
-use crate::attached::Attached;
+use crate::attached::{Attached, Origin};
 use crate::engine::Engine;
 use crate::errors::{Stop, catching, message};
 use crate::library::MPI;
-use crate::lock;
 use crate::reduction::{Reduction, Staged};
 use crate::retained::{Kind, Retained};
 use allfold::foreign::{Call, Checked, Dispatcher, Function, Pending};
 use std::mem;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -22,7 +20,7 @@ pub(crate) struct Request {
     /// `None` for a non-blocking call that has a built-in kernel and needs no copy.
     details: Option<Box<Details>>,
     pub(crate) is_persistent: bool,
-    errors_go_to: Arc<Mutex<Handle>>,
+    origin: Origin,
 }
 
 // SAFETY: the program lends its buffers until the request has ended, MPI may be called from any thread, and no `Rc`
@@ -97,7 +95,7 @@ impl Request {
             pending: None,
             details: Some(Box::new(details)),
             is_persistent,
-            errors_go_to: Arc::clone(&attached.errors_go_to),
+            origin: attached.origin(),
         }
     }
 
@@ -113,8 +111,13 @@ impl Request {
         let phase = Phase::after(|| unsafe {
             Ok(checked.as_ref().map_err(Clone::clone)?.start(calls, &mut pending)?)
         });
-        let errors_go_to = Arc::clone(&attached.errors_go_to);
-        Self { phase, pending: Some(pending), details: None, is_persistent: false, errors_go_to }
+        Self {
+            phase,
+            pending: Some(pending),
+            details: None,
+            is_persistent: false,
+            origin: attached.origin(),
+        }
     }
 
     /// Starts the call on `shared`, or else on the request's own engine, or else on a lone rank.
@@ -129,10 +132,11 @@ impl Request {
         // SAFETY: passed on from our caller. The request keeps all that the call refers to, and ends the call when it
         // is dropped.
         unsafe {
-            let Some(Engine { comm, .. }) = shared.or(engine.as_ref()) else {
+            let Some(Engine { comm, may_unwind, .. }) = shared.or(engine.as_ref()) else {
                 let outcome = catching(|| reduction.run_alone());
                 return self.phase = outcome.map_or_else(Phase::Failed, |()| Phase::Complete);
             };
+            may_unwind.set(may_unwind.get() || function.is_some());
             let calls = comm.dispatcher();
             self.phase = Phase::after(|| {
                 let (checked, _) = match prepared {
@@ -213,7 +217,7 @@ impl Request {
 
     #[cold]
     pub(crate) fn failure(&self, message: Box<str>) -> Failure {
-        (*lock(&self.errors_go_to), message)
+        (self.origin.for_errors(), message)
     }
 
     /// For the watcher: hands a call that nobody attends to over to allfold's progress thread. Returns whether the

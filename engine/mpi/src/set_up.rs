@@ -6,11 +6,12 @@ use crate::group::{Gathering, MpiComm};
 use crate::library::MPI;
 use crate::progress;
 use crate::quota::{Offer, Share};
-use crate::report::{self, Reason};
+use crate::report::Reason;
 use crate::wire::{Address, Connection, Network, advance_teardowns};
 use allfold::foreign::Beside;
 use allfold::{Builder, ErrorKind, TransportKind};
 use allfold_p2p::P2pConnector;
+use allfold_shm::ShmConnector;
 use std::cell::Cell;
 
 thread_local! {
@@ -79,8 +80,9 @@ impl SetUp {
         Ok(Self { mpi_comm, is_one_node, finisher, idle, share, proposals })
     }
 
+    /// A new engine gets `ready_ring_bytes` of shared memory for long messages at once, and the rest as it is used.
     #[cold]
-    pub(crate) fn finish(self) -> Result<Engine, Stop> {
+    pub(crate) fn finish(self, ready_ring_bytes: usize) -> Result<Engine, Stop> {
         let Self { mpi_comm, is_one_node, finisher, mut idle, share, proposals } = self;
         let proposals = without_nesting(|| proposals.wait())?;
         let proposals: Vec<Proposal> =
@@ -104,7 +106,8 @@ impl SetUp {
         );
         let is_auto =
             MPI.config.as_ref().is_ok_and(|config| config.transport == TransportKind::Auto);
-        let connect = |near: Option<_>| {
+        let connect = |near: Option<ShmConnector>| {
+            let near = near.map(|near| near.with_ready_ring(ready_ring_bytes));
             let mut config = MPI.config.clone();
             // `MPI_Init` has found the nodes, so the engine need not look for them again.
             if let Ok(config) = &mut config
@@ -136,7 +139,6 @@ impl SetUp {
             connected => connected,
         };
         let comm = comm.ok_or(Reason::NoResources)??;
-        report::set_up(comm.transport());
         Ok(Engine::new(comm, proposals[0].id, share))
     }
 }

@@ -27,7 +27,7 @@ pub(crate) unsafe fn create(
     reduction.check_buffers()?;
     reduction.set_longest_unit()?;
     let engine = (is_persistent && !is_alone)
-        .then(|| attached.with_route(|_| attached.new_engine()))
+        .then(|| attached.with_route(|_| attached.new_engine(0)))
         .transpose()?;
     let slot = outstanding::insert(Request::new(reduction, is_persistent, engine, attached))?;
     // SAFETY: passed on from our caller.

@@ -10,12 +10,12 @@ use crate::layout::are_usable;
 use crate::library::Mpi;
 use crate::operation::ReduceLocal;
 use crate::request::Request;
-use crate::{moves, reduction};
+use crate::{moves, outstanding, reduction};
 use allfold::foreign::{Call, Operation, Routine};
 
 /// Runs a blocking call with no operator or a built-in one. `None` leaves the call to the general code, which also
-/// reports a failure. This call runs no code of the program's, and catching a panic would keep the arguments out of
-/// registers.
+/// reports a failure. Catching a panic would keep the arguments out of registers, so the general code also takes a
+/// call that may have to run a started call's operator.
 ///
 /// # Safety
 ///
@@ -29,6 +29,9 @@ pub(crate) unsafe fn run(
 ) -> Option<()> {
     let State { route, counts } = &mut *attached.state.try_borrow_mut().ok()?;
     let Route::Engine(engine) = route else { return None };
+    if engine.may_unwind.get() {
+        return None;
+    }
     let calls = engine.comm.dispatcher();
     // SAFETY: passed on from our caller.
     unsafe {
@@ -51,7 +54,7 @@ pub(crate) unsafe fn start(
     collective: Collective,
     arguments: &Arguments,
     attached: &Attached,
-) -> Option<Request> {
+) -> Option<()> {
     let State { route, counts } = &mut *attached.state.try_borrow_mut().ok()?;
     // The next call would overwrite a reduce-scatter's counts.
     let (Route::Engine(engine), false) = (route, collective == Collective::Reduce_scatter) else {
@@ -61,8 +64,11 @@ pub(crate) unsafe fn start(
     // SAFETY: passed on from our caller.
     unsafe {
         let call = built_in_call(mpi, collective, arguments, calls.rank_and_size(), counts)?;
-        Some(Request::started(call, calls, attached))
+        let slot = outstanding::spare()?;
+        slot.fill(Request::started(call, calls, attached));
+        mpi.write(arguments.request(), slot.handle);
     }
+    Some(())
 }
 
 /// # Safety

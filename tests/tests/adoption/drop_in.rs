@@ -169,6 +169,11 @@ with! {
 }
 with!(newest_mpich: delete_functions_may_run_late requests_mix_with_mpis);
 
+#[test]
+fn a_requests_operator_may_fail_in_a_later_call() {
+    check(&taking(&Library::open_mpi(), "+nonblocking"), "failing_operator", "aa", &[]);
+}
+
 /// The report also counts the collectives of MPICH's file layer.
 #[test]
 fn a_wait_for_all_advances_mpichs_file_requests() {

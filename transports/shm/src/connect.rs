@@ -8,7 +8,7 @@ use crate::pairs::Pairs;
 use crate::presence::Membership;
 use crate::region::folder_bytes;
 use crate::{Geometry, Region, Shm};
-use allfold_transport::{ConnectError, Connector, Exchange, Group};
+use allfold_transport::{ConnectError, Connector, Exchange, Group, MAX_FAN};
 use std::sync::Arc;
 
 /// Connects ranks that can all map the same POSIX shared memory.
@@ -22,6 +22,8 @@ pub struct ShmConnector {
     outbox_limit: Option<usize>,
     /// The most bytes that an outbox should take, whatever its geometry.
     budget: Option<usize>,
+    /// The bytes of each ring that are made ready while connecting.
+    ready_ring_bytes: usize,
 }
 
 impl ShmConnector {
@@ -41,6 +43,14 @@ impl ShmConnector {
     #[must_use]
     pub fn within(self, bytes: usize) -> Self {
         Self { budget: Some(bytes), ..self }
+    }
+
+    /// This connector with the first `bytes` of each ring made ready while connecting, so that calls which use no
+    /// more take no page faults.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_ready_ring(self, bytes: usize) -> Self {
+        Self { ready_ring_bytes: bytes, ..self }
     }
 
     /// This connector for a job that keeps no descriptor. The job's ranks then notice no death, and cannot send
@@ -72,22 +82,35 @@ impl Connector for ShmConnector {
             "shared memory with rounds of {round_bytes} bytes in a ring of {ring_bytes}"
         ))?;
         let parts = vec![geometry.outbox_bytes(); group.size()];
-        Region::share_with(group, (&parts, HEAD_BYTES), exchange, |region, name| {
-            let lifeline = match &self.lifeline {
-                Some(lifeline) => Arc::clone(lifeline),
-                None => Arc::new(Lifeline::new(&region, name, group)?),
-            };
-            #[cfg(debug_assertions)]
-            crate::accesses::set_origin(region.part(0));
-            let outboxes = Outboxes::new(Arc::new(region), geometry, group.rank);
-            Ok(Shm {
-                mailbox: Mailbox::new(outboxes.clone(), group.first_tag),
-                connector: Self { lifeline: Some(Arc::clone(&lifeline)), outbox_limit, ..*self },
-                buffers: Buffers::default(),
-                pairs: Pairs::default(),
-                geometry,
-                membership: Membership::new(group.clone(), lifeline, outboxes),
-            })
-        })
+        let needed = HEAD_BYTES.saturating_add(self.ready_ring_bytes).min(parts[0]);
+        let (shm, region) =
+            Region::share_with(group, (&parts, needed), exchange, |region, name| {
+                let region = Arc::new(region);
+                let lifeline = match &self.lifeline {
+                    Some(lifeline) => Arc::clone(lifeline),
+                    None => Arc::new(Lifeline::new(&region, name, group)?),
+                };
+                #[cfg(debug_assertions)]
+                crate::accesses::set_origin(region.part(0));
+                let outboxes = Outboxes::new(Arc::clone(&region), geometry, group.rank);
+                let shm = Shm {
+                    mailbox: Mailbox::new(outboxes.clone(), group.first_tag),
+                    connector: Self {
+                        lifeline: Some(Arc::clone(&lifeline)),
+                        outbox_limit,
+                        ..*self
+                    },
+                    buffers: Buffers::default(),
+                    pairs: Pairs::default(),
+                    geometry,
+                    membership: Membership::new(group.clone(), lifeline, outboxes),
+                };
+                Ok((shm, region))
+            })?;
+        // In a large group a rank reads only some of its peers' outboxes.
+        if self.ready_ring_bytes > 0 && group.size() <= MAX_FAN {
+            region.map_for_reading(needed);
+        }
+        Ok(shm)
     }
 }

@@ -106,6 +106,14 @@ impl Region {
             || self.map.advise_range(Advice::PopulateWrite, start, bytes.len()).is_ok()
     }
 
+    /// Maps the first `bytes` of every part, which their owners have committed. That only spares page faults, so
+    /// a refusal does no harm.
+    pub(crate) fn map_for_reading(&self, bytes: usize) {
+        for &start in &self.edges[..self.ranks()] {
+            let _ = self.map.advise_range(Advice::PopulateRead, start, bytes);
+        }
+    }
+
     /// Makes the parts of all other ranks read-only for this one.
     pub(crate) fn protect_all_but(&self, rank: Rank) -> io::Result<()> {
         for (first, end) in [(0, rank), (rank + 1, self.ranks())] {
