@@ -2,7 +2,8 @@
 
 For each application it checks that the results are the same, and gives the share of rank 0's collective calls that
 the drop-in has handled, and a rank's mean time inside collectives. Much of that time is spent waiting for a rank
-that is still computing. On two ranks it therefore also gives the time that is left after the later rank has arrived.
+that is still computing. On two ranks it therefore also gives the time that is left after the later rank has arrived,
+and the floor: the speed of a library that takes no time after the arrival.
 """
 
 import argparse
@@ -89,6 +90,9 @@ def compare(name: str, drop_in: str, ranks: int, pairs: int, by_function: bool) 
         low, ratio, high = quartiles(before / after for before, after in times)
         speed = f"{ratio:.2f} times less (quartiles {low:.2f} and {high:.2f})"
         print(f"  {part:14} {without:8.2f} ms without, {with_it:8.2f} ms with; {speed}", flush=True)
+    if ranks == 2:
+        shares = (without.milliseconds["after arrival"] / without.milliseconds["inside"] for without, _ in runs)
+        print(f"  the floor is {1 / (1 - median(shares)):.2f} times less inside", flush=True)
 
 
 def main() -> None:
