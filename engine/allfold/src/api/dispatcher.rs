@@ -71,7 +71,7 @@ impl Dispatcher {
     ///
     /// All that `task` refers to stays valid, and nothing else touches it, until this method
     /// returns.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) unsafe fn block_on(&self, task: Task<'_>) -> Result<()> {
         let mut own_engine = self.engine.try_borrow_mut().map_err(|_| inside_an_operator())?;
         if own_engine.is_none() {
@@ -112,7 +112,7 @@ impl Dispatcher {
     /// # Safety
     ///
     /// As for `block_on`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) unsafe fn block_on_pair(&self, mut task: PairTask) -> Result<Option<usize>> {
         if task.input.len().max(task.output.len()) <= SHORTCUT_BYTES {
             let mut own_engine = self.engine.try_borrow_mut().map_err(|_| inside_an_operator())?;
@@ -218,7 +218,7 @@ impl Dispatcher {
         Ok(false)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn check_room(&self, queue: &mut Queue, work: &Work<'_>) -> Result<()> {
         if queue.len() < MAX_CALLS_IN_FLIGHT {
             return Ok(());
@@ -237,7 +237,7 @@ impl Dispatcher {
     }
 
     /// Moves the engine into the queue, and returns the queue locked.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn lock_queue(&self) -> Result<QueueGuard<'_>> {
         let mut own_engine = self.engine.try_borrow_mut().map_err(|_| inside_an_operator())?;
         let mut queue = self.shared.lock()?;

@@ -91,7 +91,7 @@ impl Pending {
     /// `calls` are this tracker's communicator's, and no call is under way. While the new call is under
     /// way, all that `work` refers to stays valid, may be used from any thread, and is touched by
     /// nothing else.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn begin(
         &mut self,
         calls: &Dispatcher,
@@ -125,7 +125,7 @@ impl Pending {
     /// # Safety
     ///
     /// As for `begin`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn enqueue(
         &mut self,
         calls: &Dispatcher,

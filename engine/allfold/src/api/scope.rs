@@ -70,17 +70,20 @@ impl<'scope> Scope<'scope, '_> {
         I: Input<T> + Send + 'scope,
         O: AsMut<[T]> + Send + 'scope,
     {
+        // SAFETY: what the call borrows outlives the scope, which abandons the ticket as it ends.
+        unsafe { Request::start(&comm.calls, call, self.tracker(comm)) }
+    }
+
+    /// A function that adds a call's ticket to the scope. Its type is the same for all calls, so they share their code.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn tracker(&self, comm: &Communicator) -> impl FnOnce(&Ticket) {
         let mut started = self.started.borrow_mut();
         if started.len() == started.capacity() {
             // Keeps a long-lived scope from growing with every call.
             started.retain(|(shared, ticket)| !shared.lock().is_ok_and(|q| q.has_ended(ticket)));
         }
         drop(started);
-        let track = |ticket: &Ticket| {
-            self.started.borrow_mut().push((Arc::clone(&comm.calls.shared), ticket.clone()))
-        };
-        // SAFETY: what the call borrows outlives the scope, which abandons the ticket as it ends.
-        unsafe { Request::start(&comm.calls, call, track) }
+        |ticket| self.started.borrow_mut().push((Arc::clone(&comm.calls.shared), ticket.clone()))
     }
 }
 

@@ -151,7 +151,7 @@ impl<'a> Task<'a> {
 
     /// Checks the call of `rank` among `size` ranks. Once inlined, most checks are resolved at
     /// compile time.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn new(
         spec: Spec<'a>,
         buffers: Buffers,

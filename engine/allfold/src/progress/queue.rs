@@ -195,7 +195,7 @@ impl Queue {
     }
 
     /// Starts the first collective, unless it has begun. Returns whether that has completed it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn start_first(&mut self, spins: u32) -> bool {
         let (Some(engine), Some(task)) = (&mut self.engine, self.tasks.front()) else {
             return false;

@@ -86,7 +86,7 @@ impl Shared {
 
     /// No thread waits for a peer while it holds the lock. A thread never holds two queues, so two threads
     /// cannot deadlock.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn lock(&self) -> Result<QueueGuard<'_>> {
         let holding = Holding::begin()?;
         let queue = self.take_if_free().map_or_else(|| self.take_in_turn(), Ok)?;
