@@ -4,7 +4,7 @@
 //! optimised copies that [`types`](crate::types) makes in this crate.
 
 use crate::reference::{self, Model, Site, Value};
-use crate::{Choice, Guarded, random};
+use crate::{Choice, Guarded, random, vector_of};
 use allfold::Collective::{self, *};
 use allfold::op::{Op, PerElement};
 use allfold::{Call, Communicator, InPlace, Input, Operator, Result};
@@ -77,7 +77,7 @@ impl Case {
     /// Checks a reduction with a list of operators that repeats `cycle`.
     #[inline(never)]
     pub fn check_list<T: reference::BuiltIn>(&self, comm: &Communicator, cycle: &[Operator]) {
-        let list: Vec<_> = cycle.iter().copied().cycle().take(self.len(comm.size())).collect();
+        let list = vector_of(self.len(comm.size()), &|index| cycle[index % cycle.len()]);
         self.check_model::<T>(comm, &PerElement(list), &reference::Listed(cycle));
     }
 
@@ -100,8 +100,8 @@ impl Case {
     #[inline(never)]
     pub fn prepare<T: Value>(&self, comm: &Communicator) -> Buffers<T> {
         let rank = comm.rank();
-        let vector = (0..self.len(comm.size())).map(|index| self.operand(rank, index));
-        let input = self.buffer(rank, vector);
+        let vector = vector_of(self.len(comm.size()), &|index| self.operand(rank, index));
+        let input = self.buffer(rank, &vector);
         let (mut input, mut output) = match has_bit(self.in_place, rank) {
             true => (None, input),
             false => (Some(input), Guarded::junk(self.share(comm).len(), random(!self.seed, rank))),
@@ -166,12 +166,13 @@ impl Case {
         let expected = has_result.then(|| {
             let trees = self.choice.trees(self.site(comm));
             // If several orders are allowed, take the one that matches the element.
-            let element = |(index, actual): (usize, &T)| {
+            let (share, actual) = (self.share(comm), &*output.get());
+            vector_of(share.len(), &|at| {
+                let index = share.start + at;
                 let fold = |tree| model.fold(index, tree, &|rank| self.operand(rank, index));
-                let found = trees[1..].iter().map(fold).find(|value| actual.same(value));
+                let found = trees[1..].iter().map(fold).find(|value| actual[at].same(value));
                 found.unwrap_or_else(|| fold(&trees[0]))
-            };
-            self.share(comm).zip(&*output.get()).map(element).collect()
+            })
         });
         self.compare(rank, output, result_len, expected);
     }
@@ -202,11 +203,7 @@ impl Case {
         if element.is_multiple_of(EDGE_ODDS) { T::edge(bits) } else { T::plain(bits) }
     }
 
-    pub(crate) fn buffer<T: Value>(
-        &self,
-        rank: usize,
-        content: impl Iterator<Item = T>,
-    ) -> Guarded<T> {
+    pub(crate) fn buffer<T: Value>(&self, rank: usize, content: &[T]) -> Guarded<T> {
         Guarded::new(content, random(self.seed.rotate_left(32), rank))
     }
 

@@ -2,7 +2,7 @@
 
 use crate::case::has_bit;
 use crate::reference::Value;
-use crate::{Case, Guarded, random};
+use crate::{Case, Guarded, random, vector_of};
 use allfold::Collective::*;
 use allfold::{Call, Communicator, Counts, InPlace, Input, Result};
 use bytemuck::AnyBitPattern;
@@ -45,7 +45,7 @@ impl Case {
         let all = |_: Route| true;
         let (mut input, start) = match self.collective {
             _ if !in_place => (
-                Some(self.buffer(rank, self.content::<T>(&sent, size, &all).into_iter())),
+                Some(self.buffer(rank, &self.content::<T>(&sent, size, &all))),
                 self.content(&received, size, &|_| false),
             ),
             _ if !has_result => (None, self.content(&sent, size, &all)),
@@ -57,7 +57,7 @@ impl Case {
             }
             _ => (None, self.content(&received, size, &|(from, _)| from == rank)),
         };
-        let mut output = self.buffer(rank, start.into_iter());
+        let mut output = self.buffer(rank, &start);
         self.share_if_asked(comm, input.as_mut());
         self.share_if_asked(comm, Some(&mut output));
         let layouts = [&sent, &received];
@@ -128,7 +128,7 @@ impl Case {
         size: usize,
         present: &dyn Fn(Route) -> bool,
     ) -> Vec<T> {
-        let mut content = Vec::from_iter((0..layout.len).map(|index| self.operand(size, index)));
+        let mut content = vector_of(layout.len, &|index| self.operand(size, index));
         for (block, &(from, to)) in layout.routes.iter().enumerate() {
             let items = &mut content[layout.starts[block]..][..layout.counts[block]];
             if present((from, to)) {

@@ -41,20 +41,24 @@ impl<T> DerefMut for Items<T> {
     }
 }
 
+fn plain_values<T: Value>(len: usize, seed: u64) -> Vec<T> {
+    crate::vector_of(len, &|index| T::plain(crate::random(seed, index)))
+}
+
 impl<T: Value> Guarded<T> {
     /// Holds `content`. The seed picks the guard values, and the content's alignment.
-    pub fn new(content: impl IntoIterator<Item = T>, seed: u64) -> Self {
+    pub fn new(content: impl AsRef<[T]>, seed: u64) -> Self {
         // AddressSanitizer has its own guards around an allocation, which also detect reads.
         let guard_bytes = if cfg!(asan) { 0 } else { GUARD_BYTES + seed as usize % 64 };
         let guard = guard_bytes.div_ceil(size_of::<T>());
-        let guards = || (0..guard).map(|index| T::plain(crate::random(seed, index)));
-        let items: Box<[_]> = guards().chain(content).chain(guards()).collect();
+        let guards = plain_values(guard, seed);
+        let items = [&guards, content.as_ref(), &guards].concat().into_boxed_slice();
         Self { snapshot: items.clone(), items: Items::Plain(items), guard }
     }
 
     /// Holds `len` values that no call is expected to give.
     pub fn junk(len: usize, seed: u64) -> Self {
-        Self::new((0..len).map(|index| T::plain(crate::random(!seed, index))), seed)
+        Self::new(&plain_values(len, !seed)[..], seed)
     }
 
     /// The number of elements, including the guards.

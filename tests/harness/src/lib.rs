@@ -51,6 +51,12 @@ pub fn panic_quietly() -> ! {
     std::panic::resume_unwind(Box::new(()))
 }
 
+/// The elements at `0..len`. With `dyn`, the loop is compiled once for each type, and not for each caller too.
+#[inline(never)]
+fn vector_of<T>(len: usize, element: &dyn Fn(usize) -> T) -> Vec<T> {
+    (0..len).map(element).collect()
+}
+
 /// Scrambles `seed` and `index` into 64 random bits: the SplitMix64 generator.
 pub fn random(seed: u64, index: usize) -> u64 {
     let mut bits = seed.wrapping_add((index as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));

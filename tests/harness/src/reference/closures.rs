@@ -37,15 +37,22 @@ impl Mixer {
     pub fn mix_into<T: Pod>(self, left: &T, right: &mut T) {
         let is_aligned = |element: &T| std::hint::black_box(&raw const *element).is_aligned();
         assert!(is_aligned(left) && is_aligned(right), "a closure was given a misaligned element");
-        let [a, b] = [left, &*right].map(|element| {
-            let bytes = bytemuck::bytes_of(element).iter();
-            bytes.fold(1_u64, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
-        });
+        self.mix_bytes(bytemuck::bytes_of(left), bytemuck::bytes_of_mut(right));
+    }
+
+    fn mix_bytes(self, left: &[u8], right: &mut [u8]) {
+        let add = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        let (mut a, mut b) = (1, 1);
+        for (&of_left, &of_right) in left.iter().zip(&*right) {
+            (a, b) = (add(a, of_left), add(b, of_right));
+        }
         let (a, b) = if self.commutative { (a.min(b), a.max(b)) } else { (a, b) };
         let seed = random(random(a, 0) ^ b, 0);
-        for (index, chunk) in bytemuck::bytes_of_mut(right).chunks_mut(8).enumerate() {
-            chunk.copy_from_slice(&random(seed, index).to_le_bytes()[..chunk.len()]);
+        let (words, rest) = right.as_chunks_mut();
+        for (index, word) in words.iter_mut().enumerate() {
+            *word = random(seed, index).to_le_bytes();
         }
+        rest.copy_from_slice(&random(seed, words.len()).to_le_bytes()[..rest.len()]);
     }
 
     /// The hash of both.

@@ -115,7 +115,12 @@ impl<V: Value, I: Value> Value for Pair<V, I> {
 
 impl<T: Value, const N: usize> Value for [T; N] {
     fn plain(bits: u64) -> Self {
-        std::array::from_fn(|index| T::plain(random(bits, index)))
+        // In a test build, `array::from_fn` costs several calls for each item.
+        let mut items = [T::zeroed(); N];
+        for (index, item) in items.iter_mut().enumerate() {
+            *item = T::plain(random(bits, index));
+        }
+        items
     }
 
     fn same(&self, other: &Self) -> bool {
