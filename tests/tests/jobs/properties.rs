@@ -54,11 +54,29 @@ fn collectives_with_no_operator_copy_every_byte() {
     check(60, scripts(Medium::THREADS, 8, &COPIES[2..], COPIED, |_| Just(())));
 }
 
-#[test]
-fn processes_get_the_same_results() {
+/// Each process generates all the earlier scripts of its test again, so these tests are short.
+mod processes_get_the_same_results {
+    use super::*;
+
     const PROCESSES: &[Medium] = &[Medium::Processes];
-    check_unshrunk(8, scripts(PROCESSES, 40, &REDUCTIONS, ROUNDED, one_operator));
-    check_unshrunk(4, scripts(PROCESSES, 40, &REDUCTIONS, EXACT, operator_list));
-    check_unshrunk(4, scripts(PROCESSES, 20, &REDUCTIONS, OWN, closure));
-    check_unshrunk(4, scripts(PROCESSES, 20, COPIES, COPIED, |_| Just(())));
+
+    #[test]
+    fn with_floats() {
+        check_unshrunk(8, scripts(PROCESSES, 40, &REDUCTIONS, ROUNDED, one_operator));
+    }
+
+    #[test]
+    fn with_lists_of_operators() {
+        check_unshrunk(4, scripts(PROCESSES, 40, &REDUCTIONS, EXACT, operator_list));
+    }
+
+    #[test]
+    fn with_closures() {
+        check_unshrunk(4, scripts(PROCESSES, 20, &REDUCTIONS, OWN, closure));
+    }
+
+    #[test]
+    fn with_no_operator() {
+        check_unshrunk(4, scripts(PROCESSES, 20, COPIES, COPIED, |_| Just(())));
+    }
 }

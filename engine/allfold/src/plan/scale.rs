@@ -32,18 +32,17 @@ fn plan_on(
         overlaps_tiers: false,
         piece_bytes: 1 << 20,
     };
-    let forced = forced.map(|algorithm| (collective, algorithm)).into_iter().collect();
-    let setting = Setting {
+    let setting = || Setting {
         rank,
         size,
         link,
-        nodes,
+        nodes: nodes.clone(),
         direct: false,
         neighbours: Neighbours::All,
         segment_bytes: usize::MAX,
         any_order: false,
         threads: 1,
-        forced,
+        forced: forced.map(|algorithm| (collective, algorithm)).into_iter().collect(),
     };
     let mut vector = vec![0_i64; if collective.has_blocks() { 65_536 } else { 100 }];
     let kernel = Op::<i64>::kernel(&Sum, Kernels::best()).unwrap();
@@ -52,9 +51,10 @@ fn plan_on(
     let buffers = Buffers::new(None, &mut vector);
     let task = Task::new(Spec::of(collective), buffers, kernel, (rank, size)).unwrap();
 
-    let method = Selector::shared(&setting).select(&task, &setting).unwrap().method;
-    let mut plans = Plans::new(setting);
+    let mut plans = Plans::new(setting());
     let bytes = allocation_counter::measure(|| _ = plans.prepare(&task).unwrap()).bytes_total;
+    // This is the selector of `plans`, which knows the answer by now.
+    let method = Selector::shared(&setting()).select(&task, &setting()).unwrap().method;
     let steps = schedule(&method, task.shape(size), rank).steps;
     let messages = steps.iter().map(|step| step.sends.len() + step.receives.len());
     let folds = steps.iter().flat_map(|step| &step.folds).map(|fold| operands(&fold.expr));
