@@ -18,6 +18,8 @@ fn cargo(folder: &Path) -> Command {
         "profile.outside.inherits='release'",
         "--config",
         "profile.outside.opt-level=0",
+        "--config",
+        "profile.outside.package.clap_builder.opt-level=0",
     ]);
     cargo
 }
