@@ -41,18 +41,17 @@ impl Mixer {
     }
 
     fn mix_bytes(self, left: &[u8], right: &mut [u8]) {
-        let add = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        let (mut a, mut b) = (1, 1);
-        for (&of_left, &of_right) in left.iter().zip(&*right) {
-            (a, b) = (add(a, of_left), add(b, of_right));
-        }
+        let (a, b) = (hash(left), hash(right));
         let (a, b) = if self.commutative { (a.min(b), a.max(b)) } else { (a, b) };
         let seed = random(random(a, 0) ^ b, 0);
         let (words, rest) = right.as_chunks_mut();
         for (index, word) in words.iter_mut().enumerate() {
             *word = random(seed, index).to_le_bytes();
         }
-        rest.copy_from_slice(&random(seed, words.len()).to_le_bytes()[..rest.len()]);
+        let mut bits = random(seed, words.len());
+        for byte in rest {
+            (*byte, bits) = (bits as u8, bits >> 8);
+        }
     }
 
     /// The hash of both.
@@ -61,6 +60,17 @@ impl Mixer {
         self.mix_into(left, &mut result);
         result
     }
+}
+
+fn hash(bytes: &[u8]) -> u64 {
+    let ((words, rest), mut hash) = (bytes.as_chunks(), 1);
+    for &word in words {
+        hash = random(hash ^ u64::from_le_bytes(word), 0);
+    }
+    for &byte in rest {
+        hash = random(hash ^ u64::from(byte), 0);
+    }
+    hash
 }
 
 impl<T: Pod> Model<T> for Mixer {
