@@ -37,14 +37,20 @@ impl Mixer {
     pub fn mix_into<T: Pod>(self, left: &T, right: &mut T) {
         let is_aligned = |element: &T| std::hint::black_box(&raw const *element).is_aligned();
         assert!(is_aligned(left) && is_aligned(right), "a closure was given a misaligned element");
-        let [a, b] = [left, &*right].map(|element| {
-            let bytes = bytemuck::bytes_of(element).iter();
-            bytes.fold(1_u64, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
-        });
+        self.mix_bytes(bytemuck::bytes_of(left), bytemuck::bytes_of_mut(right));
+    }
+
+    fn mix_bytes(self, left: &[u8], right: &mut [u8]) {
+        let (a, b) = (hash(left), hash(right));
         let (a, b) = if self.commutative { (a.min(b), a.max(b)) } else { (a, b) };
         let seed = random(random(a, 0) ^ b, 0);
-        for (index, chunk) in bytemuck::bytes_of_mut(right).chunks_mut(8).enumerate() {
-            chunk.copy_from_slice(&random(seed, index).to_le_bytes()[..chunk.len()]);
+        let (words, rest) = right.as_chunks_mut();
+        for (index, word) in words.iter_mut().enumerate() {
+            *word = random(seed, index).to_le_bytes();
+        }
+        let mut bits = random(seed, words.len());
+        for byte in rest {
+            (*byte, bits) = (bits as u8, bits >> 8);
         }
     }
 
@@ -54,6 +60,17 @@ impl Mixer {
         self.mix_into(left, &mut result);
         result
     }
+}
+
+fn hash(bytes: &[u8]) -> u64 {
+    let ((words, rest), mut hash) = (bytes.as_chunks(), 1);
+    for &word in words {
+        hash = random(hash ^ u64::from_le_bytes(word), 0);
+    }
+    for &byte in rest {
+        hash = random(hash ^ u64::from(byte), 0);
+    }
+    hash
 }
 
 impl<T: Pod> Model<T> for Mixer {
