@@ -205,7 +205,7 @@ impl ChannelMemory {
     }
 
     fn commit(&self, bytes: Range<usize>) -> io::Result<()> {
-        if self.position + bytes.end as u64 > longest_file()? {
+        if self.position + bytes.end as u64 > longest_file() {
             return Err(Errno::EFBIG.into());
         }
         allocate(&self.file, self.position + bytes.start as u64, bytes.len())?;

@@ -4,8 +4,8 @@
 //! namespaces, or several in one process.
 
 use crate::channel_memory::ChannelFile;
-use crate::region::{Name, Region, is_locked, try_lock};
-use allfold_transport::support::ForkGuard;
+use crate::region::{Name, Region};
+use allfold_transport::support::{ByteLock, ForkGuard};
 use allfold_transport::{Group, Rank};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use std::fs::File;
@@ -25,7 +25,7 @@ pub(crate) struct Lifeline {
 impl Lifeline {
     pub(crate) fn new(region: &Region, name: &Name, group: &Group) -> io::Result<Self> {
         let (holder, job_rank) = (name.open()?, group.job_ranks[group.rank]);
-        if !try_lock(&holder, 1 + job_rank)? {
+        if !ByteLock::Exclusive.try_set(&holder, 1 + job_rank)? {
             return Err(io::Error::other(format!("two processes claim to be rank {job_rank}")));
         }
         let mapping = MmapOptions::new().len(1).map_raw(&holder)?;
@@ -46,7 +46,9 @@ impl Lifeline {
 
     /// A probe that fails is no proof of death; the time-out still bounds the wait.
     pub(crate) fn is_alive(&self, job_rank: Rank) -> bool {
-        self.files.as_ref().is_none_or(|(probe, _)| is_locked(probe, 1 + job_rank).unwrap_or(true))
+        self.files
+            .as_ref()
+            .is_none_or(|(probe, _)| ByteLock::is_held(probe, 1 + job_rank).unwrap_or(true))
     }
 
     /// Whether this is a forked child's copy, which must not speak for the rank.

@@ -1,13 +1,12 @@
 //! Regions: files in `/dev/shm` that a group maps. None is left behind, and no access to one can fault.
 
-use allfold_transport::support::{Ulimit, agree};
+use allfold_transport::support::{ByteLock, Ulimit, agree};
 use allfold_transport::{ConnectError, Exchange, Group, Rank};
 use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, fcntl, posix_fallocate};
+use nix::fcntl::{OFlag, posix_fallocate};
 use nix::libc;
 use nix::sys::mman::{ProtFlags, mprotect, shm_open, shm_unlink};
-use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{Mode, fchmod};
 use nix::sys::statvfs::statvfs;
 use std::fs::File;
@@ -18,6 +17,9 @@ use std::ptr::NonNull;
 
 /// Where Linux shows POSIX shared memory.
 const FOLDER: &str = "/dev/shm";
+
+/// The byte that the rank which makes a region locks.
+const MAKER_BYTE: usize = 0;
 
 /// A region's name is this and 32 random hexadecimal digits.
 const PREFIX: &str = "allfold-";
@@ -181,8 +183,8 @@ pub(crate) fn allocate(file: &File, start: u64, bytes: usize) -> io::Result<()> 
 }
 
 /// The most bytes that a file may have. Beyond `ulimit -f` the kernel kills the process with SIGXFSZ.
-pub(crate) fn longest_file() -> io::Result<u64> {
-    Ok(getrlimit(Resource::RLIMIT_FSIZE)?.0.min(isize::MAX as u64))
+pub(crate) fn longest_file() -> u64 {
+    Ulimit::FileSize.value().unwrap_or(u64::MAX).min(isize::MAX as u64)
 }
 
 /// The size of the folder, used or not. `None` if it has no limit, or is missing, which making a region reports.
@@ -209,7 +211,7 @@ pub(crate) fn page_bytes() -> usize {
 /// Where each of `parts` starts, and the last one ends. Fails if a region cannot have such parts.
 fn edges(parts: &[usize]) -> io::Result<Vec<usize>> {
     let (page, mut edges) = (page_bytes(), vec![0_usize]);
-    let longest = longest_file()?;
+    let longest = longest_file();
     for (rank, &bytes) in parts.iter().enumerate() {
         if bytes == 0 || !bytes.is_multiple_of(page) {
             let problem = format!("a part of {bytes} bytes is not one or more pages of {page}");
@@ -266,7 +268,7 @@ impl Name {
             // The umask may have taken away the owner's rights, without which no rank could open the region.
             fchmod(&file, mode)?;
             // Another job's sweep may have come between these two steps.
-            if try_lock(&file, 0)? && file.metadata()?.nlink() > 0 {
+            if ByteLock::Exclusive.try_set(&file, MAKER_BYTE)? && file.metadata()?.nlink() > 0 {
                 file.set_len(len as u64)?;
                 return Ok((name, file));
             }
@@ -304,7 +306,7 @@ pub fn sweep() {
             && entry.metadata().is_ok_and(|file| is_own(&file))
             && let Ok(file) = shm_open(&*format!("/{name}"), OFlag::O_RDWR, Mode::empty())
             && let file = File::from(file)
-            && try_lock(&file, 0).unwrap_or(false)
+            && ByteLock::Exclusive.try_set(&file, MAKER_BYTE).unwrap_or(false)
         {
             drop(Name(format!("/{name}")));
         }
@@ -313,31 +315,4 @@ pub fn sweep() {
 
 fn is_own(file: &std::fs::Metadata) -> bool {
     file.uid() == nix::unistd::geteuid().as_raw()
-}
-
-fn byte_lock(byte: usize) -> libc::flock {
-    libc::flock {
-        l_type: libc::F_WRLCK as libc::c_short,
-        l_whence: libc::SEEK_SET as libc::c_short,
-        l_start: byte as libc::off_t,
-        l_len: 1,
-        l_pid: 0,
-    }
-}
-
-/// Locks a byte until the last descriptor and mapping made from this `open` are gone. The rank that
-/// makes a region locks byte 0.
-pub(crate) fn try_lock(file: &File, byte: usize) -> io::Result<bool> {
-    match fcntl(file, FcntlArg::F_OFD_SETLK(&byte_lock(byte))) {
-        Ok(_) => Ok(true),
-        Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
-        Err(errno) => Err(errno.into()),
-    }
-}
-
-/// Whether a byte is locked through another `open` than `file`'s.
-pub(crate) fn is_locked(file: &File, byte: usize) -> io::Result<bool> {
-    let mut lock = byte_lock(byte);
-    fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock))?;
-    Ok(lock.l_type != libc::F_UNLCK as libc::c_short)
 }

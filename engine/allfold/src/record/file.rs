@@ -4,10 +4,8 @@
 //! from replacing the file. It holds the other during an append, since on NFS two hosts' appends could overwrite each other.
 //! A file system without locks does without both.
 
-use allfold_transport::support::{ForkGuard, Ulimit};
-use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::libc::{self, F_RDLCK, F_UNLCK, F_WRLCK};
+use allfold_transport::support::{ByteLock, ForkGuard, Ulimit};
+use nix::libc;
 use nix::sys::stat::fstat;
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -17,8 +15,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-const IN_USE: i64 = 0;
-const APPENDING: i64 = 1;
+const IN_USE: usize = 0;
+const APPENDING: usize = 1;
 
 /// The longest wait for a lock whose holder may have been stopped.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
@@ -41,23 +39,11 @@ pub(super) fn numbered(path: &Path, number: u32) -> PathBuf {
 /// The lowest number whose file belongs neither to a running job nor to an earlier job of this process.
 pub(super) fn free_number(path: &Path) -> u32 {
     let is_taken = |path: &Path| {
-        let mut lock = byte_lock(IN_USE, F_WRLCK);
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
         CREATED.lock().unwrap_or_else(PoisonError::into_inner).contains(path)
-            || file.is_ok_and(|file| fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok())
-                && i32::from(lock.l_type) != F_UNLCK
+            || file.is_ok_and(|file| ByteLock::is_held(&file, IN_USE).unwrap_or(false))
     };
     (1..).find(|&number| !is_taken(&numbered(path, number))).unwrap_or(1)
-}
-
-fn byte_lock(byte: i64, kind: i32) -> libc::flock {
-    libc::flock {
-        l_type: kind as _,
-        l_whence: libc::SEEK_SET as _,
-        l_start: byte,
-        l_len: 1,
-        l_pid: 0,
-    }
 }
 
 impl TraceFile {
@@ -81,14 +67,13 @@ impl TraceFile {
         CREATED.lock().unwrap_or_else(PoisonError::into_inner).insert(path.into());
         let trace =
             Self { file: ForkGuard::new(options.append(true).open(path)?), takes_lock: true };
-        trace.set_lock(IN_USE, F_RDLCK);
+        trace.set_lock(IN_USE, ByteLock::Shared);
         Ok(trace)
     }
 
     /// Returns false if another rank holds the lock.
-    fn set_lock(&self, byte: i64, kind: i32) -> bool {
-        let outcome = fcntl(&*self.file, FcntlArg::F_OFD_SETLK(&byte_lock(byte, kind)));
-        !matches!(outcome, Err(Errno::EAGAIN | Errno::EACCES))
+    fn set_lock(&self, byte: usize, lock: ByteLock) -> bool {
+        lock.try_set(&self.file, byte).unwrap_or(true)
     }
 
     /// Appends all of `lines`, or none. A forked child appends nothing.
@@ -97,7 +82,7 @@ impl TraceFile {
             return Ok(());
         }
         self.takes_lock = self.takes_lock
-            && patiently(|| self.set_lock(APPENDING, F_WRLCK).then_some(())).is_some();
+            && patiently(|| self.set_lock(APPENDING, ByteLock::Exclusive).then_some(())).is_some();
         let outcome = self.file.metadata().and_then(|before| {
             check_room(before.len(), lines)?;
             // A regular file takes only a part if it has no room for the rest.
@@ -106,7 +91,7 @@ impl TraceFile {
                 written => self.take_back(written).and(Err(io::ErrorKind::StorageFull.into())),
             }
         });
-        self.set_lock(APPENDING, F_UNLCK);
+        self.set_lock(APPENDING, ByteLock::Unlocked);
         outcome
     }
 
@@ -154,7 +139,7 @@ mod tests {
         let file = TraceFile::create(&path, "[\n").unwrap();
         // Under the other name, only the lock tells.
         assert_eq!([free_number(&path), free_number(&link)], [2, 2]);
-        file.set_lock(IN_USE, F_UNLCK);
+        file.set_lock(IN_USE, ByteLock::Unlocked);
         assert_eq!([free_number(&path), free_number(&link)], [2, 1]);
         assert!(numbered(&path, 2).ends_with("a.2.json") && numbered(&link, 3).ends_with("link.3"));
     }
