@@ -159,13 +159,18 @@ impl<'a> Trial<'a> {
 
     fn check_outcomes(&self, outcomes: &[Outcome]) {
         let all_reached_finish = outcomes.iter().all(|outcome| outcome.call.is_ok());
+        let is_tiered = self.scenario.job.is_tiered;
         for Outcome { rank, call, finish, buffers } in outcomes {
             let is_victim = *rank == self.victim;
             let what = format!("rank {rank}'s call gave {call:?}, and its finish {finish:?}");
             assert!(buffers.iter().all(Guarded::is_untouched), "a late write, though {what}");
             assert!(call.is_ok() || call == finish, "the cause has changed: {what}");
+            let found = finish.as_ref().err().map(|error| error.kind());
             let kind = match self.injection {
                 Injection::ShortStalls(_) => None,
+                // Only the far tier is killed, and a release cannot report that. The victim's thread may then wait
+                // on the near tier, and hear of its own death from a peer.
+                Injection::Kill(_) if is_victim && is_tiered && found == Some(Died) => found,
                 Injection::Kill(_) if is_victim => Some(Transport),
                 Injection::Kill(_) => Some(Died),
                 // All of the victim's messages may have been sent before the others gave up.
@@ -178,7 +183,7 @@ impl<'a> Trial<'a> {
                 Injection::Garble(_) => Some(Transport),
                 Injection::OtherCall(..) => Some(Mismatch),
             };
-            assert!(finish.as_ref().err().map(|x| x.kind()) == kind, "expected {kind:?}: {what}");
+            assert!(found == kind, "expected {kind:?}: {what}");
             let Err(error) = finish else { continue };
             let culprits = Vec::from_iter(error.culprits().iter().map(|culprit| culprit.rank));
             let named = if kind == Some(Mismatch) { 2 } else { 1 };
