@@ -38,7 +38,8 @@ pub(crate) unsafe fn run() {
     let is_in_shared_memory = world.with_route(|route| {
         world.set_up(route, if job.has_room_to_spare { usize::MAX } else { 0 })?;
         let engine = world.engine(route)?;
-        plan_usual_calls(engine)?;
+        // Planning can fail on one rank only, and all ranks must still make the spares together.
+        let _ = plan_usual_calls(engine);
         Ok(engine.is_in_shared_memory)
     });
     if job.has_room_to_spare && is_in_shared_memory.unwrap_or(false) {

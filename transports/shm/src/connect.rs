@@ -82,7 +82,7 @@ impl Connector for ShmConnector {
             "shared memory with rounds of {round_bytes} bytes in a ring of {ring_bytes}"
         ))?;
         let parts = vec![geometry.outbox_bytes(); group.size()];
-        let needed = HEAD_BYTES.saturating_add(self.ready_ring_bytes).min(parts[0]);
+        let needed = HEAD_BYTES + self.ready_ring_bytes.min(ring_bytes);
         let (shm, region) =
             Region::share_with(group, (&parts, needed), exchange, |region, name| {
                 let region = Arc::new(region);

@@ -85,10 +85,15 @@ impl TraceFile {
             && patiently(|| self.set_lock(APPENDING, ByteLock::Exclusive).then_some(())).is_some();
         let outcome = self.file.metadata().and_then(|before| {
             check_room(before.len(), lines)?;
-            // A regular file takes only a part if it has no room for the rest.
-            match self.file.write(lines.as_bytes())? {
-                written if written == lines.len() => Ok(()),
-                written => self.take_back(written).and(Err(io::ErrorKind::StorageFull.into())),
+            // One write keeps the lines together. A regular file takes only a part if it has no room for the rest.
+            loop {
+                match self.file.write(lines.as_bytes()) {
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                    Ok(written) if written < lines.len() => {
+                        break self.take_back(written).and(Err(io::ErrorKind::StorageFull.into()));
+                    }
+                    outcome => break outcome.map(drop),
+                }
             }
         });
         self.set_lock(APPENDING, ByteLock::Unlocked);

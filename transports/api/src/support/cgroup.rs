@@ -7,7 +7,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 /// One control group.
 #[derive(Debug)]
@@ -22,11 +22,14 @@ impl Cgroup {
     /// This process's cgroup for `controller`, and then the ancestors that it can see.
     pub fn of_this_process(controller: &str) -> Vec<Self> {
         // The kernel is slow to list all mounts. A process may move to another cgroup, but the mounts of cgroups stay.
-        static MOUNTS: LazyLock<String> = LazyLock::new(|| {
+        static MOUNTS: OnceLock<String> = OnceLock::new();
+        let mounts = MOUNTS.get().or_else(|| {
+            // A read that fails, as it does without a free descriptor, is tried again next time.
             let all = read("/proc/self/mountinfo");
-            all.split_inclusive('\n').filter(|line| line.contains(" - cgroup")).collect()
+            let cgroups = all.split_inclusive('\n').filter(|line| line.contains(" - cgroup"));
+            (!all.is_empty()).then(|| MOUNTS.get_or_init(|| cgroups.collect()))
         });
-        Self::find(controller, &read("/proc/self/cgroup"), &MOUNTS)
+        Self::find(controller, &read("/proc/self/cgroup"), mounts.map_or("", String::as_str))
     }
 
     fn find(controller: &str, membership: &str, mounts: &str) -> Vec<Self> {
