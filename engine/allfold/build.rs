@@ -4,24 +4,16 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-/// A released package has only the first. Its version number stands for the rest.
-const SOURCES: [&str; 9] = [
-    "src",
-    "../kernels/src",
-    "../schedule/src",
-    "../../transports/api/src",
-    "../../transports/ofi/src",
-    "../../transports/oob/src",
-    "../../transports/p2p/src",
-    "../../transports/shm/src",
-    "../../transports/tiered/src",
-];
-
 fn main() -> io::Result<()> {
+    // A released package has only its own source. Its version number stands for the rest.
+    let transports = fs::read_dir("../../transports").into_iter().flatten().flatten();
+    let crates = [".", "../kernels", "../schedule"].map(PathBuf::from).into_iter();
+    let sources =
+        crates.chain(transports.map(|entry| entry.path())).map(|folder| folder.join("src"));
     let mut files = Vec::new();
-    for folder in SOURCES.map(Path::new).into_iter().filter(|folder| folder.is_dir()) {
+    for folder in sources.filter(|folder| folder.is_dir()) {
         println!("cargo::rerun-if-changed={}", folder.display());
-        collect(folder, &mut files)?;
+        collect(&folder, &mut files)?;
     }
     files.sort();
     // FNV-1a, since the standard library's hash may change with the compiler.
