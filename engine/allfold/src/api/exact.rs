@@ -1,7 +1,7 @@
 //! The exact sum and dot product of a distributed vector.
 
+use super::call::InPlace;
 use super::communicator::Communicator;
-use crate::InPlace;
 use crate::base::{MAX_RANKS, Rejection, Result};
 use allfold_kernels::op::Sum;
 use allfold_kernels::{Accumulator, MergeSummaries, Summand, Summary};
