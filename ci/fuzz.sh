@@ -21,9 +21,10 @@ for option in level=4 inline-8bit-counters pc-table trace-compares; do
     flags+=("-Cllvm-args=-sanitizer-coverage-$option")
 done
 # The parsers are safe code, so only the last crate gets AddressSanitizer: libFuzzer watches allocations
-# and comparisons through it. With --target, build scripts are spared the flags.
+# and comparisons through it. With --target, build scripts are spared the flags. The line tables say which files a
+# target has reached.
 RUSTC_BOOTSTRAP=1 RUSTFLAGS=${flags[*]} cargo rustc --locked --target "$triple" --target-dir "$folder" \
-    --config=profile.dev.package.{clap_builder,allfold-schedule}.opt-level=1 \
+    --config='profile.dev.debug="line-tables-only"' --config=profile.dev.package.{clap_builder,allfold-schedule}.opt-level=1 \
     -p allfold-cli --bin allfold -- -Zsanitizer=address -Clink-arg="$libfuzzer" -Clink-arg=-lstdc++
 fuzzer=$folder/$triple/debug/allfold
 

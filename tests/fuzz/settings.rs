@@ -21,6 +21,8 @@ targets! {
         "ALLFOLD_ALGORITHM=binomial,allreduce=tree:3,scan=chain,reduce=auto",
         "ALLFOLD_ALGORITHM=auto,multiring:2\nALLFOLD_ORDER=any",
         "ALLFOLD_SIMD=baseline\nALLFOLD_HOME=/opt",
+        "ALLFOLD_TRACE=trace.json\nALLFOLD_REPORT=1\nALLFOLD_LOG=1",
+        "ALLFOLD_PROGRESS=thread\nALLFOLD_THREADS=2",
         "ALLFOLD_TIMEOUT=2.5e-1 s\nALLFOLD_SILENCE=0",
     ],
     tuning: [
@@ -65,8 +67,9 @@ fn variables(input: &[u8]) -> bool {
     };
     let config = read(str::to_owned);
     assert_eq!(read(|value| format!("\t{value} \r")), config);
-    // These are the system's names, which are passed on as they are.
-    let ours = |config| Config { provider: None, device: None, interface: None, ..config };
+    // These are the system's names and a path, which are passed on as they are.
+    let ours =
+        |config| Config { provider: None, device: None, interface: None, trace: None, ..config };
     assert_eq!(read(str::to_ascii_uppercase).ok().map(ours), config.clone().ok().map(ours));
     match &config {
         Ok(config) => {
