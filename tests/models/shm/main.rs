@@ -1,4 +1,4 @@
-//! Model-checks `mailbox.rs` and `channel.rs` of `transports/shm` themselves, compiled against memory made of loom's
+//! Model-checks `mailbox.rs`, `pair_slots.rs` and `channel.rs` of `transports/shm` themselves, compiled against memory made of loom's
 //! atomics.
 //!
 //! Loom tries the interleavings and the stale reads that the memory model allows. It fails a test
@@ -14,9 +14,12 @@ mod channel_memory;
 mod channels;
 #[path = "../../../transports/shm/src/mailbox.rs"]
 mod mailbox;
+#[path = "../../../transports/shm/src/pair_slots.rs"]
+mod pair_slots;
 
 mod outbox {
     use crate::channel_memory::ChannelMemory;
+    use crate::pair_slots::PairSlot;
     pub(crate) use allfold_transport::prefetch::{claim, fetch};
     use loom::cell::UnsafeCell;
     pub(crate) use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
@@ -33,7 +36,9 @@ mod outbox {
     pub(crate) const HEADER_BYTES: usize = 16;
     const RING_BYTES: usize = 576;
     const LINE: usize = 64;
-    const OUTBOX_BYTES: usize = CELLS * CELL_BYTES + RING_BYTES;
+    /// An outbox ends with one pair slot, for a group of two.
+    const PAIR_SLOT_START: usize = CELLS * CELL_BYTES + RING_BYTES;
+    const OUTBOX_BYTES: usize = PAIR_SLOT_START + 2 * LINE;
     /// Addresses are only numbers here; `Outboxes::lines` gives them content.
     const BASE: usize = 4096;
 
@@ -96,6 +101,22 @@ mod outbox {
         }
 
         pub(crate) fn commit_ring(&self, bytes: std::ops::Range<usize>) -> Option<usize> {
+            Some(bytes.end)
+        }
+
+        pub(crate) fn has_pair_slots(&self) -> bool {
+            self.ranks() == 2
+        }
+
+        pub(crate) fn in_pair_slot(&self, slot: PairSlot, len: usize) -> Option<NonNull<u8>> {
+            (len <= crate::PAIRED).then(|| address(slot.owner(self.1), PAIR_SLOT_START))
+        }
+
+        pub(crate) fn commit_pair_slot(
+            &self,
+            _: PairSlot,
+            bytes: std::ops::Range<usize>,
+        ) -> Option<usize> {
             Some(bytes.end)
         }
 
@@ -166,8 +187,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-/// Payloads that go in the cell, and in the ring.
+/// Payloads that go in the cell, in a pair slot if one is held, and in the ring.
 const SHORT: usize = 8;
+const PAIRED: usize = 96;
 const LONG: usize = 192;
 
 fn message(tag: Tag, len: usize) -> Envelope {
@@ -196,11 +218,15 @@ fn wait<T>(mailbox: &mut Mailbox, mut attempt: impl FnMut(&mut Mailbox) -> Poll<
 fn write(mailbox: &mut Mailbox, message: Envelope, readers: &[usize]) {
     let slot = wait(mailbox, |mailbox| mailbox.reserve(message, readers));
     assert!(!mailbox.lacks_space);
+    fill(mailbox, slot, message);
+    mailbox.post(message, readers);
+}
+
+fn fill(mailbox: &Mailbox, slot: std::ptr::NonNull<u8>, message: Envelope) {
     for line in mailbox.outboxes.lines(slot, message.len) {
         // SAFETY: loom checks that nobody else has access.
         line.with_mut(|content| unsafe { *content = message.signature });
     }
-    mailbox.post(message, readers);
 }
 
 fn view(mailbox: &mut Mailbox, message: Envelope, writer: usize) -> std::ptr::NonNull<u8> {
@@ -310,6 +336,50 @@ fn two_ranks_that_swap_never_both_sleep() {
 #[test]
 fn two_ranks_that_swap_reuse_their_cells() {
     model(2, 0, 1, |mailbox| swap(mailbox, &[LONG, SHORT, SHORT]));
+}
+
+#[test]
+fn two_ranks_that_swap_pass_their_pair_slots_back_and_forth() {
+    model(2, 0, 1, |mailbox| {
+        mailbox.pair_slots.commit_own(&mailbox.outboxes, PAIRED);
+        swap(mailbox, &[PAIRED; 3]);
+    });
+}
+
+#[test]
+fn a_pair_slot_that_does_not_come_back_is_not_written_again() {
+    model(2, Tag::MAX, 2, |mailbox| stream(mailbox, Tag::MAX, &[PAIRED; 2]));
+}
+
+/// Rank 1 overwrites rank 0's message with a reply. Rank 0 then sends another message in the same slot.
+fn reply(mailbox: &mut Mailbox, reads_after_posting: bool) {
+    let [first, second, third] = [0, 1, 2].map(|tag| message(tag, PAIRED));
+    if mailbox.outboxes.own().rank == 0 {
+        write(mailbox, first, &[1]);
+        read(mailbox, second, 1);
+        mailbox.release(2);
+        return write(mailbox, third, &[1]);
+    }
+    read(mailbox, first, 0);
+    let slot = mailbox.reserve_reply(second, 0).unwrap();
+    fill(mailbox, slot, second);
+    mailbox.release(1);
+    mailbox.post(second, &[0]);
+    if reads_after_posting {
+        mailbox.outboxes.lines(slot, PAIRED)[0].with(|_| ());
+    }
+    read(mailbox, third, 0);
+}
+
+#[test]
+fn a_reply_overwrites_the_message_that_it_answers() {
+    model(2, 0, 2, |mailbox| reply(mailbox, false));
+}
+
+#[test]
+#[should_panic(expected = "Causality violation")]
+fn the_model_catches_a_read_of_a_pair_slot_that_was_handed_over() {
+    model(2, 0, 2, |mailbox| reply(mailbox, true));
 }
 
 /// Rank 0 lends a 1, and overwrites it after `end`. Rank 1 must not confirm anything else.

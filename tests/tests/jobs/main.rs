@@ -29,6 +29,7 @@ mod progress_thread;
 mod properties;
 mod record;
 mod recovery;
+mod replies;
 mod requests;
 mod root_cause;
 mod same_bits;

@@ -16,6 +16,8 @@ pub(crate) struct Planned {
     pub(crate) piece_len: usize,
     /// The parts in which each message travels. More than 1 if an element does not fit in a round.
     pub(crate) fragments: usize,
+    /// The folds of a piece that may overwrite a message with its reply.
+    pub(crate) replies: usize,
     /// Whether stores to the output bypass the cache.
     pub(crate) stream: bool,
     /// Whether the call found no plan in the cache.
@@ -43,6 +45,7 @@ impl Visit for Planned {
             "pieces" => self.pieces = value as usize,
             "piece_len" => self.piece_len = value as usize,
             "fragments" => self.fragments = value as usize,
+            "replies" => self.replies = value as usize,
             _ => {}
         }
     }

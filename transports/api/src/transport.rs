@@ -151,6 +151,16 @@ pub unsafe trait Transport: Send + Sized + 'static {
     /// Slots are reserved in the order of their rounds, and posted in the round of their tag.
     fn reserve(&mut self, message: Envelope, readers: &[Rank]) -> Poll<NonNull<u8>>;
 
+    /// Like [`reserve`](Self::reserve) for a message of the next round that only `peer` reads, but the slot starts
+    /// where the view of this round's message from `peer` does. The view's bytes stay until the engine
+    /// overwrites them, and the engine does not receive that message again. `None` reserves nothing.
+    #[doc(hidden)]
+    #[inline]
+    fn reserve_reply(&mut self, message: Envelope, peer: Rank) -> Option<NonNull<u8>> {
+        let _ = (message, peer);
+        None
+    }
+
     /// Hands a reserved slot to its readers. The arguments are those given to `reserve`.
     fn post(&mut self, message: Envelope, readers: &[Rank]);
 

@@ -5,7 +5,7 @@
 //! each byte a *position* that is the same on every rank, whatever its address.
 
 use crate::Region;
-use crate::region::page_bytes;
+use crate::region::{Needed, page_bytes};
 use allfold_transport::support::{ForkGuard, agree, with_ulimit_cure};
 use allfold_transport::{Allocator, ConnectError, Exchange, Group, Memory, Rank};
 use memmap2::MmapMut;
@@ -35,9 +35,10 @@ impl Allocator for ShmAllocator {
         let page = page_bytes();
         let part = |bytes: usize| (bytes.div_ceil(page) + 1).saturating_mul(page) / page * page;
         let parts = Vec::from_iter(asked.map(part));
-        let region = Region::share_with(group, (&parts, usize::MAX), exchange, |region, _| {
-            region.protect_all_but(group.rank).map(|()| region)
-        })?;
+        let region =
+            Region::share_with(group, (&parts, Needed::WHOLE_PART), exchange, |region, _| {
+                region.protect_all_but(group.rank).map(|()| region)
+            })?;
         let allocation = Arc::new(Allocation { region, page, may_be_read: false.into() });
         Ok(Arc::new(Buffer { allocation, rank: group.rank, owner: ForkGuard::new(()) }))
     }

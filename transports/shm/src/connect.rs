@@ -6,7 +6,7 @@ use crate::mailbox::Mailbox;
 use crate::outbox::{HEAD_BYTES, Outboxes};
 use crate::pairs::Pairs;
 use crate::presence::Membership;
-use crate::region::folder_bytes;
+use crate::region::{Needed, folder_bytes};
 use crate::{Geometry, Region, Shm};
 use allfold_transport::{ConnectError, Connector, Exchange, Group, MAX_FAN};
 use std::sync::Arc;
@@ -45,8 +45,8 @@ impl ShmConnector {
         Self { budget: Some(bytes), ..self }
     }
 
-    /// This connector with the first `bytes` of each ring made ready while connecting, so that calls which use no
-    /// more take no page faults.
+    /// This connector with the first `bytes` of each ring, and some of the pair slots, made ready while connecting.
+    /// Calls that use no more take no page faults.
     #[doc(hidden)]
     #[must_use]
     pub fn with_ready_ring(self, bytes: usize) -> Self {
@@ -81,8 +81,9 @@ impl Connector for ShmConnector {
         exchange.require_same(&format!(
             "shared memory with rounds of {round_bytes} bytes in a ring of {ring_bytes}"
         ))?;
-        let parts = vec![geometry.outbox_bytes(); group.size()];
-        let needed = HEAD_BYTES + self.ready_ring_bytes.min(ring_bytes);
+        let parts = vec![geometry.part_bytes(group.size()); group.size()];
+        let at_first = HEAD_BYTES + self.ready_ring_bytes.min(ring_bytes);
+        let needed = Needed { at_first, in_all: geometry.outbox_bytes() };
         let (shm, region) =
             Region::share_with(group, (&parts, needed), exchange, |region, name| {
                 let region = Arc::new(region);
@@ -93,8 +94,10 @@ impl Connector for ShmConnector {
                 #[cfg(debug_assertions)]
                 crate::accesses::set_origin(region.part(0));
                 let outboxes = Outboxes::new(Arc::clone(&region), geometry, group.rank);
+                let mut mailbox = Mailbox::new(outboxes.clone(), group.first_tag);
+                mailbox.pair_slots.commit_own(&outboxes, self.ready_ring_bytes / group.size());
                 let shm = Shm {
-                    mailbox: Mailbox::new(outboxes.clone(), group.first_tag),
+                    mailbox,
                     connector: Self {
                         lifeline: Some(Arc::clone(&lifeline)),
                         outbox_limit,
@@ -109,7 +112,7 @@ impl Connector for ShmConnector {
             })?;
         // In a large group a rank reads only some of its peers' outboxes.
         if self.ready_ring_bytes > 0 && group.size() <= MAX_FAN {
-            region.map_for_reading(needed);
+            region.map_for_reading(at_first);
         }
         Ok(shm)
     }

@@ -2,7 +2,8 @@
 //!
 //! A communicator has one shared-memory region. Each rank has one *outbox* in the region, whatever the number
 //! of its peers. Only the owner writes messages in an outbox, and any number of readers fold straight out of
-//! it. A message's tag picks its *cell*, so a reader polls one cache line and searches nothing. A message
+//! it. In a small group, two ranks also pass a *pair slot* back and forth for their long messages.
+//! A message's tag picks its *cell*, so a reader polls one cache line and searches nothing. A message
 //! that lies in a shared buffer is not copied: its cell holds the message's position.
 //!
 //! Sends and receives take a *channel* for each writer and reader, which the writer makes at its first packet.
@@ -18,6 +19,7 @@ mod lifeline;
 mod mailbox;
 mod nodes;
 mod outbox;
+mod pair_slots;
 mod pairs;
 mod presence;
 mod region;

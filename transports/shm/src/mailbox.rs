@@ -6,6 +6,7 @@
 //! - A writer reuses a cell or ring space once the marks of the message's readers have passed the message.
 //!   The writer remembers the marks, and a message from a reader shows that the reader has released all
 //!   earlier rounds. Ranks that exchange short messages therefore never read a mark.
+//! - A long message for one reader takes a [pair slot](crate::pair_slots) instead of ring space, if it can.
 //! - A *loan* has a cell too, but lies in a shared buffer. The writer's call ends only when the loan is
 //!   released, or after the writer has set its *left* flag. A reader that reads a loan and then finds the
 //!   flag clear has therefore read what was sent.
@@ -13,6 +14,7 @@
 //!   A post wakes only the message's readers, and a release only the writers of the released messages.
 
 use crate::outbox::{CELL_BYTES, CELLS, HEADER_BYTES, Outboxes, ROUND_TAGS, claim, fence, fetch};
+use crate::pair_slots::{PairSlot, PairSlots};
 use allfold_transport::{Bell, Envelope, MAX_ALIGN, MAX_FAN, Poll, Rank, Stall, Tag};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
@@ -20,6 +22,10 @@ use std::time::Duration;
 
 /// The bit of a cell's offset that says that the other bits are the position of a loan.
 const LOAN: u64 = 1 << 63;
+
+/// The offsets that stand for a pair slot: the one in the writer's part of the region, and the one in the reader's.
+const WRITERS_PAIR_SLOT: u64 = u32::MAX as u64;
+const READERS_PAIR_SLOT: u64 = WRITERS_PAIR_SLOT - 1;
 
 /// The most bytes that are prefetched. A core has only a few misses under way at a time, and on longer runs
 /// its hardware prefetcher takes over.
@@ -44,7 +50,8 @@ struct Lease {
     readers: [u16; MAX_FAN],
     /// The ring space that the message takes, with any gap before it.
     ring_bytes: u32,
-    ring_offset: u32,
+    /// The offset that the message's cell gets.
+    offset: u32,
     tag: Tag,
 }
 
@@ -92,6 +99,7 @@ pub(crate) struct Mailbox {
     /// The bytes at the ring's start that have memory behind them.
     ring_committed: usize,
     ring_restarts: u16,
+    pub(crate) pair_slots: PairSlots,
     /// Whether a message has found no space for more of the ring.
     pub(crate) lacks_space: bool,
     /// Each peer's released mark, as far as it is known.
@@ -169,6 +177,7 @@ impl Mailbox {
             ring_used: 0,
             ring_committed: 0,
             ring_restarts: 0,
+            pair_slots: PairSlots::new(&outboxes, first_tag),
             lacks_space: false,
             writers: 0,
             to_wake: 0,
@@ -185,8 +194,38 @@ impl Mailbox {
         match offset_in_cell(message) {
             // Leased by `post`, while the message is on its way.
             Some(offset) => Ok(self.outboxes.own().in_cell(index, offset)),
-            None => self.reserve_in_ring(message, readers),
+            None => self.reserve_long(message, readers),
         }
+    }
+
+    #[inline(never)]
+    fn reserve_long(&mut self, message: Envelope, readers: &[Rank]) -> Poll<NonNull<u8>> {
+        if let [peer] = *readers
+            && let Some(slot) = self.pair_slots.free(peer)
+            && let Some(start) = self.reserve_pair_slot(message, slot)
+        {
+            return Ok(start);
+        }
+        self.reserve_in_ring(message, readers)
+    }
+
+    /// Reserves the slot of this round's message from `peer`, if that is a pair slot and nothing need be waited for.
+    pub(crate) fn reserve_reply(&mut self, message: Envelope, peer: Rank) -> Option<NonNull<u8>> {
+        if offset_in_cell(message).is_some() {
+            return None;
+        }
+        self.free_cell(cell_of(message.tag)).ok()?;
+        self.reserve_pair_slot(message, self.pair_slots.viewed(peer)?)
+    }
+
+    /// The lease is for the message's cell only.
+    #[inline]
+    fn reserve_pair_slot(&mut self, message: Envelope, slot: PairSlot) -> Option<NonNull<u8>> {
+        let start = self.pair_slots.give_up(&self.outboxes, slot, message.len)?;
+        let offset = if slot.is_own { WRITERS_PAIR_SLOT } else { READERS_PAIR_SLOT };
+        self.lease(message.tag, &[slot.peer], 0);
+        self.leases[cell_of(message.tag)].offset = offset as u32;
+        Some(start)
     }
 
     #[inline(never)]
@@ -213,7 +252,6 @@ impl Mailbox {
         self.leased = self.leased.wrapping_add(1);
     }
 
-    #[inline(never)]
     fn reserve_in_ring(&mut self, message: Envelope, readers: &[Rank]) -> Poll<NonNull<u8>> {
         let (capacity, len) = (self.outboxes.ring_bytes(), message.len);
         assert!(len <= capacity / 3, "a message of {len} bytes is longer than a round");
@@ -235,7 +273,7 @@ impl Mailbox {
         }
         (self.ring_head, self.ring_used) = (offset + len, self.ring_used + taken);
         self.lease(message.tag, readers, taken);
-        self.leases[cell_of(message.tag)].ring_offset = offset as u32;
+        self.leases[cell_of(message.tag)].offset = offset as u32;
         self.outboxes.own().in_ring(offset, len).ok_or(Stall::Failed)
     }
 
@@ -274,7 +312,7 @@ impl Mailbox {
             self.publish(message, None);
             self.lease_cell(message.tag, readers);
         } else {
-            self.publish(message, Some(self.leases[cell_of(message.tag)].ring_offset.into()));
+            self.publish(message, Some(self.leases[cell_of(message.tag)].offset.into()));
         }
         self.posted_len = message.len;
         self.ring_unfenced(bits(readers));
@@ -383,6 +421,13 @@ impl Mailbox {
         let view = match offset_in_cell(message) {
             Some(offset) => outbox.in_cell(index, offset),
             None => match cell.offset.load(Relaxed) {
+                offset @ (READERS_PAIR_SLOT | WRITERS_PAIR_SLOT) => {
+                    let slot = PairSlot { peer: writer, is_own: offset == READERS_PAIR_SLOT };
+                    let view =
+                        self.outboxes.in_pair_slot(slot, message.len).ok_or(Stall::Failed)?;
+                    self.pair_slots.take_over(slot, message.tag);
+                    view
+                }
                 offset if offset & LOAN == 0 => {
                     outbox.in_ring(offset as usize, message.len).ok_or(Stall::Failed)?
                 }
@@ -402,6 +447,7 @@ impl Mailbox {
     pub(crate) fn release(&mut self, next: Tag) {
         // Pairs with the load in `retire_oldest`.
         self.outboxes.own().released().store(next, Release);
+        self.pair_slots.released = next;
         // The next cell's line returns from its last readers while the next message is being prepared.
         self.claim_cell(next);
         if self.posted_len > MAX_ALIGN - HEADER_BYTES {

@@ -5,6 +5,7 @@
 use crate::Region;
 #[cfg(debug_assertions)]
 pub(crate) use crate::accesses::{AtomicU64, claim};
+use crate::pair_slots::PairSlot;
 #[cfg(not(debug_assertions))]
 pub(crate) use allfold_transport::prefetch::claim;
 pub(crate) use allfold_transport::prefetch::fetch;
@@ -43,8 +44,8 @@ const OUTBOX_ALIGN: usize = 64 << 10;
 /// The part of an outbox that every call may touch. The ring behind it is committed as it is used.
 pub(crate) const HEAD_BYTES: usize = size_of::<Head>();
 
-/// The least factor by which a ring's committed part grows. A smaller one would slow more calls.
-const RING_GROWTH: usize = 4;
+/// The least factor by which the committed part of a ring or a pair slot grows. A smaller one would slow more calls.
+const GROWTH: usize = 4;
 
 /// Short rounds keep a piece in L2 and let readers start early. Long ones make ranks wait for each other
 /// less often, and keep the slices of a large group worth a message.
@@ -58,7 +59,10 @@ const LEAST_ROUND_BYTES: usize = 8 << 10;
 /// so this round is about as long as an outbox of 2 MiB allows.
 const TWO_TIER_ROUND_BYTES: usize = 512 << 10;
 
-/// The longest round that leaves an outbox within 2 MiB.
+/// The most memory that a rank takes for a communicator, with its pair slots.
+const MAX_PART_BYTES: usize = 2 << 20;
+
+/// The longest round that leaves an outbox within `MAX_PART_BYTES`.
 const MAX_ROUND_BYTES: usize = 624 << 10;
 
 /// The sizes of a group's outboxes.
@@ -107,9 +111,17 @@ impl Geometry {
         self.round_bytes
     }
 
-    /// The shared memory that each rank takes.
+    /// The shared memory that each rank needs.
     pub fn outbox_bytes(self) -> usize {
         (size_of::<Head>() + self.ring_bytes).next_multiple_of(OUTBOX_ALIGN)
+    }
+
+    /// The most shared memory that each of `ranks` takes: its outbox, and behind the outbox its pair slots, which
+    /// hold a round between them. A larger group than one round reaches has no pair slots.
+    #[doc(hidden)]
+    pub fn part_bytes(self, ranks: usize) -> usize {
+        let pair_slots = if (2..=MAX_FAN).contains(&ranks) { self.round_bytes } else { 0 };
+        (self.outbox_bytes() + pair_slots).next_multiple_of(OUTBOX_ALIGN).min(MAX_PART_BYTES)
     }
 }
 
@@ -156,16 +168,29 @@ pub(crate) struct Outboxes {
     /// A copy of this rank's entry in `all`, which saves the indexing.
     own: Outbox,
     rank: Rank,
+    /// Where a rank's pair slots start in its part of the region, and the length of each.
+    pair_slots_start: usize,
+    pair_slot_bytes: usize,
     region: Arc<Region>,
 }
 
 impl Outboxes {
-    /// `region` has one part of `geometry.outbox_bytes()` for each rank.
+    /// `region` has one part of `geometry.part_bytes` for each rank.
     pub(crate) fn new(region: Arc<Region>, geometry: Geometry, rank: Rank) -> Self {
-        assert_eq!(region.part_bytes(rank), geometry.outbox_bytes());
+        let (ranks, pair_slots_start) = (region.ranks(), geometry.outbox_bytes());
+        assert_eq!(region.part_bytes(rank), geometry.part_bytes(ranks));
+        let share = (region.part_bytes(rank) - pair_slots_start) / (ranks - 1).max(1);
+        let pair_slot_bytes = share - share % align_of::<Cell>();
         let ring_bytes = geometry.ring_bytes;
         let of = |rank| Outbox { start: region.part(rank), ring_bytes };
-        Self { all: (0..region.ranks()).map(of).collect(), own: of(rank), rank, region }
+        Self {
+            all: (0..ranks).map(of).collect(),
+            own: of(rank),
+            rank,
+            pair_slots_start,
+            pair_slot_bytes,
+            region,
+        }
     }
 
     pub(crate) fn rank(&self) -> Rank {
@@ -176,9 +201,39 @@ impl Outboxes {
     /// committed, or `None` if there is no space.
     #[cold]
     pub(crate) fn commit_ring(&self, bytes: Range<usize>) -> Option<usize> {
-        let wanted = bytes.end.max(RING_GROWTH * bytes.start).min(self.ring_bytes());
+        let wanted = bytes.end.max(GROWTH * bytes.start).min(self.ring_bytes());
         let end = (HEAD_BYTES + wanted).next_multiple_of(OUTBOX_ALIGN);
         self.region.commit(self.rank, HEAD_BYTES + bytes.start..end).then_some(end - HEAD_BYTES)
+    }
+
+    pub(crate) fn has_pair_slots(&self) -> bool {
+        self.pair_slot_bytes > 0
+    }
+
+    /// Where `slot` starts in its owner's part.
+    #[inline]
+    fn pair_slot_offset(&self, PairSlot { peer, is_own }: PairSlot) -> usize {
+        let (owner, other) = if is_own { (self.rank, peer) } else { (peer, self.rank) };
+        self.pair_slots_start + (other - usize::from(other > owner)) * self.pair_slot_bytes
+    }
+
+    /// The address of `slot`, if `len` bytes fit in it.
+    #[inline]
+    pub(crate) fn in_pair_slot(&self, slot: PairSlot, len: usize) -> Option<NonNull<u8>> {
+        let fits =
+            len <= self.pair_slot_bytes && slot.peer < self.ranks() && slot.peer != self.rank;
+        // SAFETY: a part has a slot for each other rank.
+        fits.then(|| unsafe {
+            self.of(slot.owner(self.rank)).start.add(self.pair_slot_offset(slot))
+        })
+    }
+
+    /// Like [`commit_ring`](Self::commit_ring), but only if much space is left.
+    #[cold]
+    pub(crate) fn commit_pair_slot(&self, slot: PairSlot, bytes: Range<usize>) -> Option<usize> {
+        let end = bytes.end.max(GROWTH * bytes.start).min(self.pair_slot_bytes);
+        let (owner, start) = (slot.owner(self.rank), self.pair_slot_offset(slot));
+        self.region.commit_spare(owner, start + bytes.start..start + end).then_some(end)
     }
 
     pub(crate) fn ranks(&self) -> usize {

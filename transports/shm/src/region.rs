@@ -36,8 +36,21 @@ pub struct Region {
     map: MmapRaw,
     /// Where each part starts, and the last one ends.
     edges: Vec<usize>,
-    /// Whether this rank's whole part has memory behind it.
+    /// Whether all that this rank needs of its part has memory behind it.
     is_committed: bool,
+    /// Whether the folder had room for `ROOMY_REGIONS` like this one.
+    has_spare_room: bool,
+}
+
+/// The bytes at the start of its part that a rank cannot do without.
+#[derive(Clone, Copy)]
+pub(crate) struct Needed {
+    pub(crate) at_first: usize,
+    pub(crate) in_all: usize,
+}
+
+impl Needed {
+    pub(crate) const WHOLE_PART: Self = Self { at_first: usize::MAX, in_all: usize::MAX };
 }
 
 impl Region {
@@ -49,15 +62,15 @@ impl Region {
         exchange: &mut dyn Exchange,
     ) -> Result<Self, ConnectError> {
         let parts = vec![part_bytes; group.size()];
-        Self::share_with(group, (&parts, part_bytes), exchange, |region, _| Ok(region))
+        Self::share_with(group, (&parts, Needed::WHOLE_PART), exchange, |region, _| Ok(region))
     }
 
     /// Like `share`, but the parts may differ. Each rank runs `ready` while the region still has its
-    /// name, and before any rank returns. Beyond the first `needed` bytes of a part, a rank must
+    /// name, and before any rank returns. Beyond the bytes that are `needed` at first, a rank must
     /// [commit](Self::commit) what it uses.
     pub(crate) fn share_with<T>(
         group: &Group,
-        (parts, needed): (&[usize], usize),
+        (parts, needed): (&[usize], Needed),
         exchange: &mut dyn Exchange,
         ready: impl FnOnce(Self, &Name) -> io::Result<T>,
     ) -> Result<T, ConnectError> {
@@ -78,7 +91,7 @@ impl Region {
         Ok(agree(exchange, readied, |_| Vec::new())?.0)
     }
 
-    fn attach(name: &Name, rank: Rank, parts: &[usize], needed: usize) -> io::Result<Self> {
+    fn attach(name: &Name, rank: Rank, parts: &[usize], needed: Needed) -> io::Result<Self> {
         let (file, edges) = (name.open()?, edges(parts)?);
         let total = edges[parts.len()];
         // With another length, a peer's part would lie elsewhere, or beyond the end.
@@ -86,26 +99,37 @@ impl Region {
         if made != total as u64 {
             return Err(io::Error::other(format!("rank 0 has made a region of {made} bytes")));
         }
-        let (mine, part_bytes) = (edges[rank], parts[rank]);
+        let (mine, in_all) = (edges[rank], needed.in_all.min(parts[rank]));
         let map = MmapOptions::new().len(total).map_raw(&file)?;
-        let region = Self { map, edges, is_committed: false };
-        let is_roomy = || free_bytes() >= ROOMY_BYTES.max(total.saturating_mul(ROOMY_REGIONS));
+        let free = free_bytes();
+        let has_spare_room = free >= total.saturating_mul(ROOMY_REGIONS);
+        let region = Self { map, edges, is_committed: false, has_spare_room };
+        let is_roomy = has_spare_room && free >= ROOMY_BYTES;
         // Kernels before 5.14 cannot commit a part of a mapping.
-        if needed < part_bytes && is_roomy() && region.commit(rank, 0..needed) {
+        if needed.at_first < in_all && is_roomy && region.commit(rank, 0..needed.at_first) {
             return Ok(region);
         }
-        allocate(&file, mine as u64, part_bytes)?;
+        allocate(&file, mine as u64, in_all)?;
         // Spares the first calls their page faults. A refusal does no harm.
-        region.commit(rank, 0..part_bytes);
+        region.commit(rank, 0..in_all);
         Ok(Self { is_committed: true, ..region })
     }
 
     /// Puts memory behind these bytes of this rank's own part, and returns whether there was space. A
     /// store to a page that finds no space would end the process.
     pub(crate) fn commit(&self, rank: Rank, bytes: Range<usize>) -> bool {
+        self.is_committed || self.populate(rank, bytes)
+    }
+
+    /// Like [`commit`](Self::commit), for bytes of any rank's part that are not needed. They are left to
+    /// other regions unless the folder has room to spare.
+    pub(crate) fn commit_spare(&self, rank: Rank, bytes: Range<usize>) -> bool {
+        self.has_spare_room && self.populate(rank, bytes)
+    }
+
+    fn populate(&self, rank: Rank, bytes: Range<usize>) -> bool {
         let start = self.edges[rank] + bytes.start;
-        self.is_committed
-            || self.map.advise_range(Advice::PopulateWrite, start, bytes.len()).is_ok()
+        self.map.advise_range(Advice::PopulateWrite, start, bytes.len()).is_ok()
     }
 
     /// Maps the first `bytes` of every part, which their owners have committed. That only spares page faults, so

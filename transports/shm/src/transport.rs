@@ -59,6 +59,14 @@ unsafe impl Transport for Shm {
         Ok(slot)
     }
 
+    #[inline]
+    fn reserve_reply(&mut self, message: Envelope, peer: Rank) -> Option<NonNull<u8>> {
+        let slot = self.mailbox.reserve_reply(message, peer)?;
+        #[cfg(debug_assertions)]
+        accesses::note(Kind::Write, slot.as_ptr(), message.len, 0);
+        Some(slot)
+    }
+
     #[inline(always)]
     fn post(&mut self, message: Envelope, readers: &[Rank]) {
         self.mailbox.post(message, readers);

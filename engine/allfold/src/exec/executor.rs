@@ -52,6 +52,8 @@ pub(super) struct Executor {
     pub(super) staged: u32,
     pub(super) filled: u32,
     pub(super) has_lent: bool,
+    /// The slot that the next fold fills, after a `Reply`.
+    pub(super) reply: Option<NonNull<u8>>,
     scratch: Vec<CacheLine>,
     team: Option<Arc<Team>>,
     pub(super) bases: [*mut u8; BASES],
@@ -78,6 +80,7 @@ impl Executor {
             staged: 0,
             filled: 0,
             has_lent: false,
+            reply: None,
             scratch: Vec::new(),
             team,
             bases: [ptr::dangling_mut::<CacheLine>().cast(); BASES],

@@ -3,6 +3,7 @@
 use super::copying::copy;
 use super::executor::{Executor, PAUSED};
 use super::stager::Transfer;
+use super::tiles::fold_over;
 use crate::plan::Plan;
 use crate::plan::extent::{Address, BASES, Base, INPUT, OUTPUT, SCRATCH, Sizes, VIEWS};
 use crate::plan::program::{Instruction, LONG_BYTES, Message, Pass, Ways};
@@ -233,6 +234,11 @@ impl Executor {
             Instruction::CatchUp => {}
             // SAFETY: passed on from our caller.
             Instruction::Fold(pass) => unsafe { self.fold(pass, sizes, plan, call) },
+            Instruction::Reply { message, peer, index } if envelope(message).len >= LONG_BYTES => {
+                self.reply = transport.reserve_reply(envelope(message), *peer);
+                self.filled |= u32::from(self.reply.is_some()) << index;
+            }
+            Instruction::Reply { .. } => {}
             Instruction::Repeat { tile, body } if sizes.has_next(*tile) => {
                 self.done += tile.most;
                 return Ok(body + 1);
@@ -299,13 +305,16 @@ impl Executor {
         let views = || std::array::from_fn(|x| x < arity.into() && inputs[x].base >= VIEWS);
         // SAFETY: all operands are in bounds, and aligned if the kernel needs that. The output is
         // disjoint from the inputs or, in place, equal to an input that the kernel may overwrite.
-        // A divided plan has no closure.
+        // A divided plan has no closure. A reply's slot is one of the inputs.
         unsafe {
+            if let Some(slot) = self.reply.take() {
+                return fold_over(&self.kernel, &pass, slot.as_ptr());
+            }
             if let Some(team) = self.team_for(plan, count * self.kernel.element_size()) {
                 return team.fold(&self.kernel, &pass);
             }
             match self.stager.is_filling_ahead() {
-                true => self.stager.fold(&self.kernel, pass, views()),
+                true => self.stager.fold(&self.kernel, &pass, views()),
                 false if call.suits_float_mode(&self.kernel) => self.kernel.dispatch(&pass),
                 false => self.kernel.run(&pass),
             }

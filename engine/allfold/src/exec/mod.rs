@@ -11,6 +11,7 @@ mod pairs;
 mod recorded;
 mod stager;
 mod team;
+mod tiles;
 
 pub(crate) use engine::{Setup, engine};
 pub(crate) use executor::FIRST_TAG;

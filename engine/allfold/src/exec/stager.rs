@@ -11,6 +11,7 @@
 //! rank writes the next piece's messages *ahead*, a tile at a time, while it folds this piece.
 
 use super::copying::{HAS_FAST_STRING_COPY, copy};
+use super::tiles::tiles;
 use allfold_kernels::{Kernel, Kernels, Pass};
 use allfold_transport::prefetch::fetch;
 use allfold_transport::{MAX_ALIGN, MAX_FAN};
@@ -136,11 +137,9 @@ impl Stager {
     ///
     /// As for [`Kernel::run`]. The kernel's partial results are as wide as its elements.
     #[inline(never)]
-    pub(super) unsafe fn fold(&mut self, kernel: &Kernel<'_>, mut pass: Pass, views: [bool; 4]) {
+    pub(super) unsafe fn fold(&mut self, kernel: &Kernel<'_>, pass: &Pass, views: [bool; 4]) {
         let (width, end) = (kernel.element_size(), pass.first + pass.count);
-        let tile_len = (TILE_BYTES / width).max(1);
-        while pass.first < end {
-            pass.count = tile_len.min(end - pass.first);
+        for pass in tiles(pass, kernel, TILE_BYTES) {
             let bytes = pass.count * width;
             let next_bytes = bytes.min(((end - pass.first) * width).saturating_sub(FETCH_DISTANCE));
             for (input, _) in pass.inputs.iter().zip(views).filter(|&(_, is_view)| is_view) {
@@ -154,8 +153,6 @@ impl Stager {
             }
             // SAFETY: the tile is a part of the pass.
             unsafe { kernel.run(&pass) };
-            pass.inputs = pass.inputs.map(|input| input.wrapping_add(bytes));
-            (pass.output, pass.first) = (pass.output.wrapping_add(bytes), pass.first + pass.count);
         }
     }
 

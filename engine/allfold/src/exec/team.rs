@@ -4,6 +4,7 @@
 //! part to each *worker*, does the first part, and then takes back the parts that no worker has begun. It therefore
 //! never waits for a worker that is asleep or lacks a CPU.
 
+use super::tiles::part_of;
 use crate::base::{Error, ErrorKind, Result};
 use allfold_kernels::{Kernel, Pass};
 use allfold_transport::MAX_ALIGN;
@@ -122,21 +123,8 @@ impl Team {
     /// As for [`Kernel::run`]. The kernel is no closure, which might not be `Sync`, or might panic.
     #[inline(never)]
     pub(super) unsafe fn fold(&self, kernel: &Kernel<'_>, pass: &Pass) {
-        let width = |is_partial| match is_partial {
-            true => kernel.partial_size(),
-            false => kernel.element_size(),
-        };
-        let fold = |elements: Range<usize>| {
-            let mut part =
-                Pass { count: elements.len(), first: pass.first + elements.start, ..*pass };
-            for (index, input) in part.inputs.iter_mut().enumerate() {
-                *input =
-                    input.wrapping_add(elements.start * width(pass.partials >> index & 1 == 1));
-            }
-            part.output = part.output.wrapping_add(elements.start * width(pass.finish == 0));
-            // SAFETY: the elements are some of the pass's. An output that is also an input has that input's width.
-            unsafe { kernel.run(&part) };
-        };
+        // SAFETY: the elements are some of the pass's. An output that is also an input has that input's width.
+        let fold = |elements| unsafe { kernel.run(&part_of(pass, kernel, elements)) };
         // SAFETY: the parts touch different elements, and the kernel has no state that changes.
         unsafe { self.divide(pass.count, kernel.element_size(), &fold) };
     }

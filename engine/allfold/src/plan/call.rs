@@ -126,7 +126,6 @@ impl Plan {
             call_tags: (!layout.is_long() && schedule.turn.is_none()).then_some(tags_per_run),
         };
         let signature = Signature::new(task, method);
-        tracing::debug!(call = %signature, %algorithm, ?counts, "planned");
         let (program, interleaving) = match &schedule.pipeline {
             Some(pipeline) => {
                 let (program, runs) = resolve_pipelined((&schedule, pipeline), &layout, &traits);
@@ -134,6 +133,7 @@ impl Plan {
             }
             None => (resolve(&schedule, &layout, &traits), None),
         };
+        tracing::debug!(call = %signature, %algorithm, ?counts, replies = program.replies(), "planned");
         let runs_per_piece = interleaving.as_ref().map_or(1, |of| of.runs_per_iteration());
         let mut plan = Self {
             key: task.key,

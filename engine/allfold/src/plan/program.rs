@@ -118,6 +118,14 @@ pub(crate) enum Instruction {
         may_stream: bool,
     },
     Fold(Pass),
+    /// Precedes a `Fold` whose whole output is the next round's message to `peer`, and whose inputs include all of
+    /// this round's message from `peer`. If the transport allows, the fold overwrites the one message with the
+    /// other, and the `Send` with `index` has only to post it.
+    Reply {
+        message: Message,
+        peer: Rank,
+        index: u8,
+    },
     /// Ends a loop over tiles. If there is a further tile, the `body` instructions before this one
     /// run again.
     Repeat {
@@ -158,6 +166,10 @@ impl Program {
     #[inline(always)]
     pub(crate) fn sizes(&self, done: usize) -> Sizes<'_> {
         Sizes { edges: &self.edges, done }
+    }
+
+    pub(super) fn replies(&self) -> usize {
+        self.instructions.iter().filter(|one| matches!(one, Instruction::Reply { .. })).count()
     }
 
     /// The bytes that a `ReceivePart` waits for: whole segments, or more than the message has.

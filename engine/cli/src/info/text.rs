@@ -57,7 +57,7 @@ fn machine(Survey { config, cpus, .. }: &Survey) -> Vec<Line> {
 fn transports(survey: &Survey) -> Vec<Line> {
     let space = (survey.shm_free_bytes)
         .map_or("no limit".to_owned(), |bytes| format!("{} MiB free", bytes >> 20));
-    let most = Geometry::tuned(MAX_RANKS).outbox_bytes() >> 10;
+    let most = Geometry::tuned(2).part_bytes(2) >> 10;
     let mut lines = match &survey.shm_problem {
         Some(problem) => labelled("shm", format!("NOT USED: {problem}").split("; ")),
         None => vec![

@@ -120,7 +120,17 @@ fn check_run<'a>(
 ) -> Result<(), (Violation, String)> {
     let (slots, writers, landings) = ([None; MAX_FAN], [None; MAX_FAN], Vec::new());
     let sizes = program.sizes(0);
-    let mut checker = Checker { task, memory, program, sizes, stride, slots, writers, landings };
+    let mut checker = Checker {
+        task,
+        memory,
+        program,
+        sizes,
+        stride,
+        slots,
+        writers,
+        landings,
+        replies: Vec::new(),
+    };
     while let Some(index) = instructions.next() {
         let instruction = &program.instructions[index];
         (checker.check(instruction))
@@ -134,7 +144,9 @@ fn check_run<'a>(
             _ => {}
         }
     }
-    require(memory.locks.is_empty(), Violation::InUse).map_err(|found| (found, "the end".into()))
+    let at_the_end = |found| (found, "the end".into());
+    require(checker.replies.is_empty(), Violation::WrongReply).map_err(at_the_end)?;
+    require(memory.locks.is_empty(), Violation::InUse).map_err(at_the_end)
 }
 
 struct Checker<'a, 'm> {
@@ -149,6 +161,17 @@ struct Checker<'a, 'm> {
     writers: [Option<Rank>; MAX_FAN],
     /// Where the transport may deliver this round's messages, by writer.
     landings: Vec<(Rank, Location)>,
+    replies: Vec<Reply>,
+}
+
+/// A `Reply` whose `Send` has yet to come.
+#[derive(Clone, Copy)]
+struct Reply {
+    message: Message,
+    peer: Rank,
+    index: u8,
+    /// The output of the reply's fold, once that has run.
+    result: Option<Location>,
 }
 
 impl Checker<'_, '_> {
@@ -159,6 +182,7 @@ impl Checker<'_, '_> {
     fn check(&mut self, instruction: &Instruction) -> Result<(), Violation> {
         let sizes = self.sizes;
         let len = |message: Message| sizes.bytes(message.len);
+        self.follow_reply(instruction)?;
         match *instruction {
             Instruction::Expect { message, writer, landing: Some(landing) } if len(message) > 0 => {
                 let span = self.memory.writable(self.at(landing), len(message))?;
@@ -223,9 +247,56 @@ impl Checker<'_, '_> {
             Instruction::Expect { .. }
             | Instruction::Copy { .. }
             | Instruction::Fold(_)
+            | Instruction::Reply { .. }
             | Instruction::CatchUp
             | Instruction::Repeat { .. } => {}
         }
+        Ok(())
+    }
+
+    /// Checks that a `Reply` puts the same bytes in its message as the `Send` would.
+    fn follow_reply(&mut self, instruction: &Instruction) -> Result<(), Violation> {
+        let is_right = match *instruction {
+            Instruction::Fold(_) => true,
+            _ if self.replies.last().is_some_and(|reply| reply.result.is_none()) => false,
+            Instruction::Reply { message, peer, index } => {
+                let is_long = self.sizes.bytes(message.len) >= LONG_BYTES;
+                self.replies.extend(is_long.then_some(Reply {
+                    message,
+                    peer,
+                    index,
+                    result: None,
+                }));
+                true
+            }
+            Instruction::Send { message, ref readers, from, index, ways } => {
+                let (from, readers) = (self.at(from), &self.program.readers[readers.clone()]);
+                self.replies.extract_if(.., |reply| reply.index == index).all(|reply| {
+                    (message, Some(from), readers) == (reply.message, reply.result, &[reply.peer])
+                        && ways.is_near
+                })
+            }
+            _ => true,
+        };
+        require(is_right, Violation::WrongReply)
+    }
+
+    /// Checks that the fold of `reply` can overwrite the peer's view, which nothing may read afterwards.
+    fn overwrite_view(
+        &mut self,
+        reply: Reply,
+        pass: &Pass,
+        (to, bytes): (Location, usize),
+    ) -> Result<(), Violation> {
+        let view = self.writers.iter().position(|&writer| writer == Some(reply.peer));
+        let view = Location { base: VIEWS + view.ok_or(Violation::WrongReply)? as Base, offset: 0 };
+        let reads_view = (0..usize::from(pass.arity)).any(|index| {
+            self.operand(pass, pass.inputs[index], pass.partials >> index & 1 == 1)
+                == Ok((view, bytes))
+        });
+        require(reads_view && bytes == self.sizes.bytes(reply.message.len), Violation::WrongReply)?;
+        self.memory.hold(view.base, None);
+        self.replies.push(Reply { result: Some(to), ..reply });
         Ok(())
     }
 
@@ -286,6 +357,9 @@ impl Checker<'_, '_> {
         // A list of operators is indexed by position, even if no operand is in a caller's buffer.
         let end = self.memory.shift + self.sizes.position(pass.first) + self.sizes.count(pass.tile);
         require(end <= self.task.count, Violation::Operands)?;
+        if let Some(reply) = self.replies.pop_if(|reply| reply.result.is_none()) {
+            self.overwrite_view(reply, pass, (to, output_bytes))?;
+        }
         self.memory.initialise(to, output_bytes)
     }
 

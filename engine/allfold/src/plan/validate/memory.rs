@@ -24,6 +24,10 @@ pub(super) enum Violation {
     Overlap,
     #[error("the kernel does not take its operands' number, alignment or position")]
     Operands,
+    #[error(
+        "a reply's fold does not read the peer's message, or its result is not the next message to that peer"
+    )]
+    WrongReply,
 }
 
 /// `Ok` if the rule `holds`.
