@@ -2,7 +2,7 @@
 
 use crate::planned::planned;
 use allfold::Algorithm::{Rabenseifner, Sliced};
-use allfold::Collective::{Allreduce, Scan};
+use allfold::Collective::{Allreduce, Reduce, Scan};
 use allfold::Operator::{Avg, Max, Sum};
 use allfold::bf16;
 use allfold_harness::reference::Words;
@@ -11,9 +11,13 @@ use allfold_harness::{Case, Choice, Job, Medium};
 
 #[test]
 fn every_kind_of_operator_can_overwrite_the_message_that_it_reads() {
-    for (size, collective, algorithm) in
-        [(2, Allreduce, Sliced), (4, Allreduce, Rabenseifner), (5, Scan, Sliced)]
-    {
+    for (size, collective, algorithm) in [
+        (2, Allreduce, Sliced),
+        (4, Allreduce, Rabenseifner),
+        (5, Scan, Sliced),
+        (2, Reduce, Sliced),
+        (3, Reduce, Sliced),
+    ] {
         Job::new(size, Medium::SharedMemory).run(|comm| {
             let mut replies = 0;
             // The longer vector ends with a short piece.
@@ -24,7 +28,7 @@ fn every_kind_of_operator_can_overwrite_the_message_that_it_reads() {
                 let plan = planned(|| case(8).check::<f64>(&comm, Sum));
                 replies += plan.map_or(0, |plan| plan.replies);
                 case(4).check_list::<f32>(&comm, &[Sum, Max, Sum]);
-                if collective == Allreduce {
+                if collective != Scan {
                     case(2).check::<bf16>(&comm, Avg);
                 }
                 for on_slices in [false, true] {

@@ -175,9 +175,13 @@ impl Executor {
                     transport.post(message, readers);
                 }
             }
-            Instruction::Reserve { message, readers, slot } => {
+            Instruction::Reserve { message, readers, slot, is_reply } => {
                 let (message, readers) = (envelope(message), &program.readers[readers.clone()]);
-                self.hold(*slot, retry(spins, || transport.reserve(message, readers))?);
+                let start = match is_reply.then(|| transport.reserve_reply(message, readers[0])) {
+                    Some(Some(view)) => view,
+                    _ => retry(spins, || transport.reserve(message, readers))?,
+                };
+                self.hold(*slot, start);
             }
             Instruction::Post { message, readers } => {
                 transport.post(envelope(message), &program.readers[readers.clone()]);

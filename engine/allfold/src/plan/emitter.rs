@@ -192,7 +192,12 @@ impl<'a> Emitter<'a> {
         let send = &step.sends[index];
         let message = self.message(step, send.lane, &send.blocks, send.form);
         let readers = self.readers(send);
-        self.push(Instruction::Reserve { message, readers, slot: SLOTS + index as Base });
+        self.push(Instruction::Reserve {
+            message,
+            readers,
+            slot: SLOTS + index as Base,
+            is_reply: false,
+        });
     }
 
     pub(super) fn push(&mut self, instruction: Instruction) {

@@ -93,7 +93,7 @@ impl Express {
                 Instruction::Send { message, readers, from, .. } => {
                     Op::Send { message: sent(message), readers: ranks(readers), from: at(from) }
                 }
-                Instruction::Reserve { message, readers, slot } => {
+                Instruction::Reserve { message, readers, slot, is_reply: false } => {
                     Op::Reserve { message: sent(message), readers: ranks(readers), slot }
                 }
                 Instruction::Post { message, readers } => {

@@ -10,6 +10,7 @@ mod folds;
 mod interleaving;
 mod layout;
 pub(crate) mod program;
+mod replies;
 mod resolve;
 #[cfg(test)]
 mod scale;

@@ -76,10 +76,12 @@ pub(crate) enum Instruction {
     },
     /// Finishes filling the slots that the `FillAhead`s began.
     CatchUp,
+    /// With `is_reply`, the slot may be the view of the reader's last message, which the next `Fold` overwrites.
     Reserve {
         message: Message,
         readers: Readers,
         slot: Base,
+        is_reply: bool,
     },
     Post {
         message: Message,
@@ -118,9 +120,8 @@ pub(crate) enum Instruction {
         may_stream: bool,
     },
     Fold(Pass),
-    /// Precedes a `Fold` whose whole output is the next round's message to `peer`, and whose inputs include all of
-    /// this round's message from `peer`. If the transport allows, the fold overwrites the one message with the
-    /// other, and the `Send` with `index` has only to post it.
+    /// If the transport allows, makes the next `Fold` also write its result over the view of `peer`'s message.
+    /// The next round's `Send` with `index` then has only to post that slot.
     Reply {
         message: Message,
         peer: Rank,
@@ -169,7 +170,15 @@ impl Program {
     }
 
     pub(super) fn replies(&self) -> usize {
-        self.instructions.iter().filter(|one| matches!(one, Instruction::Reply { .. })).count()
+        self.instructions
+            .iter()
+            .filter(|one| {
+                matches!(
+                    one,
+                    Instruction::Reply { .. } | Instruction::Reserve { is_reply: true, .. }
+                )
+            })
+            .count()
     }
 
     /// The bytes that a `ReceivePart` waits for: whole segments, or more than the message has.

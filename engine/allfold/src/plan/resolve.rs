@@ -139,14 +139,10 @@ impl<'a> Emitter<'a> {
         for (index, fold) in step.folds.iter().enumerate().filter(|(_, fold)| !is_own_block(fold)) {
             let is_read = |at: &mut usize| fold.expr.reads(&|place| place == Place::Received(*at));
             missing.extract_if(.., is_read).for_each(|at| self.receive(at));
-            self.reserve_for(fold, next, &step.folds[..index]);
             let start = self.program.instructions.len();
+            self.reserve_for(fold, next, &step.folds[..index]);
             self.fold(fold);
-            if let [Instruction::Fold(_)] = self.program.instructions[start..]
-                && let Some(reply) = self.reply(step, index, next)
-            {
-                self.program.instructions.insert(start, reply);
-            }
+            self.mark_reply((step, index), next, start);
         }
         missing.into_iter().for_each(|index| self.receive(index));
         if fills_ahead {
@@ -162,28 +158,6 @@ impl<'a> Emitter<'a> {
                 });
             }
         }
-    }
-
-    /// The `Reply` for fold `index` of `step`, if `next` sends the fold's result back to where an operand came from.
-    fn reply(&mut self, step: &Step, index: usize, next: &Step) -> Option<Instruction> {
-        let Fold { target, ref blocks, form, ref expr, .. } = step.folds[index];
-        let (at, send) = next.sends.iter().enumerate().find(|(_, send)| {
-            send.sources == [(target, blocks.clone())]
-                && (&send.blocks, send.form) == (blocks, form)
-        })?;
-        let &[peer] = &send.readers[..] else { return None };
-        let view = (step.receives.iter())
-            .position(|it| (it.writer, &it.blocks, it.form) == (peer, blocks, form))?;
-        let is_view = |place| place == Place::Received(view);
-        let is_possible = form == Form::Raw
-            && next.tags.start == step.tags.end
-            && !(self.traits.is_pipelined || self.traits.is_divided)
-            && self.traits.neighbours.contains(peer)
-            && self.most_bytes(blocks, form) >= LONG_BYTES
-            && expr.reads(&is_view)
-            && !step.folds[index + 1..].iter().any(|later| later.expr.reads(&is_view));
-        let message = self.message(next, send.lane, blocks, form);
-        is_possible.then_some(Instruction::Reply { message, peer, index: at as u8 })
     }
 
     fn receive(&mut self, index: usize) {

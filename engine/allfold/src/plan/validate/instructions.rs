@@ -74,9 +74,12 @@ fn expand(Express { ops, .. }: &Express) -> Program {
             let (message, ways) = (sent(message, edge(message.len)), Ways::default());
             Instruction::Send { message, readers: 0..0, from: at(from), index: 0, ways }
         }
-        Op::Reserve { message, slot, .. } => {
-            Instruction::Reserve { message: sent(message, edge(message.len)), readers: 0..0, slot }
-        }
+        Op::Reserve { message, slot, .. } => Instruction::Reserve {
+            message: sent(message, edge(message.len)),
+            readers: 0..0,
+            slot,
+            is_reply: false,
+        },
         Op::Post { message, .. } => {
             Instruction::Post { message: sent(message, edge(message.len)), readers: 0..0 }
         }
@@ -164,12 +167,13 @@ struct Checker<'a, 'm> {
     replies: Vec<Reply>,
 }
 
-/// A `Reply` whose `Send` has yet to come.
+/// A reply that has not been posted.
 #[derive(Clone, Copy)]
 struct Reply {
     message: Message,
     peer: Rank,
-    index: u8,
+    /// The index of its `Send`. `None` if its fold writes straight into the slot.
+    index: Option<u8>,
     /// The output of the reply's fold, once that has run.
     result: Option<Location>,
 }
@@ -264,14 +268,25 @@ impl Checker<'_, '_> {
                 self.replies.extend(is_long.then_some(Reply {
                     message,
                     peer,
-                    index,
+                    index: Some(index),
                     result: None,
                 }));
                 true
             }
+            Instruction::Reserve { message, ref readers, is_reply: true, .. } => {
+                let peer = self.program.readers[readers.start];
+                let is_empty = self.sizes.bytes(message.len) == 0;
+                self.replies.extend((!is_empty).then_some(Reply {
+                    message,
+                    peer,
+                    index: None,
+                    result: None,
+                }));
+                readers.len() == 1
+            }
             Instruction::Send { message, ref readers, from, index, ways } => {
                 let (from, readers) = (self.at(from), &self.program.readers[readers.clone()]);
-                self.replies.extract_if(.., |reply| reply.index == index).all(|reply| {
+                self.replies.extract_if(.., |reply| reply.index == Some(index)).all(|reply| {
                     (message, Some(from), readers) == (reply.message, reply.result, &[reply.peer])
                         && ways.is_near
                 })
@@ -296,6 +311,11 @@ impl Checker<'_, '_> {
         });
         require(reads_view && bytes == self.sizes.bytes(reply.message.len), Violation::WrongReply)?;
         self.memory.hold(view.base, None);
+        if reply.index.is_none() {
+            let may_overwrite =
+                self.task.kernel.may_overwrite_left() || pass.inputs[0].base != view.base;
+            return require(may_overwrite, Violation::Overlap);
+        }
         self.replies.push(Reply { result: Some(to), ..reply });
         Ok(())
     }

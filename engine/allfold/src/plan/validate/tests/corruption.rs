@@ -154,6 +154,14 @@ fn a_reply_is_the_next_message_to_the_peer_whose_view_its_fold_reads() {
     });
 }
 
+#[test]
+fn a_reply_in_a_reserved_slot_overwrites_only_an_operand_that_the_operator_may() {
+    let add = from_slices(|_: &[f64], _: &mut [f64]| {});
+    let call =
+        call(Sliced, Reduce, ROUND, node(1, 2)).with(add.kernel(Kernels::best()).unwrap(), false);
+    call.fails(Overlap, change!(Reserve { is_reply, .. } => *is_reply = true));
+}
+
 /// Receive, Reserve, Fold into the slot, Release, Post, Release.
 fn relay() -> Call<'static> {
     call(Binomial, Reduce, 10, node(2, 4))
