@@ -16,9 +16,11 @@ pub(crate) const CELLS: usize = 2;
 pub(crate) const INLINE_BYTES: usize = 40;
 pub(crate) const RING_BYTES: usize = 6 * LINE;
 pub(crate) const LONG_PAYLOAD_BYTES: usize = 2 * LINE;
+pub(crate) const PAIR_SLOTS: usize = 1;
 const LINE: usize = 64;
-/// Addresses are only numbers here; `ChannelMemory::lines` gives them content.
-const BASE: usize = 4096;
+const PAIR_SLOT_START: usize = CELLS * LINE + RING_BYTES;
+/// The distance between channels. Addresses are only numbers here; `ChannelMemory::lines` gives them content.
+const SPAN_BYTES: usize = 4096;
 
 #[derive(Default)]
 pub(crate) struct Cell {
@@ -29,8 +31,9 @@ pub(crate) struct Cell {
 #[derive(Default)]
 struct Shared {
     cells: [Cell; CELLS],
-    /// A line for each cell's payload, and then the ring.
-    lines: [UnsafeCell<u64>; CELLS + RING_BYTES / LINE],
+    /// A line for each cell's payload, and then the ring and the pair slot.
+    lines: [UnsafeCell<u64>; (PAIR_SLOT_START + LONG_PAYLOAD_BYTES) / LINE],
+    has_pair_slot: bool,
     popped: AtomicU32,
     closed: AtomicU32,
     writer: AtomicU64,
@@ -46,11 +49,27 @@ unsafe impl Sync for Shared {}
 #[derive(Clone)]
 pub(crate) struct ChannelMemory(Arc<Shared>, u64);
 
-fn address(offset: usize) -> NonNull<u8> {
-    NonNull::without_provenance((BASE + offset).try_into().unwrap())
-}
-
 impl ChannelMemory {
+    fn address(&self, offset: usize) -> NonNull<u8> {
+        NonNull::without_provenance((self.1 as usize * SPAN_BYTES + offset).try_into().unwrap())
+    }
+
+    pub(crate) fn contains(&self, address: NonNull<u8>) -> bool {
+        address.addr().get() / SPAN_BYTES == self.1 as usize
+    }
+
+    pub(crate) fn with_pair_slot(position: u64) -> Self {
+        Self(Arc::new(Shared { has_pair_slot: true, ..Shared::default() }), position)
+    }
+
+    pub(crate) fn pair_slot(&self, _: usize) -> NonNull<u8> {
+        self.address(PAIR_SLOT_START)
+    }
+
+    pub(crate) fn commit_pair_slot(&self, _: usize) -> bool {
+        self.0.has_pair_slot
+    }
+
     pub(crate) fn ring_bytes(&self) -> usize {
         RING_BYTES
     }
@@ -66,7 +85,7 @@ impl ChannelMemory {
     }
 
     pub(crate) fn lines(&self, start: NonNull<u8>, len: usize) -> &[UnsafeCell<u64>] {
-        &self.0.lines[(start.addr().get() - BASE) / LINE..][..len.div_ceil(LINE)]
+        &self.0.lines[start.addr().get() % SPAN_BYTES / LINE..][..len.div_ceil(LINE)]
     }
 
     pub(crate) fn discards(&self) -> usize {
@@ -82,11 +101,11 @@ impl ChannelMemory {
     }
 
     pub(crate) fn in_cell(&self, index: usize) -> NonNull<u8> {
-        address(index * LINE)
+        self.address(index * LINE)
     }
 
     pub(crate) fn in_ring(&self, offset: usize, len: usize) -> Option<NonNull<u8>> {
-        (offset + len <= RING_BYTES).then(|| address(CELLS * LINE + offset))
+        (offset + len <= RING_BYTES).then(|| self.address(CELLS * LINE + offset))
     }
 
     pub(crate) fn popped(&self) -> &AtomicU32 {

@@ -1,4 +1,4 @@
-//! The models of `src/channel.rs`. Rank 0 reads, and every other rank writes to it.
+//! The models of `src/channel.rs`. In most, rank 0 reads, and every other rank writes to it.
 
 use crate::channel::{END, Reader, Writer, refuse_new_channels, take_new_channels};
 use crate::channel_memory::ChannelMemory;
@@ -31,7 +31,7 @@ fn write(mailbox: &mut Mailbox, lens: &[usize]) {
     let (rank, list) = (rank(mailbox), &mailbox.outboxes.of(0).new_channels);
     let mut end = Writer::open(memory(mailbox, rank as u64), (rank, FIRST_TAG), list);
     for (number, &len) in (1..).zip(lens) {
-        let slot = wait(mailbox, |_| end.reserve(len).unwrap().ok_or(Stall::Waiting(0)));
+        let slot = wait(mailbox, |_| end.reserve(len, || None).unwrap().ok_or(Stall::Waiting(0)));
         for line in end.memory.lines(slot, len) {
             // SAFETY: loom checks that nobody else has access.
             line.with_mut(|content| unsafe { *content = number });
@@ -59,7 +59,10 @@ fn peek(mailbox: &mut Mailbox, ends: &mut Readers, writer: Rank) -> Packet {
         if ends[writer].is_none() {
             open(mailbox, ends, take_new_channels(&mailbox.outboxes.own().new_channels));
         }
-        ends[writer].as_ref().and_then(|end| end.peek().unwrap()).ok_or(Stall::Waiting(writer))
+        ends[writer]
+            .as_mut()
+            .and_then(|end| end.peek(|| None).unwrap())
+            .ok_or(Stall::Waiting(writer))
     })
 }
 
@@ -118,6 +121,47 @@ fn two_writers_open_their_channels_at_once() {
 #[test]
 fn a_channel_is_freed_once_though_its_reader_leaves_while_it_opens() {
     stream(2, 3, &[SHORT], 0);
+}
+
+/// Each of two ranks sends a packet, reads the other's, and then does both again in the slot that it has read.
+#[test]
+fn a_pair_slot_comes_back_in_the_reverse_channel() {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(2);
+    model.check(|| {
+        let all = [1, 2].map(ChannelMemory::with_pair_slot);
+        let [first, second] = [0, 1].map(|rank| {
+            let (all, list) = (all.clone(), Default::default());
+            (Writer::open(all[rank].clone(), (rank, FIRST_TAG), &list), all, rank)
+        });
+        let talk = |(mut writer, all, rank): (Writer, [ChannelMemory; 2], Rank)| {
+            let (mut reader, ..) = Reader::open(all[1 - rank].clone());
+            for (number, owner) in [(1, rank), (2, 1 - rank)] {
+                let slot = writer.reserve(THIRD, || Some(&mut reader)).unwrap().unwrap();
+                assert!(all[owner].contains(slot));
+                // SAFETY: loom checks that nobody else has access.
+                all[owner].lines(slot, THIRD)[0].with_mut(|line| unsafe { *line = number });
+                writer.post([0; 2], THIRD);
+                let payload = loop {
+                    match reader.peek(|| Some(&writer)).unwrap() {
+                        Some(packet) => break packet.payload.cast(),
+                        None => loom::thread::yield_now(),
+                    }
+                };
+                assert!(all[1 - owner].contains(payload));
+                // SAFETY: loom checks that nobody is writing.
+                let read = all[1 - owner].lines(payload, THIRD)[0].with(|line| unsafe { *line });
+                assert_eq!(read, number);
+                reader.pop();
+            }
+            writer.close();
+            reader.close();
+        };
+        let other = loom::thread::spawn(move || talk(second));
+        talk(first);
+        other.join().unwrap();
+        assert_eq!(all.map(|memory| memory.discards()), [1, 1]);
+    });
 }
 
 /// The second thread acts for rank 0, and rank 1 never rings.

@@ -190,7 +190,7 @@ fn only_pairs_that_talk_take_shared_memory() {
         comm.barrier().unwrap();
         let more = shared_bytes() - before;
         // A rank maps the channel that it writes and the one that it reads.
-        assert!(more <= if comm.rank() < 2 { 2 * (1088 << 10) } else { 0 }, "{more} bytes more");
+        assert!(more <= if comm.rank() < 2 { 2 * (1344 << 10) } else { 0 }, "{more} bytes more");
         drop(comm);
         assert_eq!(shared_bytes(), 0);
     });

@@ -5,15 +5,19 @@
 //! - Packets take the channel's cells in turn. The writer fills the cell, and for a long payload some of the
 //!   ring, and then *stamps* the cell. The reader polls the stamp.
 //! - The reader counts its pops in the *popped* mark. The writer reads the mark only when it needs room.
+//! - A long payload takes a *pair slot* instead of ring space, if the writer holds one. As in
+//!   [`pair_slots`](crate::pair_slots), the packet hands the slot to its reader, who uses it in the *reverse*
+//!   channel between the two ranks. A rank closes its ends of both channels together.
 //! - Each end counts itself in *closed* when it is done. The second end frees the memory.
 //!
 //! Sleepers are woken through the outbox's bell, by the protocol in `mailbox`.
 
 use crate::channel_memory::{
-    AtomicU64, CELLS, ChannelMemory, INLINE_BYTES, LONG_PAYLOAD_BYTES, claim, fetch,
+    AtomicU64, CELLS, ChannelMemory, INLINE_BYTES, LONG_PAYLOAD_BYTES, PAIR_SLOTS, RING_BYTES,
+    claim, fetch,
 };
 use crate::mailbox::PREFETCH_BYTES;
-use allfold_transport::{MAX_ALIGN, Packet, Rank, Tag};
+use allfold_transport::{MAX_ALIGN, PACKET_BYTES, Packet, Rank, Tag};
 use std::io;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -29,8 +33,38 @@ const REFUSED: u64 = u64::MAX;
 struct Stamp {
     number: u32,
     len: usize,
-    /// Where a long payload starts in the ring.
+    /// Where a payload starts in the ring. Each offset beyond the ring stands for a [`PairSlot`].
     offset: usize,
+}
+
+/// A pair slot as the rank that sends in it counts them: first those of its own channel, and then those of the
+/// reverse channel.
+#[derive(Clone, Copy)]
+struct PairSlot(u8);
+
+impl PairSlot {
+    #[inline]
+    fn offset(self) -> usize {
+        RING_BYTES + usize::from(self.0) * MAX_ALIGN
+    }
+
+    /// The slot at a stamp's `offset`, as the packet's reader counts it.
+    #[inline]
+    fn arrived_at(offset: usize) -> Option<Self> {
+        let index = (offset - RING_BYTES) / MAX_ALIGN;
+        (index < 2 * PAIR_SLOTS).then_some(Self(((index + PAIR_SLOTS) % (2 * PAIR_SLOTS)) as u8))
+    }
+
+    /// `outgoing` and `incoming` are this rank's channels to and from the peer.
+    #[inline]
+    fn address(
+        self,
+        outgoing: Option<&ChannelMemory>,
+        incoming: Option<&ChannelMemory>,
+    ) -> Option<NonNull<u8>> {
+        let index = usize::from(self.0);
+        Some(if index < PAIR_SLOTS { outgoing? } else { incoming? }.pair_slot(index % PAIR_SLOTS))
+    }
 }
 
 impl Stamp {
@@ -83,6 +117,9 @@ pub(crate) struct Writer {
     ring_committed: usize,
     /// The length of the latest payload in the ring, until `claim_payload`.
     posted_len: usize,
+    /// The channel's pair slots that have been used, and the slot of the reserved packet.
+    pair_slots_used: usize,
+    reserved: Option<PairSlot>,
 }
 
 impl Writer {
@@ -114,21 +151,28 @@ impl Writer {
             ring_used: 0,
             ring_committed: 0,
             posted_len: 0,
+            pair_slots_used: 0,
+            reserved: None,
         }
     }
 
     /// A slot for the next packet, or `None` until the reader has popped more. Fails if the ring cannot grow.
     #[inline]
-    pub(crate) fn reserve(&mut self, len: usize) -> io::Result<Option<NonNull<u8>>> {
+    pub(crate) fn reserve<'a>(
+        &mut self,
+        len: usize,
+        reverse: impl FnOnce() -> Option<&'a mut Reader>,
+    ) -> io::Result<Option<NonNull<u8>>> {
         if self.is_out_of_cells() {
             self.retire_popped();
             if self.is_out_of_cells() {
                 return Ok(None);
             }
         }
-        match len <= INLINE_BYTES {
-            true => Ok(Some(self.memory.in_cell(cell_of(self.posted)))),
-            false => self.reserve_in_ring(len.next_multiple_of(MAX_ALIGN)),
+        match len {
+            ..=INLINE_BYTES => Ok(Some(self.memory.in_cell(cell_of(self.posted)))),
+            LONG_PAYLOAD_BYTES.. => self.reserve_long(len, reverse()),
+            _ => self.reserve_in_ring(len),
         }
     }
 
@@ -138,16 +182,42 @@ impl Writer {
     }
 
     #[inline(never)]
-    fn reserve_in_ring(&mut self, len: usize) -> io::Result<Option<NonNull<u8>>> {
-        let is_long = len >= LONG_PAYLOAD_BYTES;
-        if is_long && self.memory.may_lengthen_ring() {
+    fn reserve_long(
+        &mut self,
+        len: usize,
+        mut reverse: Option<&mut Reader>,
+    ) -> io::Result<Option<NonNull<u8>>> {
+        assert!(len <= PACKET_BYTES, "a payload of {len} bytes is longer than a packet");
+        if self.memory.may_lengthen_ring() {
             self.retire_popped();
             if self.ring_used == 0 {
                 self.memory.lengthen_ring();
             }
         }
+        self.reserved =
+            reverse.as_mut().and_then(|end| end.held.pop()).or_else(|| self.new_pair_slot());
+        match self.reserved {
+            Some(slot) => Ok(slot.address(Some(&self.memory), reverse.map(|end| &end.memory))),
+            None => self.reserve_in_ring(len),
+        }
+    }
+
+    /// After a slot that cannot be had, no further one is tried.
+    #[inline]
+    fn new_pair_slot(&mut self) -> Option<PairSlot> {
+        let index = self.pair_slots_used;
+        if index == PAIR_SLOTS || self.memory.may_lengthen_ring() {
+            return None;
+        }
+        let is_committed = self.memory.commit_pair_slot(index);
+        self.pair_slots_used = if is_committed { index + 1 } else { PAIR_SLOTS };
+        is_committed.then_some(PairSlot(index as u8))
+    }
+
+    #[inline(never)]
+    fn reserve_in_ring(&mut self, len: usize) -> io::Result<Option<NonNull<u8>>> {
+        let (is_long, len) = (len >= LONG_PAYLOAD_BYTES, len.next_multiple_of(MAX_ALIGN));
         let capacity = self.memory.ring_bytes();
-        assert!(len <= capacity / 2, "a payload of {len} bytes is longer than a packet");
         if self.ring_head + len > self.ring_committed || self.ring_used + len > capacity {
             self.retire_popped();
             // Short payloads start an empty ring again, so that they make it grow only while the reader lags.
@@ -189,11 +259,13 @@ impl Writer {
         // Published by the stamp.
         cell.header[0].store(header[0], Relaxed);
         cell.header[1].store(header[1], Relaxed);
-        let stamp = Stamp { number: self.posted, len, offset: self.ring_head };
+        let pair_slot = self.reserved.take();
+        let offset = pair_slot.map_or(self.ring_head, PairSlot::offset);
+        let stamp = Stamp { number: self.posted, len, offset };
         // Pairs with the load in `peek`.
         cell.stamp.store(stamp.encode(), Release);
         self.posted = self.posted.wrapping_add(1);
-        if len > INLINE_BYTES {
+        if len > INLINE_BYTES && pair_slot.is_none() {
             self.ring_head += len.next_multiple_of(MAX_ALIGN);
             self.posted_len = len;
         }
@@ -243,6 +315,10 @@ pub(crate) struct Reader {
     pub(crate) memory: ChannelMemory,
     /// The number of the oldest packet that has not been popped.
     popped: u32,
+    /// The pair slot of the packet that has been peeked.
+    peeked: Option<PairSlot>,
+    /// The pair slots that this rank may send in. The last was read most recently.
+    held: Vec<PairSlot>,
 }
 
 impl Reader {
@@ -251,12 +327,16 @@ impl Reader {
     pub(crate) fn open(memory: ChannelMemory) -> (Self, Rank, u64) {
         // Ordered by the swap that took the list.
         let (writer, next) = (memory.writer().load(Relaxed), memory.next().load(Relaxed));
-        (Self { popped: memory.popped().load(Relaxed), memory }, writer as Rank, next)
+        let (popped, held) = (memory.popped().load(Relaxed), Vec::with_capacity(2 * PAIR_SLOTS));
+        (Self { memory, popped, peeked: None, held }, writer as Rank, next)
     }
 
-    /// The oldest packet, if there is one. Fails if its payload lies outside the ring.
+    /// The oldest packet, if there is one. Fails if its payload lies outside the channels.
     #[inline]
-    pub(crate) fn peek(&self) -> io::Result<Option<Packet>> {
+    pub(crate) fn peek<'a>(
+        &mut self,
+        reverse: impl FnOnce() -> Option<&'a Writer>,
+    ) -> io::Result<Option<Packet>> {
         let index = cell_of(self.popped);
         let cell = self.memory.cell(index);
         // Pairs with the store in `post`, and makes the rest of the packet visible.
@@ -264,19 +344,37 @@ impl Reader {
         else {
             return Ok(None);
         };
-        let start = if len <= INLINE_BYTES {
-            self.memory.in_cell(index)
-        } else {
-            let start = self.memory.in_ring(offset, len).ok_or(io::ErrorKind::InvalidData)?;
-            fetch(start.as_ptr(), len.min(PREFETCH_BYTES));
-            // A writer that is ahead has posted the next packet, whose header then arrives during this one's copy.
-            if len >= LONG_PAYLOAD_BYTES {
-                fetch(self.memory.in_cell(cell_of(self.popped.wrapping_add(1))).as_ptr(), 1);
-            }
-            start
-        };
         let header = [cell.header[0].load(Relaxed), cell.header[1].load(Relaxed)];
+        let start = match len {
+            ..=INLINE_BYTES => Some(self.memory.in_cell(index)),
+            LONG_PAYLOAD_BYTES.. => self.fetch_long(offset, len, reverse()),
+            _ => self
+                .memory
+                .in_ring(offset, len)
+                .inspect(|start| fetch(start.as_ptr(), len.min(PREFETCH_BYTES))),
+        };
+        let start = start.ok_or(io::ErrorKind::InvalidData)?;
         Ok(Some(Packet::new(header, NonNull::slice_from_raw_parts(start, len))))
+    }
+
+    /// Finds a long payload, and prefetches its start.
+    #[inline(never)]
+    fn fetch_long(
+        &mut self,
+        offset: usize,
+        len: usize,
+        reverse: Option<&Writer>,
+    ) -> Option<NonNull<u8>> {
+        let start = if offset < RING_BYTES {
+            self.memory.in_ring(offset, len)?
+        } else {
+            self.peeked = PairSlot::arrived_at(offset).filter(|_| len <= PACKET_BYTES);
+            self.peeked?.address(reverse.map(|end| &end.memory), Some(&self.memory))?
+        };
+        fetch(start.as_ptr(), PREFETCH_BYTES);
+        // A writer that is ahead has posted the next packet, whose header then arrives during this one's copy.
+        fetch(self.memory.in_cell(cell_of(self.popped.wrapping_add(1))).as_ptr(), 1);
+        Some(start)
     }
 
     #[inline]
@@ -284,6 +382,14 @@ impl Reader {
         self.popped = self.popped.wrapping_add(1);
         // Pairs with the load in `retire_popped`.
         self.memory.popped().store(self.popped, Release);
+        if self.peeked.is_some() {
+            self.hold_peeked();
+        }
+    }
+
+    #[inline(never)]
+    fn hold_peeked(&mut self) {
+        self.held.extend(self.peeked.take());
     }
 
     pub(crate) fn close(self) {

@@ -35,19 +35,27 @@ const _: () = assert!(SHORT_RING_BYTES >= CHANNEL_BYTES + CELLS * MAX_ALIGN + PA
 
 /// The ring of a channel that carries payloads of at least `LONG_PAYLOAD_BYTES`. Its lines have left the reader's
 /// L2 by the time that they are written again, which makes long messages a fifth faster.
-const RING_BYTES: usize = 1 << 20;
+pub(crate) const RING_BYTES: usize = 1 << 20;
 pub(crate) const LONG_PAYLOAD_BYTES: usize = 4 << 10;
 
-/// The most long rings that a rank writes. More would speed up more pairs, and take a megabyte each.
+/// The pair slots behind a long ring, each as long as a packet. More would serve longer messages, which gain little
+/// since their lines have left L2 before the answer is written.
+pub(crate) const PAIR_SLOTS: usize = 8;
+const PAIR_SLOTS_START: usize = size_of::<Head>() + RING_BYTES;
+
+/// The most long rings that a rank writes. More would speed up more pairs, and take over a megabyte each.
 const LONG_RINGS: usize = 8;
 // A stamp has 16 bits for a payload's length, and 16 for its first line.
-const _: () = assert!(PACKET_BYTES < 1 << u16::BITS && RING_BYTES / MAX_ALIGN < 1 << u16::BITS);
+const _: () = assert!(
+    PACKET_BYTES < 1 << u16::BITS && RING_BYTES / MAX_ALIGN + 2 * PAIR_SLOTS < 1 << u16::BITS
+);
 
 /// The least part of a ring that is committed. With less, the writer would read the popped mark more often.
 const LEAST_RING_BYTES: usize = 16 << 10;
 
 /// The distance between channels in the file: a multiple of every page size in use.
-pub(crate) const SPAN_BYTES: usize = (size_of::<Head>() + RING_BYTES).next_multiple_of(64 << 10);
+pub(crate) const SPAN_BYTES: usize =
+    (PAIR_SLOTS_START + PAIR_SLOTS * PACKET_BYTES).next_multiple_of(64 << 10);
 
 /// A packet's stamp and header, and a short payload.
 #[repr(C, align(64))]
@@ -176,6 +184,13 @@ impl ChannelMemory {
         NonNull::new(start).filter(|_| offset + len <= RING_BYTES)
     }
 
+    #[inline]
+    pub(crate) fn pair_slot(&self, index: usize) -> NonNull<u8> {
+        assert!(index < PAIR_SLOTS);
+        let start = self.map.as_mut_ptr().wrapping_add(PAIR_SLOTS_START + index * PACKET_BYTES);
+        NonNull::new(start).expect("a mapping is never at address 0")
+    }
+
     /// The number of the oldest packet that the reader has not popped.
     #[inline]
     pub(crate) fn popped(&self) -> &AtomicU32 {
@@ -202,6 +217,13 @@ impl ChannelMemory {
     pub(crate) fn commit_ring(&self, bytes: Range<usize>) -> io::Result<usize> {
         let end = bytes.end.next_power_of_two().clamp(LEAST_RING_BYTES, self.ring_bytes());
         self.commit(size_of::<Head>() + bytes.start..size_of::<Head>() + end).map(|()| end)
+    }
+
+    /// Returns whether the slot can be used. Only a channel with a long ring has pair slots.
+    #[cold]
+    pub(crate) fn commit_pair_slot(&self, index: usize) -> bool {
+        let start = PAIR_SLOTS_START + index * PACKET_BYTES;
+        matches!(self.ring, Ring::Long(_)) && self.commit(start..start + PACKET_BYTES).is_ok()
     }
 
     fn commit(&self, bytes: Range<usize>) -> io::Result<()> {

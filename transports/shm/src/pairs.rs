@@ -22,19 +22,38 @@ fn find<T>(table: &mut [Option<Box<T>>], peer: Rank) -> Option<&mut T> {
     table.get_mut(peer)?.as_deref_mut()
 }
 
-fn insert<T>(table: &mut Vec<Option<Box<T>>>, peer: Rank, end: T) -> &mut T {
+fn insert<T>(table: &mut Vec<Option<Box<T>>>, peer: Rank, end: T) {
     table.resize_with(table.len().max(peer + 1), || None);
-    table[peer].insert(Box::new(end))
+    table[peer] = Some(Box::new(end));
+}
+
+impl Pairs {
+    /// `None` if the channel to `reader` is not open.
+    #[inline]
+    fn reserve(&mut self, reader: Rank, len: usize) -> Option<io::Result<Option<NonNull<u8>>>> {
+        Some(find(&mut self.writers, reader)?.reserve(len, || find(&mut self.readers, reader)))
+    }
+
+    /// `None` if the channel from `writer` is not open.
+    #[inline]
+    fn peek(&mut self, writer: Rank) -> Option<io::Result<Option<Packet>>> {
+        Some(find(&mut self.readers, writer)?.peek(|| self.writers.get(writer)?.as_deref()))
+    }
 }
 
 impl Shm {
     #[cold]
-    fn open_writer(&mut self, reader: Rank) -> io::Result<&mut Writer> {
+    fn reserve_in_new_channel(
+        &mut self,
+        reader: Rank,
+        len: usize,
+    ) -> io::Result<Option<NonNull<u8>>> {
         let (group, memory) =
             (&self.membership.group, self.membership.lifeline.channels()?.create()?);
         let list = self.mailbox.outboxes.of(reader).new_channels();
         let end = Writer::open(memory, (group.rank, group.first_tag), list);
-        Ok(insert(&mut self.pairs.writers, reader, end))
+        insert(&mut self.pairs.writers, reader, end);
+        self.pairs.reserve(reader, len).expect("the channel has just been opened")
     }
 
     /// Opens all channels of the list that starts at `position`.
@@ -60,7 +79,7 @@ impl Shm {
         }
         let first = take_new_channels(self.mailbox.outboxes.own().new_channels());
         self.open_readers(first)?;
-        find(&mut self.pairs.readers, writer).map_or(Ok(None), |end| end.peek())
+        self.pairs.peek(writer).unwrap_or(Ok(None))
     }
 
     /// Turns the outcome of a step on a channel with `peer` into the engine's terms.
@@ -94,15 +113,15 @@ impl Shm {
 }
 
 // SAFETY: slots and payloads are checked to lie wholly in a channel's mapping, which is kept until `close`.
-// `Writer` reuses a slot only after the reader has popped it. A payload is read through another mapping than
+// A slot is reused only after its reader has popped it. A payload is read through another mapping than
 // it was written through.
 unsafe impl Channels for Shm {
     #[inline]
     fn reserve_packet(&mut self, reader: Rank, len: usize) -> Poll<NonNull<u8>> {
-        let slot = match find(&mut self.pairs.writers, reader) {
-            Some(end) => end.reserve(len),
-            None => self.open_writer(reader).and_then(|end| end.reserve(len)),
-        };
+        let slot = self
+            .pairs
+            .reserve(reader, len)
+            .unwrap_or_else(|| self.reserve_in_new_channel(reader, len));
         self.poll(reader, slot)
     }
 
@@ -120,10 +139,7 @@ unsafe impl Channels for Shm {
 
     #[inline]
     fn peek_packet(&mut self, writer: Rank) -> Poll<Packet> {
-        let packet = match find(&mut self.pairs.readers, writer) {
-            Some(end) => end.peek(),
-            None => self.peek_new_channel(writer),
-        };
+        let packet = self.pairs.peek(writer).unwrap_or_else(|| self.peek_new_channel(writer));
         if let (Ok(None), Some(end)) = (&packet, find(&mut self.pairs.writers, writer)) {
             end.claim_payload();
         }

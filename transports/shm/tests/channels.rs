@@ -33,6 +33,11 @@ fn is_roomy() -> bool {
     folder.blocks() == 0 || folder.blocks_available() * folder.fragment_size() >= 4 << 30
 }
 
+/// What a channel with long packets holds: a long ring and its pair slots, or else a short ring.
+fn full_kib() -> usize {
+    if is_roomy() { 1024 + 256 } else { 128 }
+}
+
 fn write(end: &mut Shm, reader: usize, len: usize) -> Poll<()> {
     end.reserve_packet(reader, len).map(|_| end.post_packet(reader, [0; 2], len))
 }
@@ -59,7 +64,7 @@ fn a_channel_grows_only_while_its_reader_lags_and_is_freed_by_its_last_end() {
     }
     while write(&mut writer, 1, PACKET_BYTES).is_ok() {}
     drop(writer);
-    assert_takes(17 + if is_roomy() { 1024 } else { 128 });
+    assert_takes(17 + full_kib() as u64);
     // A channel to a rank that has left is freed by its writer alone.
     write(&mut reader, 0, 0).unwrap();
     drop(reader);
@@ -72,6 +77,31 @@ fn a_channel_grows_only_while_its_reader_lags_and_is_freed_by_its_last_end() {
 }
 
 #[test]
+fn long_packets_that_go_both_ways_share_their_slots() {
+    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let (mut ends, before) = (connect(Default::default()), file());
+    for turn in 0..100 {
+        let (writer, reader) = (turn % 2, 1 - turn % 2);
+        for packet in 0..3 {
+            let slot = ends[writer].reserve_packet(reader, PACKET_BYTES).unwrap();
+            // SAFETY: the slot has so many bytes.
+            unsafe { slot.write_bytes((turn + packet) as u8, PACKET_BYTES) };
+            ends[writer].post_packet(reader, [0; 2], PACKET_BYTES);
+        }
+        for packet in 0..3 {
+            // SAFETY: the payload is valid until the pop.
+            let payload = unsafe { ends[reader].peek_packet(writer).unwrap().payload.as_ref() };
+            assert_eq!(payload, [(turn + packet) as u8; PACKET_BYTES]);
+            ends[reader].pop_packet(writer);
+        }
+    }
+    // Two heads, and either three pair slots or two short rings.
+    let kib = (file().blocks() - before.blocks()) / 2;
+    let payload_kib = if is_roomy() { 3 * 32 } else { 2 * 128 };
+    assert!((payload_kib..payload_kib + 200).contains(&kib), "{kib} KiB");
+}
+
+#[test]
 fn a_rank_has_at_most_eight_long_rings() {
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let job = connect(Default::default());
@@ -80,8 +110,7 @@ fn a_rank_has_at_most_eight_long_rings() {
         let packets = (0..).take_while(|_| write(&mut ends[0], 1, PACKET_BYTES).is_ok()).count();
         ((packets * PACKET_BYTES) >> 10, ends)
     };
-    let (long, mut all) =
-        (if is_roomy() { 1024 } else { 128 }, Vec::from_iter((0..10).map(|_| fill())));
+    let (long, mut all) = (full_kib(), Vec::from_iter((0..10).map(|_| fill())));
     assert_eq!(
         Vec::from_iter(all.iter().map(|&(kib, _)| kib)),
         [&[long; 8][..], &[128; 2]].concat()

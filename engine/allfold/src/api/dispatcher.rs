@@ -3,7 +3,7 @@
 use crate::base::{
     Buffers, Error, ErrorKind, MAX_CALLS_IN_FLIGHT, PairTask, Rejection, Result, Spec, Task,
 };
-use crate::exec::{Engine, SHORTCUT_BYTES};
+use crate::exec::{Engine, suits_shortcut};
 use crate::plan::PlanHandle;
 use crate::progress::{self, Queue, QueueGuard, Shared, Ticket, Work, inside_an_operator};
 use allfold_kernels::op::Op;
@@ -114,7 +114,7 @@ impl Dispatcher {
     /// As for `block_on`.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) unsafe fn block_on_pair(&self, mut task: PairTask) -> Result<Option<usize>> {
-        if task.input.len().max(task.output.len()) <= SHORTCUT_BYTES {
+        if suits_shortcut(&task) {
             let mut own_engine = self.engine.try_borrow_mut().map_err(|_| inside_an_operator())?;
             if own_engine.is_none() {
                 *own_engine = self.take_idle_engine()?;

@@ -16,6 +16,6 @@ mod tiles;
 pub(crate) use engine::{Setup, engine};
 pub(crate) use executor::FIRST_TAG;
 pub(crate) use interface::{Engine, Stalled, Status};
-pub(crate) use pairs::{SHORTCUT_BYTES, Turn};
+pub(crate) use pairs::{Turn, suits_shortcut};
 pub(crate) use recorded::recorded;
 pub(crate) use team::Team;

@@ -8,11 +8,18 @@ use super::peer::{Peer, unless_waiting};
 use super::receiver::Trouble;
 use crate::base::PairTask;
 use crate::exec::stager::Stager;
-use allfold_transport::Channels;
+use allfold_transport::{Channels, PACKET_BYTES};
 
-/// The longest message that takes the shortcut, as one packet. A longer one gains more from being cut into packets,
-/// whose copies overlap.
-pub(crate) const SHORTCUT_BYTES: usize = 16 << 10;
+/// The longest message that takes the shortcut, as one packet, in a call that only sends or only receives. A longer
+/// one gains more from being cut into packets, whose copies overlap.
+const ONE_WAY_BYTES: usize = 16 << 10;
+
+/// Whether the shortcut is worth trying for `task`.
+#[inline(always)]
+pub(crate) fn suits_shortcut(task: &PairTask) -> bool {
+    let bytes = task.input.len().max(task.output.len());
+    bytes <= ONE_WAY_BYTES || bytes <= PACKET_BYTES && task.route.to.and(task.route.from).is_some()
+}
 
 /// What the shortcut has done for one peer.
 #[derive(Default)]

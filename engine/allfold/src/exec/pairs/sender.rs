@@ -144,8 +144,10 @@ impl Sender {
         self.spend_on_offered();
         let Some(message) = self.ready.front_mut() else { return Ok(false) };
         let (input, tag) = (message.call.task.input, message.call.task.route.tag);
+        // Ranks that both send and receive are both busy, so shorter packets would overlap nothing more.
+        let overlaps_copies = link.stager.is_some() && message.call.task.route.from.is_none();
         let packet_bytes =
-            if link.stager.is_some() { near_packet_bytes(input.len()) } else { PACKET_BYTES };
+            if overlaps_copies { near_packet_bytes(input.len()) } else { PACKET_BYTES };
         let from = input.cast::<u8>().as_ptr();
         let posted = match message.posted {
             Some(posted) => {
