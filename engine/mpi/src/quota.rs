@@ -14,7 +14,7 @@ static SMALL_ENGINES: Quota = Quota::new(2048);
 /// Engines that are set aside for duplicates which have not been used, and perhaps never will be.
 pub(crate) static RESERVED_ENGINES: Quota = Quota::new(4);
 
-/// The bytes of this rank's outboxes.
+/// The bytes of this rank's outboxes and pair slots.
 static SHM_BYTES: Quota = Quota::new(usize::MAX);
 
 /// The engines of a node take at most one part in so many of the space that `/dev/shm` would have free without
@@ -64,13 +64,17 @@ fn spare_bytes(ranks_on_node: usize) -> usize {
 
 /// Whether every communicator that MPICH can make could have an engine in shared memory.
 pub(crate) fn has_memory_for_all(ranks_on_node: usize) -> bool {
-    let full = SHM_ENGINES.limit * tuned_geometry(true).outbox_bytes();
+    let full = SHM_ENGINES.limit * tuned_geometry(true).part_bytes(2);
     spare_bytes(ranks_on_node) >= full + SMALL_ENGINES.limit * least_outbox()
 }
 
 /// Whether there is room for as many engines with full use of shared memory as a rank may have.
 pub(crate) fn has_room_to_spare(ranks_on_node: usize) -> bool {
-    spare_bytes(ranks_on_node) >= SHM_ENGINES.limit * tuned_geometry(true).outbox_bytes()
+    spare_bytes(ranks_on_node) >= room_for_full_engines()
+}
+
+fn room_for_full_engines() -> usize {
+    SHM_ENGINES.limit * tuned_geometry(true).outbox_bytes()
 }
 
 /// What a rank can give a new engine. The engine gets the least of its ranks' offers.
@@ -96,7 +100,10 @@ impl Share {
     /// The most that this rank can give.
     pub(crate) fn largest(is_one_node: bool) -> Self {
         let spare = spare_bytes(job().ranks_on_node);
-        let full = tuned_geometry(is_one_node).within(spare / SHM_PARTS).outbox_bytes();
+        let geometry = tuned_geometry(is_one_node).within(spare / SHM_PARTS);
+        // Pair slots only add speed, so they must not cost a later engine its shared memory.
+        let has_pair_slots = spare >= room_for_full_engines();
+        let full = if has_pair_slots { geometry.part_bytes(2) } else { geometry.outbox_bytes() };
         let offer = |has_descriptor, bytes| Offer { has_descriptor, outbox_bytes: bytes as u32 };
         let small = job().private.is_none().then(|| offer(0, least_outbox()));
         let offers = [offer(1, full)].into_iter().chain(small);

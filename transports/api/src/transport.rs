@@ -152,8 +152,9 @@ pub unsafe trait Transport: Send + Sized + 'static {
     fn reserve(&mut self, message: Envelope, readers: &[Rank]) -> Poll<NonNull<u8>>;
 
     /// Like [`reserve`](Self::reserve) for a message of the next round that only `peer` reads, but the slot starts
-    /// where the view of this round's message from `peer` does. The view's bytes stay until the engine
-    /// overwrites them, and the engine does not receive that message again. `None` reserves nothing.
+    /// where the view of this round's message from `peer` does. The two messages are equally long. The view's
+    /// bytes stay until the engine overwrites them, and the engine does not receive that message again. This
+    /// method never waits: `None` reserves nothing.
     #[doc(hidden)]
     #[inline]
     fn reserve_reply(&mut self, message: Envelope, peer: Rank) -> Option<NonNull<u8>> {

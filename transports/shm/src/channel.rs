@@ -33,16 +33,16 @@ const REFUSED: u64 = u64::MAX;
 struct Stamp {
     number: u32,
     len: usize,
-    /// Where a payload starts in the ring. Each offset beyond the ring stands for a [`PairSlot`].
+    /// Where a payload starts in the ring. Each offset beyond the ring stands for a [`PacketSlot`].
     offset: usize,
 }
 
-/// A pair slot as the rank that sends in it counts them: first those of its own channel, and then those of the
-/// reverse channel.
+/// The number of a pair slot, for the rank that sends in it. The slots of that rank's outgoing channel come first, and
+/// then those of its incoming channel.
 #[derive(Clone, Copy)]
-struct PairSlot(u8);
+struct PacketSlot(u8);
 
-impl PairSlot {
+impl PacketSlot {
     #[inline]
     fn offset(self) -> usize {
         RING_BYTES + usize::from(self.0) * MAX_ALIGN
@@ -119,7 +119,7 @@ pub(crate) struct Writer {
     posted_len: usize,
     /// The channel's pair slots that have been used, and the slot of the reserved packet.
     pair_slots_used: usize,
-    reserved: Option<PairSlot>,
+    reserved: Option<PacketSlot>,
 }
 
 impl Writer {
@@ -157,11 +157,12 @@ impl Writer {
     }
 
     /// A slot for the next packet, or `None` until the reader has popped more. Fails if the ring cannot grow.
+    /// `incoming` finds this rank's end of the reverse channel.
     #[inline]
     pub(crate) fn reserve<'a>(
         &mut self,
         len: usize,
-        reverse: impl FnOnce() -> Option<&'a mut Reader>,
+        incoming: impl FnOnce() -> Option<&'a mut Reader>,
     ) -> io::Result<Option<NonNull<u8>>> {
         if self.is_out_of_cells() {
             self.retire_popped();
@@ -171,7 +172,7 @@ impl Writer {
         }
         match len {
             ..=INLINE_BYTES => Ok(Some(self.memory.in_cell(cell_of(self.posted)))),
-            LONG_PAYLOAD_BYTES.. => self.reserve_long(len, reverse()),
+            LONG_PAYLOAD_BYTES.. => self.reserve_long(len, incoming()),
             _ => self.reserve_in_ring(len),
         }
     }
@@ -185,7 +186,7 @@ impl Writer {
     fn reserve_long(
         &mut self,
         len: usize,
-        mut reverse: Option<&mut Reader>,
+        mut incoming: Option<&mut Reader>,
     ) -> io::Result<Option<NonNull<u8>>> {
         assert!(len <= PACKET_BYTES, "a payload of {len} bytes is longer than a packet");
         if self.memory.may_lengthen_ring() {
@@ -195,23 +196,23 @@ impl Writer {
             }
         }
         self.reserved =
-            reverse.as_mut().and_then(|end| end.held.pop()).or_else(|| self.new_pair_slot());
+            incoming.as_mut().and_then(|end| end.held.pop()).or_else(|| self.new_pair_slot());
         match self.reserved {
-            Some(slot) => Ok(slot.address(Some(&self.memory), reverse.map(|end| &end.memory))),
+            Some(slot) => Ok(slot.address(Some(&self.memory), incoming.map(|end| &end.memory))),
             None => self.reserve_in_ring(len),
         }
     }
 
     /// After a slot that cannot be had, no further one is tried.
     #[inline]
-    fn new_pair_slot(&mut self) -> Option<PairSlot> {
+    fn new_pair_slot(&mut self) -> Option<PacketSlot> {
         let index = self.pair_slots_used;
         if index == PAIR_SLOTS || self.memory.may_lengthen_ring() {
             return None;
         }
         let is_committed = self.memory.commit_pair_slot(index);
         self.pair_slots_used = if is_committed { index + 1 } else { PAIR_SLOTS };
-        is_committed.then_some(PairSlot(index as u8))
+        is_committed.then_some(PacketSlot(index as u8))
     }
 
     #[inline(never)]
@@ -260,7 +261,7 @@ impl Writer {
         cell.header[0].store(header[0], Relaxed);
         cell.header[1].store(header[1], Relaxed);
         let pair_slot = self.reserved.take();
-        let offset = pair_slot.map_or(self.ring_head, PairSlot::offset);
+        let offset = pair_slot.map_or(self.ring_head, PacketSlot::offset);
         let stamp = Stamp { number: self.posted, len, offset };
         // Pairs with the load in `peek`.
         cell.stamp.store(stamp.encode(), Release);
@@ -316,9 +317,9 @@ pub(crate) struct Reader {
     /// The number of the oldest packet that has not been popped.
     popped: u32,
     /// The pair slot of the packet that has been peeked.
-    peeked: Option<PairSlot>,
+    peeked: Option<PacketSlot>,
     /// The pair slots that this rank may send in. The last was read most recently.
-    held: Vec<PairSlot>,
+    held: Vec<PacketSlot>,
 }
 
 impl Reader {
@@ -331,11 +332,12 @@ impl Reader {
         (Self { memory, popped, peeked: None, held }, writer as Rank, next)
     }
 
-    /// The oldest packet, if there is one. Fails if its payload lies outside the channels.
+    /// The oldest packet, if there is one. Fails if its payload lies outside the channels. `outgoing` finds this
+    /// rank's end of the reverse channel.
     #[inline]
     pub(crate) fn peek<'a>(
         &mut self,
-        reverse: impl FnOnce() -> Option<&'a Writer>,
+        outgoing: impl FnOnce() -> Option<&'a Writer>,
     ) -> io::Result<Option<Packet>> {
         let index = cell_of(self.popped);
         let cell = self.memory.cell(index);
@@ -347,7 +349,7 @@ impl Reader {
         let header = [cell.header[0].load(Relaxed), cell.header[1].load(Relaxed)];
         let start = match len {
             ..=INLINE_BYTES => Some(self.memory.in_cell(index)),
-            LONG_PAYLOAD_BYTES.. => self.fetch_long(offset, len, reverse()),
+            LONG_PAYLOAD_BYTES.. => self.fetch_long(offset, len, outgoing()),
             _ => self
                 .memory
                 .in_ring(offset, len)
@@ -363,13 +365,13 @@ impl Reader {
         &mut self,
         offset: usize,
         len: usize,
-        reverse: Option<&Writer>,
+        outgoing: Option<&Writer>,
     ) -> Option<NonNull<u8>> {
         let start = if offset < RING_BYTES {
             self.memory.in_ring(offset, len)?
         } else {
-            self.peeked = PairSlot::arrived_at(offset).filter(|_| len <= PACKET_BYTES);
-            self.peeked?.address(reverse.map(|end| &end.memory), Some(&self.memory))?
+            self.peeked = PacketSlot::arrived_at(offset).filter(|_| len <= PACKET_BYTES);
+            self.peeked?.address(outgoing.map(|end| &end.memory), Some(&self.memory))?
         };
         fetch(start.as_ptr(), PREFETCH_BYTES);
         // A writer that is ahead has posted the next packet, whose header then arrives during this one's copy.

@@ -38,7 +38,8 @@ impl ShmConnector {
         Self { geometry, ..self }
     }
 
-    /// This connector with outboxes that are [within](Geometry::within) `bytes`.
+    /// This connector with outboxes that are [within](Geometry::within) `bytes`, and with pair slots only if
+    /// they fit too.
     #[doc(hidden)]
     #[must_use]
     pub fn within(self, bytes: usize) -> Self {
@@ -81,7 +82,10 @@ impl Connector for ShmConnector {
         exchange.require_same(&format!(
             "shared memory with rounds of {round_bytes} bytes in a ring of {ring_bytes}"
         ))?;
-        let parts = vec![geometry.part_bytes(group.size()); group.size()];
+        let with_pair_slots = geometry.part_bytes(group.size());
+        let fits = self.budget.is_none_or(|budget| with_pair_slots <= budget);
+        let parts =
+            vec![if fits { with_pair_slots } else { geometry.outbox_bytes() }; group.size()];
         let at_first = HEAD_BYTES + self.ready_ring_bytes.min(ring_bytes);
         let needed = Needed { at_first, in_all: geometry.outbox_bytes() };
         let (shm, region) =

@@ -201,7 +201,7 @@ impl Mailbox {
     #[inline(never)]
     fn reserve_long(&mut self, message: Envelope, readers: &[Rank]) -> Poll<NonNull<u8>> {
         if let [peer] = *readers
-            && let Some(slot) = self.pair_slots.free(peer)
+            && let Some(slot) = self.pair_slots.latest_released(peer)
             && let Some(start) = self.reserve_pair_slot(message, slot)
         {
             return Ok(start);
@@ -221,8 +221,8 @@ impl Mailbox {
     /// The lease is for the message's cell only.
     #[inline]
     fn reserve_pair_slot(&mut self, message: Envelope, slot: PairSlot) -> Option<NonNull<u8>> {
-        let start = self.pair_slots.give_up(&self.outboxes, slot, message.len)?;
-        let offset = if slot.is_own { WRITERS_PAIR_SLOT } else { READERS_PAIR_SLOT };
+        let start = self.pair_slots.take_for_sending(&self.outboxes, slot, message.len)?;
+        let offset = if slot.lies_here { WRITERS_PAIR_SLOT } else { READERS_PAIR_SLOT };
         self.lease(message.tag, &[slot.peer], 0);
         self.leases[cell_of(message.tag)].offset = offset as u32;
         Some(start)
@@ -422,7 +422,7 @@ impl Mailbox {
             Some(offset) => outbox.in_cell(index, offset),
             None => match cell.offset.load(Relaxed) {
                 offset @ (READERS_PAIR_SLOT | WRITERS_PAIR_SLOT) => {
-                    let slot = PairSlot { peer: writer, is_own: offset == READERS_PAIR_SLOT };
+                    let slot = PairSlot { peer: writer, lies_here: offset == READERS_PAIR_SLOT };
                     let view =
                         self.outboxes.in_pair_slot(slot, message.len).ok_or(Stall::Failed)?;
                     self.pair_slots.take_over(slot, message.tag);

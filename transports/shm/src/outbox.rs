@@ -116,8 +116,8 @@ impl Geometry {
         (size_of::<Head>() + self.ring_bytes).next_multiple_of(OUTBOX_ALIGN)
     }
 
-    /// The most shared memory that each of `ranks` takes: its outbox, and behind the outbox its pair slots, which
-    /// hold a round between them. A larger group than one round reaches has no pair slots.
+    /// The most shared memory that each of `ranks` takes: its outbox, and up to a round's bytes for its pair
+    /// slots. A group of more than [`MAX_FAN`] ranks has no pair slots, since each would be too short.
     #[doc(hidden)]
     pub fn part_bytes(self, ranks: usize) -> usize {
         let pair_slots = if (2..=MAX_FAN).contains(&ranks) { self.round_bytes } else { 0 };
@@ -175,10 +175,10 @@ pub(crate) struct Outboxes {
 }
 
 impl Outboxes {
-    /// `region` has one part of `geometry.part_bytes` for each rank.
+    /// `region` has an equal part for each rank. What a part has beyond its outbox is divided into pair slots.
     pub(crate) fn new(region: Arc<Region>, geometry: Geometry, rank: Rank) -> Self {
         let (ranks, pair_slots_start) = (region.ranks(), geometry.outbox_bytes());
-        assert_eq!(region.part_bytes(rank), geometry.part_bytes(ranks));
+        assert!(region.part_bytes(rank) >= pair_slots_start);
         let share = (region.part_bytes(rank) - pair_slots_start) / (ranks - 1).max(1);
         let pair_slot_bytes = share - share % align_of::<Cell>();
         let ring_bytes = geometry.ring_bytes;
@@ -212,8 +212,8 @@ impl Outboxes {
 
     /// Where `slot` starts in its owner's part.
     #[inline]
-    fn pair_slot_offset(&self, PairSlot { peer, is_own }: PairSlot) -> usize {
-        let (owner, other) = if is_own { (self.rank, peer) } else { (peer, self.rank) };
+    fn pair_slot_offset(&self, PairSlot { peer, lies_here }: PairSlot) -> usize {
+        let (owner, other) = if lies_here { (self.rank, peer) } else { (peer, self.rank) };
         self.pair_slots_start + (other - usize::from(other > owner)) * self.pair_slot_bytes
     }
 
@@ -228,7 +228,7 @@ impl Outboxes {
         })
     }
 
-    /// Like [`commit_ring`](Self::commit_ring), but only if much space is left.
+    /// Like [`commit_ring`](Self::commit_ring), but only if the folder had room to spare when the region was made.
     #[cold]
     pub(crate) fn commit_pair_slot(&self, slot: PairSlot, bytes: Range<usize>) -> Option<usize> {
         let end = bytes.end.max(GROWTH * bytes.start).min(self.pair_slot_bytes);

@@ -16,13 +16,13 @@ use std::ptr::NonNull;
 pub(crate) struct PairSlot {
     pub(crate) peer: Rank,
     /// Whether the slot lies in this rank's part of the region.
-    pub(crate) is_own: bool,
+    pub(crate) lies_here: bool,
 }
 
 impl PairSlot {
     #[inline]
     pub(crate) fn owner(self, this_rank: Rank) -> Rank {
-        if self.is_own { this_rank } else { self.peer }
+        if self.lies_here { this_rank } else { self.peer }
     }
 }
 
@@ -36,7 +36,7 @@ struct State {
 
 /// The pair slots that this rank holds.
 pub(crate) struct PairSlots {
-    /// Indexed by `peer` and `is_own`. Empty in a group without pair slots.
+    /// Indexed by `peer` and `lies_here`. Empty in a group without pair slots.
     states: Box<[[State; 2]]>,
     /// A copy of this rank's released mark, whose cache line a peer may have taken.
     pub(crate) released: Tag,
@@ -52,13 +52,13 @@ impl PairSlots {
 
     #[inline]
     fn state(&mut self, slot: PairSlot) -> &mut State {
-        &mut self.states[slot.peer][usize::from(slot.is_own)]
+        &mut self.states[slot.peer][usize::from(slot.lies_here)]
     }
 
     /// Commits up to `bytes` of each own slot, to spare the first calls that work.
     pub(crate) fn commit_own(&mut self, outboxes: &Outboxes, bytes: usize) {
         for peer in (0..self.states.len()).filter(|&peer| peer != outboxes.rank() && bytes > 0) {
-            let slot = PairSlot { peer, is_own: true };
+            let slot = PairSlot { peer, lies_here: true };
             self.state(slot).committed = outboxes.commit_pair_slot(slot, 0..bytes).unwrap_or(0);
         }
     }
@@ -71,7 +71,7 @@ impl PairSlots {
 
     /// Of the held slots whose messages from `peer` have been released, the one that was read last.
     #[inline]
-    pub(crate) fn free(&self, peer: Rank) -> Option<PairSlot> {
+    pub(crate) fn latest_released(&self, peer: Rank) -> Option<PairSlot> {
         let released = self.held(peer).filter(|&(_, age)| age > 0);
         released.min_by_key(|&(_, age)| age).map(|(slot, _)| slot)
     }
@@ -86,16 +86,16 @@ impl PairSlots {
     #[inline]
     fn held(&self, peer: Rank) -> impl Iterator<Item = (PairSlot, i64)> {
         let states = self.states.get(peer).into_iter().flatten();
-        states.zip([false, true]).filter_map(move |(state, is_own)| {
+        states.zip([false, true]).filter_map(move |(state, lies_here)| {
             let age = self.released.wrapping_sub(state.held_since?).cast_signed();
-            Some((PairSlot { peer, is_own }, age))
+            Some((PairSlot { peer, lies_here }, age))
         })
     }
 
-    /// Gives up a held `slot` for a message of `len` bytes, and returns the slot's address. `None` if the message
+    /// Takes a held `slot` for a message of `len` bytes, and returns the slot's address. `None` if the message
     /// does not fit. A slot that finds no memory is dropped for good, so that later calls do not ask again.
     #[inline]
-    pub(crate) fn give_up(
+    pub(crate) fn take_for_sending(
         &mut self,
         outboxes: &Outboxes,
         slot: PairSlot,

@@ -48,11 +48,11 @@ pub(super) struct Executor {
     /// program.
     pub(super) stride: Option<usize>,
     /// `staged` has a bit for each of a step's slots that was filled by a copy in this piece. `filled` has a
-    /// bit for each slot that is being filled ahead, for the next piece.
+    /// bit for each slot that a fold has filled for a later send: the next piece's, or a reply.
     pub(super) staged: u32,
     pub(super) filled: u32,
     pub(super) has_lent: bool,
-    /// The slot that the next fold fills, after a `Reply`.
+    /// The slot that the next fold fills, after a `ReserveReply`.
     pub(super) reply: Option<NonNull<u8>>,
     scratch: Vec<CacheLine>,
     team: Option<Arc<Team>>,

@@ -238,11 +238,13 @@ impl Executor {
             Instruction::CatchUp => {}
             // SAFETY: passed on from our caller.
             Instruction::Fold(pass) => unsafe { self.fold(pass, sizes, plan, call) },
-            Instruction::Reply { message, peer, index } if envelope(message).len >= LONG_BYTES => {
+            Instruction::ReserveReply { message, peer, index }
+                if envelope(message).len >= LONG_BYTES =>
+            {
                 self.reply = transport.reserve_reply(envelope(message), *peer);
                 self.filled |= u32::from(self.reply.is_some()) << index;
             }
-            Instruction::Reply { .. } => {}
+            Instruction::ReserveReply { .. } => {}
             Instruction::Repeat { tile, body } if sizes.has_next(*tile) => {
                 self.done += tile.most;
                 return Ok(body + 1);
@@ -325,7 +327,7 @@ impl Executor {
         }
     }
 
-    /// Lends a long message, or has the stager copy it, unless the last piece has filled its slot.
+    /// Lends a long message, or has the stager copy it, unless a fold has filled its slot.
     ///
     /// # Safety
     ///

@@ -122,7 +122,7 @@ pub(crate) enum Instruction {
     Fold(Pass),
     /// If the transport allows, makes the next `Fold` also write its result over the view of `peer`'s message.
     /// The next round's `Send` with `index` then has only to post that slot.
-    Reply {
+    ReserveReply {
         message: Message,
         peer: Rank,
         index: u8,
@@ -175,7 +175,7 @@ impl Program {
             .filter(|one| {
                 matches!(
                     one,
-                    Instruction::Reply { .. } | Instruction::Reserve { is_reply: true, .. }
+                    Instruction::ReserveReply { .. } | Instruction::Reserve { is_reply: true, .. }
                 )
             })
             .count()

@@ -20,7 +20,7 @@ impl Emitter<'_> {
             [Instruction::Fold(_)] => {
                 let (peer, reply) = (step.receives[view].writer, &next.sends[send]);
                 let message = self.message(next, reply.lane, &reply.blocks, reply.form);
-                let reply = Instruction::Reply { message, peer, index: send as u8 };
+                let reply = Instruction::ReserveReply { message, peer, index: send as u8 };
                 self.program.instructions.insert(start, reply);
             }
             _ => {}

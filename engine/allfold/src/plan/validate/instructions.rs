@@ -251,19 +251,19 @@ impl Checker<'_, '_> {
             Instruction::Expect { .. }
             | Instruction::Copy { .. }
             | Instruction::Fold(_)
-            | Instruction::Reply { .. }
+            | Instruction::ReserveReply { .. }
             | Instruction::CatchUp
             | Instruction::Repeat { .. } => {}
         }
         Ok(())
     }
 
-    /// Checks that a `Reply` puts the same bytes in its message as the `Send` would.
+    /// Checks that a `ReserveReply` puts the same bytes in its message as the `Send` would.
     fn follow_reply(&mut self, instruction: &Instruction) -> Result<(), Violation> {
         let is_right = match *instruction {
             Instruction::Fold(_) => true,
             _ if self.replies.last().is_some_and(|reply| reply.result.is_none()) => false,
-            Instruction::Reply { message, peer, index } => {
+            Instruction::ReserveReply { message, peer, index } => {
                 let is_long = self.sizes.bytes(message.len) >= LONG_BYTES;
                 self.replies.extend(is_long.then_some(Reply {
                     message,
@@ -286,6 +286,7 @@ impl Checker<'_, '_> {
             }
             Instruction::Send { message, ref readers, from, index, ways } => {
                 let (from, readers) = (self.at(from), &self.program.readers[readers.clone()]);
+                self.memory.unlock(&[Lock::Replied(index)]);
                 self.replies.extract_if(.., |reply| reply.index == Some(index)).all(|reply| {
                     (message, Some(from), readers) == (reply.message, reply.result, &[reply.peer])
                         && ways.is_near
@@ -311,11 +312,12 @@ impl Checker<'_, '_> {
         });
         require(reads_view && bytes == self.sizes.bytes(reply.message.len), Violation::WrongReply)?;
         self.memory.hold(view.base, None);
-        if reply.index.is_none() {
+        let Some(index) = reply.index else {
             let may_overwrite =
                 self.task.kernel.may_overwrite_left() || pass.inputs[0].base != view.base;
             return require(may_overwrite, Violation::Overlap);
-        }
+        };
+        self.memory.lock(Lock::Replied(index), self.memory.writable(to, bytes)?);
         self.replies.push(Reply { result: Some(to), ..reply });
         Ok(())
     }

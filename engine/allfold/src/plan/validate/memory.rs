@@ -74,6 +74,8 @@ pub(super) enum Lock {
     Landing(usize),
     /// A message may have been delivered there, which makes the span a view until the `Release`.
     Landed,
+    /// The span has been copied to the slot of the `Send` with this index, which is yet to come.
+    Replied(u8),
 }
 
 #[derive(Default)]

@@ -128,18 +128,17 @@ fn short_pair() -> Call<'static> {
     call(Flat, Allreduce, 10, node(0, 2))
 }
 
-/// Send, Receive, Reply, Fold, Release, Send, Receive, Copy, Release.
+/// Send, Receive, ReserveReply, Fold, Release, Send, Receive, Copy, Release.
 fn long_pair() -> Call<'static> {
     call(Sliced, Allreduce, ROUND, node(0, 2))
 }
 
 #[test]
 fn a_reply_is_the_next_message_to_the_peer_whose_view_its_fold_reads() {
-    let is_reply = |one: &_| matches!(one, Reply { .. });
     for damage in [
-        change!(Reply { peer, .. } => *peer = 0) as fn(&mut Plan),
-        change!(Reply { index, .. } => *index = 1),
-        change!(Reply { message, .. } => message.tag += 1),
+        change!(ReserveReply { peer, .. } => *peer = 0) as fn(&mut Plan),
+        change!(ReserveReply { index, .. } => *index = 1),
+        change!(ReserveReply { message, .. } => message.tag += 1),
         change!(Fold(pass) => pass.inputs[1] = pass.inputs[0]),
         change!(Fold(pass) => pass.tile.most = 8),
         change!(Send { from: from @ Address { base: OUTPUT, .. }, .. } => from.base = INPUT),
@@ -147,11 +146,9 @@ fn a_reply_is_the_next_message_to_the_peer_whose_view_its_fold_reads() {
     ] {
         long_pair().fails(WrongReply, damage);
     }
-    long_pair().fails(NotHeld, |plan| {
-        let instructions = &mut plan.program.instructions;
-        let fold = instructions.iter().position(is_reply).unwrap() + 1;
-        instructions.insert(fold, instructions[fold].clone());
-    });
+    // Between the fold and the send, the view is gone and the result must stay.
+    long_pair().fails(NotHeld, insert_copy(start(VIEWS), start(OUTPUT), 5));
+    long_pair().fails(InUse, insert_copy(start(INPUT), start(OUTPUT), 5));
 }
 
 #[test]
