@@ -1,6 +1,8 @@
 /* The floors: bare code that reads the other ranks' inputs where they lie, in shared memory.
  *
- * It needs no flag, because no rank writes its input between the loop's two barriers.
+ * No library can return before it has heard that the peer, whose data it needs, has entered the call. On two ranks the
+ * bare code therefore sends one flag. It works while that flag is under way, which is safe only because no rank writes
+ * its input between the loop's two barriers.
  */
 
 #pragma once
@@ -28,15 +30,43 @@ static double *share_vectors(double **vectors, size_t bytes) {
     return memset(vectors[rank], 0xff, bytes);
 }
 
+/* Polling without a pause would slow the line's transfer. */
+static void pause_briefly(void) {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+}
+
+/* Successive calls take scattered flags, so that a flag's line is back with its writer before it is needed. */
+enum { FLAGS = 64, FLAG_STEP = 37 };
+static struct {
+    _Alignas(128) atomic_long call;
+} (*flags)[FLAGS];
+static long bare_calls;
+
+static void announce_entry(void) {
+    bare_calls++;
+    atomic_store_explicit(&flags[rank][bare_calls * FLAG_STEP % FLAGS].call, bare_calls, memory_order_release);
+    __builtin_prefetch(&flags[1 - rank][bare_calls * FLAG_STEP % FLAGS]);
+}
+
+static void leave_call(int needs_peer) {
+    atomic_long *flag = &flags[1 - rank][bare_calls * FLAG_STEP % FLAGS].call;
+    while (needs_peer && atomic_load_explicit(flag, memory_order_acquire) != bare_calls) pause_briefly();
+    __builtin_prefetch(&flags[rank][(bare_calls + 1) * FLAG_STEP % FLAGS], 1);
+}
+
 /* One pass over the inputs of two ranks. */
 static void call_bare_sum(struct contestant *c, int comm, const struct call *call) {
     (void)comm;
     const double *a = bare_inputs[0] + call->first, *b = bare_inputs[1] + call->first;
     double *restrict out = c->output;
     int count = call->count;
+    announce_entry();
     if (operands(call) == 1) memcpy(out, a, sizeof(double) * count);
     if (operands(call) == 2)
         for (int i = 0; i < count; i++) out[i] = a[i] + b[i];
+    leave_call(operands(call) > (rank == 0));
 }
 
 /* An allreduce. The operator overwrites an operand, so each tile of this rank's input is first copied to the output. */
@@ -44,11 +74,13 @@ static void call_bare_operator(struct contestant *c, int comm, const struct call
     (void)comm;
     /* A library cannot inline the operator either. */
     static MPI_User_function *volatile const function = add;
+    announce_entry();
     for (int at = 0; at < call->count; at += TILE) {
         int count = least(TILE, call->count - at);
         memcpy(c->output + at, c->input + at, sizeof(double) * count);
         function(bare_inputs[1 - rank] + at, c->output + at, &count, &(MPI_Datatype){MPI_DOUBLE});
     }
+    leave_call(1);
 }
 
 /* A drop-in cannot avoid the MPI library's own work on a duplicate. */
@@ -62,18 +94,22 @@ static void call_bare_duplicate(struct contestant *c, int comm, const struct cal
 /* Each block of the output is copied once, from the input that it comes from. A barrier is nothing but flags. */
 static void call_bare_move(struct contestant *c, int comm, const struct call *call) {
     (void)comm;
-    if (collective == BARRIER) barrier();
+    int needs_peer = collective == BARRIER;
+    announce_entry();
     for (int block = 0; block < output_blocks(); block++) {
         struct origin origin = origin_of(block, call);
         const double *from = bare_inputs[origin.source] + origin.first;
         memcpy(c->output + (size_t)block * call->count, from, sizeof(double) * call->count);
+        needs_peer |= origin.source != rank;
     }
+    leave_call(needs_peer);
 }
 
 static void set_up_bare(struct contestant *c, size_t bytes) {
     c->call = pattern == OPERATOR ? call_bare_operator : pattern == DUPLICATE ? call_bare_duplicate : call_bare_sum;
     if (is_move()) c->call = call_bare_move;
     c->input = share_vectors(bare_inputs, bytes);
+    flags = share(2 * sizeof *flags);
 }
 
 /* Writes one strip of the sum over ranks 0 to `last`, in the default reduction order. Each set bit of `last` stands

@@ -63,7 +63,7 @@ def page(results: Results) -> str:
         f"# The race\n\n{results.cpu_model}, CPUs {results.cpus}. {libraries}.\n\n"
         "A speed is a peer's time divided by allfold's, as the median over the pairs of blocks. At each size the\n"
         "fastest MPI library counts. The floor is the speed of bare code that reads the ranks' vectors in shared\n"
-        "memory, with no flag and no check; bench/race/bare.h has each. *Floor there* is the floor at the size of the\n"
+        "memory, with one flag and no check; bench/race/bare.h has each. *Floor there* is the floor at the size of the\n"
         "least speed. The barrier's time shows how far apart the cores were.\n"
     )
     return "\n".join([opening, summary(results), *map(details, results.heats)])
