@@ -1,6 +1,5 @@
 //! Copies into slots, whose cache lines another core has read last. For long reads plain `memcpy` is faster.
 
-use crate::plan::program::LONG_BYTES;
 use std::sync::LazyLock;
 
 /// Just above this length glibc's `memcpy` switches to `rep movsb`, which on most CPUs is slow to start on lines that
@@ -9,8 +8,8 @@ use std::sync::LazyLock;
 const VECTOR_COPY_BYTES: usize = 2 << 10;
 const STRING_COPY_BYTES: usize = 16 << 10;
 
-/// Whether `rep movsb` is the fastest way to fill the slot of a long message, wherever its readers are. That holds
-/// for AMD's Zen 5, where it is up to twice as fast as vector stores, and faster than streaming stores too.
+/// Whether `rep movsb` is the fastest way to fill a slot of more than `VECTOR_COPY_BYTES`, wherever its readers are.
+/// That holds for AMD's Zen 5, where it is up to twice as fast as vector stores, and faster than streaming stores too.
 pub(super) static HAS_FAST_STRING_COPY: LazyLock<bool> = LazyLock::new(|| {
     #[cfg(all(target_arch = "x86_64", not(any(miri, asan))))]
     {
@@ -50,7 +49,7 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 /// As for [`copy`]; `len` is not 0.
 #[inline(never)]
 unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
-    if len >= LONG_BYTES && *HAS_FAST_STRING_COPY {
+    if *HAS_FAST_STRING_COPY {
         // SAFETY: passed on from our caller. Like any store, the instruction's stores are seen before later ones.
         // Newer versions of glibc never use the instruction on AMD.
         #[cfg(target_arch = "x86_64")]
