@@ -109,9 +109,10 @@ impl Region {
         if needed.at_first < in_all && is_roomy && region.commit(rank, 0..needed.at_first) {
             return Ok(region);
         }
-        allocate(&file, mine as u64, in_all)?;
+        let reserved = if has_spare_room { parts[rank] } else { in_all };
+        allocate(&file, mine as u64, reserved)?;
         // Spares the first calls their page faults. A refusal does no harm.
-        region.commit(rank, 0..in_all);
+        region.commit(rank, 0..reserved);
         Ok(Self { is_committed: true, ..region })
     }
 
