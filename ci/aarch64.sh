@@ -34,7 +34,7 @@ trap 'rm -rf "$work"' EXIT
 
 # A folder of its own, or the two compilers would rebuild each other's macros.
 RUSTC=$toolchain/bin/rustc build_tests --target "$triple" --target-dir "${CARGO_TARGET_DIR:-target}/aarch64" \
-    -p allfold-kernels -p allfold-shm -p allfold-tests --test kernels --test conformance --test jobs >"$work/built"
+    -p allfold-kernels -p allfold-tests --test kernels --test transports --test jobs >"$work/built"
 kernels=$(test_program "$work/built" allfold-kernels kernels)
 
 # QEMU logs each piece of code when it is first executed, under its function's name.
@@ -61,7 +61,7 @@ digests baseline cargo test --locked -p allfold-kernels --test kernels -- >"$wor
 diff "$work/native" "$work/neon" || fail "these results differ between $(uname -m) and NEON"
 echo "$(wc -l <"$work/neon") pairs of type and operator give the same bits on $(uname -m) and NEON"
 
-in_full qemu-aarch64 "$(test_program "$work/built" allfold-shm conformance)"
+in_part qemu-aarch64 "$(test_program "$work/built" allfold-tests transports)" shm::
 
 program=$(test_program "$work/built" allfold-tests jobs)
 cd tests

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: sanitize.sh [kernels|shm|loopback|tiered|jobs|fabric]...
+# Usage: sanitize.sh [kernels|transports|jobs|fabric]...
 #
 # Runs the tests of the crates that have unsafe code under AddressSanitizer, which also looks for leaks.
 set -euo pipefail
@@ -9,7 +9,7 @@ source ci/packages.sh
 # shellcheck source=ci/suite.sh
 source ci/suite.sh
 
-[ $# != 0 ] || set -- kernels shm loopback tiered jobs fabric
+[ $# != 0 ] || set -- kernels transports jobs fabric
 
 # llvm has the program that names functions in a report.
 need gcc libc6-dev libfabric1 libfabric-dev llvm jq
@@ -21,9 +21,9 @@ trap 'rm "$built"' EXIT
 RUSTC_BOOTSTRAP=1 RUSTFLAGS='--cfg asan -Zsanitizer=address -Cforce-frame-pointers=yes
     -Cllvm-args=-asan-instrumentation-with-call-threshold=0' \
     build_tests --target "$(rustc --print host-tuple)" --target-dir "${CARGO_TARGET_DIR:-target}/asan" \
-    -p allfold-kernels -p allfold-shm -p allfold-loopback -p allfold-tiered -p allfold-tests \
-    --test kernels --test conformance --test jobs --test fabric >"$built"
+    -p allfold-kernels -p allfold-tests --test kernels --test transports --test jobs --test fabric >"$built"
 kernels=$(test_program "$built" allfold-kernels kernels)
+transports=$(test_program "$built" allfold-tests transports)
 jobs=$(test_program "$built" allfold-tests jobs)
 fabric=$(test_program "$built" allfold-tests fabric)
 
@@ -46,6 +46,7 @@ cd tests
 for suite; do
     case $suite in
     kernels) in_part "$kernels" --skip sanitizer:: ;;
+    transports) in_full "$transports" ;;
     jobs)
         in_part "$jobs" --skip sanitizer:: --skip a_forgotten_request
         # These call `mem::forget`, so they leak by design.
@@ -64,9 +65,6 @@ for suite; do
         # These also count on freed memory being used again.
         ASAN_OPTIONS=$options:quarantine_size_mb=0 LSAN_OPTIONS=$leaks in_part "$fabric" sharing::a_broken sharing::a_thousand
         ;;
-    *)
-        program=$(test_program "$built" "allfold-$suite" conformance)
-        in_full "$program"
-        ;;
+    *) fail "there is no suite $suite" ;;
     esac
 done

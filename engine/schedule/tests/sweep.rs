@@ -1,5 +1,6 @@
 //! Every algorithm in the table on many ranks, through the verifier.
 
+#[path = "schedules/verifying.rs"]
 mod verifying;
 
 use verifying::{verify_all, verify_every_root};

@@ -1,4 +1,4 @@
-//! Finds the counts at which a choice changes. `tests/table.rs` includes this file, and so runs its tests.
+//! Finds the counts at which a choice changes. `tests/schedules` includes this file, and so runs its tests.
 
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;

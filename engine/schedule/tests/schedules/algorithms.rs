@@ -1,10 +1,8 @@
 //! Every algorithm in the table, through the verifier. `sweep.rs` goes on to more ranks.
 
-mod verifying;
-
+use crate::verifying::{assert_right, schedules, verify_every_root};
 use allfold_schedule::Algorithm::*;
 use allfold_schedule::{Collective, Place, Reach, Schedule, Shape, schedule};
-use verifying::{assert_right, schedules, verify_every_root};
 
 #[test]
 fn every_algorithm_is_right_on_1_to_24_ranks_with_every_root() {

@@ -1,8 +1,5 @@
 //! What the table says of each algorithm: its name, its reduction order and its restrictions.
 
-#[path = "../src/cost/switch_points.rs"]
-mod switch_points;
-
 use allfold_schedule::Algorithm::{self, *};
 use allfold_schedule::Collective::{self, *};
 use allfold_schedule::{Reach, Shape, brackets, check, pack, unpack};

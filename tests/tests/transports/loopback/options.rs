@@ -1,12 +1,10 @@
 //! The transport is as difficult as it claims to be, which the conformance suite cannot ask for.
 
-mod common;
-
+use super::common::{connect, expect, message, send, write};
 use allfold_loopback::{Fault, Injector, Loopback, LoopbackConnector, Options, POISON, Step};
 use allfold_transport::{
     Capabilities, ConnectError, Connector, Group, Presence, Stall, Transport, thread_exchanges,
 };
-use common::{connect, expect, message, send, write};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
 use std::thread;

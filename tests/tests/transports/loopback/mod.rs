@@ -1,5 +1,11 @@
 //! The conformance suite, in each of the transport's modes.
 
+mod channels;
+mod common;
+mod contract;
+mod faulty;
+mod options;
+
 use allfold_loopback::{LoopbackConnector, Options};
 
 macro_rules! mode {

@@ -1,10 +1,8 @@
 //! Each breach of the contract panics, and names the rule.
 
-mod common;
-
+use super::common::{connect, expect, message, send, write};
 use allfold_loopback::Loopback;
 use allfold_transport::{Channels, MAX_FAN, PACKET_BYTES, Poll, Transport};
-use common::{connect, expect, message, send, write};
 use std::ptr::NonNull;
 
 const ROUND_BYTES: usize = 100;

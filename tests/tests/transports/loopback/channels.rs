@@ -1,11 +1,8 @@
 //! Channels hold no more than they must, and the injector reaches their steps.
 
-#[expect(dead_code, reason = "channels need none of the helpers for rounds")]
-mod common;
-
+use super::common::connect;
 use allfold_loopback::{Fault, Injector, Loopback, Step};
 use allfold_transport::{CHANNEL_BYTES, CHANNEL_PACKETS, Channels, PACKET_BYTES, Poll, Stall};
-use common::connect;
 
 fn write(end: &mut Loopback, reader: usize, len: usize) -> Poll<()> {
     end.reserve_packet(reader, len).map(|_| end.post_packet(reader, [0; 2], len))
