@@ -4,6 +4,7 @@
 use crate::pipeline::{Mark, Pipeline};
 use crate::step::hull;
 use crate::{Blocks, Form, Method, Rank, Receive, Schedule, Send, Shape, Step};
+use smallvec::SmallVec;
 use std::ops::Range;
 
 /// A vector that this rank has or can compute. A value has no memory and no range of blocks yet.
@@ -66,7 +67,7 @@ pub(crate) struct Use {
 pub(crate) struct Graph {
     pub(crate) nodes: Vec<Node>,
     /// For each node, its sends and outputs.
-    pub(crate) uses: Vec<Vec<Use>>,
+    pub(crate) uses: Vec<SmallVec<[Use; 1]>>,
     pub(crate) steps: Vec<Step>,
 }
 
@@ -101,7 +102,7 @@ impl Builder {
             rounds: 0,
             turn: None,
             exchanges: Vec::new(),
-            graph: Graph { nodes: vec![input], uses: vec![Vec::new()], steps: Vec::new() },
+            graph: Graph { nodes: vec![input], uses: vec![SmallVec::new()], steps: Vec::new() },
         }
     }
 
@@ -276,7 +277,7 @@ impl Builder {
 
     fn node(&mut self, origin: Origin, operands: usize, step: usize) -> Value {
         self.graph.nodes.push(Node { origin, form: self.form(operands), step });
-        self.graph.uses.push(Vec::new());
+        self.graph.uses.push(SmallVec::new());
         Value { node: self.graph.nodes.len() - 1, operands }
     }
 

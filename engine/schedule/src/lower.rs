@@ -40,10 +40,10 @@ pub(crate) fn lower(mut graph: Graph, pipeline: Option<&Pipeline>) -> (Vec<Step>
             Some((moment, used.blocks.clone()))
         })
         .collect();
-    input_reads.sort_by_key(|(moment, _)| *moment);
+    input_reads.sort_unstable_by_key(|(moment, _)| *moment);
 
     let mut order: Vec<_> = (0..graph.nodes.len()).filter(|&n| folded_by[n] == n).collect();
-    order.sort_by_key(|&node| graph.nodes[node].step);
+    order.sort_unstable_by_key(|&node| (graph.nodes[node].step, node));
     let mut lowering = Lowering {
         locations: vec![None; graph.nodes.len()],
         late_copies: Vec::new(),
@@ -67,8 +67,8 @@ fn trace_uses(graph: &mut Graph) -> Vec<usize> {
     for node in (0..graph.nodes.len()).rev() {
         let Some(blocks) = hull(&graph.uses[node]) else { continue };
         let sides = match graph.nodes[node].origin {
-            Origin::Combine(left, right) => vec![left, right],
-            Origin::Finish { total, .. } => vec![total],
+            Origin::Combine(left, right) => &[left, right][..],
+            Origin::Finish { total, .. } => &[total],
             Origin::Moved { source, from } => {
                 graph.uses[source].push(Use { sink: Sink::Node(node), blocks: from..from + 1 });
                 continue;
@@ -81,7 +81,7 @@ fn trace_uses(graph: &mut Graph) -> Vec<usize> {
         {
             folded_by[node] = folded_by[user];
         }
-        for side in sides {
+        for &side in sides {
             graph.uses[side].push(Use { sink: Sink::Node(node), blocks: blocks.clone() });
         }
     }

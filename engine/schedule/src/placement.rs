@@ -63,7 +63,7 @@ impl Placement {
         }));
         assert!(!nodes.is_empty(), "a placement has a rank");
         let mut by_node_order = Vec::from_iter(0..nodes.len());
-        by_node_order.sort_by_key(|&rank| nodes[rank]);
+        by_node_order.sort_unstable_by_key(|&rank| (nodes[rank], rank));
         let mut positions = vec![0; nodes.len()];
         by_node_order.iter().enumerate().for_each(|(position, &rank)| positions[rank] = position);
 

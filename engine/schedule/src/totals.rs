@@ -7,7 +7,7 @@
 use crate::Rank;
 use crate::builder::{Builder, Value};
 use crate::{Blocks, Collective};
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 /// A range of ranks.
@@ -60,12 +60,12 @@ pub(crate) fn middle(collective: Collective, size: usize, span: &Span) -> Rank {
 
 /// The totals that this rank has, all over the same blocks.
 #[derive(Debug)]
-pub(crate) struct Totals(BTreeMap<(Rank, Rank), Value>);
+pub(crate) struct Totals(FxHashMap<(Rank, Rank), Value>);
 
 impl Totals {
     /// Just this rank's own input.
     pub(crate) fn new(b: &Builder) -> Self {
-        Self(BTreeMap::from([((b.rank, b.rank + 1), b.input())]))
+        Self(FxHashMap::from_iter([((b.rank, b.rank + 1), b.input())]))
     }
 
     /// Receives `blocks` of the total of `span`.

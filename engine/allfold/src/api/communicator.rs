@@ -9,8 +9,8 @@ use allfold_kernels::Simd;
 use allfold_schedule::Algorithm;
 use allfold_schedule::cost::Platform;
 use allfold_transport::Allocator;
+use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -35,7 +35,7 @@ pub struct Communicator {
     /// The splits so far, from which their communicators get their ids.
     pub(super) splits: Cell<u64>,
     /// The sessions so far of each group that has agreed or regrouped on this communicator.
-    pub(super) sessions: RefCell<BTreeMap<u64, u64>>,
+    pub(super) sessions: RefCell<FxHashMap<u64, u64>>,
     pub(super) gone: Vec<usize>,
     transport: &'static str,
     fabric: Option<Fabric>,

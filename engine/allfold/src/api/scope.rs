@@ -50,13 +50,8 @@ pub struct Scope<'scope, 'env: 'scope> {
 /// ```
 pub fn scope<'env, R>(body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R) -> R {
     let scope = Scope { started: RefCell::default(), lifetimes: PhantomData };
-    // Inside an operator `abandon` does nothing, but no call can be started there either.
-    scopeguard::defer! {
-        for (shared, ticket) in scope.started.take() {
-            shared.abandon(&ticket);
-        }
-    }
-    body(&scope)
+    let scope = scopeguard::guard(&scope, Scope::abandon_all);
+    body(*scope)
 }
 
 impl<'scope> Scope<'scope, '_> {
@@ -84,6 +79,15 @@ impl<'scope> Scope<'scope, '_> {
         }
         drop(started);
         |ticket| self.started.borrow_mut().push((Arc::clone(&comm.calls.shared), ticket.clone()))
+    }
+}
+
+impl Scope<'_, '_> {
+    /// Inside an operator `abandon` does nothing, but no call can be started there either.
+    fn abandon_all(&self) {
+        for (shared, ticket) in self.started.take() {
+            shared.abandon(&ticket);
+        }
     }
 }
 

@@ -70,7 +70,7 @@ impl Communicator {
         }
         let is_member = |&rank: &usize| color != NO_COLOR && all[rank][0] == color;
         let mut members = Vec::from_iter((0..self.size()).filter(is_member));
-        members.sort_by_key(|&member| all[member][1]);
+        members.sort_unstable_by_key(|&member| (all[member][1], member));
         let connect = |exchange: &mut dyn Exchange| {
             let group = (color != NO_COLOR).then(|| roster.subset(&members));
             let connect = |group| Ok((self.spawner.spawn(&self.context, &group, exchange)?, group));

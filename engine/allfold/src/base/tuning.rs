@@ -7,6 +7,7 @@ use serde::Deserialize;
 use std::path::Path;
 use std::str::FromStr;
 use std::{fmt, fs};
+use toml::de::DeTable;
 
 /// The latest format. Version 2 adds `node_costs` and `job.oversubscribed` to version 1.
 const VERSION: i64 = 2;
@@ -211,8 +212,9 @@ impl Tuning {
             damaged(&format_args!("line {line}: {}", error.message().trim_end()))
         };
         // The version comes first, since a later format may have other fields.
-        let table: toml::Table = toml::from_str(text).map_err(misread)?;
-        match table.get("version").and_then(toml::Value::as_integer) {
+        let table = DeTable::parse(text).map_err(misread)?;
+        let version = table.get_ref().get("version").and_then(|value| value.get_ref().as_integer());
+        match version.and_then(|number| i64::from_str_radix(number.as_str(), number.radix()).ok()) {
             Some(1..=VERSION) => {}
             Some(later) if later > VERSION => {
                 return Err(format!(

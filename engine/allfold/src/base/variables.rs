@@ -1,7 +1,7 @@
 //! The variables that settings are read from.
 
 use super::error::{Error, ErrorKind, Result};
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
 use std::fmt::Display;
 
 /// Every variable that allfold reads.
@@ -36,7 +36,7 @@ const SITES_OWN: &str = "ALLFOLD_REPO";
 
 /// A copy of the environment, with values trimmed and empty ones left out.
 #[derive(Debug, Default)]
-pub(crate) struct Variables(BTreeMap<String, String>);
+pub(crate) struct Variables(FxHashMap<String, String>);
 
 impl Variables {
     pub(crate) fn from_env() -> Self {
@@ -61,7 +61,7 @@ impl Variables {
             return Err(Error::local(ErrorKind::InvalidSetting, message));
         };
         self.0.remove(name);
-        self.0.append(&mut Self::new([(name, value)]).0);
+        self.0.extend(Self::new([(name, value)]).0);
         Ok(())
     }
 

@@ -1,8 +1,8 @@
 //! Whether the ranks of a machine outnumber the CPUs that they may use.
 
 use allfold_transport::support::{Cgroup, CpuMask};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
 
 /// The processor time that one rank can get.
 #[derive(Debug, Serialize, Deserialize)]
@@ -27,16 +27,20 @@ impl Cpus {
 #[derive(Default)]
 pub(super) struct Machine {
     pub(super) ranks: usize,
-    /// The runs of all ranks' masks.
-    allowed: BTreeSet<(usize, usize)>,
+    /// The runs of all ranks' masks, in order and each once.
+    allowed: Vec<(usize, usize)>,
     /// By cgroup: its quota, less one CPU for each rank below it.
-    spare: BTreeMap<u64, f64>,
+    spare: FxHashMap<u64, f64>,
 }
 
 impl Machine {
     pub(super) fn add(&mut self, rank: &Cpus) {
         self.ranks += 1;
-        self.allowed.extend(&rank.allowed);
+        for run in &rank.allowed {
+            if let Err(position) = self.allowed.binary_search(run) {
+                self.allowed.insert(position, *run);
+            }
+        }
         for &(cgroup, quota) in &rank.quotas {
             *self.spare.entry(cgroup).or_insert(quota) -= 1.0;
         }

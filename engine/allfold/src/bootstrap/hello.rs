@@ -6,8 +6,8 @@ use crate::base::{Config, Error, ErrorKind, Result, Roster, mix};
 use allfold_schedule::{Location, locate};
 use allfold_transport::Exchange;
 use allfold_transport::support::kernel_id;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// The crate's version, and the digest of the source that `build.rs` makes.
@@ -55,20 +55,23 @@ pub(super) fn exchange(
 
     // One hello at a time, and only what differs from earlier ones is kept.
     let (mut hosts, mut locations) = (Vec::with_capacity(all.len()), Vec::with_capacity(all.len()));
-    let mut machines = BTreeMap::<u64, Machine>::new();
-    let mut first_ranks = BTreeMap::new();
-    let mut names = BTreeMap::<String, Arc<str>>::new();
+    let mut machines = FxHashMap::<u64, Machine>::default();
+    let (mut seen, mut distinct) = (FxHashSet::default(), Vec::new());
+    let mut names = FxHashMap::<String, Arc<str>>::default();
     for (rank, bytes) in all.into_iter().enumerate() {
         let hello = parse(job, rank, &bytes)?;
         let machine = machines.entry(hello.machine).or_default();
         locations.push(described.map_or(hello.location, |cores| locate(cores, machine.ranks)));
         machine.add(&hello.cpus);
-        first_ranks.entry(hello.settings).or_insert(rank);
+        if !seen.contains(&hello.settings) {
+            seen.insert(hello.settings.clone());
+            distinct.push((rank, hello.settings));
+        }
         let name = names.entry(hello.host).or_insert_with_key(|host| host.as_str().into());
         hosts.push(Some(Arc::clone(name)));
     }
     let roster = Roster::of_job(job.rank, hosts);
-    check_settings(&roster, first_ranks.into_iter().map(|(settings, rank)| (rank, settings)))?;
+    check_settings(&roster, distinct)?;
     let is_crowded_here = machines.get(&machine).is_some_and(Machine::is_crowded);
     let is_crowded_anywhere = machines.values().any(|machine| {
         described.map_or_else(|| machine.is_crowded(), |topology| machine.ranks > topology.cores())
@@ -90,11 +93,8 @@ fn parse(job: &Roster, rank: usize, bytes: &[u8]) -> Result<Hello> {
     })
 }
 
-/// `distinct` has each of the ranks' settings once, with the first rank that has them.
-fn check_settings(
-    roster: &Roster,
-    distinct: impl Iterator<Item = (usize, Result<String, String>)>,
-) -> Result<()> {
+/// `distinct` has each of the ranks' settings once, with the first rank that has them, in the order of those ranks.
+fn check_settings(roster: &Roster, distinct: Vec<(usize, Result<String, String>)>) -> Result<()> {
     let usable = |(rank, settings): (usize, Result<String, String>)| match settings {
         Ok(settings) => Ok((rank, settings)),
         Err(problem) => Err(roster.fault(
@@ -103,8 +103,8 @@ fn check_settings(
             format!("has a bad setting: {problem}"),
         )),
     };
-    let by_rank = BTreeMap::from_iter(distinct).into_iter().map(usable);
-    let [first, odd, ..] = &by_rank.collect::<Result<Vec<_>>>()?[..] else { return Ok(()) };
+    let distinct = distinct.into_iter().map(usable).collect::<Result<Vec<_>>>()?;
+    let [first, odd, ..] = &distinct[..] else { return Ok(()) };
     let [a, b] = [odd, first].map(|(rank, its)| format!("{} has {its}", roster.name(*rank)));
     let message = format!("ranks must agree on their settings, but {a}, and {b}");
     Err(roster.blame(ErrorKind::InvalidSetting, &[odd.0, first.0], message))

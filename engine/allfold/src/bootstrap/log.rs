@@ -4,7 +4,7 @@ use super::connect::{Connected, Context};
 use super::location::UNKNOWN;
 use crate::base::{Config, Roster, TransportKind};
 use allfold_transport::support::{CpuMask, StartUpLog, ranges};
-use std::collections::BTreeSet;
+use rustc_hash::FxHashSet;
 
 /// Logs this rank's own choices, and on rank 0 the job's topology.
 pub(super) fn hardware(context: &Context, roster: &Roster) {
@@ -25,7 +25,7 @@ pub(super) fn hardware(context: &Context, roster: &Roster) {
 
     let parts = |levels: usize| {
         let part = |rank: usize| (roster.host(rank), &locations[rank][..levels]);
-        BTreeSet::from_iter((0..roster.size()).map(part)).len()
+        FxHashSet::from_iter((0..roster.size()).map(part)).len()
     };
     let [hosts, sockets, nodes, caches] = [0, 1, 2, 3].map(parts);
     let unbound = locations.iter().filter(|location| location[2] == UNKNOWN).count();

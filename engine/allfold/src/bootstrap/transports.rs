@@ -12,7 +12,7 @@ use allfold_tiered::TieredConnector;
 use allfold_transport::{
     Board, ConnectError, Connector, Exchange, Group, Presence, Rank, Transport,
 };
-use std::collections::BTreeSet;
+use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
 /// What connects nodes.
@@ -124,7 +124,7 @@ impl<F: Far> Tiers<F> {
     }
 
     fn count_nodes(&self, group: &Group) -> usize {
-        BTreeSet::from_iter(group.job_ranks.iter().map(|&rank| self.nodes[rank])).len()
+        FxHashSet::from_iter(group.job_ranks.iter().map(|&rank| self.nodes[rank])).len()
     }
 
     fn with(&self, shm: ShmConnector, far: F) -> Box<Self> {

@@ -10,7 +10,7 @@ use std::time::Duration;
 pub(super) fn diagnose(
     fault: Fault,
     roster: &Roster,
-    call: impl Display,
+    call: &dyn Display,
     timeout: Duration,
 ) -> Error {
     let me = roster.rank;

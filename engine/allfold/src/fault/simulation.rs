@@ -7,8 +7,9 @@ use crate::base::{Purpose, Result, Roster, Signature, pack_kind};
 use allfold_schedule::{Algorithm, Collective};
 use allfold_transport::support::SharedBoard;
 use allfold_transport::{Board, Presence, Rank};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -54,7 +55,7 @@ pub(super) struct Outcome {
     /// When its call returned, and how. `None` if the rank died, left or was still waiting at the end.
     pub(super) end: Option<(Duration, Result<()>)>,
     pub(super) inspections: usize,
-    pub(super) asked: BTreeSet<Rank>,
+    pub(super) asked: FxHashSet<Rank>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,11 +82,11 @@ struct Network {
     events: BinaryHeap<Reverse<(Duration, Rank, Event)>>,
     boards: Vec<SharedBoard>,
     /// The ranks that have died or left, and the first rank to give up; with the time from which all know.
-    departed: BTreeMap<Rank, (Duration, Presence)>,
+    departed: FxHashMap<Rank, (Duration, Presence)>,
     has_alarm: bool,
     /// By the rank that holds the copy, and the board's owner.
-    copies: Vec<BTreeMap<Rank, Vec<u64>>>,
-    unanswered: Vec<BTreeSet<Rank>>,
+    copies: Vec<FxHashMap<Rank, Vec<u64>>>,
+    unanswered: Vec<FxHashSet<Rank>>,
     outcomes: Vec<Outcome>,
 }
 
@@ -169,7 +170,7 @@ struct Engine {
     rounds: Vec<(usize, Option<Rank>, Option<Rank>)>,
     rounds_sent: usize,
     rounds_done: usize,
-    arrived: BTreeSet<usize>,
+    arrived: FxHashSet<usize>,
     next_attempt: Duration,
     is_over: bool,
 }
@@ -206,7 +207,7 @@ impl Scenario {
             rounds,
             rounds_sent: 0,
             rounds_done: 0,
-            arrived: BTreeSet::new(),
+            arrived: FxHashSet::default(),
             next_attempt: Duration::ZERO,
             is_over: false,
         }
@@ -222,10 +223,10 @@ impl Scenario {
             random: fastrand::Rng::with_seed(self.seed),
             events: (0..size).map(|rank| Reverse((Duration::ZERO, rank, Event::Attempt))).collect(),
             boards: (0..size).map(|_| SharedBoard::default()).collect(),
-            departed: BTreeMap::new(),
+            departed: FxHashMap::default(),
             has_alarm: false,
-            copies: vec![BTreeMap::new(); size],
-            unanswered: vec![BTreeSet::new(); size],
+            copies: vec![FxHashMap::default(); size],
+            unanswered: vec![FxHashSet::default(); size],
             outcomes: (0..size).map(|_| Outcome::default()).collect(),
         };
         let (roster, epoch) = (Roster::without_hosts(0, size), Instant::now());

@@ -6,7 +6,7 @@
 use super::board::post_notice;
 use crate::base::{Error, ErrorKind, Notice, Roster};
 use allfold_transport::{Board, Rank};
-use std::collections::BTreeSet;
+use rustc_hash::FxHashSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// What the errors that have broken a rank's communicators in one job mean for its other communicators.
@@ -18,7 +18,7 @@ struct Errors {
     /// The error that best explains what the rank does next: the first death, or else the latest error.
     cause: Option<Error>,
     /// The job's ranks that have been named as dead.
-    dead: BTreeSet<Rank>,
+    dead: FxHashSet<Rank>,
 }
 
 impl ErrorLog {

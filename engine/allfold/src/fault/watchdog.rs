@@ -119,7 +119,7 @@ impl Watchdog {
             });
             let blocker = detector.check(timer, (call, position), reports, departed);
             let blocker = blocker.map_err(|fault| {
-                diagnose(fault, roster, journal.describe_call(), timer.wait.timeout)
+                diagnose(fault, roster, &journal.describe_call(), timer.wait.timeout)
             })?;
             post_wait(boards.board(), Some((position, blocker)));
         }
@@ -155,7 +155,7 @@ impl Watchdog {
             let own = (self.roster.rank, self.roster.size());
             let blocker = history
                 .check(timer, own, &report, packets, self.detector.longest_transit)
-                .map_err(|fault| diagnose(fault, &self.roster, route, wait.timeout))?;
+                .map_err(|fault| diagnose(fault, &self.roster, &route, wait.timeout))?;
             // A collective under way shows its own blocker.
             if !journal.is_in_call() {
                 post_blocker(boards.board(), Some(blocker));
@@ -180,7 +180,7 @@ impl Watchdog {
             }
             None => Fault::Garbled(peer),
         };
-        Err(diagnose(fault, &self.roster, journal.describe_call(), Duration::ZERO))
+        Err(diagnose(fault, &self.roster, &journal.describe_call(), Duration::ZERO))
     }
 }
 

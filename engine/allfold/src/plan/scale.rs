@@ -69,8 +69,13 @@ fn operands(expr: &Expr) -> usize {
 }
 
 #[test]
-fn a_forced_reduction_or_scan_takes_as_much_for_each_step_on_65536_ranks_as_on_256() {
-    check_forced_plans(&Collective::ALL[..4], 65_536);
+fn a_forced_allreduce_takes_as_much_for_each_step_on_65536_ranks_as_on_256() {
+    check_forced_plans(&Collective::ALL[..1], 65_536);
+}
+
+#[test]
+fn a_forced_reduce_or_scan_takes_as_much_for_each_step_on_65536_ranks_as_on_256() {
+    check_forced_plans(&Collective::ALL[1..4], 65_536);
 }
 
 #[test]

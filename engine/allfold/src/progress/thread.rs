@@ -10,7 +10,7 @@ use allfold_transport::Rank;
 use allfold_transport::support::{CpuMask, ForkGuard, spawn_without_signals};
 use nix::unistd::{Pid, gettid};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, PoisonError, Weak, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 /// The thread's name, as `top -H` shows it.
@@ -55,10 +55,11 @@ pub(crate) fn start_thread(waiting: &Waiting) -> Result<&ThreadHandle> {
 }
 
 fn spawn() -> Result<(Arc<ThreadHandle>, Pid)> {
-    let (inbox, (sender, receiver)) = (Arc::new(Inbox::new()), mpsc::channel());
+    let (inbox, id) = (Arc::new(Inbox::new()), Arc::new(OnceLock::new()));
+    let own_id = Arc::clone(&id);
     let handle = Arc::new(ForkGuard::new(Handle(Arc::clone(&inbox))));
     let body = move || {
-        let _ = sender.send(gettid());
+        own_id.get_or_init(gettid);
         let mut queues = Vec::new();
         // An outside transport may panic, and the other calls still need the thread.
         while catch_unwind(AssertUnwindSafe(|| run(&inbox, &mut queues))).is_err() {}
@@ -66,7 +67,7 @@ fn spawn() -> Result<(Arc<ThreadHandle>, Pid)> {
     spawn_without_signals(NAME, body).map_err(|error| {
         Error::local(ErrorKind::Resources, format!("cannot start the progress thread: {error}"))
     })?;
-    Ok((handle, receiver.recv().expect("the thread sends its id first")))
+    Ok((handle, *id.wait()))
 }
 
 /// Has the thread look at `shared`, whose `queue` has a new call or waker. If there can be no thread, the

@@ -7,7 +7,6 @@
 use allfold_transport::support::{ByteLock, ForkGuard, Ulimit};
 use nix::libc;
 use nix::sys::stat::fstat;
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -22,7 +21,7 @@ const APPENDING: usize = 1;
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The traces of this process's earlier jobs.
-static CREATED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+static CREATED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 pub(super) struct TraceFile {
     file: ForkGuard<File>,
@@ -40,7 +39,7 @@ pub(super) fn numbered(path: &Path, number: u32) -> PathBuf {
 pub(super) fn free_number(path: &Path) -> u32 {
     let is_taken = |path: &Path| {
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
-        CREATED.lock().unwrap_or_else(PoisonError::into_inner).contains(path)
+        CREATED.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|created| created == path)
             || file.is_ok_and(|file| ByteLock::is_held(&file, IN_USE).unwrap_or(false))
     };
     (1..).find(|&number| !is_taken(&numbered(path, number))).unwrap_or(1)
@@ -64,7 +63,7 @@ impl TraceFile {
         check_room(0, header)?;
         file.write_all_at(header.as_bytes(), 0)?;
         file.set_len(header.len() as u64)?;
-        CREATED.lock().unwrap_or_else(PoisonError::into_inner).insert(path.into());
+        CREATED.lock().unwrap_or_else(PoisonError::into_inner).push(path.into());
         let trace =
             Self { file: ForkGuard::new(options.append(true).open(path)?), takes_lock: true };
         trace.set_lock(IN_USE, ByteLock::Shared);

@@ -11,8 +11,8 @@ use super::trace::Trace;
 use crate::base::{Config, Report};
 use allfold_transport::support::agree;
 use allfold_transport::{ConnectError, Exchange, Rank};
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::PathBuf;
@@ -71,7 +71,8 @@ impl Record {
         let mut all: Vec<Introduction> = all.collect::<io::Result<_>>()?;
 
         // Ranks that are threads of one process keep their records apart.
-        let are_processes = BTreeSet::from_iter(all.iter().map(|it| it.process)).len() == all.len();
+        let are_processes =
+            FxHashSet::from_iter(all.iter().map(|it| it.process)).len() == all.len();
         all.iter_mut().for_each(|it| it.earlier_rank = it.earlier_rank.filter(|_| are_processes));
         let shared = shared.filter(|_| are_processes);
         let zero = all.iter().map(|it| it.now).min().unwrap_or(now);

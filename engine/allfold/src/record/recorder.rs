@@ -240,10 +240,10 @@ impl Drop for Recorder {
 impl State {
     fn statistics(&self, began: Instant) -> Statistics {
         let mut calls = Vec::from_iter(self.totals.values().map(|totals| totals.0.clone()));
-        calls.sort_by_key(|kind| Reverse(kind.time));
+        calls.sort_unstable_by_key(|kind| Reverse(kind.time));
         let mut waited_for =
             Vec::from_iter(self.waited_for.iter().map(|(&rank, &time)| (rank as Rank, time)));
-        waited_for.sort_by_key(|&(_, time)| Reverse(time));
+        waited_for.sort_unstable_by_key(|&(rank, time)| (Reverse(time), rank));
         Statistics { elapsed: began.elapsed(), calls, waited_for }
     }
 

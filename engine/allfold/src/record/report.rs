@@ -2,9 +2,9 @@
 
 use super::statistics::Statistics;
 use allfold_transport::Rank;
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -102,7 +102,7 @@ fn lines(ranks: &[Summary]) -> Vec<String> {
         return lines;
     }
 
-    let mut waited_for = BTreeMap::<Rank, Duration>::new();
+    let mut waited_for = FxHashMap::<Rank, Duration>::default();
     for &(peer, time) in ranks.iter().flat_map(|rank| &rank.waited_for) {
         *waited_for.entry(peer).or_default() += time;
     }
@@ -116,12 +116,12 @@ fn lines(ranks: &[Summary]) -> Vec<String> {
         );
     };
     let mut waited_for = Vec::from_iter(waited_for);
-    waited_for.sort_by_key(|&(_, time)| Reverse(time));
+    waited_for.sort_unstable_by_key(|&(rank, time)| (Reverse(time), rank));
     list("waited for most", waited_for);
     if size > 1 {
         // A rank that passes on a late rank's data is waited for too. Only the late rank itself waits little.
         let mut waits = Vec::from_iter(ranks.iter().map(|rank| (rank.rank, rank.total().waiting)));
-        waits.sort_by_key(|&(_, time)| time);
+        waits.sort_unstable_by_key(|&(rank, time)| (time, rank));
         list("waited least", waits);
     }
     lines
@@ -129,12 +129,12 @@ fn lines(ranks: &[Summary]) -> Vec<String> {
 
 /// A row for each kind of call, with the means over the ranks that made such calls.
 fn table(ranks: &[Summary]) -> Vec<String> {
-    let mut kinds = BTreeMap::<&[String; 2], Sums>::new();
+    let mut kinds = FxHashMap::<&[String; 2], Sums>::default();
     for (names, sums) in ranks.iter().flat_map(|rank| &rank.calls) {
         kinds.entry(names).and_modify(|all| *all = all.plus(*sums)).or_insert(*sums);
     }
     let mut kinds = Vec::from_iter(kinds);
-    kinds.sort_by_key(|(_, sums)| Reverse(sums.time));
+    kinds.sort_unstable_by_key(|&(names, sums)| (Reverse(sums.time), names));
     let row = |([call, algorithm], sums): (&[String; 2], Sums)| {
         let [count, bytes] =
             [sums.count, sums.bytes].map(|sum| sum.div_ceil(sums.ranks.into()).to_string());

@@ -131,7 +131,7 @@ impl Profile {
             if let Tiers::Both(placement) = tiers {
                 phase.share_adapters(|work| placement.node_of(sample[work.sample_index].rank));
             }
-            phase.steps.sort_by_key(|work| (work.round, work.sample_index));
+            phase.steps.sort_unstable_by_key(|work| (work.round, work.sample_index));
             // In all other algorithms, a round in which no sampled rank works is empty.
             if method.algorithm.entry().linear_in.contains(&shape.collective) {
                 phase.unsampled_rounds =
@@ -181,7 +181,7 @@ impl Phase {
     /// Adds up what the ranks of each `node` put through its adapter.
     fn share_adapters(&mut self, node: impl Fn(&Work) -> usize) {
         let sum = |all: &[Work]| [0, 1].map(|way| all.iter().map(|work| work.adapter[way]).sum());
-        self.steps.sort_by_key(|work| (node(work), work.round));
+        self.steps.sort_unstable_by_key(|work| (node(work), work.round));
         for on_node in self.steps.chunk_by_mut(|a, b| node(a) == node(b)) {
             self.adapters.push(sum(on_node));
             for in_round in on_node.chunk_by_mut(|a, b| a.round == b.round) {

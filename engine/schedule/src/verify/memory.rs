@@ -74,7 +74,7 @@ impl Memory {
         for (place, blocks) in &send.sources {
             parts.push(self.read(*place, blocks, &[])?);
         }
-        parts.sort_by_key(|part| part.blocks.start);
+        parts.sort_unstable_by_key(|part| (part.blocks.start, part.blocks.end));
         let whole = parts.into_iter().map(Some).reduce(|whole, part| whole?.followed_by(part?));
         (whole.flatten().filter(|run| (&run.blocks, run.form) == (&send.blocks, send.form)))
             .ok_or_else(|| "a send's sources do not make up its blocks, in its form".into())

@@ -13,15 +13,13 @@ use crate::bootstrap::launch::{Launch, cannot_join};
 use crate::bootstrap::rendezvous::absence;
 use crate::bootstrap::root::{outer_interfaces, random_socket_name};
 use allfold_oob::{Deadline, random};
-use allfold_transport::support::ForkGuard;
-use allfold_transport::support::kernel_id;
-use nix::sys::signal::{SigSet, SigmaskHow};
+use allfold_transport::support::{ForkGuard, kernel_id, spawn_without_signals};
 use socket2::{Domain, Socket, Type};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
-use std::{fs, io, thread};
+use std::{fs, io};
 
 /// How often a waiting rank looks which ranks have arrived. Looking less often saves work, but may
 /// miss a rank that soon gives up.
@@ -29,6 +27,8 @@ const ARRIVAL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// How long the launcher gets to end a session at exit. A longer time may hold up a finished process.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+
+const THREAD_NAME: &str = "allfold-launch";
 
 const HOST_KEY: &str = "allfold-host";
 const ROOT_KEY: &str = "allfold-root";
@@ -57,7 +57,7 @@ pub(super) fn once<S: Store>(
     timeout: Option<Duration>,
     open: impl FnOnce(Deadline) -> io::Result<S> + Send + 'static,
 ) -> Result<Option<Launch>> {
-    launch_of(OUTCOME.get_or_init(|| run(Deadline::after(timeout), open)))
+    launch_of(OUTCOME.get_or_init(|| run(Deadline::after(timeout), Box::new(open))))
 }
 
 enum Event {
@@ -69,12 +69,12 @@ enum Event {
 /// After a failure the session is not ended, so that the launcher ends the ranks that still wait.
 pub(super) fn run<S: Store>(
     deadline: Deadline,
-    open: impl FnOnce(Deadline) -> io::Result<S> + Send + 'static,
+    open: Box<dyn FnOnce(Deadline) -> io::Result<S> + Send>,
 ) -> Result<Session> {
     let failed =
         |error| cannot_join(format_args!("cannot join the job through {}: {error}", S::NAME));
     let (sender, events) = mpsc::channel();
-    let thread = spawn_without_signals(move || {
+    let thread = spawn_without_signals(THREAD_NAME, move || {
         let outcome = open(deadline).and_then(|mut store| {
             check_rank(store.job().rank, store.job().size).map_err(io::Error::other)?;
             let _ = sender.send(Event::Opened(store.job().clone()));
@@ -196,16 +196,6 @@ fn address_list(port: u16, room: usize) -> io::Result<String> {
     }
 }
 
-/// Starts a thread that takes no signal meant for the program. Its own threads inherit that mask.
-fn spawn_without_signals(
-    work: impl FnOnce() + Send + 'static,
-) -> io::Result<thread::JoinHandle<()>> {
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let thread = thread::Builder::new().name("allfold-launch".into()).spawn(work);
-    mask.thread_set_mask()?;
-    thread
-}
-
 /// Leaves the session open for `MPI_Init`, which may never come.
 fn leave_at_exit<S: Store>(store: S) {
     type Leave = Box<dyn FnOnce(Deadline) + Send>;
@@ -217,7 +207,7 @@ fn leave_at_exit<S: Store>(store: S) {
         let session = session.filter(|session| !session.is_inherited());
         let Some(leave) = session.and_then(|mut session| session.take()) else { return };
         let (working, done) = mpsc::sync_channel::<()>(0);
-        let _ = spawn_without_signals(move || {
+        let _ = spawn_without_signals(THREAD_NAME, move || {
             leave(Deadline::after(Some(EXIT_TIMEOUT)));
             drop(working);
         });

@@ -8,7 +8,7 @@ use crate::base::{ErrorKind, Result, Variables};
 use crate::bootstrap::digest::hex;
 use crate::bootstrap::launch::Launch;
 use allfold_oob::{Deadline, random};
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::AsRawFd;
@@ -160,7 +160,7 @@ struct Server {
     size: usize,
     mapping: &'static str,
     barrier: Barrier,
-    values: Mutex<BTreeMap<String, String>>,
+    values: Mutex<FxHashMap<String, String>>,
     finalized: Mutex<usize>,
 }
 
@@ -179,7 +179,7 @@ impl Server {
 
     fn answer(&self, request: &str) -> String {
         let words =
-            BTreeMap::from_iter(request.split(' ').map(|word| word.split_once('=').unwrap()));
+            FxHashMap::from_iter(request.split(' ').map(|word| word.split_once('=').unwrap()));
         assert!(words.get("kvsname").is_none_or(|name| *name == self.name));
         let values = || self.values.lock().unwrap();
         match words["cmd"] {
@@ -237,7 +237,7 @@ impl Server {
                 thread::spawn(move || server.serve(&theirs.into()));
                 Pmi::on_socket(ours.into(), (rank, size), deadline)
             };
-            thread::spawn(move || session::run(Deadline::after(Some(limit)), open))
+            thread::spawn(move || session::run(Deadline::after(Some(limit)), Box::new(open)))
         };
         Vec::from_iter(ranks.iter().map(start))
             .into_iter()
@@ -298,7 +298,8 @@ fn a_launcher_that_misbehaves_is_an_error() {
         let _open = (!hangs_up).then_some(theirs);
         let limit = Duration::from_millis(if answers.is_empty() { 50 } else { 30_000 });
         let open = |deadline| Pmi::on_socket(ours.into(), (0, 2), deadline);
-        let error = session::run(Deadline::after(Some(limit)), open).err().unwrap().to_string();
+        let error =
+            session::run(Deadline::after(Some(limit)), Box::new(open)).err().unwrap().to_string();
         assert!(error.contains(cause), "{error}");
     }
 }

@@ -8,7 +8,7 @@ use super::protocol::{Parts, Reply};
 use crate::bootstrap::root::{Root, outer_end, random_socket_name};
 use crate::bootstrap::wire::Timed;
 use allfold_oob::{Caller, Claim, Deadline, Key, Listener, Stream};
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
 use std::io::{self, BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::AsFd;
@@ -26,7 +26,7 @@ pub(super) const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) fn parents(addresses: &[Vec<u8>]) -> Vec<Option<Vec<u8>>> {
     // Ranks on rank 0's host are at a loopback address, which other hosts cannot reach. A host may
     // lack IPv4 or IPv6, or have only link-local addresses. So each kind of address has its own tree.
-    let mut trees = BTreeMap::<_, Vec<&Vec<u8>>>::new();
+    let mut trees = FxHashMap::<_, Vec<&Vec<u8>>>::default();
     let mut parents = Vec::new();
     for address in addresses {
         let kind = String::from_utf8_lossy(address).parse::<SocketAddr>().ok();

@@ -11,8 +11,8 @@ use crate::bootstrap::wire::BYTES_MOVED;
 use allfold_oob::Deadline;
 use allfold_transport::{Exchange, Rank};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rustc_hash::FxHashMap;
 use socket2::{Domain, Socket, Type};
-use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Barrier;
 use std::thread;
@@ -147,7 +147,7 @@ fn the_largest_tree_is_shallow_and_has_no_parent_that_another_host_cannot_reach(
         _ => format!("192.0.2.1:{rank}"),
     };
     let addresses = Vec::from_iter((0..MAX_RANKS).map(|rank| address(rank).into_bytes()));
-    let (mut depths, mut children) = (BTreeMap::from([(None, 0)]), BTreeMap::new());
+    let (mut depths, mut children) = (FxHashMap::from_iter([(None, 0)]), FxHashMap::default());
     for (address, parent) in addresses.iter().zip(relay::parents(&addresses)) {
         assert!(parent.as_ref().is_none_or(|parent| parent[..3] == address[..3]));
         depths.insert(Some(address.clone()), depths[&parent] + 1);

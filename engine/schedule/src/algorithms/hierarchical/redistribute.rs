@@ -151,7 +151,9 @@ impl Redistribution<'_> {
                 }
             }
         }
-        got.iter_mut().for_each(|share| share.0.sort_by_key(|(blocks, _)| blocks.start));
+        got.iter_mut().for_each(|share| {
+            share.0.sort_unstable_by_key(|(blocks, _)| (blocks.start, blocks.end))
+        });
         got
     }
 

@@ -4,7 +4,7 @@ use super::shares::Sections;
 use crate::builder::Builder;
 use crate::totals::{Span, middle};
 use crate::{Collective, Placement, Rank};
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
 
 /// A reduction tree. Its operands have *positions*, from left to right, and a subtree is a range of
 /// positions.
@@ -74,12 +74,12 @@ pub(super) fn subtrees_before(rank: Rank) -> impl Iterator<Item = Span> {
 /// Totals of subtrees, all over the same blocks.
 pub(super) struct SubtreeTotals<'a> {
     tree: ResultTree<'a>,
-    totals: BTreeMap<(usize, usize), Sections>,
+    totals: FxHashMap<(usize, usize), Sections>,
 }
 
 impl<'a> SubtreeTotals<'a> {
     pub(super) fn new(tree: ResultTree<'a>) -> Self {
-        Self { tree, totals: BTreeMap::new() }
+        Self { tree, totals: FxHashMap::default() }
     }
 
     pub(super) fn add(&mut self, span: &Span, total: Sections) {

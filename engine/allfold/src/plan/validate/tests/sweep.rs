@@ -12,7 +12,7 @@ use allfold_kernels::{DataType, Kernel, Kernels, Operator};
 use allfold_schedule::cost::Costs;
 use allfold_schedule::{Algorithm, Collective, Method, Placement, Reach, Variant, check};
 use fastrand::Rng;
-use std::collections::BTreeSet;
+use rustc_hash::FxHashSet;
 
 /// Random calls for each pair of algorithm and collective. More find rarer bugs, and take longer.
 const CALLS: usize = 50;
@@ -103,7 +103,7 @@ fn check_random_call(
     (algorithm, collective): (Algorithm, Collective),
     seed: u64,
     kernels: &[Kernel<'_>],
-    seen: &mut BTreeSet<&'static str>,
+    seen: &mut FxHashSet<&'static str>,
 ) {
     use Collective::*;
     let rng = &mut Rng::with_seed(seed);
@@ -227,7 +227,7 @@ fn the_plans_of_random_calls_are_valid() {
     let mut kernels = Vec::from_iter(operations.map(|one| one.kernel(Kernels::best()).unwrap()));
     kernels.push(closure.kernel(Kernels::best()).unwrap());
 
-    let (mut seeds, mut seen) = (0.., BTreeSet::new());
+    let (mut seeds, mut seen) = (0.., FxHashSet::default());
     for &algorithm in Algorithm::ALL.iter().chain(&[Algorithm::Multiring(-19)]) {
         for &collective in Collective::ALL.iter().filter(|&&one| algorithm.serves(one)) {
             for seed in seeds.by_ref().take(CALLS) {

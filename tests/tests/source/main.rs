@@ -1,4 +1,4 @@
-//! The crate's imports point one way: a layer uses only the layers below it, and no files form a circle.
+//! The `allfold` crate's imports point one way: a layer uses only the layers below it, and no files form a circle.
 
 mod links;
 
@@ -109,7 +109,7 @@ fn violations(sources: &Sources) -> Vec<String> {
 
 fn this_crate() -> Sources {
     let mut sources = Sources::new();
-    read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), "", &mut sources);
+    read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../engine/allfold/src"), "", &mut sources);
     sources
 }
 

@@ -38,7 +38,7 @@ fn broken_links(page: &Path) -> Vec<String> {
 
 #[test]
 fn every_relative_link_resolves() {
-    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap();
+    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let mut all = pages(&checkout.join("docs"));
     assert!(all.contains(&checkout.join("docs/guide.md")));
     all.extend(["README.md", "CONTRIBUTING.md"].map(|name| checkout.join(name)));
