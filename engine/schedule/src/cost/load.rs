@@ -1,7 +1,7 @@
 //! The work in a step, counted in blocks, and what that is in bytes for a given vector.
 
 use super::{Picos, UNCACHED_BYTES, Vector};
-use crate::{Blocks, Expr, Form, Place, Rank, Schedule, Step};
+use crate::{Blocks, Expr, Form, Place, Rank, Schedule, Send, Step};
 use std::iter::Sum;
 
 /// A number of blocks of each format.
@@ -22,6 +22,19 @@ impl Volume {
 
     pub(super) fn repeated(self, times: u32) -> Self {
         Self { raw: self.raw.saturating_mul(times), partial: self.partial.saturating_mul(times) }
+    }
+
+    /// The *replies* among the messages of `step`: those that go back to the one peer from which the round
+    /// before received the same blocks.
+    pub(super) fn of_replies(previous: &Step, step: &Step) -> Self {
+        let is_reply = |send: &&Send| {
+            (previous.tags.end, send.form) == (step.tags.start, Form::Raw)
+                && previous.receives.iter().any(|one| {
+                    (&[one.writer][..], &one.blocks, one.form)
+                        == (&send.readers, &send.blocks, send.form)
+                })
+        };
+        step.sends.iter().filter(is_reply).map(|send| Self::new(&send.blocks, send.form, 1)).sum()
     }
 
     /// The blocks that `step`'s operator produces. A copy of the input, or a move, counts as one operation. Any
@@ -66,6 +79,10 @@ impl Scale {
     /// own operand. A larger part would give shorter vectors to the algorithms that divide the folds among the ranks.
     const EXPOSED_PART: u64 = 3;
 
+    /// A reply saves one part in this many of the time to write a message, since its cache lines are already on the
+    /// writer's core. A larger part would give shorter vectors to the algorithms that reply, which take a further round.
+    const REPLY_PART: u64 = 3;
+
     /// For `vector`, cut evenly into `pieces` of `blocks` each.
     pub(super) fn new(vector: &Vector, pieces: usize, blocks: usize) -> Self {
         let elements = ((vector.count as u128) << Self::FRACTION_BITS)
@@ -88,6 +105,12 @@ impl Scale {
         (bytes.saturating_mul(per_byte.into()) >> Self::FRACTION_BITS)
             .try_into()
             .unwrap_or(u64::MAX)
+    }
+
+    /// What `replies` save of the time to write them. A vector that does not fit the cache waits for memory anyway.
+    #[inline]
+    pub(super) fn saved_by(self, replies: Volume, per_byte: Picos) -> Picos {
+        if self.is_cached { self.times(replies, per_byte) / Self::REPLY_PART } else { 0 }
     }
 
     /// What producing `volume` adds to the time of `reading` shared slots. The operator reads a slot directly, and

@@ -15,7 +15,7 @@
 use super::load::{Flow, Load, Scale, Volume};
 use super::{Costs, Estimate, Picos, Vector, sample};
 use crate::pipeline::{Pipeline, Run};
-use crate::{Collective, Method, Placement, Rank, Shape, Step, schedule};
+use crate::{Collective, MAX_FAN, Method, Placement, Rank, Shape, Step, schedule};
 
 /// The ranks on each CPU for which [`Costs::CROWDED`] is measured. More ranks lengthen the turns and
 /// the sum of the work alike, which changes no choice.
@@ -90,6 +90,8 @@ struct Work {
     /// The rank's index in the sample.
     sample_index: usize,
     load: Load,
+    /// The near blocks that the rank can write over the message that it has read them from.
+    replies: Volume,
     /// The blocks that the rank's adapter sends and receives in this round, if the rank uses the
     /// adapter.
     adapter: [Volume; 2],
@@ -104,6 +106,8 @@ impl Profile {
         };
         sample::add_busiest(&mut sample, method, shape);
         let (mut phases, mut rounds, mut blocks) = (Vec::new(), 0, 0);
+        // Only shared memory on one tier writes replies, and only in groups that are small enough for pair slots.
+        let has_pair_slots = matches!(tiers, Tiers::Near) && shape.size <= MAX_FAN;
         // One schedule at a time, since the heap keeps its peak size.
         for (sample_index, one) in sample.iter().enumerate() {
             let schedule = schedule(method, shape, one.rank);
@@ -113,10 +117,13 @@ impl Profile {
                 (rounds, blocks) = (schedule.rounds, schedule.blocks);
             }
             for (phase, steps) in phases.iter_mut().zip(schedule.laps()) {
-                phase.steps.extend(steps.iter().map(|step| {
+                phase.steps.extend(steps.iter().enumerate().map(|(index, step)| {
+                    let previous = steps[..index].last().filter(|_| has_pair_slots);
+                    let replies =
+                        previous.map(|it| Volume::of_replies(it, step)).unwrap_or_default();
                     let load = Load::of(step, |peer| tiers.is_far(one.rank, peer));
                     let adapter = load.far.map(|flow| flow.volume.repeated(one.weight));
-                    Work { round: step.round, sample_index, load, adapter }
+                    Work { round: step.round, sample_index, load, replies, adapter }
                 }));
                 let mut receives = steps.iter().flat_map(|step| &step.receives);
                 phase.flows_down |= receives.any(|receive| receive.writer > one.rank);
@@ -299,9 +306,11 @@ impl Pricing<'_> {
             + Estimate::longest(steps.iter().map(|work| self.after_latency(work)))
     }
 
-    fn before_latency(self, Work { load, .. }: &Work) -> Estimate {
+    fn before_latency(self, Work { load, replies, .. }: &Work) -> Estimate {
         let TierCosts { near, far, .. } = self.tier_costs;
-        self.moving(load.near[0], near, near.transfer / 2) + self.moving(load.far[0], far, 0)
+        let mut writing = self.moving(load.near[0], near, near.transfer / 2);
+        writing.transfer -= self.scale.saved_by(*replies, near.transfer / 2);
+        writing + self.moving(load.far[0], far, 0)
     }
 
     fn after_latency(self, Work { load, adapter, .. }: &Work) -> Estimate {
