@@ -76,7 +76,7 @@ export PATH="$torch/bin:$PATH" PYTHONDONTWRITEBYTECODE=1
     (cd "$work" && python -m mypy.stubtest allfold._native)
 } &
 typing=$!
-# The tests' launchers and Gloo see only loopback, and every process ends with pytest.
+# The tests' launchers and Gloo see only loopback and a /dev/shm of their own, and every process ends with pytest.
 unshare --map-root-user --net --pid --mount-proc --kill-child \
-    sh -ec 'ip link set lo up; pytest -q -rx -p no:cacheprovider'
+    sh -ec 'ip link set lo up; mount -t tmpfs shm /dev/shm; pytest -q -rx -p no:cacheprovider'
 wait $typing
