@@ -55,10 +55,10 @@ unsafe impl Channels for Loopback {
     fn peek_packet(&mut self, writer: Rank) -> Poll<Packet> {
         self.enter("peek_packet")?;
         self.contract.check_peer(writer);
-        self.random_stall(Some(writer))?;
         let oldest = |channel: &mut Channel| Some(channel.packets.front_mut()?.view());
         let packet = lock(&self.state().channels).get_mut(&writer).and_then(oldest);
         let packet = packet.ok_or(Stall::Waiting(writer))?;
+        self.random_stall(Some(writer))?;
         if self.peeked.insert(writer) {
             self.packet_step(Step::Receive, "peek_packet")?;
         }

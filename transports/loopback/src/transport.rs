@@ -124,7 +124,7 @@ impl Loopback {
     }
 
     /// Stalls on `peer` at random, if the options ask for that. A stall on a departed peer would look final,
-    /// so there is none.
+    /// so there is none. A reader asks only once its message is there, or else a rank that waits would never sleep.
     pub(crate) fn random_stall(&mut self, peer: Option<Rank>) -> Poll<()> {
         if let Some(peer) = peer
             && self.faults.delays()
@@ -265,14 +265,16 @@ unsafe impl Transport for Loopback {
         self.attempt(Step::Receive, "receive")?;
         self.contract.check_read(message, writer);
         let landing = self.landing(message, writer);
+        let (Envelope { tag, len, .. }, rank) = (message, self.rank);
+        // As on a network, a message that is for others is not seen, whatever its signature.
+        let is_mine = |sent: &Message| sent.envelope.tag == tag && sent.unserved.contains(&rank);
+        if !lock(&self.ranks[writer].outbox).messages.iter().any(is_mine) {
+            return Err(Stall::Waiting(writer));
+        }
         self.random_stall(Some(writer))?;
 
-        let Envelope { tag, len, .. } = message;
         let messages = &mut lock(&self.ranks[writer].outbox).messages;
-        // As on a network, a message that is for others is not seen, whatever its signature.
-        let mine =
-            |sent: &&mut Message| sent.envelope.tag == tag && sent.unserved.contains(&self.rank);
-        let sent = messages.iter_mut().find(mine).ok_or(Stall::Waiting(writer))?;
+        let sent = messages.iter_mut().find(|sent| is_mine(sent)).ok_or(Stall::Waiting(writer))?;
         if sent.envelope.signature != message.signature {
             return Err(Stall::Mismatch(writer));
         }

@@ -222,6 +222,18 @@ fn delays_follow_their_seed() {
 }
 
 #[test]
+fn delays_let_a_rank_sleep_until_its_message_is_there() {
+    let [_writer, mut reader] = connect(|options| options.delay = Some(1));
+    let bell = reader.bell();
+    let ticket = bell.arm(0);
+    for _ in 0..100 {
+        assert_eq!(reader.receive(message(0, 8), 0), Err(Stall::Waiting(0)));
+        assert!(reader.channels().unwrap().peek_packet(0).is_err());
+    }
+    assert_eq!(bell.arm(0), ticket);
+}
+
+#[test]
 fn delays_never_name_a_rank_that_has_left() {
     let [mut writer, mut reader] = connect(|options| options.delay = Some(1));
     reader.close();
