@@ -74,10 +74,17 @@ impl Region {
         exchange: &mut dyn Exchange,
         ready: impl FnOnce(Self, &Name) -> io::Result<T>,
     ) -> Result<T, ConnectError> {
-        let (total, ranks) = (parts.iter().map(|&part| part as u128).sum::<u128>(), parts.len());
-        let plural = if ranks == 1 { "" } else { "s" };
-        let wanted = format!("{total} bytes of shared memory for {ranks} rank{plural}");
-        let explain = |error| explain(&error, &wanted, total.try_into().unwrap_or(u64::MAX));
+        let ranks = parts.len();
+        let explain = |error: io::Error| {
+            // A rank maps all of each part, but the folder needs room only for what a rank cannot do without.
+            let lacks_room =
+                matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+            let most = if lacks_room { needed.in_all } else { usize::MAX };
+            let total: u128 = parts.iter().map(|&part| part.min(most) as u128).sum();
+            let plural = if ranks == 1 { "" } else { "s" };
+            let wanted = format!("{total} bytes of shared memory for {ranks} rank{plural}");
+            explain(&error, &wanted, total.try_into().unwrap_or(u64::MAX))
+        };
         let create = || Name::create(edges(parts)?[ranks]);
         let created = (group.rank == 0).then(|| create().map_err(explain)).transpose();
         let offer = |made: &Option<(Name, File)>| {
