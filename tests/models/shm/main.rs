@@ -1,4 +1,4 @@
-//! Model-checks `mailbox.rs`, `pair_slots.rs` and `channel.rs` of `transports/shm` themselves, compiled against memory made of loom's
+//! Model-checks `mailbox`, `pair_slots.rs` and `channel.rs` of `transports/shm` themselves, compiled against memory made of loom's
 //! atomics.
 //!
 //! Loom tries the interleavings and the stale reads that the memory model allows. It fails a test
@@ -12,7 +12,7 @@
 mod channel;
 mod channel_memory;
 mod channels;
-#[path = "../../../transports/shm/src/mailbox.rs"]
+#[path = "../../../transports/shm/src/mailbox/mod.rs"]
 mod mailbox;
 #[path = "../../../transports/shm/src/pair_slots.rs"]
 mod pair_slots;

@@ -3,22 +3,23 @@
 //! - A writer fills a slot, then *stamps* the cell with the message's tag.
 //! - A reader that has seen the stamp reads the slot directly. When the reader's round ends, the reader moves
 //!   its *released* mark past the round's tags.
-//! - A writer reuses a cell or ring space once the marks of the message's readers have passed the message.
-//!   The writer remembers the marks, and a message from a reader shows that the reader has released all
-//!   earlier rounds. Ranks that exchange short messages therefore never read a mark.
+//! - The writer then reuses the message's space: see [`leases`].
 //! - A long message for one reader takes a [pair slot](crate::pair_slots) instead of ring space, if it can.
 //! - A *loan* has a cell too, but lies in a shared buffer. The writer's call ends only when the loan is
 //!   released, or after the writer has set its *left* flag. A reader that reads a loan and then finds the
 //!   flag clear has therefore read what was sent.
-//! - A rank that has waited long sets its bit among its peer's *sleepers*, and sleeps on the peer's *bell*.
-//!   A post wakes only the message's readers, and a release only the writers of the released messages.
+//! - A rank that has waited long sleeps on its peer's [`bell`].
+
+mod bell;
+mod leases;
 
 use crate::outbox::{CELL_BYTES, CELLS, HEADER_BYTES, Outboxes, ROUND_TAGS, claim, fence, fetch};
 use crate::pair_slots::{PairSlot, PairSlots};
-use allfold_transport::{Bell, Envelope, MAX_ALIGN, MAX_FAN, Poll, Rank, Stall, Tag};
+use allfold_transport::{Envelope, MAX_ALIGN, MAX_FAN, Poll, Rank, Stall, Tag};
+use bell::{bit, bits};
+use leases::Lease;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::time::Duration;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 /// The bit of a cell's offset that says that the other bits are the position of a loan.
 const LOAN: u64 = 1 << 63;
@@ -31,51 +32,11 @@ const READERS_PAIR_SLOT: u64 = WRITERS_PAIR_SLOT - 1;
 /// its hardware prefetcher takes over.
 pub(crate) const PREFETCH_BYTES: usize = 2 << 10;
 
-/// How often an empty ring starts over instead of growing. Growing takes as long as thousands of short calls, and
-/// starting over takes a look at the readers' marks.
-const RING_RESTARTS: u16 = 1024;
-
 /// Where a message lies.
 pub(crate) enum Found {
     At(NonNull<u8>),
     /// At this position in the shared buffers.
     Lent(u64),
-}
-
-/// A message that may still have readers.
-#[derive(Clone, Copy, Default)]
-struct Lease {
-    held: bool,
-    fan: u8,
-    readers: [u16; MAX_FAN],
-    /// The ring space that the message takes, with any gap before it.
-    ring_bytes: u32,
-    /// The offset that the message's cell gets.
-    offset: u32,
-    tag: Tag,
-}
-
-impl Lease {
-    #[inline(always)]
-    fn is_before(&self, mark: Tag) -> bool {
-        mark.wrapping_sub(self.tag).cast_signed() > 0
-    }
-
-    /// Succeeds once all readers have released the message. `marks` are those that are known.
-    #[inline(never)]
-    fn await_readers(&self, marks: &mut [Tag], outboxes: &Outboxes) -> Poll<()> {
-        for reader in self.readers[..usize::from(self.fan)].iter().map(|&reader| Rank::from(reader))
-        {
-            if !self.is_before(marks[reader]) {
-                // Pairs with the store in `release`: the reader's reads come before our next writes.
-                marks[reader] = outboxes.of(reader).released().load(Acquire);
-                if !self.is_before(marks[reader]) {
-                    return Err(Stall::Waiting(reader));
-                }
-            }
-        }
-        Ok(())
-    }
 }
 
 /// One rank's end of the protocol.
@@ -108,20 +69,6 @@ pub(crate) struct Mailbox {
     writers: u32,
     /// The bits of the ranks for which a stamp or the mark has changed since the last `ring`.
     to_wake: u32,
-}
-
-/// A rank's bit in a set of ranks. Ranks that share a bit are woken together.
-#[inline]
-fn bit(rank: Rank) -> u32 {
-    1 << (rank % u32::BITS as usize)
-}
-
-#[inline]
-fn bits(ranks: &[Rank]) -> u32 {
-    match *ranks {
-        [rank] => bit(rank),
-        _ => ranks.iter().fold(0, |bits, &rank| bits | bit(rank)),
-    }
 }
 
 /// A stamp is never 0, which a fresh cell holds. The tag's lowest bit follows from the cell's index.
@@ -228,84 +175,6 @@ impl Mailbox {
         Some(start)
     }
 
-    #[inline(never)]
-    fn free_cell(&mut self, index: usize) -> Poll<()> {
-        while self.leases[index].held {
-            self.retire_oldest()?;
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn lease(&mut self, tag: Tag, readers: &[Rank], ring_bytes: usize) {
-        let index = cell_of(tag);
-        let lease = &mut self.leases[index];
-        (lease.held, lease.tag, lease.ring_bytes) = (true, tag, ring_bytes as u32);
-        lease.fan = readers.len() as u8;
-        match *readers {
-            // One reader is the commonest case, and a vectorised loop is slow to enter.
-            [reader] => lease.readers[0] = reader as u16,
-            _ => (lease.readers[..readers.len()].iter_mut().zip(readers))
-                .for_each(|(kept, &reader)| *kept = reader as u16),
-        }
-        self.queue[self.leased % CELLS] = index as u8;
-        self.leased = self.leased.wrapping_add(1);
-    }
-
-    fn reserve_in_ring(&mut self, message: Envelope, readers: &[Rank]) -> Poll<NonNull<u8>> {
-        let (capacity, len) = (self.outboxes.ring_bytes(), message.len);
-        assert!(len <= capacity / 3, "a message of {len} bytes is longer than a round");
-        let len = len.next_multiple_of(MAX_ALIGN);
-        let (offset, taken) = match capacity - self.ring_head {
-            to_end if to_end < len => (0, to_end + len),
-            _ => (self.ring_head, len),
-        };
-        while capacity - self.ring_used < taken {
-            self.retire_oldest()?;
-        }
-        if offset + len > self.ring_committed {
-            if self.restart_ring(len) {
-                return self.reserve_in_ring(message, readers);
-            }
-            let committed = self.outboxes.commit_ring(self.ring_committed..offset + len);
-            self.lacks_space = committed.is_none();
-            self.ring_committed = committed.ok_or(Stall::Failed)?;
-        }
-        (self.ring_head, self.ring_used) = (offset + len, self.ring_used + taken);
-        self.lease(message.tag, readers, taken);
-        self.leases[cell_of(message.tag)].offset = offset as u32;
-        self.outboxes.own().in_ring(offset, len).ok_or(Stall::Failed)
-    }
-
-    /// Moves the ring's head to the start, if that spares the ring growing for a slot of `len` bytes. It never waits.
-    #[cold]
-    fn restart_ring(&mut self, len: usize) -> bool {
-        if len > self.ring_committed || self.ring_restarts == RING_RESTARTS {
-            return false;
-        }
-        while self.ring_used > 0 {
-            if self.retire_oldest().is_err() {
-                return false;
-            }
-        }
-        (self.ring_head, self.ring_restarts) = (0, self.ring_restarts + 1);
-        true
-    }
-
-    #[inline(always)]
-    fn retire_oldest(&mut self) -> Poll<()> {
-        let lease = &mut self.leases[usize::from(self.queue[self.retired % CELLS]) % CELLS];
-        // One reader is the commonest case, and the loop is slow to enter.
-        if lease.fan != 1 || !lease.is_before(self.marks[usize::from(lease.readers[0])]) {
-            lease.await_readers(&mut self.marks, &self.outboxes)?;
-        }
-        lease.held = false;
-        self.ring_used -= lease.ring_bytes as usize;
-        self.retired = self.retired.wrapping_add(1);
-        self.until_loans_end = self.until_loans_end.saturating_sub(1);
-        Ok(())
-    }
-
     #[inline(always)]
     pub(crate) fn post(&mut self, message: Envelope, readers: &[Rank]) {
         if offset_in_cell(message).is_some() {
@@ -379,16 +248,6 @@ impl Mailbox {
         // Pairs with the fence in `confirm`. A release fence would let streaming stores pass.
         fence(SeqCst);
         self.ring_unfenced(u32::MAX);
-    }
-
-    /// Leases the cell, and frees the next one. The message is on its way, so this work delays nobody,
-    /// whereas in the next `reserve` it would.
-    #[inline(never)]
-    fn lease_cell(&mut self, tag: Tag, readers: &[Rank]) {
-        self.lease(tag, readers, 0);
-        if self.leases[cell_of(tag.wrapping_add(1))].held {
-            let _ = self.retire_oldest();
-        }
     }
 
     /// Takes the header of a later message back from its cell's last readers.
@@ -467,68 +326,5 @@ impl Mailbox {
             None => outbox.in_ring(self.ring_head, len).filter(|_| len <= PREFETCH_BYTES),
         };
         slot.into_iter().for_each(|slot| claim(slot.as_ptr(), len));
-    }
-
-    /// Wakes `peer` for a post or a pop in a channel, at the latest in `ring`.
-    #[inline]
-    pub(crate) fn notify(&mut self, peer: Rank) {
-        self.ring_unfenced(bit(peer));
-    }
-
-    /// Wakes those of `ranks` that are already asleep. A fence here would stall until the stamp's line had
-    /// arrived, so a rank that is just falling asleep is left to `ring`.
-    #[inline]
-    fn ring_unfenced(&mut self, ranks: u32) {
-        self.to_wake |= ranks;
-        self.wake_sleepers(ranks);
-    }
-
-    #[inline]
-    pub(crate) fn ring(&mut self) {
-        let ranks = std::mem::take(&mut self.to_wake);
-        if ranks != 0 {
-            // Pairs with the fence in `arm`: either we see the bit, or the sleeper sees our stores.
-            fence(SeqCst);
-            self.wake_sleepers(ranks);
-        }
-    }
-
-    #[inline]
-    fn wake_sleepers(&self, ranks: u32) {
-        // Ordered by the fence in `ring`, where it matters.
-        if self.outboxes.own().sleepers().load(Relaxed) & ranks != 0 {
-            self.wake(ranks);
-        }
-    }
-
-    #[cold]
-    fn wake(&self, ranks: u32) {
-        let own = self.outboxes.own();
-        // Pairs with the update in `arm`. A rank that arms afterwards sees this rank's stores, and a rank
-        // that has armed before has a ticket from before the addition.
-        own.sleepers().fetch_and(!ranks, AcqRel);
-        own.bell().fetch_add(1, Relaxed);
-        own.wake(ranks);
-    }
-}
-
-impl Bell for Outboxes {
-    fn arm(&self, peer: Rank) -> u32 {
-        // Ordered by the update below, which pairs with the one in `wake`.
-        let ticket = self.of(peer).bell().load(Relaxed);
-        self.of(peer).sleepers().fetch_or(bit(self.rank()), AcqRel);
-        // Pairs with the fence in `ring`.
-        fence(SeqCst);
-        ticket
-    }
-
-    fn sleep(&self, peer: Rank, ticket: u32, limit: Duration) {
-        self.of(peer).sleep(ticket, bit(self.rank()), limit);
-    }
-
-    fn interrupt(&self, peer: Rank) {
-        // Pairs with the fence in `arm`: a thread that gets the new ticket sees why it was interrupted.
-        self.of(peer).bell().fetch_add(1, Release);
-        self.of(peer).wake(bit(self.rank()));
     }
 }
