@@ -48,11 +48,16 @@ impl Machine {
 
     /// Whether the ranks outnumber the union of their masks, or the ranks below a cgroup its quota.
     pub(super) fn is_crowded(&self) -> bool {
+        self.ranks_per_cpu() > 1 || self.spare.values().any(|&spare| spare < 0.0)
+    }
+
+    /// The ranks for each CPU in the union of their masks, rounded up. It is 1 if no mask is known.
+    pub(super) fn ranks_per_cpu(&self) -> usize {
         // The runs are sorted, so each run adds what lies beyond the earlier runs.
         let (union, _) = self.allowed.iter().fold((0, 0), |(union, reached), &(start, end)| {
             (union + end.saturating_sub(start.max(reached)), end.max(reached))
         });
-        (1..self.ranks).contains(&union) || self.spare.values().any(|&spare| spare < 0.0)
+        if union == 0 { 1 } else { self.ranks.div_ceil(union) }
     }
 }
 
@@ -75,6 +80,16 @@ mod tests {
         let [first, second, both] = [(0, 1), (1, 2), (0, 2)].map(|mask| cpus(mask, &[]));
         assert!(!is_crowded(&[&first, &second]) && !is_crowded(&[&both, &both]));
         assert!(is_crowded(&[&first, &first]) && is_crowded(&[&first, &second, &both]));
+    }
+
+    #[test]
+    fn the_ranks_for_each_cpu_are_rounded_up() {
+        let of = |ranks, mask| {
+            let mut machine = Machine::default();
+            (0..ranks).for_each(|_| machine.add(&cpus(mask, &[])));
+            machine.ranks_per_cpu()
+        };
+        assert_eq!([of(2, (0, 64)), of(32, (4, 6)), of(33, (4, 6)), of(9, (0, 0))], [1, 16, 17, 1]);
     }
 
     #[test]

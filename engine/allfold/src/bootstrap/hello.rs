@@ -30,6 +30,7 @@ struct Hello {
 pub(super) struct Hardware {
     /// Whether the ranks on this rank's machine outnumber their CPUs.
     pub(super) is_crowded_here: bool,
+    pub(super) ranks_per_cpu_here: usize,
     /// This and the next field are what plans assume. They are the same on all ranks, and follow
     /// `ALLFOLD_TOPOLOGY` if that is set.
     pub(super) is_crowded_anywhere: bool,
@@ -72,11 +73,12 @@ pub(super) fn exchange(
     }
     let roster = Roster::of_job(job.rank, hosts);
     check_settings(&roster, distinct)?;
-    let is_crowded_here = machines.get(&machine).is_some_and(Machine::is_crowded);
+    let (is_crowded_here, ranks_per_cpu_here) =
+        machines.get(&machine).map_or((false, 1), |here| (here.is_crowded(), here.ranks_per_cpu()));
     let is_crowded_anywhere = machines.values().any(|machine| {
         described.map_or_else(|| machine.is_crowded(), |topology| machine.ranks > topology.cores())
     });
-    Ok((roster, Hardware { is_crowded_here, is_crowded_anywhere, locations }))
+    Ok((roster, Hardware { is_crowded_here, ranks_per_cpu_here, is_crowded_anywhere, locations }))
 }
 
 /// Whether `hello` is from a rank of this version.

@@ -37,12 +37,19 @@ pub(crate) fn connect_job(
         Ok((kernels, Team::start(config.threads)?, config))
     });
     let config = checked.as_ref().map(|(.., config)| config);
-    let (mut roster, Hardware { is_crowded_here, is_crowded_anywhere: is_crowded, locations }) =
+    let (mut roster, hardware) =
         hello::exchange(&Roster::without_hosts(rank, size), config, &mut exchange)?;
+    let Hardware {
+        is_crowded_here,
+        ranks_per_cpu_here,
+        is_crowded_anywhere: is_crowded,
+        locations,
+    } = hardware;
     roster.start_up_address = start_up_address;
     let (kernels, team, config) = checked?;
     // A rank that spins would keep the peer that it waits for off the core.
     waiting.spins *= u32::from(!is_crowded_here);
+    waiting.ranks_per_cpu = ranks_per_cpu_here;
     let record = Record::begin(&config, rank, &mut exchange).map_err(|error| match error {
         ConnectError::Refused { rank, reason } if rank < size => {
             roster.fault(ErrorKind::InvalidSetting, rank, reason)

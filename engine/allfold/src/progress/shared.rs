@@ -36,6 +36,7 @@ impl fmt::Debug for Hook {
 pub(crate) struct Waiting {
     /// How often to retry a stalled instruction at once.
     pub(crate) spins: u32,
+    pub(crate) ranks_per_cpu: usize,
     pub(crate) hook: Option<Hook>,
     pub(crate) recorder: Option<Arc<Recorder>>,
     pub(crate) backlog: Arc<Backlog<Shared>>,

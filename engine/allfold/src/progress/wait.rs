@@ -24,6 +24,14 @@ const YIELD_TIME: Duration = Duration::from_millis(1);
 /// a tenth of this time ranks would sleep in short calls too, and make those up to four times slower.
 pub(super) const CROWDED_YIELD_TIME: Duration = Duration::from_micros(100);
 
+/// Where at least this many ranks share a CPU, a rank sleeps as soon as a yield has been too short to give the others a
+/// turn. Linux's autogroups cause such yields if each rank has its own session, as under MPICH's launcher. Among fewer
+/// ranks a yield is often short because the others wait too, and sleeping then would double a short call's time.
+const MANY_RANKS_PER_CPU: usize = 12;
+
+/// A yield that takes less has run one or two other ranks at most.
+const SHORT_YIELD: Duration = Duration::from_micros(4);
+
 /// A thread sleeps on one bell. If other calls are under way too, the thread wakes this often.
 pub(super) const SHARED_SLEEP: Duration = Duration::from_millis(1);
 
@@ -43,7 +51,7 @@ pub(crate) fn until_complete(
     };
     let mut last_move = None;
     let mut armed: Option<(Rank, u32)> = None;
-    let mut is_held_up = false;
+    let (mut is_held_up, mut yields_help) = (false, true);
     // In a job that keeps a record: the stalled call, and the end of the time that has been accounted for.
     let mut unrecorded = None;
     loop {
@@ -73,12 +81,16 @@ pub(crate) fn until_complete(
             follow::advance_backlog(own, &mut others);
         }
         if moved || others.moved {
-            (*last_move, armed) = (now, None);
+            (*last_move, armed, yields_help) = (now, None, true);
         }
         match now - *last_move {
             _ if left.is_zero() => return Ok(false),
             waited if waited < spin_time => {}
-            waited if waited < yield_time || waiting.hook.is_some() => std::thread::yield_now(),
+            waited if waited < yield_time && yields_help || waiting.hook.is_some() => {
+                std::thread::yield_now();
+                yields_help =
+                    waiting.ranks_per_cpu < MANY_RANKS_PER_CPU || now.elapsed() >= SHORT_YIELD;
+            }
             // One more attempt follows the arming, to catch a message that came just before it.
             _ => {
                 let limit = recheck.min(left).min(if has_more || others.pending {
