@@ -5,6 +5,10 @@ cd "$(dirname "$0")/.."
 # shellcheck source=ci/suite.sh
 source ci/suite.sh
 
+# Either half alone would leave a core idle at the end.
+in_part cargo test --workspace --test adoption -- --test-threads 1 packages:: &
+packages=$!
+
 # Cargo locks the folder that it builds in, which would hold up the suites that run meanwhile.
 apart() { CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/lint "$@"; }
 apart bash ci/lint.sh
@@ -14,4 +18,4 @@ in_full cargo test --workspace --test sweep
 in_full cargo test --workspace --test header
 in_full cargo test --workspace --test loom_inbox
 in_full cargo test --workspace --test loom_shm
-in_part cargo test --workspace --test adoption -- --test-threads 1 packages::
+wait $packages
