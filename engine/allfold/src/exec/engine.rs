@@ -280,12 +280,13 @@ impl<T: Transport> Core<T> {
                 self.journal.record(self.transport.board(), &plan.signature);
                 true
             }
-            _ => self.switch_and_resize(task),
+            _ => self.look_up_plan(task),
         }
     }
 
+    /// Like `switch_plan`, for a plan that must be looked up or made.
     #[inline(never)]
-    fn switch_and_resize(&mut self, task: &Task<'_>) -> bool {
+    fn look_up_plan(&mut self, task: &Task<'_>) -> bool {
         self.prepare(task) && {
             self.journal.record(self.transport.board(), &self.plans.current().signature);
             true

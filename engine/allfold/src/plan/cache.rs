@@ -55,14 +55,17 @@ impl Plans {
         self.plans.get_mut(self.current).filter(|plan| plan.is_sized_for(task))
     }
 
-    /// The plan that `task`'s kind of call has used last, if it is known to be sized for `task`. It becomes the current one.
+    /// The plan that `task`'s kind of call has used last, if it serves `task`. It is sized for `task`, and becomes the
+    /// current one.
     #[inline(always)]
     pub(crate) fn return_to(&mut self, task: &Task<'_>) -> Option<&Plan> {
         let index = usize::from(self.hints[hint_for(task.key)]);
-        self.plans
-            .get(index)
-            .filter(|plan| plan.is_sized_for(task))
-            .inspect(|_| self.current = index)
+        let plan = self.plans.get_mut(index)?;
+        if !plan.is_sized_for(task) {
+            plan.serves(task).then(|| plan.resize(task))?;
+        }
+        self.current = index;
+        Some(plan)
     }
 
     /// Makes `task`'s plan the current one, and sizes it for `task`.
