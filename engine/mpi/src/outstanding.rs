@@ -14,12 +14,14 @@ use crate::library::{MPI, Receive};
 use crate::request::{Failure, Progress, Request};
 use crate::{lock, progress};
 use allfold::transport::support::spawn_without_signals;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
+use spin::relax::Yield;
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::iter::successors;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::{Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -66,7 +68,9 @@ impl Drop for Spare {
 pub(crate) struct Slot {
     pub(crate) handle: Handle,
     next: Link,
-    request: Mutex<Option<Request>>,
+    /// Other threads than the request's own hold this lock only for a moment. It takes one atomic operation, where a lock
+    /// that can sleep takes two.
+    request: SpinMutex<Option<Request>, Yield>,
 }
 
 #[inline(always)]
@@ -113,7 +117,7 @@ impl Slot {
     /// Puts `request` in this slot, which is empty.
     #[inline(always)]
     pub(crate) fn fill(&self, request: Request) {
-        let mut held = lock(&self.request);
+        let mut held = self.request.lock();
         *held = Some(request);
         keep_watching();
     }
@@ -138,7 +142,7 @@ impl Slot {
     /// Runs `body` on the request. `None` if the program has freed the request.
     #[inline(always)]
     pub(crate) fn with<T>(&self, body: impl FnOnce(&mut Request) -> T) -> Option<T> {
-        lock(&self.request).as_mut().map(body)
+        self.request.lock().as_mut().map(body)
     }
 
     pub(crate) fn test(&self) -> Progress {
@@ -157,7 +161,7 @@ impl Slot {
     /// The program is starting the request.
     #[inline]
     pub(crate) unsafe fn restart(&self) -> bool {
-        let mut held = lock(&self.request);
+        let mut held = self.request.lock();
         let startable = held.as_mut().filter(|it| it.is_persistent && it.is_inactive());
         let Some(request) = startable else { return false };
         // SAFETY: passed on from our caller.
@@ -171,7 +175,7 @@ impl Slot {
     #[inline(always)]
     pub(crate) fn retire(&'static self) -> (bool, Result<(), Failure>) {
         loop {
-            let mut held = lock(&self.request);
+            let mut held = self.request.lock();
             let Some(request) = &mut *held else { return (true, Ok(())) };
             if request.advance(true) != Progress::Incomplete {
                 let outcome = request.take_outcome();
@@ -189,11 +193,11 @@ impl Slot {
 
     /// Frees the request.
     pub(crate) fn clear(&'static self) {
-        self.empty(lock(&self.request));
+        self.empty(self.request.lock());
     }
 
     #[inline(always)]
-    fn empty(&'static self, mut held: MutexGuard<'_, Option<Request>>) {
+    fn empty(&'static self, mut held: SpinMutexGuard<'_, Option<Request>>) {
         let Some(details) = held.as_mut().map(Request::take_details) else { return };
         *held = None;
         drop(held);
@@ -216,7 +220,7 @@ fn keep_watching() {
 /// Looks at every request, and returns whether any needs another look.
 fn look() -> bool {
     let needs_another = |slot: &&Slot| {
-        slot.request.try_lock().map_or(true, |mut held| held.as_mut().is_some_and(Request::watch))
+        slot.request.try_lock().is_none_or(|mut held| held.as_mut().is_some_and(Request::watch))
     };
     LISTS.iter().flat_map(list).filter(needs_another).count() > 0
 }
