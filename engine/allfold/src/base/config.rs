@@ -476,6 +476,8 @@ mod tests {
             ("ALLFOLD_ALGO", "ring", "did you mean ALLFOLD_ALGORITHM?"),
             ("allfold_topo", "auto", "did you mean ALLFOLD_TOPOLOGY?"),
             ("allfold_simd", "avx2", "did you mean ALLFOLD_SIMD?"),
+            ("XXALLFOLD_TIMEOUT", "5", "did you mean ALLFOLD_TIMEOUT?"),
+            ("ALKFOLT_TIMEOUT", "5", "did you mean ALLFOLD_TIMEOUT?"),
         ] {
             let error = read(name, value).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::InvalidSetting);

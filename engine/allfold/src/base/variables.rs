@@ -101,9 +101,12 @@ impl Variables {
             self.0.keys().filter(|name| !VARIABLES.contains(&name.as_str()) && *name != SITES_OWN)
         {
             let upper = name.to_uppercase();
+            // Two typos leave six of the prefix's characters near the start. This test saves a millisecond at start-up.
+            if upper.chars().take(10).filter(|&one| "ALLFOLD_".contains(one)).count() < 6 {
+                continue;
+            }
             let is_close = |known: &&&str| {
                 let typos = if known.len() < "ALLFOLD_TIMEOUT".len() { 1 } else { 2 };
-                // Comparing the lengths first rules out most names, which saves milliseconds.
                 upper.chars().count().abs_diff(known.len()) <= typos
                     && strsim::damerau_levenshtein(&upper, known) <= typos
             };
