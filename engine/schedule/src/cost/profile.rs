@@ -166,7 +166,12 @@ impl Profile {
     }
 
     pub(super) fn time(&self, vector: &Vector, pieces: usize, tier_costs: &TierCosts) -> Estimate {
-        let scale = |count| Scale::new(&Vector { count, ..*vector }, pieces, self.blocks);
+        // A long element cannot be divided, so the rank whose block has one takes that whole element's time.
+        let is_indivisible = vector.element_bytes > LINE_BYTES && vector.count > 0;
+        let least = if is_indivisible { pieces.saturating_mul(self.blocks) } else { 0 };
+        let scale = |count: usize| {
+            Scale::new(&Vector { count: count.max(least), ..*vector }, pieces, self.blocks)
+        };
         let at_least_a_line = vector.count.max(LINE_BYTES / vector.element_bytes);
         let adapter_count = if self.shares_adapters { at_least_a_line } else { vector.count };
         let own = scale(vector.count);

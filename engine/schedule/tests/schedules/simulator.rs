@@ -1,7 +1,7 @@
 //! Checks the simulator against closed formulas, measurements and the cost model.
 
 use allfold_kernels::Kernels;
-use allfold_kernels::op::{Op, Sum};
+use allfold_kernels::op::{Op, Sum, from_fn};
 use allfold_schedule::Algorithm::{self, *};
 use allfold_schedule::Collective::{self, *};
 use allfold_schedule::cost::{Cluster, Costs, Link, Model, Picos, Simulator, TooLarge, Vector};
@@ -266,4 +266,27 @@ fn no_algorithm_that_the_choice_skips_would_have_won() {
             }
         }
     }
+}
+
+/// The algorithm for an allreduce on two ranks in shared memory.
+fn chosen_for_two(vector: &Vector) -> Algorithm {
+    let link = Link {
+        costs: Costs::SHARED,
+        shared_slots: true,
+        overlaps_tiers: false,
+        piece_bytes: 256 << 10,
+    };
+    Model::new(2).choose(Shape::new(Allreduce, 2), vector, false, &link)
+}
+
+#[test]
+fn replies_make_slices_pay_from_32_kib_on() {
+    assert_eq!([16 << 10, 32 << 10].map(|bytes| chosen_for_two(&doubles(bytes))), [Flat, Sliced]);
+}
+
+#[test]
+fn a_single_long_element_is_not_sliced() {
+    let op = from_fn(|left: &[u64; 4096], _: &[u64; 4096]| *left);
+    let kernel = Op::<[u64; 4096]>::kernel(&op, Kernels::best()).unwrap();
+    assert_eq!([1, 2].map(|count| chosen_for_two(&Vector::new(count, kernel))), [Flat, Sliced]);
 }
