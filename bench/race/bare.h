@@ -141,25 +141,43 @@ static void call_crowded_scan(struct contestant *c, int comm, const struct call 
                 scan_strip(last, bare_inputs[last] + at, bare_outputs[last + shift] + at, totals, at - tile);
 }
 
+/* Writes the sum of `count` elements of all inputs, from element `first` on. */
+static void sum_all(double *restrict sum, int first, int count) {
+    memcpy(sum, bare_inputs[0] + first, sizeof(double) * count);
+    for (int owner = 1; owner < ranks; owner++)
+        for (int i = 0; i < count; i++) sum[i] += bare_inputs[owner][first + i];
+}
+
 /* Like the scan, but one sum gives every rank's output. */
 static void call_crowded_allreduce(struct contestant *c, int comm, const struct call *call) {
     (void)c, (void)comm;
     if (rank >= crowded_cores) return;
     int end = (int)((long)call->count * (rank + 1) / crowded_cores);
     for (int tile = (int)((long)call->count * rank / crowded_cores); tile < end; tile += TILE) {
-        double sum[TILE] = {0};
         int count = least(TILE, end - tile);
-        for (int owner = 0; owner < ranks; owner++)
-            for (int i = 0; i < count; i++) sum[i] += bare_inputs[owner][tile + i];
-        for (int owner = 0; owner < ranks; owner++) memcpy(bare_outputs[owner] + tile, sum, sizeof(double) * count);
+        sum_all(bare_outputs[0] + tile, tile, count);
+        for (int owner = 1; owner < ranks; owner++)
+            memcpy(bare_outputs[owner] + tile, bare_outputs[0] + tile, sizeof(double) * count);
     }
+}
+
+/* One rank on each core computes the blocks of that core's ranks. */
+static void call_crowded_reduce_scatter(struct contestant *c, int comm, const struct call *call) {
+    (void)c, (void)comm;
+    if (rank >= crowded_cores) return;
+    for (int owner = rank; owner < ranks; owner += crowded_cores)
+        for (int tile = 0; tile < call->count; tile += TILE)
+            sum_all(bare_outputs[owner] + tile, owner * call->count + tile, least(TILE, call->count - tile));
 }
 
 /* Idle ranks that only yielded would still take their share of the cores from the ranks that work. */
 static void sleep_until_all_are_done(void) { pthread_barrier_wait(all_done); }
 
 static void set_up_crowded(struct contestant *c, size_t bytes) {
-    c->call = collective == ALLREDUCE ? call_crowded_allreduce : call_crowded_scan;
+    c->call = collective == ALLREDUCE        ? call_crowded_allreduce
+              : collective == REDUCE_SCATTER ? call_crowded_reduce_scatter
+                                             : call_crowded_scan;
+    c->has_idle_ranks = 1;
     c->input = share_vectors(bare_inputs, bytes);
     c->output = share_vectors(bare_outputs, bytes);
     all_done = share(sizeof *all_done);

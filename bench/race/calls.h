@@ -74,6 +74,8 @@ struct contestant {
     /* The time per call of the last block, with the untimed work. It sets the length of the next block. */
     double pace;
     int calls, is_persistent;
+    /* Whether only one rank on each core does any work, as in the floors of ranks that share cores. */
+    int has_idle_ranks;
     /* The state of the pattern's random numbers, which is the same on all ranks. */
     uint64_t random;
     /* Whether a communicator has a persistent call. The first call at each size prepares one. */

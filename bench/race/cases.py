@@ -45,7 +45,7 @@ class Heat(NamedTuple):
     def has_floor(self) -> bool:
         """Whether bare.h has code for this case."""
         if self.loop == "no-barrier":
-            return self.case.collective in ("allreduce", "scan", "exscan")
+            return self.case.collective != "reduce"
         return self.case.ranks == 2 and self.pattern != "mix"
 
 

@@ -58,7 +58,7 @@ static double time_call(struct contestant *c, int comm, const struct call *call,
     for (int repeat = 0; repeat < repeats; repeat++) c->call(c, comm, call);
     double ended = now();
     if (collective == BARRIER) arrivals[rank].entered = began;
-    if (c->call == call_crowded_scan || c->call == call_crowded_allreduce) sleep_until_all_are_done();
+    if (c->has_idle_ranks) sleep_until_all_are_done();
     /* Keeps a rank that has finished from taking the core, or the cache, of a rank that has not. */
     if (loop != SWEEP) barrier();
 
@@ -174,7 +174,7 @@ static void set_up(struct contestant *c, const char *name, double *plain[2], siz
     } else if (strcmp(name, "bare") == 0 && ranks == 2 && loop == ISOLATED && pattern != MIX) {
         set_up_bare(c, bytes);
     } else if (strcmp(name, "bare") == 0 && crowded_cores > 0 && loop == NO_BARRIER && pattern == REPEATED &&
-               (collective == ALLREDUCE || collective == SCAN || collective == EXSCAN)) {
+               !is_move() && collective != REDUCE) {
         set_up_crowded(c, bytes);
     } else if (strstr(name, "allfold=") == name || strstr(name, "persistent=") == name) {
         c->call = is_move() ? move_allfold : call_allfold;
