@@ -7,8 +7,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// The shortest and the longest sleep, in microseconds. A rank can notice a message as late as the
-/// longest sleep. In return, a waiting rank uses well under 1% of a core.
-const SLEEP_RANGE: (u32, u32) = (20, 10_000);
+/// longest sleep. In return, a waiting rank uses about 1% of a core at most.
+const SLEEP_RANGE: (u32, u32) = (20, 25_000);
 
 /// Each sleep is longer than the last by one part in this many. Sleeping lengthens a wait by about
 /// the same fraction.
