@@ -5,10 +5,6 @@ cd "$(dirname "$0")/.."
 # shellcheck source=ci/suite.sh
 source ci/suite.sh
 
-# Either half alone would leave a core idle at the end.
-in_part cargo test --workspace --test adoption -- --test-threads 1 packages:: &
-packages=$!
-
 # Cargo locks the folder that it builds in, which would hold up the suites that run meanwhile.
 apart() { CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/lint "$@"; }
 apart bash ci/lint.sh
@@ -18,4 +14,4 @@ in_full cargo test --workspace --test sweep
 in_full cargo test --workspace --test header
 in_full cargo test --workspace --test loom_inbox
 in_full cargo test --workspace --test loom_shm
-wait $packages
+in_part cargo test --workspace --test adoption -- --test-threads 1 packages::
