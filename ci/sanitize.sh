@@ -46,7 +46,11 @@ cd tests
 for suite; do
     case $suite in
     kernels) in_part "$kernels" --skip sanitizer:: ;;
-    transports) in_full "$transports" ;;
+    transports)
+        in_part "$transports" --skip p2p::
+        # When p2p closes, it leaks by design the buffers that the other runtime may still use.
+        ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 in_part "$transports" p2p::
+        ;;
     jobs)
         in_part "$jobs" --skip sanitizer:: --skip a_forgotten_request
         # These call `mem::forget`, so they leak by design.
