@@ -203,6 +203,16 @@ pub(crate) fn covers(outer: &Blocks, inner: &Blocks) -> bool {
 }
 
 impl Step {
+    /// The index of the receive to which `send` of the `next` step is a *reply*. A reply takes the same raw blocks back to
+    /// their writer alone, in the very next round.
+    pub fn answered_by(&self, next: &Self, send: &Send) -> Option<usize> {
+        let is_answered = |receive: &Receive| {
+            (&[receive.writer][..], &receive.blocks) == (&send.readers, &send.blocks)
+                && [receive.form, send.form] == [Form::Raw; 2]
+        };
+        self.receives.iter().position(is_answered).filter(|_| next.tags.start == self.tags.end)
+    }
+
     /// Whether a fold of this step writes any of `blocks` of the output.
     pub fn writes_output(&self, blocks: &Blocks) -> bool {
         self.folds.iter().any(|fold| fold.target == Place::Output && overlap(&fold.blocks, blocks))

@@ -483,6 +483,9 @@ mod tests {
             assert_eq!(error.kind(), ErrorKind::InvalidSetting);
             assert!(error.to_string().contains(cure), "{error}");
         }
+        let misspelt = VARIABLES.iter().map(|name| (name.to_lowercase(), "1"));
+        let error = Variables::new(misspelt).check_spelling().unwrap_err();
+        assert!(error.to_string().starts_with("allfold_algorithm is not"), "{error}");
         for name in ["ALLFOLD_HOME", "ALLFOLD_REPO"] {
             assert_eq!(read(name, "/opt"), Ok(Config::default()));
         }

@@ -97,28 +97,30 @@ impl Variables {
     /// Refuses a name that looks like a misspelling or an abbreviation of one of allfold's. Other names with the prefix,
     /// such as a site's `ALLFOLD_HOME`, are allowed.
     pub(crate) fn check_spelling(&self) -> Result<()> {
-        for name in
-            self.0.keys().filter(|name| !VARIABLES.contains(&name.as_str()) && *name != SITES_OWN)
-        {
-            let upper = name.to_uppercase();
-            // Two typos leave six of the prefix's characters near the start. This test saves a millisecond at start-up.
-            if upper.chars().take(10).filter(|&one| "ALLFOLD_".contains(one)).count() < 6 {
-                continue;
-            }
-            let is_close = |known: &&&str| {
-                let typos = if known.len() < "ALLFOLD_TIMEOUT".len() { 1 } else { 2 };
-                upper.chars().count().abs_diff(known.len()) <= typos
-                    && strsim::damerau_levenshtein(&upper, known) <= typos
-            };
-            let abbreviates =
-                |known: &&&str| upper.len() >= "ALLFOLD_ALGO".len() && known.starts_with(&upper);
-            if let Some(known) =
-                VARIABLES.iter().find(is_close).or_else(|| VARIABLES.iter().find(abbreviates))
-            {
-                let message = format!("{name} is not a setting; did you mean {known}?");
-                return Err(Error::local(ErrorKind::InvalidSetting, message));
-            }
-        }
-        Ok(())
+        // The least name, so that the error does not depend on the map's order.
+        let misspelt = self.0.keys().filter_map(|name| Some((name, meant_by(name)?))).min();
+        misspelt.map_or(Ok(()), |(name, known)| {
+            let message = format!("{name} is not a setting; did you mean {known}?");
+            Err(Error::local(ErrorKind::InvalidSetting, message))
+        })
     }
+}
+
+/// The variable that `name` misspells or abbreviates.
+fn meant_by(name: &str) -> Option<&'static str> {
+    let upper = name.to_uppercase();
+    // Two typos leave six of the prefix's characters near the start. This test spares most names the slow edit distance.
+    let has_prefix = upper.chars().take(10).filter(|&one| "ALLFOLD_".contains(one)).count() >= 6;
+    if !has_prefix || VARIABLES.contains(&name) || name == SITES_OWN {
+        return None;
+    }
+    let is_close = |known: &&str| {
+        let typos = if known.len() < "ALLFOLD_TIMEOUT".len() { 1 } else { 2 };
+        upper.chars().count().abs_diff(known.len()) <= typos
+            && strsim::damerau_levenshtein(&upper, known) <= typos
+    };
+    let abbreviates =
+        |known: &&str| upper.len() >= "ALLFOLD_ALGO".len() && known.starts_with(&upper);
+    let all = || VARIABLES.iter().copied();
+    all().find(is_close).or_else(|| all().find(abbreviates))
 }

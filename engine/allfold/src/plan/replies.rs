@@ -6,7 +6,7 @@
 use super::emitter::Emitter;
 use super::extent::{Base, VIEWS};
 use super::program::{Instruction, LONG_BYTES};
-use allfold_schedule::{Fold, Form, Place, Step};
+use allfold_schedule::{Fold, Place, Step};
 
 impl Emitter<'_> {
     /// Makes a reply of fold `index` of `step`, if that is possible. The fold's instructions begin at `start`.
@@ -31,9 +31,7 @@ impl Emitter<'_> {
     /// the fold's result to that message's writer.
     fn view_and_reply(&self, step: &Step, index: usize, next: &Step) -> Option<(usize, usize)> {
         let Fold { target, ref blocks, form, ref expr, .. } = step.folds[index];
-        let is_suitable = next.tags.start == step.tags.end
-            && !(self.traits.is_pipelined || self.traits.is_divided)
-            && form == Form::Raw
+        let is_suitable = !(self.traits.is_pipelined || self.traits.is_divided)
             && self.most_bytes(blocks, form) >= LONG_BYTES;
         let (at, send) =
             next.sends.iter().enumerate().filter(|_| is_suitable).find(|(at, send)| {
@@ -41,9 +39,7 @@ impl Emitter<'_> {
                     && (target == Place::Outgoing(*at)
                         || send.sources == [(target, blocks.clone())])
             })?;
-        let view = step.receives.iter().position(|receive| {
-            (&[receive.writer][..], &receive.blocks, receive.form) == (&send.readers, blocks, form)
-        })?;
+        let view = step.answered_by(next, send)?;
         let is_view = |place| place == Place::Received(view);
         let is_last_reader = expr.reads(&is_view)
             && !step.folds[index + 1..].iter().any(|later| later.expr.reads(&is_view));

@@ -24,16 +24,9 @@ impl Volume {
         Self { raw: self.raw.saturating_mul(times), partial: self.partial.saturating_mul(times) }
     }
 
-    /// The *replies* among the messages of `step`: those that go back to the one peer from which the round
-    /// before received the same blocks.
+    /// The [replies](Step::answered_by) among the messages of `step`.
     pub(super) fn of_replies(previous: &Step, step: &Step) -> Self {
-        let is_reply = |send: &&Send| {
-            (previous.tags.end, send.form) == (step.tags.start, Form::Raw)
-                && previous.receives.iter().any(|one| {
-                    (&[one.writer][..], &one.blocks, one.form)
-                        == (&send.readers, &send.blocks, send.form)
-                })
-        };
+        let is_reply = |send: &&Send| previous.answered_by(step, send).is_some();
         step.sends.iter().filter(is_reply).map(|send| Self::new(&send.blocks, send.form, 1)).sum()
     }
 
