@@ -142,7 +142,10 @@ impl Communicator {
     ) -> Result<bool> {
         let counts = [input_counts, output_counts];
         self.run_transfer(
-            Spec { lists: Counts::lists::<T>(&counts), ..Spec::rooted(collective, root) },
+            Spec {
+                lists: Counts::lists(&counts, size_of::<T>()),
+                ..Spec::rooted(collective, root)
+            },
             input,
             output,
         )

@@ -3,8 +3,9 @@
 use super::communicator::Communicator;
 use super::counts::Counts;
 use super::dispatcher::Dispatcher;
-use crate::base::{Buffers, PairTask, Result, Route, Spec};
+use crate::base::{Buffers, PairTask, Rejection, Result, Route, Spec, Task};
 use crate::progress::Work;
+use allfold_kernels::Kernel;
 use allfold_kernels::op::Op;
 use allfold_schedule::{Algorithm, Collective};
 use bytemuck::AnyBitPattern;
@@ -94,23 +95,30 @@ impl<T> Arguments<'_, T> {
         output: &mut impl AsMut<[T]>,
     ) -> Result<Work<'_>> {
         let (input, output) = (input.slice(), output.as_mut());
-        if let Some(route) = self.route {
-            let task = PairTask::new(
-                route,
-                Buffers::new(input, output),
-                self.spec.options,
-                calls.rank_and_size.1,
-            );
-            return task.map(Work::Pair).map_err(|rejection| calls.reject(route, rejection));
-        }
         let spec = Spec {
             counts: self.counts.as_deref(),
-            lists: Counts::lists::<T>(&self.blocks),
+            lists: Counts::lists(&self.blocks, size_of::<T>()),
             ..self.spec
         };
-        let task = calls.task(spec, input, output, self.op.as_deref());
-        task.map(Work::Collective).map_err(|rejection| calls.reject(spec.collective, rejection))
+        let kernel = calls.kernel(self.op.as_deref(), input.unwrap_or(output));
+        check(calls, (spec, self.route), Buffers::new(input, output), kernel)
     }
+}
+
+/// The part of [`Arguments::work`] that is the same for all types.
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn check<'a>(
+    calls: &Dispatcher,
+    (spec, route): (Spec<'a>, Option<Route>),
+    buffers: Buffers,
+    kernel: Result<Kernel<'a>, Rejection>,
+) -> Result<Work<'a>> {
+    if let Some(route) = route {
+        let task = PairTask::new(route, buffers, spec.options, calls.rank_and_size.1);
+        return task.map(Work::Pair).map_err(|rejection| calls.reject(route, rejection));
+    }
+    let task = kernel.and_then(|kernel| Task::new(spec, buffers, kernel, calls.rank_and_size));
+    task.map(Work::Collective).map_err(|rejection| calls.reject(spec.collective, rejection))
 }
 
 impl<'a, T, I: Input<T>, O: AsMut<[T]>> Call<'a, T, I, O> {

@@ -32,16 +32,12 @@ impl<'a> Counts<'a> {
         Self { counts: counts.into(), displacements: Some(displacements.into()) }
     }
 
-    /// The lists for an input's and an output's counts, in items of type `T`.
+    /// The lists for an input's and an output's counts, in items of `item_bytes`.
     #[inline]
-    pub(crate) fn lists<T>(counts: &[Option<Self>; 2]) -> BlockLists<'_> {
+    pub(crate) fn lists(counts: &[Option<Self>; 2], item_bytes: usize) -> BlockLists<'_> {
         let [input, output] = counts.each_ref().map(|counts| {
             let Self { counts, displacements } = counts.as_ref()?;
-            Some(BlockList {
-                counts,
-                displacements: displacements.as_deref(),
-                item_bytes: size_of::<T>(),
-            })
+            Some(BlockList { counts, displacements: displacements.as_deref(), item_bytes })
         });
         BlockLists { input, output }
     }

@@ -55,14 +55,20 @@ impl Dispatcher {
         output: &mut [T],
         op: Option<&'t F>,
     ) -> Result<Task<'t>, Rejection> {
-        let kernel = match op {
-            Some(op) => {
-                op.admit(input.unwrap_or(output))?;
-                op.kernel(self.kernels)?
-            }
-            None => Kernel::bytes(),
-        };
+        let kernel = self.kernel(op, input.unwrap_or(output))?;
         Task::new(spec, Buffers::new(input, output), kernel, self.rank_and_size)
+    }
+
+    /// The kernel that applies `op` to `operands`. Without an operator it copies bytes.
+    #[inline(always)]
+    pub(crate) fn kernel<'t, T, F: Op<T> + ?Sized>(
+        &self,
+        op: Option<&'t F>,
+        operands: &[T],
+    ) -> Result<Kernel<'t>, Rejection> {
+        let Some(op) = op else { return Ok(Kernel::bytes()) };
+        op.admit(operands)?;
+        Ok(op.kernel(self.kernels)?)
     }
 
     /// Runs `task` to completion on this thread, after the collectives that have already been started.
@@ -96,7 +102,7 @@ impl Dispatcher {
     /// # Safety
     ///
     /// As for `block_on`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) unsafe fn run(&self, work: &Work<'_>) -> Result<Option<usize>> {
         // SAFETY: passed on from our caller.
         unsafe {

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 pub use super::dispatcher::Dispatcher;
 pub use super::pending::Pending;
+use super::pending::untracked;
 pub use crate::base::{BlockList, Route};
 pub use crate::bootstrap::{Beside, Far, location_of};
 pub use crate::record::Record;
@@ -316,7 +317,7 @@ impl Checked<'_> {
     pub unsafe fn start(&self, calls: &Dispatcher, pending: &mut Pending) -> Result<()> {
         pending.check_ready(calls)?;
         // SAFETY: `check_ready` has shown that no call is under way. Our caller promises the rest.
-        unsafe { pending.begin(calls, self.admitted(calls), |_| {}) }
+        unsafe { pending.begin(calls, self.admitted(calls), untracked) }
     }
 
     /// Like [`start`](Self::start), for a blocking call that must be interruptible. It spins for a few microseconds, in

@@ -40,6 +40,9 @@ fn time_left<'a>(
     }
 }
 
+/// The `track` of a call whose ticket nobody else needs. Unlike a closure, it has one type in all generic callers.
+pub(crate) fn untracked(_: &Ticket) {}
+
 impl Pending {
     /// A tracker for the calls of one communicator.
     #[inline]
@@ -115,7 +118,7 @@ impl Pending {
         work: Result<&Work<'_>>,
     ) -> Result<()> {
         // SAFETY: passed on from our caller.
-        if unsafe { self.enqueue(calls, work, true, |_| {}) }? {
+        if unsafe { self.enqueue(calls, work, true, untracked) }? {
             (self.is_complete, self.is_reported) = (true, true);
             progress::advance_started(&self.shared);
         }

@@ -2,6 +2,7 @@
 
 use super::call::{Arguments, Call, Input};
 use super::communicator::Communicator;
+use super::pending::untracked;
 use super::request::Request;
 use crate::base::Result;
 use crate::plan::PlanHandle;
@@ -82,7 +83,7 @@ where
         self.has_begun = false;
         // SAFETY: `check_ready` has checked `comm`, and that no call is under way. All that the
         // call borrows is `'static`.
-        unsafe { self.request.begin(&comm.calls, self.arguments, |_| {})? };
+        unsafe { self.request.begin(&comm.calls, self.arguments, untracked)? };
         self.has_begun = true;
         Ok(())
     }

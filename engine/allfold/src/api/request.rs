@@ -3,7 +3,7 @@
 use super::call::{Arguments, Call, Input, Outcome};
 use super::communicator::Communicator;
 use super::dispatcher::Dispatcher;
-use super::pending::Pending;
+use super::pending::{Pending, untracked};
 use crate::base::Result;
 use crate::progress::{Ticket, Work};
 use std::fmt;
@@ -140,7 +140,7 @@ impl<I, O> Request<'static, I, O> {
         O: AsMut<[T]> + Send + 'static,
     {
         // SAFETY: all that the call borrows is `'static`.
-        let mut request = unsafe { Self::start(calls, call, |_| {}) };
+        let mut request = unsafe { Self::start(calls, call, untracked) };
         request.is_static = true;
         request
     }
