@@ -44,8 +44,11 @@ pub(crate) struct Plans {
 
 impl Plans {
     pub(crate) fn new(setting: Setting) -> Self {
-        let (plans, by_key, selector) =
-            (Vec::new(), FxHashMap::default(), Selector::shared(&setting));
+        Self::with_selector(Selector::shared(&setting), setting)
+    }
+
+    pub(super) fn with_selector(selector: Arc<Selector>, setting: Setting) -> Self {
+        let (plans, by_key) = Default::default();
         Self { plans, current: usize::MAX, by_key, hints: [0; HINTS], added: 0, selector, setting }
     }
 

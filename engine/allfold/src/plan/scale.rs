@@ -51,10 +51,11 @@ fn plan_on(
     let buffers = Buffers::new(None, &mut vector);
     let task = Task::new(Spec::of(collective), buffers, kernel, (rank, size)).unwrap();
 
-    let mut plans = Plans::new(setting());
+    // A shared selector might know the answer from another test.
+    let selector = Selector::new(&setting());
+    let mut plans = Plans::with_selector(selector.clone(), setting());
     let bytes = allocation_counter::measure(|| _ = plans.prepare(&task).unwrap()).bytes_total;
-    // This is the selector of `plans`, which knows the answer by now.
-    let method = Selector::shared(&setting()).select(&task, &setting()).unwrap().method;
+    let method = selector.select(&task, &setting()).unwrap().method;
     let steps = schedule(&method, task.shape(size), rank).steps;
     let messages = steps.iter().map(|step| step.sends.len() + step.receives.len());
     let folds = steps.iter().flat_map(|step| &step.folds).map(|fold| operands(&fold.expr));

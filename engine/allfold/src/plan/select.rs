@@ -7,16 +7,15 @@ use allfold_schedule::cost::{Costs, Link, Model, Selection, Vector};
 use allfold_schedule::{Algorithm, Placement, Reach, Refusal, Shape, check};
 use allfold_transport::support::ForkGuard;
 use rustc_hash::FxHashMap;
-use std::cell::RefCell;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 
 /// A selector starts afresh once it knows this many kinds of call, which bounds its memory.
 const MAX_KINDS: usize = 512;
 
-thread_local! {
-    /// The selectors of the communicators that this thread has made.
-    static SELECTORS: RefCell<Vec<Weak<Selector>>> = const { RefCell::new(Vec::new()) };
-}
+/// The selectors of this process's communicators. A forked child must not wait for their locks, which a thread of its
+/// parent may have held.
+static SELECTORS: LazyLock<ForkGuard<Mutex<Vec<Weak<Selector>>>>> =
+    LazyLock::new(|| ForkGuard::new(Mutex::default()));
 
 /// Asking the cost model about a kind of call takes as long as hundreds of short calls. Communicators for which it
 /// has the same answers therefore share a selector.
@@ -26,8 +25,7 @@ pub(super) struct Selector {
     link: Link,
     nodes: Option<(Placement, Costs)>,
     any_order: bool,
-    /// A forked child must not wait for this lock, which a thread of its parent may have held.
-    answers: ForkGuard<Mutex<Answers>>,
+    answers: Mutex<Answers>,
 }
 
 /// The cost model, and the ranges of counts for which the model has been asked. Calls share a range
@@ -48,25 +46,25 @@ impl Answers {
 }
 
 impl Selector {
+    pub(super) fn new(setting: &Setting) -> Arc<Self> {
+        let Setting { size, link, any_order, .. } = *setting;
+        let answers = Answers::new(setting).into();
+        Arc::new(Self { size, link, nodes: setting.nodes.clone(), any_order, answers })
+    }
+
     /// A selector that is in use for such a `setting`, or else a new one.
     pub(super) fn shared(setting: &Setting) -> Arc<Self> {
-        let Setting { size, link, any_order, .. } = *setting;
-        let new = || {
-            let answers = ForkGuard::new(Answers::new(setting).into());
-            Arc::new(Self { size, link, nodes: setting.nodes.clone(), any_order, answers })
-        };
-        let find_or_add = |all: &RefCell<Vec<Weak<Self>>>| {
-            let mut all = all.borrow_mut();
-            all.retain(|selector| selector.strong_count() > 0);
-            let found =
-                all.iter().filter_map(Weak::upgrade).find(|selector| selector.suits(setting));
-            found.unwrap_or_else(|| {
-                let selector = new();
-                all.push(Arc::downgrade(&selector));
-                selector
-            })
-        };
-        SELECTORS.try_with(find_or_add).unwrap_or_else(|_| new())
+        if SELECTORS.is_inherited() {
+            return Self::new(setting);
+        }
+        let mut all = SELECTORS.lock().unwrap_or_else(PoisonError::into_inner);
+        all.retain(|selector| selector.strong_count() > 0);
+        let found = all.iter().filter_map(Weak::upgrade).find(|selector| selector.suits(setting));
+        found.unwrap_or_else(|| {
+            let selector = Self::new(setting);
+            all.push(Arc::downgrade(&selector));
+            selector
+        })
     }
 
     fn suits(&self, setting: &Setting) -> bool {
@@ -79,7 +77,6 @@ impl Selector {
         };
         (self.size, self.link, self.any_order) == (setting.size, setting.link, setting.any_order)
             && have_same_nodes()
-            && !self.answers.is_inherited()
     }
 
     pub(super) fn select(&self, task: &Task<'_>, setting: &Setting) -> Result<Selection, Refusal> {
@@ -138,7 +135,8 @@ mod tests {
         let blocks = Some([0, 0, 1, 1]);
         let first = Selector::shared(&setting(0, blocks));
         let is_shared = |setting| Arc::ptr_eq(&first, &Selector::shared(&setting));
-        assert!(is_shared(setting(3, blocks)));
+        let of_another_thread = std::thread::spawn(move || Selector::shared(&setting(3, blocks)));
+        assert!(Arc::ptr_eq(&first, &of_another_thread.join().unwrap()));
         let others = [
             setting(0, None),
             setting(0, Some([0, 1, 0, 1])),
