@@ -16,12 +16,12 @@ unsafe impl Channels for Loopback {
         self.enter("reserve_packet")?;
         self.contract.check_peer(reader);
         require!(self.contract, len <= PACKET_BYTES, "a packet of {len} bytes is too long");
-        self.random_stall(Some(reader))?;
         if let Some(channel) = lock(&self.ranks[reader].channels).get(&self.rank)
             && (channel.packets.len() == CHANNEL_PACKETS || channel.bytes + len > CHANNEL_BYTES)
         {
             return Err(Stall::Waiting(reader));
         }
+        self.random_stall(Some(reader))?;
         let slot = self.reserved_packet.insert((reader, OwnedPacket::new(len))).1.slot();
         // SAFETY: the slot has just been made with that length.
         unsafe { slot.write_bytes(POISON, len) };

@@ -124,7 +124,7 @@ impl Loopback {
     }
 
     /// Stalls on `peer` at random, if the options ask for that. A stall on a departed peer would look final,
-    /// so there is none. A reader asks only once its message is there, or else a rank that waits would never sleep.
+    /// so there is none. Ask only once nothing else stalls the call, or else a rank that waits would never sleep.
     pub(crate) fn random_stall(&mut self, peer: Option<Rank>) -> Poll<()> {
         if let Some(peer) = peer
             && self.faults.delays()
@@ -139,7 +139,6 @@ impl Loopback {
     /// Succeeds if there is room for a message of `round`.
     fn check_room(&mut self, message: Envelope, readers: &[Rank], round: u64) -> Poll<()> {
         self.contract.check_write(message, readers);
-        self.random_stall(readers.first().copied())?;
         let (offset, slots) = (self.contract.offset(message.tag), self.slots.len());
         let blocker = blocks_write(
             &self.connector.options,
@@ -147,7 +146,8 @@ impl Loopback {
             &mut lock(&self.state().outbox).messages,
             Write { offset, round, slots },
         );
-        wait_for(blocker)
+        wait_for(blocker)?;
+        self.random_stall(readers.first().copied())
     }
 
     fn publish(&mut self, mut envelope: Envelope, readers: &[Rank], mut payload: Payload) {
@@ -316,9 +316,10 @@ unsafe impl Transport for Loopback {
 
     fn settle(&mut self) -> Poll<()> {
         self.attempt(Step::Settle, "settle")?;
+        let outbox = lock(&self.ranks[self.rank].outbox);
+        wait_for(blocks_settle(&self.connector.options, &self.ranks, &outbox.messages))?;
+        drop(outbox);
         self.random_stall(self.unsettled)?;
-        let messages = &lock(&self.ranks[self.rank].outbox).messages;
-        wait_for(blocks_settle(&self.connector.options, &self.ranks, messages))?;
         self.faults.end_step();
         (self.unsettled, self.borrowing) = (None, false);
         Ok(())

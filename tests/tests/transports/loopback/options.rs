@@ -3,7 +3,8 @@
 use super::common::{connect, expect, message, send, write};
 use allfold_loopback::{Fault, Injector, Loopback, LoopbackConnector, Options, POISON, Step};
 use allfold_transport::{
-    Capabilities, ConnectError, Connector, Group, Presence, Stall, Transport, thread_exchanges,
+    CHANNEL_PACKETS, Capabilities, ConnectError, Connector, Group, Presence, Stall, Transport,
+    thread_exchanges,
 };
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
@@ -231,6 +232,30 @@ fn delays_let_a_rank_sleep_until_its_message_is_there() {
         assert!(reader.channels().unwrap().peek_packet(0).is_err());
     }
     assert_eq!(bell.arm(0), ticket);
+}
+
+#[test]
+fn delays_let_a_writer_sleep_until_its_reader_has_acted() {
+    let [mut writer, _reader] =
+        connect(|options| (options.delay, options.starve, options.fabric) = (Some(1), true, true));
+    for tag in 0..2 {
+        while write(&mut writer, message(tag, 8), &[1]).is_err() {}
+        writer.release(tag + 1);
+    }
+    let channels = writer.channels().unwrap();
+    for _ in 0..CHANNEL_PACKETS {
+        while channels.reserve_packet(1, 0).is_err() {}
+        channels.post_packet(1, [0; 2], 0);
+    }
+    let bell = writer.bell();
+    // The first ticket ends the sleep after the last delay.
+    let [_, ticket] = [(); 2].map(|()| bell.arm(1));
+    for _ in 0..100 {
+        assert_eq!(writer.reserve(message(2, 8), &[1]), Err(Stall::Waiting(1)));
+        assert_eq!(writer.settle(), Err(Stall::Waiting(1)));
+        assert!(writer.channels().unwrap().reserve_packet(1, 0).is_err());
+    }
+    assert_eq!(bell.arm(1), ticket);
 }
 
 #[test]
