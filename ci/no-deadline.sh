@@ -14,4 +14,3 @@ in_full cargo test --workspace --test sweep
 in_full cargo test --workspace --test header
 in_full cargo test --workspace --test loom_inbox
 in_full cargo test --workspace --test loom_shm
-in_part cargo test --workspace --test adoption -- --test-threads 1 packages::

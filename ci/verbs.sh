@@ -38,16 +38,19 @@ install "$ci/guest/init" "$run/initramfs"
 } >"$run/initramfs/command"
 (cd "$run/initramfs" && find . | bin/busybox cpio -o -H newc -F ../initramfs.cpio)
 
-# Emulated, `rep movsb` goes byte by byte, and a fifth level of page tables and clearing each new page cost much.
+# Newer CPUs' features, the HPET clock and the kernel's hardening are slow to emulate. With random addresses QEMU would
+# translate each process's libraries again.
+quick='mitigations=off cryptomgr.notests init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=off'
+quick+=' norandmaps tsc=reliable cgroup_disable=memory'
 ended=0
 LD_LIBRARY_PATH=$guest/qemu/usr/lib/x86_64-linux-gnu:$guest/qemu/lib/x86_64-linux-gnu \
     QEMU_MODULE_DIR=$guest/qemu/usr/lib/x86_64-linux-gnu/qemu \
     timeout --foreground --kill-after 5 "$seconds" "$guest/qemu/usr/bin/qemu-system-x86_64" \
     -L "$guest/qemu/usr/share/qemu" -L "$guest/qemu/usr/share/seabios" \
-    -accel tcg,thread=multi -cpu max,-erms,-fsrm,-la57 -smp 2 -m 4096 \
+    -accel tcg,thread=multi -cpu Nehalem -smp 2 -m 4096 \
     -nodefaults -no-user-config -nic none -display none -no-reboot \
     -kernel "$guest/kernel" -initrd "$run/initramfs.cpio" \
-    -append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests init_on_alloc=0' \
+    -append "console=ttyS0 quiet panic=-1 $quick" \
     -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
     -serial "file:$run/console" -device virtio-serial \
     -chardev file,id=output,path=/dev/stdout -device virtserialport,chardev=output,name=output \

@@ -29,7 +29,7 @@ fn remove_our_builds() {
     succeed(cargo(checkout()).args(["clean", "--workspace", "--profile", "outside"]));
 }
 
-const INSTALL: [&str; 5] = ["install", "--profile", "outside", "--root", "root"];
+const INSTALL: [&str; 6] = ["install", "--profile", "outside", "--root", "root", "--locked"];
 
 /// The installed command must measure a job, and start the README's program in a project of its
 /// own, which has `dependencies`.
@@ -68,7 +68,7 @@ fn from_a_git_url() {
     git("--work-tree . commit --no-gpg-sign --no-verify --message test");
 
     let url = format!("file://{}/allfold.git", folder.path().display());
-    succeed(cargo(folder.path()).args(INSTALL).args(["--locked", "--git", &url, "allfold-cli"]));
+    succeed(cargo(folder.path()).args(INSTALL).args(["--git", &url, "allfold-cli"]));
     check_installation(folder.path(), &format!("allfold.git = {url:?}"));
 }
 
@@ -113,7 +113,10 @@ fn from_the_packages() {
     fs::create_dir(folder.path().join(".cargo")).unwrap();
     fs::write(folder.path().join(".cargo/config.toml"), patches).unwrap();
 
-    succeed(cargo(folder.path()).args(INSTALL).args(["--path", &format!("allfold-cli-{version}")]));
+    // The command's lock file must learn of the patches. It keeps the versions of all other crates.
+    let command = format!("allfold-cli-{version}");
+    succeed(cargo(&folder.path().join(&command)).args(["update", "--workspace"]));
+    succeed(cargo(folder.path()).args(INSTALL).args(["--path", &command]));
     // The command does not need allfold-p2p.
     check_installation(folder.path(), &format!("allfold = {version:?}\nallfold-p2p = {version:?}"));
 }
