@@ -100,6 +100,9 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
+    /// A communicator that has never existed.
+    pub(crate) const NONE: Self = Self { comm: Handle(0), number: u64::MAX };
+
     /// Where the request's error goes: to the communicator while that exists, and then to `MPI_COMM_WORLD`.
     pub(crate) fn for_errors(self) -> Handle {
         let exists = self.comm == MPI.comm_self || lock(&ALL).contains_key(&self.number);

@@ -48,8 +48,8 @@ static WATCHER: Mutex<Option<JoinHandle<()>>> = Mutex::new(None);
 /// Whether there is any slot. It pairs with nothing: the program orders a request's start against its use.
 static HAS_ANY: AtomicBool = AtomicBool::new(false);
 
-/// Whether the watcher will look again. A start reads this under its slot's lock. The watcher clears it, and then tries
-/// every slot's lock once more. Either the start sees it cleared, or the watcher sees the start.
+/// Whether the watcher will look again. A start or a free reads this under its slot's lock. The watcher clears it, and then
+/// tries every slot's lock once more. Either the reader sees it cleared, or the watcher sees what the reader has done.
 static IS_WATCHING: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
@@ -70,7 +70,7 @@ pub(crate) struct Slot {
     next: Link,
     /// Other threads than the request's own hold this lock only for a moment. It takes one atomic operation, where a lock
     /// that can sleep takes two.
-    request: SpinMutex<Option<Request>, Yield>,
+    request: SpinMutex<Request, Yield>,
 }
 
 #[inline(always)]
@@ -110,22 +110,26 @@ pub(crate) fn spare() -> Option<&'static Slot> {
 
 /// Gives `request` a slot, and so a handle.
 pub(crate) fn insert(request: Request) -> Result<&'static Slot, Stop> {
-    spare().map_or_else(Slot::new, Ok).inspect(|slot| slot.fill(request))
+    spare().map_or_else(Slot::new, Ok).inspect(|slot| slot.fill(|free| *free = request))
 }
 
 impl Slot {
-    /// Puts `request` in this slot, which is empty.
+    /// Has `make` turn this empty slot's free request into one of the program's.
     #[inline(always)]
-    pub(crate) fn fill(&self, request: Request) {
+    pub(crate) fn fill(&self, make: impl FnOnce(&mut Request)) {
         let mut held = self.request.lock();
-        *held = Some(request);
+        make(&mut held);
         keep_watching();
     }
 
     #[cold]
     fn new() -> Result<&'static Self, Stop> {
         let handle = endless_receive(MPI.call.Recv_init)?;
-        let slot = &*Box::leak(Box::new(Self { handle, next: Link::new(), request: None.into() }));
+        let slot = &*Box::leak(Box::new(Self {
+            handle,
+            next: Link::new(),
+            request: Request::unused().into(),
+        }));
         let mut link = &LISTS[handle.hash(LIST_BITS)];
         while link.set(slot).is_err() {
             link = &link.wait().next;
@@ -142,7 +146,7 @@ impl Slot {
     /// Runs `body` on the request. `None` if the program has freed the request.
     #[inline(always)]
     pub(crate) fn with<T>(&self, body: impl FnOnce(&mut Request) -> T) -> Option<T> {
-        self.request.lock().as_mut().map(body)
+        Some(&mut *self.request.lock()).filter(|request| !request.is_free()).map(body)
     }
 
     pub(crate) fn test(&self) -> Progress {
@@ -161,9 +165,10 @@ impl Slot {
     /// The program is starting the request.
     #[inline]
     pub(crate) unsafe fn restart(&self) -> bool {
-        let mut held = self.request.lock();
-        let startable = held.as_mut().filter(|it| it.is_persistent && it.is_inactive());
-        let Some(request) = startable else { return false };
+        let mut request = self.request.lock();
+        if !(request.is_persistent && request.is_inactive()) {
+            return false;
+        }
         // SAFETY: passed on from our caller.
         unsafe { request.begin(None) };
         keep_watching();
@@ -175,17 +180,18 @@ impl Slot {
     #[inline(always)]
     pub(crate) fn retire(&'static self) -> (bool, Result<(), Failure>) {
         loop {
-            let mut held = self.request.lock();
-            let Some(request) = &mut *held else { return (true, Ok(())) };
-            if request.advance(true) != Progress::Incomplete {
+            let mut request = self.request.lock();
+            if request.is_free() {
+                return (true, Ok(()));
+            } else if request.advance(true) != Progress::Incomplete {
                 let outcome = request.take_outcome();
                 if request.is_persistent {
                     return (false, outcome);
                 }
-                self.empty(held);
+                self.empty(request);
                 return (true, outcome);
             }
-            drop(held);
+            drop(request);
             progress::drive();
             thread::yield_now();
         }
@@ -197,10 +203,12 @@ impl Slot {
     }
 
     #[inline(always)]
-    fn empty(&'static self, mut held: SpinMutexGuard<'_, Option<Request>>) {
-        let Some(details) = held.as_mut().map(Request::take_details) else { return };
-        *held = None;
-        drop(held);
+    fn empty(&'static self, mut request: SpinMutexGuard<'_, Request>) {
+        if request.is_free() {
+            return;
+        }
+        let details = request.free(IS_WATCHING.load(Relaxed));
+        drop(request);
         drop(details);
         let older = SPARE.try_with(|spare| spare.0.replace(Some(self))).unwrap_or(Some(self));
         if let Some(older) = older {
@@ -219,9 +227,8 @@ fn keep_watching() {
 
 /// Looks at every request, and returns whether any needs another look.
 fn look() -> bool {
-    let needs_another = |slot: &&Slot| {
-        slot.request.try_lock().is_none_or(|mut held| held.as_mut().is_some_and(Request::watch))
-    };
+    let needs_another =
+        |slot: &&Slot| slot.request.try_lock().is_none_or(|mut request| request.watch());
     LISTS.iter().flat_map(list).filter(needs_another).count() > 0
 }
 
@@ -248,6 +255,7 @@ pub(crate) fn finalize() {
     _ = watcher.join();
     for slot in LISTS.iter().flat_map(list) {
         slot.clear();
+        *slot.request.lock() = Request::unused();
         // SAFETY: the receive is ours, and inactive.
         unsafe { (MPI.call.Request_free)(&mut { slot.handle }) };
     }

@@ -15,7 +15,8 @@ use std::time::Duration;
 
 pub(crate) struct Request {
     phase: Phase,
-    /// `None` before the first start. A persistent request uses it for every start.
+    /// A persistent request uses one tracker for every start. A free request may keep its tracker for the next call, which
+    /// saves two atomic operations. A tracker keeps its communicator's shared memory mapped.
     pending: Option<Pending>,
     /// `None` for a non-blocking call that has a built-in kernel and needs no copy.
     details: Option<Box<Details>>,
@@ -44,6 +45,8 @@ struct Details {
 }
 
 enum Phase {
+    /// The program holds no handle to the request.
+    Free,
     Inactive,
     /// The communicator's engine is being set up.
     Queued,
@@ -99,25 +102,30 @@ impl Request {
         }
     }
 
-    /// Starts a non-blocking call on the engine of `attached`, whose dispatcher is `calls`.
+    /// A request that is free.
+    pub(crate) fn unused() -> Self {
+        let origin = Origin::NONE;
+        Self { phase: Phase::Free, pending: None, details: None, is_persistent: false, origin }
+    }
+
+    /// Makes this free request that of a non-blocking call, and starts the call on the engine of `attached`, whose
+    /// dispatcher is `calls`.
     ///
     /// # Safety
     ///
     /// `call` refers only to the program's buffers, which it has lent for the call.
     #[inline(always)]
-    pub(crate) unsafe fn started(call: Call<'_>, calls: &Dispatcher, attached: &Attached) -> Self {
-        let (mut pending, checked) = (Pending::new(calls), call.check(calls));
-        // SAFETY: passed on from our caller. The request ends the call when it is dropped.
-        let phase = Phase::after(|| unsafe {
-            Ok(checked.as_ref().map_err(Clone::clone)?.start(calls, &mut pending)?)
+    pub(crate) unsafe fn start(&mut self, call: Call<'_>, calls: &Dispatcher, attached: &Attached) {
+        let checked = call.check(calls);
+        let pending = match &mut self.pending {
+            Some(pending) if pending.belongs_to(calls) => pending,
+            other => other.insert(Pending::new(calls)),
+        };
+        // SAFETY: passed on from our caller. The request ends the call when it is freed.
+        self.phase = Phase::after(|| unsafe {
+            Ok(checked.as_ref().map_err(Clone::clone)?.start(calls, pending)?)
         });
-        Self {
-            phase,
-            pending: Some(pending),
-            details: None,
-            is_persistent: false,
-            origin: attached.origin(),
-        }
+        (self.is_persistent, self.origin) = (false, attached.origin());
     }
 
     /// Starts the call on `shared`, or else on the request's own engine, or else on a lone rank.
@@ -130,7 +138,7 @@ impl Request {
         let Details { prepared, function, reduction, engine, .. } =
             self.details.as_deref_mut().expect("the request comes from `new`");
         // SAFETY: passed on from our caller. The request keeps all that the call refers to, and ends the call when it
-        // is dropped.
+        // is freed.
         unsafe {
             let Some(Engine { comm, may_unwind, .. }) = shared.or(engine.as_ref()) else {
                 let outcome = catching(|| reduction.run_alone());
@@ -162,6 +170,11 @@ impl Request {
     /// Has the request free `receive` when it is freed itself.
     pub(crate) fn keep(&mut self, receive: Handle) {
         self.details.as_mut().expect("the request comes from `new`").receive = Some(receive);
+    }
+
+    #[inline]
+    pub(crate) fn is_free(&self) -> bool {
+        matches!(self.phase, Phase::Free)
     }
 
     #[inline]
@@ -209,9 +222,15 @@ impl Request {
         outcome
     }
 
-    /// The parts whose drop may run the program's code. They must outlast the request.
+    /// Ends any call, and makes the request free. If it `is_watched`, it keeps its tracker until the watcher's next look.
+    /// Returns the parts whose drop may run the program's code.
     #[inline(always)]
-    pub(crate) fn take_details(&mut self) -> impl Sized + use<> {
+    pub(crate) fn free(&mut self, is_watched: bool) -> impl Sized + use<> {
+        let is_inactive = self.is_inactive();
+        self.phase = Phase::Free;
+        if let Some(pending) = self.pending.take_if(|_| !(is_watched && is_inactive)) {
+            _ = pending.end();
+        }
         self.details.take()
     }
 
@@ -230,18 +249,10 @@ impl Request {
                 pending.wake_at_end(Waker::noop().clone());
             }
             (Phase::Queued, _) => {}
+            (Phase::Free, Some(_)) => self.pending = None,
             _ => return false,
         }
         true
-    }
-}
-
-impl Drop for Request {
-    #[inline]
-    fn drop(&mut self) {
-        if let (Phase::UnderWay(_), Some(pending)) = (&self.phase, &self.pending) {
-            _ = pending.end();
-        }
     }
 }
 

@@ -9,7 +9,6 @@ use crate::function::{Arguments, Collective, pointer};
 use crate::layout::are_usable;
 use crate::library::Mpi;
 use crate::operation::ReduceLocal;
-use crate::request::Request;
 use crate::{moves, outstanding, reduction};
 use allfold::foreign::{Call, Operation, Routine};
 
@@ -65,7 +64,7 @@ pub(crate) unsafe fn start(
     unsafe {
         let call = built_in_call(mpi, collective, arguments, calls.rank_and_size(), counts)?;
         let slot = outstanding::spare()?;
-        slot.fill(Request::started(call, calls, attached));
+        slot.fill(|request| request.start(call, calls, attached));
         mpi.write(arguments.request(), slot.handle);
     }
     Some(())

@@ -56,6 +56,12 @@ impl Pending {
         }
     }
 
+    /// Whether this is a tracker for the communicator of `calls`.
+    #[inline]
+    pub fn belongs_to(&self, calls: &Dispatcher) -> bool {
+        Arc::ptr_eq(&self.shared, &calls.shared)
+    }
+
     /// Fails, and breaks the communicator of `calls`, if a call is still under way or this tracker belongs to
     /// another communicator.
     #[inline]
@@ -64,7 +70,7 @@ impl Pending {
         if self.is_under_way() {
             return reject("it is still under way; wait for it first");
         }
-        if !Arc::ptr_eq(&self.shared, &calls.shared) {
+        if !self.belongs_to(calls) {
             let refusal = reject("it was prepared on another communicator");
             self.record_outcome(refusal.clone().map(|()| None));
             return refusal;
