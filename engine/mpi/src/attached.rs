@@ -2,6 +2,7 @@
 //! reuses handles.
 
 use crate::abi::{Handle, SUCCESS};
+use crate::callbacks::{self, Change, Frame};
 use crate::choice::Take;
 use crate::connecting::Connecting;
 use crate::engine::Engine;
@@ -17,9 +18,10 @@ use allfold::MAX_RANKS;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
+use std::mem;
+use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::{mem, ptr};
 
 /// Each thread caches 2 to the power of this many communicators. Asking MPI for an attribute takes about as long
 /// as a short call.
@@ -157,7 +159,7 @@ impl Attached {
             _ if !is_for_a_call => {
                 return Ok(if is_there == 0 { ptr::null() } else { value.cast() });
             }
-            0 => Self::describe(mpi, comm)?.store(key)?,
+            0 => Self::attach(mpi, comm)?.as_ptr(),
             _ => value.cast(),
         };
         // SAFETY: as in `to`.
@@ -200,12 +202,41 @@ impl Attached {
         Ok(attached)
     }
 
-    fn store(self, key: c_int) -> Result<*mut Self, Stop> {
-        let (Origin { comm, number }, attached) = (self.origin(), Box::into_raw(Box::new(self)));
-        lock(&ALL).insert(number, attached.expose_provenance());
-        // SAFETY: the communicator is the program's, and `delete` takes the box back.
-        check(unsafe { (MPI.call.Comm_set_attr)(comm, key, attached.cast()) })?;
-        Ok(attached)
+    /// The state of `comm`, which does not have our attribute.
+    #[cold]
+    fn attach(mpi: &Mpi, comm: Handle) -> Result<NonNull<Self>, Stop> {
+        let new = || Self::describe(mpi, comm).map(Self::register);
+        callbacks::with_frame(comm, Change::Attributes, |frame| match frame {
+            Some(Frame { unstored, .. }) => unstored
+                .get()
+                .map_or_else(new, Ok)
+                .inspect(|&attached| unstored.set(Some(attached))),
+            // SAFETY: the state is new, and the communicator is the program's.
+            None => unsafe { Self::store(new()?) },
+        })
+    }
+
+    fn register(self) -> NonNull<Self> {
+        let (number, attached) = (self.number, NonNull::from(Box::leak(Box::new(self))));
+        lock(&ALL).insert(number, attached.as_ptr().expose_provenance());
+        attached
+    }
+
+    /// Makes `attached` an attribute of its communicator, which then owns it.
+    ///
+    /// # Safety
+    ///
+    /// `attached` comes from `register`, and has not been stored. Its communicator is the program's.
+    pub(crate) unsafe fn store(attached: NonNull<Self>) -> Result<NonNull<Self>, Stop> {
+        // SAFETY: passed on from our caller.
+        let code = unsafe {
+            (MPI.call.Comm_set_attr)(
+                attached.as_ref().mpi_comm.comm,
+                key()?,
+                attached.as_ptr().cast(),
+            )
+        };
+        check(code).map(|()| attached)
     }
 
     /// Says why a call that is taken in this way goes to MPI, if it does.
@@ -295,7 +326,8 @@ impl Attached {
             let attached = Self::new(mpi_comm, parent.is_one_node);
             attached.install(engine, &mut attached.state.borrow_mut().route);
             attached.reservation.set(Some(permit));
-            attached.store(key()?)?;
+            // SAFETY: the state is new, and the duplicate is the program's.
+            unsafe { Self::store(attached.register()) }?;
         }
         Ok(())
     }
@@ -349,7 +381,7 @@ unsafe extern "C" fn never_copy(
 /// then call it inside any MPI function. It therefore neither waits nor calls MPI.
 unsafe extern "C" fn delete(_: Handle, _: c_int, value: *mut c_void, _: *mut c_void) -> c_int {
     forget_cached();
-    // SAFETY: `value` is the box from `store`, and no call is under way on its communicator.
+    // SAFETY: `value` is the box from `register`, and no call is under way on its communicator.
     let attached = unsafe { Box::from_raw(value.cast::<Attached>()) };
     lock(&ALL).remove(&attached.number);
     if let Route::Engine(engine) = attached.state.into_inner().route {

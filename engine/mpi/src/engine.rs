@@ -1,5 +1,5 @@
-//! An *engine* is the allfold communicator behind an MPI communicator. Setting one up takes far longer than
-//! `MPI_Comm_dup`. A few engines therefore outlive their MPI communicator, and serve the next one that has
+//! An *engine* is the allfold communicator behind an MPI communicator; the manual calls it a *set-up*. Making one takes
+//! far longer than `MPI_Comm_dup`. A few engines therefore outlive their MPI communicator, and serve the next one that has
 //! the same ranks.
 
 use crate::errors::Stop;

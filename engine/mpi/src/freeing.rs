@@ -7,24 +7,13 @@
 
 use crate::abi::{Abi, Handle, MAX_OBJECT_NAME, SUCCESS};
 use crate::attached::{self, create_key};
+use crate::callbacks::{self, Change};
 use crate::library::MPI;
 use crate::lock;
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
-use std::iter::successors;
 use std::ptr;
 use std::sync::{LazyLock, Mutex};
-
-thread_local! {
-    /// The innermost communicator that this thread is freeing. Freeing one communicator may free others.
-    static FREEING: Cell<*const Freeing> = const { Cell::new(ptr::null()) };
-}
-
-struct Freeing {
-    comm: Handle,
-    outer: *const Freeing,
-}
 
 /// The names that have been given to communicators whose deletion was put off, by their handles.
 static RENAMED: Mutex<BTreeMap<usize, Name>> = Mutex::new(BTreeMap::new());
@@ -54,11 +43,8 @@ pub(crate) fn while_freeing(comm: Handle, free: impl FnOnce() -> c_int) -> c_int
         // SAFETY: the communicator is the program's.
         unsafe { (MPI.call.Comm_set_attr)(comm, key, ptr::null_mut()) };
     }
-    let freeing = Freeing { comm, outer: FREEING.get() };
-    FREEING.set(&freeing);
-    scopeguard::defer!(FREEING.set(freeing.outer));
     attached::forget_cached();
-    free()
+    callbacks::run(comm, Change::Free, free)
 }
 
 unsafe extern "C" fn at_deletion(comm: Handle, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
@@ -75,9 +61,7 @@ unsafe extern "C" fn at_deletion(comm: Handle, _: c_int, _: *mut c_void, _: *mut
 }
 
 fn is_freed_by_this_thread(comm: Handle) -> bool {
-    // SAFETY: each `Freeing` lies in a frame of `while_freeing` that has not returned.
-    let at = |freeing: *const Freeing| unsafe { freeing.as_ref() };
-    successors(at(FREEING.get()), |inner| at(inner.outer)).any(|freeing| freeing.comm == comm)
+    callbacks::with_frame(comm, Change::Free, |frame| frame.is_some())
 }
 
 pub(crate) fn is_being_freed(comm: Handle) -> bool {

@@ -9,6 +9,7 @@
 
 mod abi;
 mod attached;
+mod callbacks;
 mod choice;
 mod completion;
 mod connecting;

@@ -59,13 +59,16 @@ functions! {
         Comm_call_errhandler(Handle, c_int);
         Comm_create_errhandler(extern "C" fn(), &mut Handle);
         Comm_create_keyval(CopyCallback, DeleteCallback, &mut c_int, *mut c_void);
+        Comm_delete_attr(Handle, c_int);
         Comm_disconnect(*mut Handle);
         Comm_dup(Handle, *mut Handle);
+        Comm_dup_with_info(Handle, Handle, *mut Handle);
         Comm_free(*mut Handle);
         Comm_get_attr(Handle, c_int, &mut *mut c_void, &mut c_int);
         Comm_get_errhandler(Handle, &mut Handle);
         Comm_get_name(Handle, *mut u8, &mut c_int);
         Comm_group(Handle, &mut Handle);
+        Comm_idup(Handle, *mut Handle, *mut Handle);
         Comm_rank(Handle, &mut c_int);
         Comm_remote_size(Handle, &mut c_int);
         Comm_set_attr(Handle, c_int, *mut c_void);

@@ -2,6 +2,7 @@
 
 use crate::abi::{Handle, SUCCESS, THREAD_SINGLE};
 use crate::attached::{self, Attached, create_key};
+use crate::callbacks::{self, Change};
 use crate::choice::Choice;
 use crate::errors::{self, Stop, check};
 use crate::job::{JOB, Job, job};
@@ -106,7 +107,7 @@ unsafe extern "C" fn at_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_
 unsafe fn duplicate(comm: Handle, new: *mut Handle) -> c_int {
     // SAFETY: passed on from our caller, who is in a collective call on `comm`.
     unsafe {
-        let code = (MPI.call.Comm_dup)(comm, new);
+        let code = callbacks::run(comm, Change::Attributes, || (MPI.call.Comm_dup)(comm, new));
         // After a failure the other ranks may still be inside MPI, so this rank must not wait for them.
         if code == SUCCESS {
             // The duplicate stands, whatever happens here. A broken engine shows in the next call.

@@ -97,15 +97,16 @@ impl ReduceLocal {
     ) -> Result<(), Stop> {
         let layout @ Layout { datatype, size, extent, .. } = self.layout;
         let step = (UNPACKED_BYTES / extent.unsigned_abs().max(size)).clamp(1, count);
-        // An operator may touch all between an element's bounds, and the elements may run backwards.
-        let (bounds, data, last) = (
-            datatype::bounds(datatype)?,
-            datatype::true_bounds(datatype)?,
-            (step - 1) as isize * extent,
-        );
-        let start = (data.start.min(bounds.start).min(bounds.end) + last.min(0))
-            & -(align_of::<u128>() as isize);
-        let end = data.end.max(bounds.end).max(bounds.start) + last.max(0);
+        // The elements may run backwards, and an operator may touch all between the bounds around an element's data.
+        // With `MPI_BOTTOM` the bounds may instead lie at address 0.
+        let (bounds, mut data) = (datatype::bounds(datatype)?, datatype::true_bounds(datatype)?);
+        let (low, high) = (bounds.start.min(bounds.end), bounds.start.max(bounds.end));
+        if low <= data.end && data.start <= high {
+            data = data.start.min(low)..data.end.max(high);
+        }
+        let last = (step - 1) as isize * extent;
+        let start = (data.start + last.min(0)) & -(align_of::<u128>() as isize);
+        let end = data.end + last.max(0);
         let [mut a, mut b] = <[Room; 2]>::default();
         let [a, b] = [a.make(end.abs_diff(start))?, b.make(end.abs_diff(start))?]
             .map(|room| room.wrapping_offset(-start));

@@ -247,16 +247,20 @@ fn watch() {
     }
 }
 
-/// Ends the watcher, and all requests that the program has not freed.
+/// Ends the watcher, and all requests that the program has not freed. The handles of those stay valid, since the
+/// delete functions of `MPI_COMM_WORLD`'s attributes may still free them.
 pub(crate) fn finalize() {
     HAS_ANY.store(false, Relaxed);
     let Some(watcher) = lock(&WATCHER).take() else { return };
     watcher.thread().unpark();
     _ = watcher.join();
     for slot in LISTS.iter().flat_map(list) {
+        let is_programs = slot.with(|_| ()).is_some();
         slot.clear();
         *slot.request.lock() = Request::unused();
-        // SAFETY: the receive is ours, and inactive.
-        unsafe { (MPI.call.Request_free)(&mut { slot.handle }) };
+        if !is_programs {
+            // SAFETY: the receive is ours, and inactive.
+            unsafe { (MPI.call.Request_free)(&mut { slot.handle }) };
+        }
     }
 }

@@ -17,13 +17,13 @@ pub(crate) static RESERVED_ENGINES: Quota = Quota::new(4);
 /// The bytes of this rank's outboxes and pair slots.
 static SHM_BYTES: Quota = Quota::new(usize::MAX);
 
-/// The engines of a node take at most one part in so many of the space that `/dev/shm` would have free without
+/// The engines of a node take at most one part in this many of the space that `/dev/shm` would have free without
 /// them, and one engine takes that part of what is left. The rest is for the program and its MPI library.
 const SHM_PARTS: usize = 4;
 
 pub(crate) struct Quota {
     limit: usize,
-    /// It guards no data, so it pairs with nothing.
+    /// The units in use. The count guards no data, so it pairs with nothing.
     taken: AtomicUsize,
 }
 

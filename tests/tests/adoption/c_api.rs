@@ -129,12 +129,12 @@ fn the_libraries_export_what_they_should_and_no_more() {
         declared
     );
 
-    // 22 collectives have 3 forms and Open MPI's name for one of them, and 18 have 3 large-count forms. 23 other
+    // 22 collectives have 3 forms and Open MPI's name for one of them, and 18 have 3 large-count forms. 29 other
     // functions are observed.
     let replaced = exports("liballfold_mpi.so");
     let (profiled, plain): (Vec<_>, Vec<_>) =
         replaced.iter().partition(|name| name.starts_with('P'));
-    assert_eq!(plain.len(), 22 * 4 + 18 * 3 + 23, "{plain:?}");
+    assert_eq!(plain.len(), 22 * 4 + 18 * 3 + 29, "{plain:?}");
     assert!(plain.iter().all(|name| name.starts_with("MPI_") || name.starts_with("MPIX_")));
     assert_eq!(Vec::from_iter(profiled.iter().map(|name| &name[1..])), plain);
 }

@@ -72,6 +72,10 @@ fn delete_functions_may_run_late(library: &Library) {
     check(&taking(library, "+nonblocking"), "freeing started", "aa", &[]);
 }
 
+fn callbacks_may_make_the_first_call(library: &Library) {
+    check(library, "callbacks", "aa", &[]);
+}
+
 fn what_is_handled_and_what_is_forwarded(library: &Library) {
     let reasons = [
         "  1 on an inter-communicator",
@@ -155,7 +159,7 @@ macro_rules! with {
             pending_messages_complete freed_communicators_leak_nothing resources_are_bounded
             duplicates_share_a_few_engines threads_reduce_at_once faults_go_to_the_error_handler
             data_moves_between_any_layouts ranks_may_differ_in_their_types erroneous_calls_break_nothing
-            requests_mix_with_mpis $($more)*
+            requests_mix_with_mpis callbacks_may_make_the_first_call $($more)*
         }
     };
 }
@@ -167,7 +171,7 @@ with! {
     standard: predefined_types what_is_handled_and_what_is_forwarded faults_go_to_the_error_handler
     data_moves_between_any_layouts requests_mix_with_mpis
 }
-with!(newest_mpich: delete_functions_may_run_late requests_mix_with_mpis);
+with!(newest_mpich: callbacks_may_make_the_first_call delete_functions_may_run_late requests_mix_with_mpis);
 
 #[test]
 fn a_requests_operator_may_fail_in_a_later_call() {

@@ -20,6 +20,11 @@ static int at_free(MPI_Comm comm, int key, void *value, void *state) {
     return MPI_SUCCESS;
 }
 
+static int free_request(MPI_Comm comm, int key, void *request, void *state) {
+    (void)comm, (void)key, (void)state;
+    return MPI_Request_free(request);
+}
+
 int main(int argc, char **argv) {
     (void)argv;
     main_thread = pthread_self();
@@ -46,6 +51,13 @@ int main(int argc, char **argv) {
         usleep(20000);
         MPI_Waitall(2, requests, statuses);
         CHECK(deletions == turn + 1);
+    }
+    /* MPI_Finalize deletes the attributes of MPI_COMM_WORLD after those of MPI_COMM_SELF. */
+    MPI_Request persistent;
+    if (argc > 1) {
+        HANDLED(PERSISTENT(Allreduce)(&out, &in, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD, MPI_INFO_NULL, &persistent));
+        MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, free_request, &key, NULL);
+        MPI_Comm_set_attr(MPI_COMM_WORLD, key, &persistent);
     }
     return end();
 }

@@ -102,6 +102,28 @@ static void a_frequent_length(void) {
     MPI_Type_free(&six);
 }
 
+static int at_bottom;
+
+static void add_at_bottom(void *left, void *right, int *count, MPI_Datatype *type) {
+    add_ints((void *)((uintptr_t)left + (uintptr_t)&at_bottom), (void *)((uintptr_t)right + (uintptr_t)&at_bottom), count, type);
+}
+
+static void bounds_that_are_far_from_the_data(void) {
+    MPI_Datatype absolute, type;
+    MPI_Aint address;
+    MPI_Op op;
+    MPI_Get_address(&at_bottom, &address);
+    MPI_Type_create_hindexed(1, (int[]){1}, &address, MPI_INT, &absolute);
+    MPI_Type_create_resized(absolute, 0, sizeof(int), &type);
+    MPI_Type_commit(&type);
+    MPI_Op_create(add_at_bottom, 1, &op);
+    at_bottom = 1;
+    HANDLED(call(ALLREDUCE, MPI_IN_PLACE, MPI_BOTTOM, 1, NULL, type, op));
+    CHECK(at_bottom == size);
+    MPI_Type_free(&type);
+    MPI_Type_free(&absolute);
+}
+
 int main(int argc, char **argv) {
     (void)argv;
     begin(MPI_THREAD_SINGLE);
@@ -117,6 +139,7 @@ int main(int argc, char **argv) {
                     check(c, (int[]){0, 1, 20, 13001}[n], in_place, &layouts[(turn + rank * (1 + n)) % LAYOUTS], op);
     elements_of_other_lengths();
     a_frequent_length();
+    bounds_that_are_far_from_the_data();
     free_layouts();
     return end();
 }
