@@ -13,7 +13,7 @@ pub(crate) struct Series {
     #[arg(value_parser = parse_size, allow_hyphen_values = true)]
     minbytes: usize,
 
-    /// The upper limit on the size [default: 32M; 4M for messages, 4K for their rate; at least the first size]
+    /// The upper limit on the size [default: 32M, or the first size if that is more]
     #[arg(short = 'e', long, value_name = "SIZE")]
     #[arg(value_parser = parse_size, allow_hyphen_values = true)]
     maxbytes: Option<usize>,

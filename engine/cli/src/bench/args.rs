@@ -189,7 +189,7 @@ pub(super) struct Sweep {
     #[arg(short = 'r', long, value_name = "RANK", default_value_t = 0)]
     root: usize,
 
-    /// Timed calls for each size [default: as many as take about 0.1 s, and at least 20]
+    /// Timed calls for each size [default: as many as take about 0.12 s, and at least 20]
     #[arg(long, alias = "iterations", value_name = "N", value_parser = repeats(1))]
     iters: Option<usize>,
 

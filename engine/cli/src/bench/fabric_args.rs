@@ -31,7 +31,7 @@ pub(super) struct Shared {
 
 /// The default sizes end at 4 MiB, as in the OSU benchmarks.
 #[derive(Debug, clap::Args)]
-#[command(mut_arg("minbytes", |arg| arg.help(FIRST_SIZE)))]
+#[command(mut_arg("minbytes", |arg| arg.help(FIRST_SIZE)), mut_arg("maxbytes", |arg| arg.help(LIMIT)))]
 pub(super) struct Messages {
     #[command(flatten)]
     pub(super) shared: Shared,
@@ -46,6 +46,8 @@ pub(super) struct Messages {
 }
 
 const FIRST_SIZE: &str = "The first size of a message, such as 8, 4K or 1.5M (powers of 1024)";
+const LIMIT: &str =
+    "The upper limit on the size [default: 4M, or 4K for message-rate; at least the first size]";
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Windows {

@@ -86,6 +86,7 @@ fn settings(config: &Config) -> Value {
         "silence_s": config.silence.map(|limit| limit.as_secs_f64()),
         "threads": config.threads,
         "progress": lowercase(config.progress),
+        "progress_cpu": config.progress_cpu,
         "report": lowercase(config.report),
         "trace": config.trace.as_ref().map(|path| path.to_string_lossy()),
         "log": config.log,

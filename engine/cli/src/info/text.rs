@@ -151,6 +151,10 @@ fn settings(config: &Config) -> Vec<Line> {
         line("ALLFOLD_THREADS", config.threads),
         line("ALLFOLD_PROGRESS", lowercase(config.progress)),
         line(
+            "ALLFOLD_PROGRESS_CPU",
+            config.progress_cpu.map_or("none".into(), |cpu| cpu.to_string()),
+        ),
+        line(
             "ALLFOLD_REPORT",
             if config.report == Report::Print { "on".into() } else { lowercase(config.report) },
         ),

@@ -86,10 +86,10 @@ fn simulate_gives_a_row_for_each_cell_of_its_table() {
 
 #[test]
 fn info_gives_the_settings_as_values() {
-    let script =
-        "ALLFOLD_TRANSPORT=tcp ALLFOLD_TIMEOUT=0 ALLFOLD_INTERFACE='a\"b' allfold info --json -";
+    let script = "ALLFOLD_TRANSPORT=tcp ALLFOLD_TIMEOUT=0 ALLFOLD_PROGRESS_CPU=0 ALLFOLD_INTERFACE='a\"b' allfold info --json -";
     let it = succeeds(script).json();
     assert_eq!([&it["settings"]["transport"], &it["settings"]["interface"]], ["tcp", "a\"b"]);
+    assert_eq!(it["settings"]["progress_cpu"], 0);
     assert!(it["settings"]["timeout_s"].is_null() && it["fabric"]["chosen"].is_null(), "{it}");
     assert_eq!(it["shm"]["problem"], "the transport tcp is asked for");
     assert!(document("info")["shm"]["problem"].is_null());
