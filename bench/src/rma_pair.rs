@@ -56,10 +56,10 @@ impl<'a> RmaPair<'a> {
             return Err(Error::Refused("RMA needs the transport ofi".to_owned()));
         };
         let [provider, device, interface] = [provider, device, interface].map(Some);
-        let wish = Wish { provider, device, interface };
+        let request = Wish { provider, device, interface };
         let group = Group::new(rank, (0..job.size()).collect());
         let mut exchange = |mine: &[u8]| job::gather_bytes(job, mine).map_err(io::Error::other);
-        let rma = Rma::connect(&wish, (operation, most_bytes), peer, &group, &mut exchange);
+        let rma = Rma::connect(&request, (operation, most_bytes), peer, &group, &mut exchange);
         let rma = job::first_failure(job, rma.map_err(Error::from))?;
         Ok(rma.zip(peer).map(|(rma, peer)| Self {
             job,

@@ -15,7 +15,7 @@ targets! {
     journal: [changes_to(&[8, 8, 6]), changes_to(&[8, 7, 9, 7, 5])],
 }
 
-/// Those of the calls in this rank's own journal.
+/// The counts of the calls in this rank's own journal.
 const COUNTS: [u64; 4] = [8, 8, 9, 7];
 
 fn bytes(words: &[u64]) -> Vec<u8> {

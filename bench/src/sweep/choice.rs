@@ -9,7 +9,7 @@ use std::str::FromStr;
 pub enum Choice<T> {
     /// Every type or operator that fits.
     All,
-    /// Those that are named, in the order given. None comes twice.
+    /// The values that are named, in the order given. None comes twice.
     Named(Vec<T>),
 }
 

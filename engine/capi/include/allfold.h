@@ -805,8 +805,8 @@ int allfold_scatterv(struct allfold_comm *comm,
                      int root);
 
 /**
- * Like allfold_alltoall, with counts and offsets for the blocks of each buffer. In place, those of the output
- * serve for both. Counts that do not fit each other are a mismatch that names the two ranks.
+ * Like allfold_alltoall, with counts and offsets for the blocks of each buffer. In place, `in_counts` must be NULL,
+ * or both buffers must have the same blocks. Counts that do not fit each other are a mismatch that names the two ranks.
  */
 int allfold_alltoallv(struct allfold_comm *comm,
                       const void *in,

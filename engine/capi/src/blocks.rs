@@ -35,7 +35,7 @@ impl WithCounts {
         (rank, size): (usize, usize),
     ) -> Result<[BlockList<'a>; 2], String> {
         let is_alltoall = self.collective == Collective::Alltoallv;
-        let reads_first = !(is_alltoall && is_in_place)
+        let reads_first = !(is_alltoall && is_in_place && self.lists[0].0.is_null())
             && (!self.collective.has_root() || self.root == rank as c_int);
         let read = |(counts, offsets): Lists, is_read: bool| {
             let len = if is_read { size } else { 0 };
@@ -48,10 +48,18 @@ impl WithCounts {
                 item_bytes: self.element_size,
             })
         };
-        match self.element_size {
-            0 => Err("the element size is 0".into()),
-            _ => Ok([read(self.lists[0], reads_first)?, read(self.lists[1], is_alltoall)?]),
+        if self.element_size == 0 {
+            return Err("the element size is 0".into());
         }
+        let [first, second] =
+            [read(self.lists[0], reads_first)?, read(self.lists[1], is_alltoall)?];
+        if is_alltoall && is_in_place && reads_first && !first.has_blocks_of(second) {
+            return Err(
+                "in place, the input's counts must be NULL, or its blocks must be the output's"
+                    .into(),
+            );
+        }
+        Ok([first, second])
     }
 
     /// The routine with the `lists` that have been read, and the bytes of the rank's own block.
@@ -225,8 +233,8 @@ pub unsafe extern "C" fn allfold_scatterv(
     }
 }
 
-/// Like allfold_alltoall, with counts and offsets for the blocks of each buffer. In place, those of the output
-/// serve for both. Counts that do not fit each other are a mismatch that names the two ranks.
+/// Like allfold_alltoall, with counts and offsets for the blocks of each buffer. In place, `in_counts` must be NULL,
+/// or both buffers must have the same blocks. Counts that do not fit each other are a mismatch that names the two ranks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_alltoallv(
     comm: *mut allfold_comm,

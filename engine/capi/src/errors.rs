@@ -57,7 +57,7 @@ pub struct allfold_error {
 pub(crate) struct Failure(Arc<Details>);
 
 struct Details {
-    /// It points into the other fields.
+    /// The struct that C sees, which points into the other fields.
     public: allfold_error,
     message: CString,
     ranks: Vec<c_int>,

@@ -23,7 +23,7 @@ pub struct allfold_request {
     call: Checked<'static>,
     description: Option<OwnedDescription>,
     plan: Option<Prepared>,
-    /// It keeps the shared buffers alive.
+    /// Keeps the shared buffers alive.
     common: Arc<Common>,
     error: Option<Failure>,
 }
@@ -265,9 +265,8 @@ unsafe fn report_done(
         is_done = match done.as_ref().ok_or_else(|| null("the out-parameter done")).and(query) {
             Ok(query) => request.ask(query),
             // After this error too the caller may take the buffers back.
-            Err(problem) => {
-                request.ask(|pending| (pending.end(), Err(Failure::argument(&problem))).1)
-            }
+            Err(problem) => request
+                .ask(|pending| (pending.end_with_error(), Err(Failure::argument(&problem))).1),
         }?;
         Ok(())
     });

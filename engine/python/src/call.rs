@@ -25,7 +25,7 @@ pub(crate) enum Output {
 }
 
 impl Output {
-    /// The result of a complete call, which has `filled` so many bytes.
+    /// The result of a complete call, which has written `filled` bytes.
     #[inline]
     pub(crate) fn result(&self, py: Python<'_>, filled: Option<usize>) -> PyResult<Py<PyAny>> {
         match (self, filled) {

@@ -115,7 +115,7 @@ impl Pipeline {
         }
     }
 
-    /// The iterations that so many pieces take.
+    /// The iterations that this many pieces take.
     pub fn iterations(pieces: usize) -> usize {
         pieces + Group::After as usize
     }

@@ -11,8 +11,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// So few that the third packet already has to wait for the first.
+/// With two cells the third packet already has to wait for the first.
 pub(crate) const CELLS: usize = 2;
+pub(crate) const URGENT_PACKETS: usize = 0;
 pub(crate) const INLINE_BYTES: usize = 40;
 pub(crate) const RING_BYTES: usize = 6 * LINE;
 pub(crate) const LONG_PAYLOAD_BYTES: usize = 2 * LINE;

@@ -29,7 +29,7 @@ mod outbox {
     use std::sync::atomic::Ordering::Relaxed;
     use std::time::Duration;
 
-    /// So few that the third message already has to wait for the first.
+    /// With so few cells the third message already has to wait for the first.
     pub(crate) const CELLS: usize = 2;
     pub(crate) const ROUND_TAGS: u64 = 1;
     pub(crate) const CELL_BYTES: usize = 128;

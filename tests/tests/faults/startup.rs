@@ -108,7 +108,7 @@ fn ranks_that_stall_are_named_by_all_at_the_shortest_time_out() {
     });
 }
 
-/// They share their network and `/dev/shm`, and all of a launcher's variables.
+/// The jobs share their network and `/dev/shm`, and all of a launcher's variables.
 #[test]
 fn two_jobs_that_differ_only_in_their_tokens_keep_apart() {
     let id = std::process::id().to_string();

@@ -1,8 +1,8 @@
 //! Sends and receives that fail, and peers that leave.
 
 use crate::traffic::message;
-use allfold::Call;
 use allfold::ErrorKind::{Abandoned, Aborted, InvalidArgument, Left, Mismatch, TimedOut};
+use allfold::{Call, Communicator, Result};
 use allfold_harness::{Job, Medium, assert_fails, on_every_medium};
 use std::time::Duration;
 
@@ -85,6 +85,40 @@ fn a_call_that_nothing_matches_times_out_and_names_its_peer() {
             comm.barrier().unwrap();
         });
     }
+}
+
+/// Starts a receive, waits briefly, and takes the receive back.
+fn probe(comm: &Communicator, limit: Duration) -> Result<()> {
+    let mut receive = comm.start(Call::receive([0], 0, 1).timeout(Duration::from_millis(200)));
+    receive.wait_for(limit).map(|_| assert!(receive.cancel()))
+}
+
+#[test]
+fn calls_that_come_and_go_hide_no_departure() {
+    on_every_medium(2, |comm| {
+        if comm.rank() == 1 {
+            let error =
+                std::iter::repeat_with(|| probe(&comm, Duration::ZERO)).find(Result::is_err);
+            assert_fails(error.unwrap(), Left, &[0], &[]);
+        }
+    });
+}
+
+#[test]
+fn a_time_out_counts_neither_less_nor_more_for_other_calls_to_the_peer() {
+    Job::new(2, Medium::SharedMemory).run(|comm| {
+        let twin = comm.duplicate().unwrap();
+        if comm.rank() == 1 {
+            // Together the probes wait for longer than the time-out of each.
+            (0..60).for_each(|_| probe(&twin, Duration::from_millis(5)).unwrap());
+            let mut receive =
+                twin.start(Call::receive([0], 0, 7).timeout(Duration::from_millis(20)));
+            let attempt = || probe(&twin, Duration::ZERO).and_then(|()| receive.test());
+            let error = std::iter::repeat_with(attempt).find(Result::is_err);
+            assert_fails(error.unwrap().map(drop), TimedOut, &[0], &["tag 7"]);
+        }
+        comm.barrier().unwrap();
+    });
 }
 
 /// Rank 0 waits for rank 1, which waits for rank 2, which waits for rank 3. Only rank 0's time-out is short.

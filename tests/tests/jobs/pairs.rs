@@ -2,6 +2,7 @@
 
 use crate::traffic::{every_length, message, neighbours, random_traffic, ring_of_blocking_sends};
 use allfold::op::Sum;
+use allfold::transport::CHANNEL_PACKETS;
 use allfold::{Call, InPlace, Progress};
 use allfold_harness::{Job, Medium, on_every_medium};
 use std::sync::Barrier;
@@ -255,9 +256,9 @@ fn only_a_receive_that_nothing_has_matched_can_be_cancelled() {
     });
 }
 
-/// Rank 1's channel is full when its credit is due, and rank 1 then makes only a collective call.
+/// Rank 1's channel is full when its credit is due, and rank 1 then makes no call until rank 0's next send has returned.
 #[test]
-fn a_credit_that_had_to_wait_goes_out_during_a_collective() {
+fn a_credit_passes_a_full_channel() {
     for medium in [Medium::Loopback, Medium::SharedMemory] {
         let (has_sent, has_received) = (Barrier::new(2), Barrier::new(2));
         Job::new(2, medium).run(|comm| {
@@ -267,14 +268,15 @@ fn a_credit_that_had_to_wait_goes_out_during_a_collective() {
                 has_sent.wait();
                 has_received.wait();
                 comm.send(&room[..40 << 10], peer, 0).unwrap();
-                comm.barrier().unwrap();
-                (0..256).for_each(|_| _ = comm.receive::<u8>(&mut [], peer, 0).unwrap());
+                has_sent.wait();
+                (0..CHANNEL_PACKETS)
+                    .for_each(|_| _ = comm.receive::<u8>(&mut [], peer, 0).unwrap());
             } else {
                 has_sent.wait();
-                (0..256).for_each(|_| comm.send::<u8>(&[], peer, 0).unwrap());
+                (0..CHANNEL_PACKETS).for_each(|_| comm.send::<u8>(&[], peer, 0).unwrap());
                 comm.receive(&mut room, peer, 0).unwrap();
                 has_received.wait();
-                comm.barrier().unwrap();
+                has_sent.wait();
                 assert_eq!(comm.receive(&mut room, peer, 0).unwrap().len(), 40 << 10);
             }
         });

@@ -15,9 +15,9 @@ const TEST: &str = "TEST_OF_THIS_RANK";
 /// What came of a script.
 #[derive(Debug, PartialEq, Eq)]
 enum Outcome {
-    /// It succeeded, and so many ranks came to the end of their part.
+    /// The script succeeded, and this many ranks came to the end of their part.
     Succeeds(usize),
-    /// It failed, though at least so many did, and then exited with an error.
+    /// The script failed, though at least this many ranks came to the end of their part, and then exited with an error.
     Fails(usize),
 }
 

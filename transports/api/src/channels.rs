@@ -7,7 +7,10 @@ use std::ptr::NonNull;
 pub const PACKET_BYTES: usize = 32 << 10;
 
 /// A channel holds at least this many packets that its reader has not popped.
-pub const CHANNEL_PACKETS: usize = 256;
+pub const CHANNEL_PACKETS: usize = 252;
+
+/// The most [urgent](Channels::post_urgent_packet) packets in a channel that its reader has not popped.
+pub const URGENT_PACKETS: usize = 4;
 
 /// A channel holds at least this many bytes of payload that its reader has not popped.
 pub const CHANNEL_BYTES: usize = 64 << 10;
@@ -56,6 +59,10 @@ pub unsafe trait Channels {
 
     /// Sends the packet that has just been reserved.
     fn post_packet(&mut self, reader: Rank, header: [u64; 2], len: usize);
+
+    /// Sends a packet that has no payload, behind the earlier ones, even if the channel is full. It must not wait for
+    /// the reader to pop. The engine returns credits in this way, so that a full channel never holds up the opposite one.
+    fn post_urgent_packet(&mut self, reader: Rank, header: [u64; 2]) -> Poll<()>;
 
     /// Succeeds once the packets posted to `reader` arrive without any further call from this rank, even if
     /// this rank then leaves. It may wait for the reader to call its transport. It may wait for the reader to

@@ -56,7 +56,9 @@ pub mod support;
 mod threads;
 mod transport;
 
-pub use channels::{CHANNEL_BYTES, CHANNEL_PACKETS, Channels, PACKET_BYTES, Packet};
+pub use channels::{
+    CHANNEL_BYTES, CHANNEL_PACKETS, Channels, PACKET_BYTES, Packet, URGENT_PACKETS,
+};
 pub use connect::{ConnectError, Connector, Exchange, Group};
 pub use memory::{Allocator, Memory};
 pub use message::{Envelope, MAX_ALIGN, MAX_FAN, Poll, Rank, Stall, Tag};

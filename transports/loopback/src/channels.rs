@@ -6,6 +6,7 @@ use crate::{Loopback, POISON, Step};
 use allfold_transport::support::OwnedPacket;
 use allfold_transport::{
     CHANNEL_BYTES, CHANNEL_PACKETS, Channels, PACKET_BYTES, Packet, Poll, Rank, Stall,
+    URGENT_PACKETS,
 };
 use std::ptr::NonNull;
 
@@ -17,7 +18,7 @@ unsafe impl Channels for Loopback {
         self.contract.check_peer(reader);
         require!(self.contract, len <= PACKET_BYTES, "a packet of {len} bytes is too long");
         if let Some(channel) = lock(&self.ranks[reader].channels).get(&self.rank)
-            && (channel.packets.len() == CHANNEL_PACKETS || channel.bytes + len > CHANNEL_BYTES)
+            && (channel.packets.len() >= CHANNEL_PACKETS || channel.bytes + len > CHANNEL_BYTES)
         {
             return Err(Stall::Waiting(reader));
         }
@@ -44,6 +45,17 @@ unsafe impl Channels for Loopback {
         channel.bytes += len;
         channel.packets.push_back(packet);
         self.must_ring = true;
+    }
+
+    fn post_urgent_packet(&mut self, reader: Rank, header: [u64; 2]) -> Poll<()> {
+        self.enter("post_urgent_packet")?;
+        self.contract.check_peer(reader);
+        let held =
+            lock(&self.ranks[reader].channels).get(&self.rank).map_or(0, |it| it.packets.len());
+        require!(self.contract, held < CHANNEL_PACKETS + URGENT_PACKETS, "too many urgent packets");
+        self.reserved_packet = Some((reader, OwnedPacket::new(0)));
+        self.post_packet(reader, header, 0);
+        Ok(())
     }
 
     fn flush_packets(&mut self, reader: Rank) -> Poll<()> {

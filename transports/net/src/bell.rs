@@ -24,8 +24,8 @@ const LONG_GROWTH: u32 = 256;
 pub(crate) struct Backoff {
     /// The length of the last sleep, in microseconds. It guards no data, so it pairs with nothing.
     last: AtomicU32,
-    /// Whether the rank has slept since `take_nap`. It guards no data either.
-    has_napped: AtomicBool,
+    /// Whether the rank has slept since `take_has_slept`. It guards no data either.
+    has_slept: AtomicBool,
     /// How often a sleep has been interrupted. A ticket is a value of this count.
     interrupts: Mutex<u32>,
     interrupted: Condvar,
@@ -40,8 +40,8 @@ impl Backoff {
 
     /// Whether the rank has slept since this was last asked, on this bell or on another transport's.
     #[inline]
-    pub(crate) fn take_nap(&self) -> bool {
-        self.has_napped.load(Relaxed) && self.has_napped.swap(false, Relaxed)
+    pub(crate) fn take_has_slept(&self) -> bool {
+        self.has_slept.load(Relaxed) && self.has_slept.swap(false, Relaxed)
     }
 
     fn interrupts(&self) -> MutexGuard<'_, u32> {
@@ -55,8 +55,10 @@ impl Bell for Backoff {
     }
 
     fn sleep(&self, _: Rank, ticket: u32, limit: Duration) {
-        let nap = limit.min(self.next_nap());
-        drop(self.interrupted.wait_timeout_while(self.interrupts(), nap, |count| *count == ticket));
+        let time = limit.min(self.next_nap());
+        drop(
+            self.interrupted.wait_timeout_while(self.interrupts(), time, |count| *count == ticket),
+        );
     }
 
     fn interrupt(&self, _: Rank) {
@@ -66,7 +68,7 @@ impl Bell for Backoff {
     }
 
     fn next_nap(&self) -> Duration {
-        self.has_napped.store(true, Relaxed);
+        self.has_slept.store(true, Relaxed);
         let last = self.last.load(Relaxed);
         let growth = if last < LONG_SLEEP { GROWTH } else { LONG_GROWTH };
         let next = (last + last / growth).clamp(SLEEP_RANGE.0, SLEEP_RANGE.1);

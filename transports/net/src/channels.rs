@@ -49,6 +49,12 @@ unsafe impl Channels for Network {
         });
     }
 
+    fn post_urgent_packet(&mut self, reader: Rank, header: PacketHeader) -> Poll<()> {
+        self.attempt(Some(reader), |state, endpoint| state.reserve(endpoint, None, HEADER_BYTES))?;
+        self.post_packet(reader, header, 0);
+        Ok(())
+    }
+
     fn flush_packets(&mut self, reader: Rank) -> Poll<()> {
         self.attempt(Some(reader), |state, endpoint| {
             state.reach(endpoint, Stage::Flushed(state.members.job_rank(reader)))

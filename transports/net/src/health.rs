@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 const GRACE: Duration = Duration::from_secs(2);
 
 /// How long sends wait before their reader is asked whether it is still there. Asking may open a connection.
-const PATIENCE: Duration = Duration::from_secs(1);
+const INQUIRY_DELAY: Duration = Duration::from_secs(1);
 
 /// The errors of one communicator.
 #[derive(Debug)]
@@ -43,7 +43,7 @@ impl Health {
     /// Called while sends wait.
     pub(crate) fn is_inquiry_due(&mut self, now: Instant) -> bool {
         let since = *self.sending_since.get_or_insert(now);
-        self.sending_since.take_if(|_| now - since > PATIENCE).is_some()
+        self.sending_since.take_if(|_| now - since > INQUIRY_DELAY).is_some()
     }
 
     #[inline]

@@ -225,7 +225,7 @@ unsafe impl Transport for Network {
     /// Makes the progress that a peer may be waiting for, while this rank waits for something else.
     fn ring(&mut self) {
         self.idle_rings += 1;
-        let is_overdue = self.idle_rings > IDLE_RINGS || self.shared.backoff.take_nap();
+        let is_overdue = self.idle_rings > IDLE_RINGS || self.shared.backoff.take_has_slept();
         self.idle_rings *= u32::from(!is_overdue);
         // A failure is kept for the next call that can report it.
         let _ = self.attempt(None, |state, endpoint| {

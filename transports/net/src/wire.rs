@@ -14,7 +14,7 @@ pub enum Stage {
     Reclaimed,
     /// The messages and their credits arrive without any further call, even if this rank then exits.
     Settled,
-    /// The same holds for the packets to this peer.
+    /// The packets to this peer arrive without any further call, even if this rank then exits.
     Flushed(Rank),
 }
 

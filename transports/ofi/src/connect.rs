@@ -32,16 +32,16 @@ pub const ROUND_BYTES: usize = 2 << 20;
 /// buffer of ofi_rxm.
 const EAGER_BYTES: usize = (16 << 10) - HEADER_BYTES;
 
-/// The same on a socket, where a trip takes far longer.
+/// The longest message that travels in a frame on a socket, where a trip takes far longer.
 const STREAM_EAGER_BYTES: usize = 64 << 10;
 
 /// About how much more memory an open endpoint of verbs has locked once it has sent long messages.
 const LOCKED_BYTES: usize = 32 << 20;
 
 /// How long a rank that is starting up may take to answer a first contact.
-const INTRODUCTION: Duration = Duration::from_secs(60);
+const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The [`Backend`] for libfabric. It uses what the wish asks for, or fails.
+/// The [`Backend`] for libfabric. It uses what the request asks for, or fails.
 #[derive(Clone, Debug, Default)]
 pub struct Ofi(pub Wish);
 
@@ -112,7 +112,7 @@ fn introduce(wire: &mut OfiWire, inbox: &mut Inbox, job: &Group) -> Result<(), F
     let mut peers = job.job_ranks.iter().filter(|&&peer| peer != own);
     peers.try_for_each(|&peer| wire.send_report(peer, false, inbox))?;
     while wire.reports + 1 < job.size() || wire.transfers.is_sending() {
-        if since.elapsed() > INTRODUCTION {
+        if since.elapsed() > FIRST_CONTACT_TIMEOUT {
             return Err(Failure::new("the first contact with all ranks", libc::ETIMEDOUT));
         }
         wire.progress(inbox)?;

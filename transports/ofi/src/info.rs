@@ -26,7 +26,7 @@ pub(crate) const DEFAULTS: &[(&str, &str)] = &[
     // One receive queue for all peers. With a queue for each peer, memory grows with the peers, and
     // ofi_rxm crashes if a connection closes while one of its messages is unread.
     ("FI_OFI_RXM_USE_SRX", "1"),
-    // That queue's buffers, of 16 KiB each; the default is 4,096. If they run out, senders try again.
+    // The receive queue's buffers, of 16 KiB each; the default is 4,096. If they run out, senders try again.
     ("FI_OFI_RXM_MSG_RX_SIZE", "512"),
     // The microseconds for which a rank that polls may leave a peer's first contact unanswered. The
     // default is 10,000. Each look at the connections costs a system call.

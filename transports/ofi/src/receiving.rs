@@ -11,7 +11,7 @@ use allfold_transport::Rank;
 /// The receives that stay posted. The provider buffers any further frames, at the cost of a copy.
 const RECEIVES: usize = 8;
 
-/// A provider tries for ever to connect to a peer that has ended. After so many polls it is spared that.
+/// The polls between two checks for peers that have ended. A provider would try for ever to connect to such a peer.
 const POLLS_PER_CHECK: u32 = 1024;
 
 impl OfiWire {

@@ -26,7 +26,7 @@ pub(crate) enum Action {
         name: u32,
         remote: Remote,
     },
-    /// The same write again, if the provider has refused that frame. The connection may have been broken and made
+    /// A second `WriteSegment`, if the provider has refused the frame. The connection may have been broken and made
     /// anew meanwhile, so the name must wait until this write is known to have arrived.
     RewriteSegment {
         name: u32,
@@ -70,7 +70,7 @@ impl Operation {
 
 /// What the provider has reported.
 pub(crate) enum Event {
-    /// An operation has completed; a receive, with so many bytes.
+    /// An operation has completed; a receive also has its length.
     Completed(Operation, usize),
     Failed(Operation, Failure),
     /// The operation has been dropped before the provider accepted it.

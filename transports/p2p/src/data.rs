@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 /// rounds' worth may be in buffers at once.
 pub(crate) const ROUND_BYTES: usize = 512 << 10;
 
-/// A reader acknowledges one message in so many, which bounds how far a writer gets ahead. A rank's journal
+/// The messages from one of a reader's acknowledgements to the next, which bounds how far a writer gets ahead. A rank's journal
 /// must reach further back than this. Each acknowledgement costs the writer a round trip.
 const WINDOW: u8 = 32;
 

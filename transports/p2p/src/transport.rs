@@ -12,7 +12,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// A rank that is not stalled checks for inquiries once in so many calls of `ring`. A check costs a call into
+/// The calls of `ring` between two checks for inquiries, on a rank that is not stalled. A check costs a call into
 /// the library, and may cost a system call.
 const RINGS_PER_CHECK: u8 = 128;
 

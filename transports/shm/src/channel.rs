@@ -14,7 +14,7 @@
 
 use crate::channel_memory::{
     AtomicU64, CELLS, ChannelMemory, INLINE_BYTES, LONG_PAYLOAD_BYTES, PAIR_SLOTS, RING_BYTES,
-    claim, fetch,
+    URGENT_PACKETS, claim, fetch,
 };
 use crate::mailbox::PREFETCH_BYTES;
 use allfold_transport::{MAX_ALIGN, PACKET_BYTES, Packet, Rank, Tag};
@@ -164,11 +164,8 @@ impl Writer {
         len: usize,
         incoming: impl FnOnce() -> Option<&'a mut Reader>,
     ) -> io::Result<Option<NonNull<u8>>> {
-        if self.is_out_of_cells() {
-            self.retire_popped();
-            if self.is_out_of_cells() {
-                return Ok(None);
-            }
+        if !self.find_cells(URGENT_PACKETS + 1) {
+            return Ok(None);
         }
         match len {
             ..=INLINE_BYTES => Ok(Some(self.memory.in_cell(cell_of(self.posted)))),
@@ -177,9 +174,18 @@ impl Writer {
         }
     }
 
+    /// Whether `count` cells are free. An empty packet needs only a cell, and no other reservation.
     #[inline]
-    fn is_out_of_cells(&self) -> bool {
-        self.posted.wrapping_sub(self.popped) as usize == CELLS
+    pub(crate) fn find_cells(&mut self, count: usize) -> bool {
+        if self.free_cells() < count {
+            self.retire_popped();
+        }
+        self.free_cells() >= count
+    }
+
+    #[inline]
+    fn free_cells(&self) -> usize {
+        CELLS - self.posted.wrapping_sub(self.popped) as usize
     }
 
     #[inline(never)]
@@ -271,7 +277,7 @@ impl Writer {
             self.posted_len = len;
         }
         // The next cell's line returns from the reader while the next packet is being prepared.
-        if !self.is_out_of_cells() {
+        if self.free_cells() > 0 {
             claim(self.memory.in_cell(cell_of(self.posted)).as_ptr(), 1);
         }
     }

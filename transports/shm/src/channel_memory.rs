@@ -8,6 +8,7 @@
 
 use crate::Region;
 use crate::region::{allocate, longest_file};
+pub(crate) use allfold_transport::URGENT_PACKETS;
 pub(crate) use allfold_transport::prefetch::{claim, fetch};
 use allfold_transport::{CHANNEL_BYTES, CHANNEL_PACKETS, MAX_ALIGN, PACKET_BYTES, Rank};
 use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
@@ -23,7 +24,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 /// The packets that a channel holds. More would take memory in every pair that talks.
-pub(crate) const CELLS: usize = CHANNEL_PACKETS;
+pub(crate) const CELLS: usize = CHANNEL_PACKETS + URGENT_PACKETS;
 const _: () = assert!(CELLS.is_power_of_two() && CELLS <= 1 << u8::BITS);
 
 /// The longest payload that shares the cache line of its stamp and header.

@@ -132,6 +132,15 @@ unsafe impl Channels for Shm {
         self.mailbox.notify(reader);
     }
 
+    fn post_urgent_packet(&mut self, reader: Rank, header: [u64; 2]) -> Poll<()> {
+        // The ordinary reservation opens the channel if need be.
+        if !find(&mut self.pairs.writers, reader).is_some_and(|end| end.find_cells(1)) {
+            self.reserve_packet(reader, 0)?;
+        }
+        self.post_packet(reader, header, 0);
+        Ok(())
+    }
+
     #[inline]
     fn flush_packets(&mut self, _: Rank) -> Poll<()> {
         Ok(())

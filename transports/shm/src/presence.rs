@@ -33,7 +33,7 @@ impl Membership {
 
     /// What shared memory shows of `peer`, without a system call.
     fn recorded(&self, peer: Rank) -> Presence {
-        // They pair with the stores in `Mailbox::leave` and in `probe`.
+        // These loads pair with the stores in `Mailbox::leave` and in `probe`.
         match [self.outboxes.of(peer).left(), self.outboxes.of(peer).dead()]
             .map(|flag| flag.load(Acquire))
         {

@@ -24,7 +24,7 @@ const MAKER_BYTE: usize = 0;
 /// A region's name is this and 32 random hexadecimal digits.
 const PREFIX: &str = "allfold-";
 
-/// A folder is *roomy* if it has this much free space, and room for so many regions like the new one. In
+/// A folder is *roomy* if it has this much free space, and room for `ROOMY_REGIONS` regions like the new one. In
 /// a folder with less, a region is committed at once, so that a lack of space fails only the connecting.
 const ROOMY_BYTES: usize = 4 << 30;
 const ROOMY_REGIONS: usize = 64;

@@ -17,7 +17,7 @@ use sockets::Sockets;
 /// The kernel's buffers for a round, and the round's view, should stay in L2. Shorter rounds stop more often.
 pub const ROUND_BYTES: usize = 512 << 10;
 
-/// So much is read at once, and then folded while the next bytes are on their way.
+/// The bytes that are read at once, and then folded while the next bytes are on their way.
 const SEGMENT_BYTES: usize = 256 << 10;
 
 /// The [`Backend`] for plain sockets.

@@ -13,7 +13,7 @@ use std::ptr::NonNull;
 
 pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
 
-/// So much is read along with a header, and then copied. Copying more would take longer than a second read.
+/// Room for a header, and for the payload that is read with it and then copied. Copying more would take longer than a second read.
 const BUFFER_BYTES: usize = HEADER_BYTES + (16 << 10);
 
 nix::ioctl_read_bad!(siocoutqnsd, libc::SIOCOUTQNSD, c_int);

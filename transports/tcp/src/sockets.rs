@@ -10,7 +10,7 @@ use nix::libc;
 use rustc_hash::FxHashMap;
 use std::io;
 
-/// One poll in so many looks at all connections. The others make one system call, on the connection that the
+/// The polls from one check of all connections to the next. The others make one system call, on the connection that the
 /// rank waits for. No socket is in an epoll set, which would slow every delivery.
 const POLLS_PER_SWEEP: u32 = 32;
 
@@ -20,7 +20,7 @@ pub(crate) struct Sockets {
     limits: Limits,
     /// The ranks that this one has talked with.
     peers: FxHashMap<Rank, Peer>,
-    /// Those that may be [active](Peer::is_active).
+    /// The peers that may be [active](Peer::is_active).
     active: Vec<Rank>,
     polls: u32,
     /// Why a caller could not be admitted, until another is.

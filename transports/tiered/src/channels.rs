@@ -44,6 +44,10 @@ unsafe impl<N: Transport, F: Transport> Channels for Tiered<N, F> {
         tier.post_packet(reader, header, len);
     }
 
+    fn post_urgent_packet(&mut self, reader: Rank, header: [u64; 2]) -> Poll<()> {
+        self.route(reader, |tier, reader| tier.post_urgent_packet(reader, header))
+    }
+
     fn flush_packets(&mut self, reader: Rank) -> Poll<()> {
         self.route(reader, |tier, reader| tier.flush_packets(reader))
     }

@@ -11,6 +11,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+/// How often a wait for several calls looks for faults in each. Doing so more often would slow a wait for thousands.
+const WATCH_INTERVAL: Duration = Duration::from_millis(1);
+
 /// Tracks one call at a time. The owner of the call's memory must [end](Self::end) the call before
 /// freeing that memory.
 pub struct Pending {
@@ -255,20 +258,25 @@ impl Pending {
     /// Waits for at most `limit`, or until a communicator is interrupted, for the end of any of `all` calls.
     /// Returns the index beside that call, for which a test or a wait then has the outcome at once.
     pub fn wait_any(all: &[(usize, &Self)], limit: Duration) -> Option<usize> {
-        let mut ended = None;
+        let (mut ended, mut last_watch) = (None, Instant::now());
         let attempt = || {
+            // One turn advances all of a queue's calls. A send or a receive needs its own only to have its faults found.
+            let watches_each =
+                limit <= 2 * WATCH_INTERVAL || last_watch.elapsed() >= WATCH_INTERVAL;
             let mut first = None::<Stalled>;
-            for (position, &(index, pending)) in all.iter().enumerate() {
-                let advance = |ticket| {
-                    catch_unwind(AssertUnwindSafe(|| pending.shared.lock()?.advance(ticket, 0)))
-                };
-                let Ok(Some(Ok(Ok(Some(stalled))))) =
-                    pending.ticket.as_ref().map(|ticket| ticket.as_ref().map(advance))
-                else {
-                    ended = Some(index);
-                    return Ok(None);
-                };
-                first = Some(first.unwrap_or(stalled).beside(stalled.moved, position > 0));
+            for run in all.chunk_by(|a, b| !watches_each && Arc::ptr_eq(&a.1.shared, &b.1.shared)) {
+                match Self::advance_run(run) {
+                    Ok(stalled) => {
+                        first = Some(first.unwrap_or(stalled).beside(stalled.moved, all.len() > 1))
+                    }
+                    Err(index) => {
+                        ended = Some(index);
+                        return Ok(None);
+                    }
+                }
+            }
+            if watches_each {
+                last_watch = Instant::now();
             }
             // No single peer holds up a wait that any of several calls would end.
             let awaited = first.as_mut().and_then(|first| first.awaited.as_mut());
@@ -278,6 +286,32 @@ impl Pending {
         let time_left = time_left(limit, all.iter().map(|(_, pending)| &*pending.shared));
         let _ = progress::until_complete(&all.first()?.1.shared, time_left, attempt);
         ended
+    }
+
+    /// Takes a turn for the first call of `run`, whose calls have one queue. An error is the index beside a call that has
+    /// ended.
+    fn advance_run(run: &[(usize, &Self)]) -> Result<Stalled, usize> {
+        let (index, first) = run[0];
+        let Ok(Some(ticket)) = &first.ticket else { return Err(index) };
+        let advance = || {
+            let mut queue = first.shared.lock().or(Err(index))?;
+            let stalled = queue.advance(ticket, 0).ok().flatten().ok_or(index)?;
+            let has_ended =
+                |call: &Self| !matches!(&call.ticket, Ok(Some(ticket)) if !queue.has_ended(ticket));
+            run.iter()
+                .find(|(_, call)| has_ended(call))
+                .map_or(Ok(stalled), |&(index, _)| Err(index))
+        };
+        catch_unwind(AssertUnwindSafe(advance)).unwrap_or(Err(index))
+    }
+
+    /// Like [`end`](Self::end), for a call that may be asked about again. An unmatched receive then breaks its communicator
+    /// too, since a withdrawn one would pass for an empty message.
+    #[cold]
+    pub fn end_with_error(&self) {
+        if let (Ok(Some(ticket)), Ok(mut queue)) = (&self.ticket, self.shared.lock()) {
+            self.shared.fail_unless_ended(&mut queue, ticket);
+        }
     }
 
     /// Whether there is a call whose end no test or wait has reported.

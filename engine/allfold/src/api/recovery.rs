@@ -4,7 +4,7 @@ use super::communicator::Communicator;
 use crate::base::{Error, ErrorKind, Result, Roster, mix};
 use crate::bootstrap::Connected;
 use crate::exec::Stalled;
-use crate::fault::{Party, Session, Slot};
+use crate::fault::{Participants, Session, Slot};
 use crate::progress;
 use allfold_transport::Rank;
 use std::sync::Arc;
@@ -179,7 +179,7 @@ impl Communicator {
         body: impl FnOnce(Session<'_>, u64) -> Result<T>,
     ) -> Result<T> {
         let timeout = self.context.config.timeout.filter(|limit| !limit.is_zero());
-        let party = Party {
+        let participants = Participants {
             slot,
             roster: group,
             communicator: self.id,
@@ -191,7 +191,7 @@ impl Communicator {
         let series = group.job_ranks().into_iter().fold(first, |key, rank| mix(key, rank as u64));
         let count = self.sessions.borrow().get(&series).copied().unwrap_or(0);
         let key = mix(series, count).max(1);
-        let outcome = Session::open(party, key).and_then(|session| {
+        let outcome = Session::open(participants, key).and_then(|session| {
             self.sessions.borrow_mut().insert(series, count + 1);
             body(session, key)
         });

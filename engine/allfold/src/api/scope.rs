@@ -76,6 +76,9 @@ impl<'scope> Scope<'scope, '_> {
         if started.len() == started.capacity() {
             // Keeps a long-lived scope from growing with every call.
             started.retain(|(shared, ticket)| !shared.lock().is_ok_and(|q| q.has_ended(ticket)));
+            // Without room to spare, each further start would go through the list again.
+            let len = started.len();
+            started.reserve(len);
         }
         drop(started);
         |ticket| self.started.borrow_mut().push((Arc::clone(&comm.calls.shared), ticket.clone()))

@@ -29,6 +29,12 @@ impl<'a> BlockList<'a> {
         })
     }
 
+    /// Whether both lists have the same blocks, apart from where the empty ones lie.
+    pub fn has_blocks_of(self, other: Self) -> bool {
+        let filled = |block: Range<usize>| (!block.is_empty()).then_some(block);
+        self.blocks().map(filled).eq(other.blocks().map(filled))
+    }
+
     /// The bytes up to the end of the last block.
     pub(crate) fn extent(self) -> usize {
         self.blocks().map(|block| block.end).max().unwrap_or(0)

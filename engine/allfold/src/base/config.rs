@@ -288,7 +288,7 @@ impl Config {
         self.report != Report::Off || self.trace.is_some()
     }
 
-    pub(crate) fn fabric_wish(&self) -> allfold_ofi::Wish {
+    pub(crate) fn fabric_request(&self) -> allfold_ofi::Wish {
         let is_a_name = |name: &String| !is_auto(name) && !name.trim().is_empty();
         let [provider, device, interface] = [&self.provider, &self.device, &self.interface]
             .map(|name| name.clone().filter(is_a_name));

@@ -5,7 +5,7 @@ use super::task::Options;
 use std::fmt;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 /// The peers and the tag of a pair call. Not part of the stable API.
@@ -88,6 +88,9 @@ pub(crate) struct PairCall {
     /// One more than the length of the message received, or 0 if there is none.
     received: AtomicUsize,
     is_detached: AtomicBool,
+    /// For the send's peer and the receive's: the nanoseconds that the rank had waited for the peer before this call's
+    /// first stall. `u64::MAX` until that stall.
+    waited_before: [AtomicU64; 2],
 }
 
 // SAFETY: only the engine follows the task's pointers, and the caller that starts the call lets any thread do so.
@@ -99,7 +102,17 @@ impl PairCall {
     pub(crate) fn new(task: PairTask) -> Self {
         let [is_sending, is_receiving] =
             [task.route.to, task.route.from].map(|peer| peer.is_some().into());
-        Self { task, is_sending, is_receiving, received: 0.into(), is_detached: false.into() }
+        let (received, is_detached) = Default::default();
+        let waited_before = [const { AtomicU64::new(u64::MAX) }; _];
+        Self { task, is_sending, is_receiving, received, is_detached, waited_before }
+    }
+
+    /// Notes a stall on `peer`, for which the rank has `waited` in all its calls. Returns what that time was at this
+    /// call's first stall.
+    pub(crate) fn waited_before(&self, peer: usize, waited: Duration) -> Duration {
+        let before = &self.waited_before[usize::from(self.task.route.from == Some(peer))];
+        before.store(before.load(Relaxed).min(waited.as_nanos() as u64), Relaxed);
+        Duration::from_nanos(before.load(Relaxed))
     }
 
     /// The peers of the receive and of the send, as far as those are not complete.

@@ -34,16 +34,16 @@ impl Fabric {
     /// What the first rank on this host would use, with these settings, in a job that spans hosts. It
     /// sends nothing. It opens libfabric only if the settings ask for it or the host has an RDMA device.
     pub fn choose(config: &Config) -> Result<Self> {
-        let wish = config.fabric_wish();
+        let request = config.fabric_request();
         let is_plain = match config.transport {
             TransportKind::Ofi => false,
             TransportKind::Tcp => true,
-            TransportKind::Auto | TransportKind::Shm => !wants_fabric(&wish),
+            TransportKind::Auto | TransportKind::Shm => !wants_fabric(&request),
         };
         if is_plain {
-            return Self::best_sockets(&wish);
+            return Self::best_sockets(&request);
         }
-        allfold_ofi::choose_here(&wish).map(|fabric| Self::of(&fabric)).map_err(unavailable)
+        allfold_ofi::choose_here(&request).map(|fabric| Self::of(&fabric)).map_err(unavailable)
     }
 
     /// All that this host's usual providers offer, or those in `FI_PROVIDER`, after plain sockets if
@@ -65,8 +65,8 @@ impl Fabric {
         allfold_ofi::fallback_warning(&self.provider)
     }
 
-    fn best_sockets(wish: &Wish) -> Result<Self> {
-        let interfaces = allfold_oob::interface::local(wish.interface.as_deref());
+    fn best_sockets(request: &Wish) -> Result<Self> {
+        let interfaces = allfold_oob::interface::local(request.interface.as_deref());
         Ok(Self::of(&allfold_tcp::fabric(&interfaces.map_err(unavailable)?[0])))
     }
 

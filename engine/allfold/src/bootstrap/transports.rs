@@ -44,18 +44,18 @@ impl Spawner for BuiltIn {
         exchange: &mut dyn Exchange,
     ) -> Result<Connected, ConnectError> {
         let Context { config, .. } = context;
-        let (wish, kind) = (config.fabric_wish(), config.transport);
-        let tcp = NetworkConnector::new(Tcp { interface: wish.interface.clone() });
+        let (request, kind) = (config.fabric_request(), config.transport);
+        let tcp = NetworkConnector::new(Tcp { interface: request.interface.clone() });
         let (mut tiers, shm_warning) = Tiers::discover(kind, (tcp, "shm+tcp"), roster, exchange)?;
         // One host's fabric is enough, so that a host whose adapter is down stops the job instead of slowing it.
         let uses_ofi = match kind {
             TransportKind::Auto if tiers.count_nodes(&group_of(roster)) > 1 => {
-                exchange.allgather(&[wants_fabric(&wish).into()])?.concat().contains(&1)
+                exchange.allgather(&[wants_fabric(&request).into()])?.concat().contains(&1)
             }
             kind => kind == TransportKind::Ofi,
         };
         if uses_ofi {
-            (tiers.far, tiers.name) = (NetworkConnector::new(Ofi(wish)), "shm+ofi");
+            (tiers.far, tiers.name) = (NetworkConnector::new(Ofi(request)), "shm+ofi");
         }
         let far = tiers.far.with_silence(config.longest_silence());
         let tiers =

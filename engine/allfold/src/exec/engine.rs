@@ -4,7 +4,7 @@
 use super::counts::CountExchange;
 use super::executor::{Executor, PAUSED};
 use super::interface::{Engine, Stalled, Status};
-use super::pairs::{Matcher, Shortcut, Trouble, Turn};
+use super::pairs::{Matcher, PairError, Shortcut, Turn};
 use super::team::Team;
 use crate::base::{
     AbortHandle, Config, Error, ErrorKind, PairCall, PairTask, Purpose, Result, Roster, Task,
@@ -49,7 +49,7 @@ pub(crate) fn engine(transport: impl Transport, setup: Setup<'_>) -> Box<dyn Eng
         timeout: None,
         errors,
         abort,
-        sequel: None,
+        follow_up: None,
         failure: None,
         process: ForkGuard::new(()),
         transport,
@@ -65,13 +65,13 @@ struct Core<T: Transport> {
     journal: Journal,
     failure: Option<Error>,
     abort: AbortHandle,
-    sequel: Option<Sequel>,
+    follow_up: Option<FollowUp>,
     /// The current call's own time-out.
     timeout: Option<Duration>,
     default_timeout: Option<Duration>,
     errors: Arc<ErrorLog>,
     counts: CountExchange,
-    /// It is not advanced once the engine has failed.
+    /// The sends and receives, which are not advanced once the engine has failed.
     matcher: Matcher,
     watchdog: Watchdog,
     roster: Roster,
@@ -81,14 +81,14 @@ struct Core<T: Transport> {
 
 /// What is left to do when the current program has ended.
 #[derive(Clone, Copy)]
-enum Sequel {
+enum FollowUp {
     /// An in-place reduce-scatter moves the rank's block to the start of this buffer.
     Compact(NonNull<u8>),
     /// The program has only exchanged the call's counts.
     MoveBlocks,
 }
 
-// SAFETY: only `sequel` and `counts` are not `Send`, and they point into the call that `start` was given.
+// SAFETY: only `follow_up` and `counts` are not `Send`, and they point into the call that `start` was given.
 unsafe impl<T: Transport> Send for Core<T> {}
 
 impl<T: Transport> Engine for Core<T> {
@@ -161,7 +161,7 @@ impl<T: Transport> Engine for Core<T> {
             return Err(self.fail(self.roster.bad_arguments(call.task.route, problem)));
         }
         // SAFETY: passed on from our caller.
-        unsafe { self.matcher.push(call, turn) }.map_err(|trouble| self.fail_pair(trouble))?;
+        unsafe { self.matcher.push(call, turn) }.map_err(|error| self.fail_pair(error))?;
         self.advance_pairs(turn)
     }
 
@@ -188,18 +188,18 @@ impl<T: Transport> Engine for Core<T> {
             self.show_posted(peer, packets, are_flushed);
         }
         self.transport.ring();
-        outcome.map_err(|trouble| self.fail_pair(trouble))
+        outcome.map_err(|error| self.fail_pair(error))
     }
 
     fn watch_pair(&mut self, call: &Arc<PairCall>) -> Status {
-        let (now, PairTask { route, timeout, .. }) = (Instant::now(), call.task);
+        let (now, PairTask { timeout, .. }) = (Instant::now(), call.task);
         let timeout = timeout.or(self.default_timeout).unwrap_or(Duration::MAX);
         let mut stalled = Stalled::on(call.awaited().find(|&peer| peer != self.roster.rank));
         for peer in call.awaited() {
             let (watch, popped, events) = self.matcher.watch(peer);
             let wait = Wait { peer, instruction: (events, 0), timeout };
             let own = (&mut self.transport as _, &mut self.journal);
-            match self.watchdog.check_pair(own, watch, (now, wait), (route, popped)) {
+            match self.watchdog.check_pair(own, watch, (now, wait), (call, popped)) {
                 Ok(recheck) => stalled.recheck = stalled.recheck.min(recheck),
                 Err(cause) => {
                     let is_harmless = call.is_detached()
@@ -258,9 +258,9 @@ impl<T: Transport> Core<T> {
         };
         // Stores before the first message would delay that message.
         self.timeout = task.options.timeout;
-        self.sequel = match task.purpose {
-            Purpose::Counts(_) => Some(Sequel::MoveBlocks),
-            _ => task.compacts().then_some(Sequel::Compact(task.output.cast())),
+        self.follow_up = match task.purpose {
+            Purpose::Counts(_) => Some(FollowUp::MoveBlocks),
+            _ => task.compacts().then_some(FollowUp::Compact(task.output.cast())),
         };
         match self.conclude(outcome) {
             Ok(()) => return true,
@@ -337,7 +337,7 @@ impl<T: Transport> Core<T> {
         let outcome = unsafe {
             self.matcher.shortcut((channels, &mut self.executor.stager), (peer, task), spins)
         };
-        let done = outcome.map_err(|trouble| self.fail_pair((peer, trouble)))?;
+        let done = outcome.map_err(|error| self.fail_pair((peer, error)))?;
         if let Some((packets, are_flushed)) = done.posted {
             self.show_posted(peer, packets, are_flushed);
         }
@@ -346,14 +346,14 @@ impl<T: Transport> Core<T> {
     }
 
     #[cold]
-    fn fail_pair(&mut self, (peer, trouble): (Rank, Trouble)) -> Error {
-        self.fail(trouble.diagnose(&self.roster, peer).unwrap_or_else(|| self.transport_error()))
+    fn fail_pair(&mut self, (peer, error): (Rank, PairError)) -> Error {
+        self.fail(error.diagnose(&self.roster, peer).unwrap_or_else(|| self.transport_error()))
     }
 
     /// Goes on with a call whose counts have been exchanged. It pauses unless the call is complete.
     #[inline(never)]
     fn move_blocks(&mut self) -> Poll<()> {
-        self.sequel = None;
+        self.follow_up = None;
         // SAFETY: the exchange has just ended, and the caller of `start` keeps the call's memory valid.
         let task = match unsafe { self.counts.end() } {
             Ok(Some(task)) => task,
@@ -420,13 +420,13 @@ impl<T: Transport> Core<T> {
     #[inline(always)]
     fn conclude(&mut self, outcome: Poll<()>) -> Poll<()> {
         if outcome.is_ok() {
-            match self.sequel {
+            match self.follow_up {
                 None => {}
-                Some(Sequel::MoveBlocks) => {
+                Some(FollowUp::MoveBlocks) => {
                     self.transport.ring();
                     self.move_blocks()?;
                 }
-                Some(Sequel::Compact(buffer)) => {
+                Some(FollowUp::Compact(buffer)) => {
                     let block = self.plans.current().own_block();
                     // SAFETY: the block lies in the buffer, which is ours until we return.
                     unsafe { buffer.copy_from(buffer.add(block.start), block.len()) };

@@ -93,7 +93,7 @@ pub(super) enum Fault {
     Stuck(Rank),
     /// A time-out of a send or a receive, with the peer that has not made the matching call.
     Unmatched(Rank),
-    /// The same, but the peer is itself waiting, and this other rank is at the end of that chain.
+    /// A time-out of a send or a receive whose `peer` is itself waiting. `by` is the rank at the end of that chain.
     HeldUp {
         peer: Rank,
         by: Rank,
@@ -255,7 +255,7 @@ impl Detector {
         let (now, peer, head) = (timer.waited, awaited.rank, awaited.head);
         let elapsed = now - std::mem::replace(&mut self.last_check, now);
         let previous = self.suspicion.take();
-        let (fault, patience, answers, elapsed) = match stranded {
+        let (fault, least_time, answers, elapsed) = match stranded {
             _ if awaited.is_far_ahead => {
                 (Fault::Mismatch(peer, Divergence::By { call }), GRACE, 0, elapsed)
             }
@@ -294,7 +294,8 @@ impl Detector {
             // An attempt that names another peer shows that the stall did not depend on this one.
             suspicion.held = suspicion.held.min(now - timer.same_peer_since);
         }
-        (suspicion.held >= patience && self.watches[0].answers - suspicion.first_answer >= answers)
+        (suspicion.held >= least_time
+            && self.watches[0].answers - suspicion.first_answer >= answers)
             .then(|| suspicion.fault.clone())
     }
 

@@ -23,7 +23,7 @@ mod watchdog;
 
 pub(crate) use board::{Journal, Phase, Position, Posted, post_notice, post_packets};
 pub(crate) use control::{Carrier, Control, MOST_RANKS, Slot, Spare};
-pub(crate) use session::{Party, Session};
+pub(crate) use session::{Participants, Session};
 pub(crate) use teardown::ErrorLog;
 pub(crate) use timer::Wait;
 pub(crate) use watchdog::{PairWatch, Watchdog};

@@ -59,9 +59,9 @@ impl History {
             Ok(()) => None,
         };
         let previous = self.suspicion.take();
-        if let Some((fault, patience)) = suspicion {
+        if let Some((fault, least_time)) = suspicion {
             let since = previous.filter(|(old, _)| *old == fault).map_or(now, |(_, since)| since);
-            if now - since >= patience {
+            if now - since >= least_time {
                 return Err(fault);
             }
             self.suspicion = Some((fault, since));

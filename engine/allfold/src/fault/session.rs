@@ -12,14 +12,14 @@ use std::io;
 use std::time::{Duration, Instant};
 
 /// A longer time between two looks at the boards means that this rank was suspended, and counts only as this.
-const LONGEST_STRETCH: Duration = Duration::from_millis(200);
+const LONGEST_GAP: Duration = Duration::from_millis(200);
 
 /// Looks at the boards at the given time, and returns whether the wait is over.
 type Look<'l> = &'l mut dyn FnMut(Instant) -> bool;
 
 /// The ranks that hold sessions together.
 #[derive(Clone, Copy)]
-pub(crate) struct Party<'a> {
+pub(crate) struct Participants<'a> {
     pub(crate) slot: &'a Slot<'a>,
     pub(crate) roster: &'a Roster,
     /// The id of the communicator on which the ranks have made the call.
@@ -31,7 +31,7 @@ pub(crate) struct Party<'a> {
 }
 
 pub(crate) struct Session<'a> {
-    party: Party<'a>,
+    participants: Participants<'a>,
     job_ranks: Vec<Rank>,
     key: u64,
     round: u64,
@@ -40,9 +40,9 @@ pub(crate) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// All ranks of `party` give the same `key`, which is not 0 and is used only once.
-    pub(crate) fn open(party: Party<'a>, key: u64) -> Result<Self> {
-        let Party { slot, roster, .. } = party;
+    /// All ranks of `participants` give the same `key`, which is not 0 and is used only once.
+    pub(crate) fn open(participants: Participants<'a>, key: u64) -> Result<Self> {
+        let Participants { slot, roster, .. } = participants;
         let job_ranks = roster.job_ranks();
         if slot.has_fenced(job_ranks[roster.rank]) {
             return Err(roster.own_fault(ErrorKind::Excluded, "has been excluded from its job"));
@@ -50,12 +50,12 @@ impl<'a> Session<'a> {
         slot.open(key);
         let losses = job_ranks.iter().map(|&peer| slot.has_fenced(peer).then_some(Loss::Silent));
         let losses = losses.collect();
-        Ok(Self { party, job_ranks, key, round: 0, losses, is_closed: false })
+        Ok(Self { participants, job_ranks, key, round: 0, losses, is_closed: false })
     }
 
     /// Returns the AND of the ranks' values, and the ranks that are gone.
     pub(crate) fn agree(mut self, value: Value) -> Result<(Value, Vec<Rank>)> {
-        let roster = self.party.roster;
+        let roster = self.participants.roster;
         let mut agreement = Agreement::new(roster.rank, roster.size(), value);
         loop {
             let messages = self.exchange(agreement.message());
@@ -89,7 +89,7 @@ impl<'a> Session<'a> {
         if self.round == 0 {
             self.exchange(&[]);
         }
-        self.party.slot.finish();
+        self.participants.slot.finish();
         self.collect(|slot| slot.is_none_or(CopiedSlot::has_finished).then_some(()));
         self.is_closed = true;
     }
@@ -102,7 +102,7 @@ impl<'a> Session<'a> {
             let (part, round) = (&rest[..rest.len().min(MESSAGE_BYTES - 1)], self.round);
             (rest, self.round) = (&rest[part.len()..], round + 1);
             has_more = !rest.is_empty();
-            self.party.slot.post(round, &[part, &[has_more.into()]].concat());
+            self.participants.slot.post(round, &[part, &[has_more.into()]].concat());
             let parts = self.collect(|slot| match slot?.message(round) {
                 None => slot?.has_finished().then_some(None),
                 message => Some(message),
@@ -115,20 +115,20 @@ impl<'a> Session<'a> {
                 });
             }
         }
-        all[self.party.roster.rank] = Some(mine.to_vec());
+        all[self.participants.roster.rank] = Some(mine.to_vec());
         all
     }
 
     /// Waits until each peer is lost, or `find` has found something in the peer's slot.
     fn collect<T>(&mut self, find: impl Fn(Option<CopiedSlot<'_>>) -> Option<T>) -> Vec<Option<T>> {
-        let Party { slot: own, roster, communicator, timeout, wait } = self.party;
+        let Participants { slot: own, roster, communicator, timeout, wait } = self.participants;
         let mut found = Vec::from_iter(self.job_ranks.iter().map(|_| None));
         // Each peer with its latest heartbeat, and the time waited since that changed.
         let awaited = roster.peers().filter(|&peer| self.losses[peer].is_none());
         let mut awaited = Vec::from_iter(awaited.map(|peer| (peer, None, Duration::ZERO)));
         let mut last_look = None;
         wait(&mut |now| {
-            let stretch = (now - last_look.replace(now).unwrap_or(now)).min(LONGEST_STRETCH);
+            let stretch = (now - last_look.replace(now).unwrap_or(now)).min(LONGEST_GAP);
             own.beat();
             awaited.retain_mut(|(peer, heartbeat, waited)| {
                 let (presence, board) = own.read(self.job_ranks[*peer]);
@@ -162,12 +162,12 @@ impl<'a> Session<'a> {
     fn lose(&mut self, peer: Rank, loss: Loss) {
         self.losses[peer].get_or_insert(loss);
         if loss == Loss::Silent {
-            self.party.slot.fence(self.job_ranks[peer]);
+            self.participants.slot.fence(self.job_ranks[peer]);
         }
     }
 
     fn exclusion(&self) -> Error {
-        let roster = self.party.roster;
+        let roster = self.participants.roster;
         let silent = roster.peers().filter(|&peer| self.losses[peer] == Some(Loss::Silent));
         let why = match &Vec::from_iter(silent)[..] {
             [] => "its peers have taken it for silent".to_owned(),
@@ -181,9 +181,9 @@ impl Drop for Session<'_> {
     fn drop(&mut self) {
         // Peers may still wait for this rank, which has given up or panicked.
         if !self.is_closed {
-            self.party.slot.fence(self.job_ranks[self.party.roster.rank]);
+            self.participants.slot.fence(self.job_ranks[self.participants.roster.rank]);
         }
-        self.party.slot.close();
+        self.participants.slot.close();
     }
 }
 
@@ -195,13 +195,13 @@ mod tests {
     use allfold_transport::{Connector, Group, ThreadExchange, thread_exchanges};
 
     /// Runs `body` on three threads.
-    fn on_each_rank(body: impl Fn(&Control, Party<'_>) + Sync) {
+    fn on_each_rank(body: impl Fn(&Control, Participants<'_>) + Sync) {
         let connector = LoopbackConnector::new(Options::default());
         let run = |rank, mut exchange: ThreadExchange| {
             let transport = connector.connect(&Group::new(rank, vec![0, 1, 2]), &mut exchange);
             let control = &Control::new(Box::new(Spare(transport.unwrap())));
             let roster = &Roster::without_hosts(rank, 3);
-            let party = Party {
+            let participants = Participants {
                 slot: &control.reserve(roster).unwrap(),
                 roster,
                 communicator: 1,
@@ -212,7 +212,7 @@ mod tests {
                     }
                 },
             };
-            body(control, party);
+            body(control, participants);
         };
         std::thread::scope(|threads| {
             for (rank, exchange) in thread_exchanges(3).into_iter().enumerate() {
@@ -223,8 +223,9 @@ mod tests {
 
     #[test]
     fn messages_of_any_length_arrive_until_a_rank_closes() {
-        on_each_rank(|_, party| {
-            let (mut session, me) = (Session::open(party, 7).unwrap(), party.roster.rank);
+        on_each_rank(|_, participants| {
+            let (mut session, me) =
+                (Session::open(participants, 7).unwrap(), participants.roster.rank);
             for len in [0, 1, MESSAGE_BYTES - 1, MESSAGE_BYTES, 3000] {
                 let of = |rank: Rank| Vec::from_iter((0..len * rank).map(|x| (x + rank) as u8));
                 assert_eq!(session.allgather(&of(me)).unwrap(), [0, 1, 2].map(of));
@@ -236,7 +237,7 @@ mod tests {
 
     #[test]
     fn a_fifth_call_is_refused_until_another_ends() {
-        on_each_rank(|control, Party { roster, .. }| {
+        on_each_rank(|control, Participants { roster, .. }| {
             let mut slots = Vec::from_iter((2..=4).map(|_| control.reserve(roster).unwrap()));
             let refusal = || control.reserve(roster).err().map(|error| error.kind());
             assert_eq!(refusal(), Some(ErrorKind::Resources));

@@ -24,7 +24,7 @@ pub(super) enum Pattern {
 
 /// What happens to a rank. Times count from the start of the job.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Trouble {
+pub(super) enum Injection {
     EntersAt(Duration),
     DiesAt(Duration),
     /// The rank makes no attempt from the first time to the second, but its host still answers.
@@ -45,7 +45,7 @@ pub(super) struct Scenario {
     pub(super) lists_departures: bool,
     pub(super) timeout: Duration,
     pub(super) silence: Duration,
-    pub(super) troubles: Vec<(Rank, Trouble)>,
+    pub(super) injections: Vec<(Rank, Injection)>,
     pub(super) seed: u64,
 }
 
@@ -165,7 +165,7 @@ impl Boards for Endpoint<'_> {
 struct Engine {
     journal: Journal,
     watchdog: Watchdog,
-    troubles: Vec<Trouble>,
+    injections: Vec<Injection>,
     /// For each of its rounds: the round's number, the rank that it sends to, and the rank that it awaits.
     rounds: Vec<(usize, Option<Rank>, Option<Rank>)>,
     rounds_sent: usize,
@@ -177,11 +177,11 @@ struct Engine {
 
 impl Scenario {
     fn engine(&self, roster: &Roster, rank: Rank, board: &Board) -> Engine {
-        let troubles = Vec::from_iter(
-            self.troubles.iter().filter(|(to, _)| *to == rank).map(|&(_, trouble)| trouble),
+        let injections = Vec::from_iter(
+            self.injections.iter().filter(|(to, _)| *to == rank).map(|&(_, injection)| injection),
         );
         let count = 1 + u64::from(
-            troubles.iter().any(|trouble| matches!(trouble, Trouble::MakesAnotherCall)),
+            injections.iter().any(|injection| matches!(injection, Injection::MakesAnotherCall)),
         );
         let kind = pack_kind(Collective::Allreduce, Purpose::User, 0, Some(Algorithm::Flat));
         let mut journal = Journal::default();
@@ -203,7 +203,7 @@ impl Scenario {
         Engine {
             journal,
             watchdog: Watchdog::new(roster, self.silence),
-            troubles,
+            injections,
             rounds,
             rounds_sent: 0,
             rounds_done: 0,
@@ -232,12 +232,12 @@ impl Scenario {
         let (roster, epoch) = (Roster::without_hosts(0, size), Instant::now());
         let mut engines =
             Vec::from_iter((0..size).map(|rank| self.engine(&roster, rank, &network.boards[rank])));
-        for &(rank, trouble) in &self.troubles {
-            match trouble {
-                Trouble::DiesAt(time) => {
+        for &(rank, injection) in &self.injections {
+            match injection {
+                Injection::DiesAt(time) => {
                     network.events.push(Reverse((time, rank, Event::End { is_death: true })))
                 }
-                Trouble::LeavesWithoutCalling => {
+                Injection::LeavesWithoutCalling => {
                     network.events.push(Reverse((
                         Duration::ZERO,
                         rank,
@@ -280,10 +280,10 @@ impl Scenario {
     /// Takes a rank's call as far as it goes, and plans the rank's next attempt.
     fn attempt(&self, engine: &mut Engine, rank: Rank, network: &mut Network, epoch: Instant) {
         let now = network.now;
-        let away_until = engine.troubles.iter().find_map(|&trouble| match trouble {
-            Trouble::EntersAt(time) if now < time => Some(time),
-            Trouble::Stops(from, until) if (from..until).contains(&now) => Some(until),
-            Trouble::LeavesWithoutCalling => Some(Duration::MAX),
+        let away_until = engine.injections.iter().find_map(|&injection| match injection {
+            Injection::EntersAt(time) if now < time => Some(time),
+            Injection::Stops(from, until) if (from..until).contains(&now) => Some(until),
+            Injection::LeavesWithoutCalling => Some(Duration::MAX),
             _ => None,
         });
         let sleep = match away_until {
@@ -340,10 +340,10 @@ impl Scenario {
     /// A message between ranks that make different calls is never seen, as on a fabric that matches signatures.
     fn send(&self, network: &mut Network, (writer, reader): (Rank, Rank), round: usize) {
         let mut arrival = network.after_delay();
-        for &(rank, trouble) in &self.troubles {
-            match trouble {
-                Trouble::MakesAnotherCall if rank == writer || rank == reader => return,
-                Trouble::CutFrom(peer, until) if (rank, peer) == (writer, reader) => {
+        for &(rank, injection) in &self.injections {
+            match injection {
+                Injection::MakesAnotherCall if rank == writer || rank == reader => return,
+                Injection::CutFrom(peer, until) if (rank, peer) == (writer, reader) => {
                     arrival = arrival.max(until)
                 }
                 _ => {}

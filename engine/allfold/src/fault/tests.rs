@@ -1,7 +1,7 @@
 //! The detector, with all peers simulated in virtual time.
 
-use super::simulation::Trouble::*;
-use super::simulation::{Outcome, Pattern, Scenario, Trouble};
+use super::simulation::Injection::*;
+use super::simulation::{Injection, Outcome, Pattern, Scenario};
 use crate::base::ErrorKind::{self, Died, Left, Mismatch, TimedOut, Transport};
 use allfold_transport::Rank;
 use std::ops::RangeBounds;
@@ -17,7 +17,7 @@ fn ms(milliseconds: u64) -> Duration {
 }
 
 /// A butterfly on a network, with no time-out.
-fn scenario(size: usize, troubles: &[(Rank, Trouble)]) -> Scenario {
+fn scenario(size: usize, injections: &[(Rank, Injection)]) -> Scenario {
     Scenario {
         size,
         pattern: Pattern::Butterfly,
@@ -25,7 +25,7 @@ fn scenario(size: usize, troubles: &[(Rank, Trouble)]) -> Scenario {
         lists_departures: true,
         timeout: Duration::MAX,
         silence: SILENCE,
-        troubles: troubles.to_vec(),
+        injections: injections.to_vec(),
         seed: 0,
     }
 }
@@ -76,8 +76,8 @@ fn a_late_rank_is_no_fault_and_each_waiting_rank_watches_one_peer() {
 #[test]
 fn a_death_is_named_within_a_second_though_no_waiting_rank_awaits_the_dead_one() {
     // Only rank 6 would wait for rank 7, and rank 6 is late.
-    let troubles = [(6, EntersAt(NEVER)), (7, EntersAt(NEVER)), (7, DiesAt(ms(300)))];
-    let mut scenario = scenario(LARGE, &troubles);
+    let injections = [(6, EntersAt(NEVER)), (7, EntersAt(NEVER)), (7, DiesAt(ms(300)))];
+    let mut scenario = scenario(LARGE, &injections);
     for (pattern, excused) in [(Pattern::Butterfly, 6..8), (Pattern::Chain, 0..8)] {
         scenario.pattern = pattern;
         for outcomes in on_both_media(scenario.clone()) {
@@ -93,8 +93,9 @@ fn a_death_is_named_within_a_second_though_no_waiting_rank_awaits_the_dead_one()
 
 #[test]
 fn a_rank_that_dies_after_doing_its_part_is_not_blamed() {
-    let troubles = [(0, DiesAt(ms(100))), (2, EntersAt(ms(5000)))];
-    for outcomes in on_both_media(Scenario { pattern: Pattern::Chain, ..scenario(8, &troubles) }) {
+    let injections = [(0, DiesAt(ms(100))), (2, EntersAt(ms(5000)))];
+    for outcomes in on_both_media(Scenario { pattern: Pattern::Chain, ..scenario(8, &injections) })
+    {
         assert_all_succeed(&outcomes);
     }
 }
@@ -104,8 +105,8 @@ fn a_rank_that_leaves_without_calling_is_named_unless_another_has_died() {
     for outcomes in on_both_media(scenario(LARGE, &[(9, LeavesWithoutCalling)])) {
         assert_all_fail(&outcomes, |rank| rank == 9, (Left, &[9]), ..ms(200));
     }
-    let troubles = [(1, LeavesWithoutCalling), (3, EntersAt(NEVER)), (3, DiesAt(ms(0)))];
-    let outcomes = Scenario { latency: None, ..scenario(4, &troubles) }.run(NEVER);
+    let injections = [(1, LeavesWithoutCalling), (3, EntersAt(NEVER)), (3, DiesAt(ms(0)))];
+    let outcomes = Scenario { latency: None, ..scenario(4, &injections) }.run(NEVER);
     assert_all_fail(&outcomes, |rank| rank % 2 == 1, (Died, &[3]), ..ms(200));
 }
 
@@ -125,10 +126,10 @@ fn a_mismatch_is_found_though_no_message_meets() {
 fn a_broken_connection_names_both_ends_within_the_silence() {
     let one_way = [(12, CutFrom(13, NEVER))];
     let both_ways = [(12, CutFrom(13, NEVER)), (13, CutFrom(12, NEVER))];
-    for (size, troubles) in [(LARGE, &both_ways[..]), (16, &one_way[..])] {
-        let outcomes = scenario(size, troubles).run(NEVER);
+    for (size, injections) in [(LARGE, &both_ways[..]), (16, &one_way[..])] {
+        let outcomes = scenario(size, injections).run(NEVER);
         // The even ranks never need rank 13 again.
-        let is_unaffected = |rank| troubles.len() == 1 && rank % 2 == 0;
+        let is_unaffected = |rank| injections.len() == 1 && rank % 2 == 0;
         assert_all_fail(&outcomes, is_unaffected, (Transport, &[12, 13]), SILENCE / 2..SILENCE);
     }
 }
@@ -144,7 +145,8 @@ fn a_short_outage_is_survived() {
 /// Such a transport may queue a message behind those for a late rank.
 #[test]
 fn without_a_list_of_departures_a_slow_message_is_no_fault_and_a_death_is_still_found() {
-    let run = |troubles| Scenario { lists_departures: false, ..scenario(4, troubles) }.run(NEVER);
+    let run =
+        |injections| Scenario { lists_departures: false, ..scenario(4, injections) }.run(NEVER);
     let slow = [(0, CutFrom(1, 5 * SILENCE)), (1, CutFrom(0, 5 * SILENCE))];
     assert_all_succeed(&run(&slow));
     let death = [(2, EntersAt(NEVER)), (3, EntersAt(NEVER)), (3, DiesAt(ms(300)))];
@@ -155,8 +157,8 @@ fn without_a_list_of_departures_a_slow_message_is_no_fault_and_a_death_is_still_
 #[test]
 fn a_message_that_waits_for_its_writer_s_next_call_is_not_lost() {
     let until = 5 * SILENCE;
-    let troubles = [(0, CutFrom(1, until)), (1, CutFrom(0, until)), (0, Stops(ms(500), until))];
-    assert_all_succeed(&scenario(2, &troubles).run(NEVER));
+    let injections = [(0, CutFrom(1, until)), (1, CutFrom(0, until)), (0, Stops(ms(500), until))];
+    assert_all_succeed(&scenario(2, &injections).run(NEVER));
 }
 
 #[test]
@@ -188,8 +190,8 @@ fn a_long_time_out_asks_the_absent_rank_only_from_its_neighbours() {
 
 #[test]
 fn a_time_out_names_the_rank_that_has_stopped_and_not_those_that_wait_for_it() {
-    let troubles = [(40, EntersAt(ms(1000))), (41, Stops(ms(500), NEVER))];
-    for outcomes in on_both_media(Scenario { timeout: ms(3000), ..scenario(256, &troubles) }) {
+    let injections = [(40, EntersAt(ms(1000))), (41, Stops(ms(500), NEVER))];
+    for outcomes in on_both_media(Scenario { timeout: ms(3000), ..scenario(256, &injections) }) {
         // Rank 41 has sent its first message, which is all that the even ranks need of it.
         assert_all_fail(&outcomes, |rank| rank == 41 || rank % 2 == 0, (TimedOut, &[41]), ..);
     }
@@ -197,17 +199,17 @@ fn a_time_out_names_the_rank_that_has_stopped_and_not_those_that_wait_for_it() {
 
 #[test]
 fn a_time_out_lists_all_absent_ranks_of_a_small_job() {
-    let troubles = [2, 5, 15].map(|rank| (rank, EntersAt(NEVER)));
-    for outcomes in on_both_media(Scenario { timeout: ms(1000), ..scenario(16, &troubles) }) {
+    let injections = [2, 5, 15].map(|rank| (rank, EntersAt(NEVER)));
+    for outcomes in on_both_media(Scenario { timeout: ms(1000), ..scenario(16, &injections) }) {
         assert_all_fail(&outcomes, |rank| [2, 5, 15].contains(&rank), (TimedOut, &[2, 5, 15]), ..);
     }
 }
 
 #[test]
 fn a_job_that_is_suspended_as_a_whole_neither_times_out_nor_finds_a_broken_connection() {
-    let mut troubles = Vec::from_iter((0..8).map(|rank| (rank, Stops(ms(200), ms(15_000)))));
-    troubles.push((3, CutFrom(2, ms(15_200))));
-    assert_all_succeed(&Scenario { timeout: ms(1000), ..scenario(8, &troubles) }.run(NEVER));
+    let mut injections = Vec::from_iter((0..8).map(|rank| (rank, Stops(ms(200), ms(15_000)))));
+    injections.push((3, CutFrom(2, ms(15_200))));
+    assert_all_succeed(&Scenario { timeout: ms(1000), ..scenario(8, &injections) }.run(NEVER));
 }
 
 /// Delays of any kind are no fault. A death or a cut on top of them leaves no rank waiting, and no rank
@@ -217,19 +219,19 @@ fn random_delays_raise_no_alarm_and_hide_no_fault() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
         let size = 1 << random.u32(1..6);
-        let mut troubles = Vec::new();
+        let mut injections = Vec::new();
         for _ in 0..random.usize(0..6) {
             let (rank, time) = (random.usize(..size), ms(random.u64(..3000)));
-            let trouble = match random.u8(..3) {
+            let injection = match random.u8(..3) {
                 0 => EntersAt(time),
                 1 => Stops(time, time + ms(random.u64(..5000))),
                 _ => CutFrom(rank ^ 1, time / 3),
             };
-            troubles.push((rank, trouble));
+            injections.push((rank, injection));
         }
         let pattern = [Pattern::Butterfly, Pattern::Chain][random.usize(..2)];
         let latency = random.bool().then(|| ms(random.u64(1..250)));
-        let delayed = Scenario { pattern, latency, seed, ..scenario(size, &troubles) };
+        let delayed = Scenario { pattern, latency, seed, ..scenario(size, &injections) };
         assert_all_succeed(&delayed.run(NEVER));
 
         let (victim, death) = (random.usize(..size), DiesAt(ms(random.u64(..500))));
@@ -237,12 +239,12 @@ fn random_delays_raise_no_alarm_and_hide_no_fault() {
             (Died, death, vec![victim]),
             (Transport, CutFrom(victim ^ 1, NEVER), vec![victim, victim ^ 1]),
         ];
-        for (kind, trouble, culprits) in faults {
+        for (kind, injection, culprits) in faults {
             let mut faulty = delayed.clone();
             faulty
-                .troubles
-                .retain(|(_, trouble)| kind == Transport || !matches!(trouble, CutFrom(..)));
-            faulty.troubles.push((victim, trouble));
+                .injections
+                .retain(|(_, injection)| kind == Transport || !matches!(injection, CutFrom(..)));
+            faulty.injections.push((victim, injection));
             for (rank, outcome) in faulty.run(ms(60_000)).iter().enumerate() {
                 match &outcome.end {
                     Some((_, Err(error))) => {

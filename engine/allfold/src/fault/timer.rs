@@ -35,6 +35,8 @@ pub(super) struct Timer {
     next_check: Duration,
     /// The part of the age that the rank has spent waiting. Only this counts towards any limit.
     pub(super) waited: Duration,
+    /// The part of `waited` that earlier calls have waited, and that does not count towards the time-out.
+    pub(super) waited_before: Duration,
     /// The value of `waited` since which every attempt has named the same peer.
     pub(super) same_peer_since: Duration,
 }
@@ -42,8 +44,8 @@ pub(super) struct Timer {
 impl Timer {
     pub(super) fn start(now: Instant, wait: Wait) -> Self {
         let next_check = FIRST_CHECK.min(wait.timeout / 2);
-        let (age, waited, same_peer_since) = Default::default();
-        Self { wait, since: now, age, next_check, waited, same_peer_since }
+        let (age, waited, waited_before, same_peer_since) = Default::default();
+        Self { wait, since: now, age, next_check, waited, waited_before, same_peer_since }
     }
 
     fn pause(&self) -> Duration {
@@ -72,7 +74,7 @@ impl Timer {
     }
 
     pub(super) fn time_left(&self) -> Duration {
-        self.wait.timeout.saturating_sub(self.waited)
+        self.wait.timeout.saturating_sub(self.waited - self.waited_before)
     }
 
     /// How long the rank may sleep.

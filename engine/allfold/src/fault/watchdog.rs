@@ -6,7 +6,7 @@ use super::detector::{Detector, Fault, Report};
 use super::diagnosis::diagnose;
 use super::pair::History;
 use super::timer::{Timer, Wait};
-use crate::base::{Result, Roster, Route};
+use crate::base::{PairCall, Result, Roster};
 use allfold_transport::{BOARD_WORDS, Board, Presence, Rank, Transport};
 use std::time::{Duration, Instant};
 
@@ -36,9 +36,13 @@ impl<T: Transport> Boards for T {
     }
 }
 
-/// The state of a wait for one peer's packets.
+/// The state of the waits for one peer's packets. A stall lasts until a packet passes, whichever calls come and go.
 #[derive(Default)]
-pub(crate) struct PairWatch(Option<(Timer, History)>);
+pub(crate) struct PairWatch {
+    stall: Option<(Timer, History)>,
+    /// The time waited in the earlier stalls.
+    earlier: Duration,
+}
 
 /// One rank's watchdog, for one communicator.
 pub(crate) struct Watchdog {
@@ -126,21 +130,26 @@ impl Watchdog {
         Ok(timer.longest_sleep())
     }
 
-    /// Notes that the send or receive on `route` has stalled, with `popped` of the peer's packets taken, and
+    /// Notes that the send or receive `call` has stalled, with `popped` of the peer's packets taken, and
     /// checks on the peer if that is due. Without `popped`, the call may need nothing more from the peer.
     /// Returns how long the rank may sleep.
     pub(crate) fn check_pair(
         &self,
         (boards, journal): (&mut dyn Boards, &mut Journal),
-        PairWatch(watch): &mut PairWatch,
+        PairWatch { stall, earlier }: &mut PairWatch,
         (now, wait): (Instant, Wait),
-        (route, popped): (Route, Option<u64>),
+        (call, popped): (&PairCall, Option<u64>),
     ) -> Result<Duration> {
-        let (timer, history) = match watch {
+        let (timer, history) = match stall {
             Some(same) if same.0.wait.instruction == wait.instruction => same,
-            _ => watch.insert((Timer::start(now, wait), History::default())),
+            _ => {
+                *earlier += stall.as_ref().map_or(Duration::ZERO, |(timer, _)| timer.waited);
+                stall.insert((Timer::start(now, wait), History::default()))
+            }
         };
         timer.tick(now, wait);
+        timer.waited_before =
+            call.waited_before(wait.peer, *earlier + timer.waited).saturating_sub(*earlier);
         journal.beat(boards.board());
         if timer.take_check() {
             let (mut report, mut posted) = (Report::of(wait.peer), None);
@@ -155,7 +164,7 @@ impl Watchdog {
             let own = (self.roster.rank, self.roster.size());
             let blocker = history
                 .check(timer, own, &report, packets, self.detector.longest_transit)
-                .map_err(|fault| diagnose(fault, &self.roster, &route, wait.timeout))?;
+                .map_err(|fault| diagnose(fault, &self.roster, &call.task.route, wait.timeout))?;
             // A collective under way shows its own blocker.
             if !journal.is_in_call() {
                 post_blocker(boards.board(), Some(blocker));

@@ -45,7 +45,7 @@ impl Interleaving {
         self.runs.len()
     }
 
-    /// Forgets the edges of the previous call, and returns the runs of a call of so many `pieces`.
+    /// Forgets the edges of the previous call, and returns the runs of a call that has `pieces` pieces.
     pub(super) fn resize(&mut self, pieces: usize) -> usize {
         self.in_flight.iter_mut().for_each(|selected| selected.piece = None);
         Pipeline::iterations(pieces) * self.runs.len()

@@ -15,7 +15,7 @@ const LINE_BYTES: usize = 64;
 /// further block. Longer chunks would leave more ranks idle in a piece's last rounds.
 const LEAST_CHUNK_BYTES: usize = 1 << 10;
 
-/// A piece still takes so many blocks, which keeps the ranks of a node busy in the first rounds.
+/// The fewest blocks that a piece covers, which keeps the ranks of a node busy in the first rounds.
 const LEAST_BLOCKS: usize = 64;
 
 #[derive(Debug)]
@@ -59,7 +59,7 @@ pub(super) struct Layout {
     is_long: bool,
     /// Whether the vectors fit one round, and are all shorter than a long message.
     is_short: bool,
-    /// A piece takes chunks from every so-manyth block, if the vector has at least so many pieces.
+    /// The distance between the blocks that a piece takes chunks from, unless the vector has fewer pieces than that.
     stride: usize,
     /// The most elements in a chunk. With an uneven cut that is not by pairs: in all chunks of a piece, before
     /// rounding.

@@ -163,7 +163,7 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    /// The sizes for the current piece, once a loop over tiles has `done` so many elements.
+    /// The sizes for the current piece, once a loop over tiles has finished `done` elements.
     #[inline(always)]
     pub(crate) fn sizes(&self, done: usize) -> Sizes<'_> {
         Sizes { edges: &self.edges, done }

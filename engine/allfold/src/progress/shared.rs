@@ -129,6 +129,12 @@ impl Shared {
     pub(crate) fn abandon(&self, ticket: &Ticket) -> bool {
         let Ok(mut queue) = self.lock() else { return false };
         queue.withdraw(ticket);
+        self.fail_unless_ended(&mut queue, ticket);
+        true
+    }
+
+    /// Breaks the communicator because the call with `ticket` has been given up. `queue` is this one's.
+    pub(crate) fn fail_unless_ended(&self, queue: &mut Queue, ticket: &Ticket) {
         if let Some(name) = queue.name_of(ticket) {
             let (kind, how) = match std::thread::panicking() {
                 true => (ErrorKind::Panicked, "panicked during"),
@@ -136,7 +142,6 @@ impl Shared {
             };
             queue.fail(self.roster.own_fault(kind, format!("{how} an unfinished {name}")));
         }
-        true
     }
 }
 

@@ -18,8 +18,8 @@ const NAME: &str = "allfold-prog";
 
 /// The thread sleeps on one bell. While it waits for more than that, a sleep lasts this part of the time for
 /// which nothing has moved, within these limits. A message is noticed that much later.
-const NAP_SHARE: u32 = 16;
-const NAP_RANGE: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(10)];
+const SLEEP_DIVISOR: u32 = 16;
+const SLEEP_RANGE: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(10)];
 
 /// The longest sleep while a call is under way. No peer rings when this rank withdraws or fails a call, and an
 /// outside transport's bell may ignore interrupts.
@@ -150,9 +150,12 @@ fn run(inbox: &Inbox<Arc<Shared>>, queues: &mut Vec<Arc<Shared>>) {
         if has_news || pass.others.moved {
             last_move = now;
         }
-        let nap = ((now - last_move) / NAP_SHARE).clamp(NAP_RANGE[0], NAP_RANGE[1]);
-        let limit =
-            if pass.has_more || pass.others.pending { pass.recheck.min(nap) } else { pass.recheck };
+        let sleep = ((now - last_move) / SLEEP_DIVISOR).clamp(SLEEP_RANGE[0], SLEEP_RANGE[1]);
+        let limit = if pass.has_more || pass.others.pending {
+            pass.recheck.min(sleep)
+        } else {
+            pass.recheck
+        };
         match (pass.awaited, armed.take()) {
             _ if queues.is_empty() => inbox.sleep(None),
             _ if pass.others.moved => {}

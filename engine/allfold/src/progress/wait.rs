@@ -20,7 +20,7 @@ const SPIN_TIME: Duration = Duration::from_micros(30);
 /// after a wait of this length.
 const YIELD_TIME: Duration = Duration::from_millis(1);
 
-/// The same where ranks share CPUs. A rank that yields still takes turns from the ranks that can go on. With
+/// How long a rank yields where ranks share CPUs. A rank that yields still takes turns from the ranks that can go on. With
 /// a tenth of this time ranks would sleep in short calls too, and make those up to four times slower.
 pub(super) const CROWDED_YIELD_TIME: Duration = Duration::from_micros(100);
 

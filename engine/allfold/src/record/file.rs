@@ -18,7 +18,7 @@ const IN_USE: usize = 0;
 const APPENDING: usize = 1;
 
 /// The longest wait for a lock whose holder may have been stopped.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The traces of this process's earlier jobs.
 static CREATED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -118,14 +118,12 @@ fn check_room(len: u64, more: &str) -> io::Result<()> {
     }
 }
 
-/// Tries to take a lock until that succeeds or [`LOCK_PATIENCE`] has passed.
+/// Tries to take a lock until that succeeds or [`LOCK_TIMEOUT`] has passed.
 pub(super) fn patiently<T>(mut try_lock: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     loop {
         match try_lock() {
-            None if start.elapsed() < LOCK_PATIENCE => {
-                std::thread::sleep(Duration::from_micros(50))
-            }
+            None if start.elapsed() < LOCK_TIMEOUT => std::thread::sleep(Duration::from_micros(50)),
             outcome => return outcome,
         }
     }

@@ -37,7 +37,7 @@ pub struct Record {
 
 /// What a rank tells the others when a job starts.
 #[derive(Serialize, Deserialize)]
-struct Introduction {
+struct StartInfo {
     process: u64,
     /// The rank's number in a record that it would share.
     earlier_rank: Option<Rank>,
@@ -60,7 +60,7 @@ impl Record {
         let shared = recorders().into_iter().find(|(_, its)| its.is_some() && *its == sharing);
         let (shared, began, now) =
             (shared.map(|(recorder, _)| recorder), Instant::now(), SystemTime::now());
-        let mine = Introduction {
+        let mine = StartInfo {
             process: process_id(),
             earlier_rank: shared.as_ref().map(|it| it.rank),
             now,
@@ -68,7 +68,7 @@ impl Record {
         };
         let all = exchange.allgather(&serde_json::to_vec(&mine).map_err(io::Error::from)?)?;
         let all = all.iter().map(|bytes| serde_json::from_slice(bytes).map_err(io::Error::from));
-        let mut all: Vec<Introduction> = all.collect::<io::Result<_>>()?;
+        let mut all: Vec<StartInfo> = all.collect::<io::Result<_>>()?;
 
         // Ranks that are threads of one process keep their records apart.
         let are_processes =

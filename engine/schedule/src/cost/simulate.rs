@@ -38,10 +38,10 @@ pub struct Cluster {
 /// A call that is too large to be simulated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TooLarge {
-    /// It has too many messages in each piece.
+    /// The call has too many messages in each piece.
     #[error("it has more than {MOST_MESSAGES} messages for each piece; take fewer ranks")]
     Piece,
-    /// It has too many in all pieces together.
+    /// The call has too many messages in all pieces together.
     #[error("it has more than {MOST_EVENTS} messages in all; take longer pieces")]
     Call,
     /// The clocks would overflow.

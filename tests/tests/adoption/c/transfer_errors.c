@@ -69,6 +69,7 @@ static void bad_arguments(void) {
     REFUSED(allfold_scatterv(comm, in, NULL, NULL, out, 1, 4, 1), "counts is a null pointer");
     REFUSED(allfold_alltoallv(comm, in, NULL, NULL, out, ONES, NULL, 4), "counts is a null pointer");
     REFUSED(allfold_alltoallv(comm, in, ONES, NULL, out, ONES, SAME, 4), "overlap");
+    REFUSED(allfold_alltoallv(comm, out, ONES, SAME, out, ONES, NULL, 4), "its blocks must be the output's");
     REFUSED(allfold_send(comm, in, 1, -1, 0), "peer is -1");
     REFUSED(allfold_send(comm, NULL, 1, 0, 0), "null");
     REFUSED(allfold_receive(comm, out, 1, 2, 0, NULL), "rank 2 is out of range");
@@ -149,6 +150,16 @@ static void a_receive_times_out(void) {
     OK(allfold_barrier(world));
 }
 
+static void a_bad_wait_does_not_complete_a_receive(void) {
+    renew();
+    allfold_request *request;
+    allfold_call receive = {.collective = ALLFOLD_RECEIVE, .output = out, .capacity = 4, .from = rank};
+    OK(allfold_start(comm, &receive, &request));
+    FAILS(allfold_test(request, NULL), ALLFOLD_ERR_ARGUMENT, "null pointer");
+    FAILS(allfold_wait(request), ALLFOLD_ERR_ABANDONED, "receive");
+    allfold_request_free(request);
+}
+
 int main(void) {
     join(2);
     null_handles();
@@ -157,6 +168,7 @@ int main(void) {
     counts_that_do_not_fit();
     another_thread_reads_the_error_of_a_long_message();
     a_receive_times_out();
+    a_bad_wait_does_not_complete_a_receive();
     allfold_free(comm);
     return leave();
 }

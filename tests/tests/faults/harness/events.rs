@@ -12,7 +12,7 @@ pub(crate) const ADMITTED: &str = "admitted";
 /// This rank is about to take part in an allgather.
 pub(crate) const EXCHANGE: &str = "start-up exchange";
 
-/// It has done so.
+/// This rank has taken part in an allgather.
 pub(crate) const EXCHANGED: &str = "start-up exchange ended";
 
 /// Calls `act` at each event with `message` on this thread, with the number of earlier ones.

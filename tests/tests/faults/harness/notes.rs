@@ -8,7 +8,7 @@ use std::{env, fs, io, thread};
 pub(super) const FOLDER: &str = "TEST_NOTES";
 
 /// Longer than a job's time-out, whose error says more.
-const PATIENCE: Duration = Duration::from_secs(40);
+const TIMEOUT: Duration = Duration::from_secs(40);
 
 fn path(name: &str) -> PathBuf {
     PathBuf::from(env::var_os(FOLDER).unwrap()).join(name)
@@ -32,7 +32,7 @@ pub(super) fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T 
         if let Some(found) = look() {
             return found;
         }
-        assert!(start.elapsed() < PATIENCE, "waited in vain for {what}");
-        thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(1), PATIENCE / 1000));
+        assert!(start.elapsed() < TIMEOUT, "waited in vain for {what}");
+        thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(1), TIMEOUT / 1000));
     }
 }

@@ -7,6 +7,7 @@ use super::member::Member;
 use super::round::{Random, Round, Route};
 use crate::{
     CHANNEL_BYTES, CHANNEL_PACKETS, Channels, Connector, PACKET_BYTES, Rank, Stall, Tag, Transport,
+    URGENT_PACKETS,
 };
 use std::ptr::NonNull;
 use std::sync::LazyLock;
@@ -190,7 +191,7 @@ impl<C: Connector + Clone> Suite<C> {
         });
     }
 
-    /// A writer gets only a bounded way ahead. A writer that sleeps wakes for a pop, and a reader for a post.
+    /// A writer gets only a bounded way ahead, but its urgent packets always find room. A writer that sleeps wakes for a pop, and a reader for a post.
     pub fn channel_pushes_back(&self) {
         const LEN: usize = PACKET_BYTES - 100;
         const MORE: usize = 100;
@@ -198,7 +199,15 @@ impl<C: Connector + Clone> Suite<C> {
             let ahead = if member.rank == 0 {
                 member.idle_a_moment();
                 let ahead = (0..UNBOUNDED_PACKETS).find(|&x| !member.offer_packet(1, x, LEN));
-                member.handle.signal(ahead.expect("the channel never pushes back") as u64);
+                let ahead = ahead.expect("the channel never pushes back");
+                for number in ahead..ahead + URGENT_PACKETS {
+                    let (header, what) =
+                        (content(0, 1, number, 0).0, || format!("urgent packet {number}"));
+                    member.finish(&what, |transport| {
+                        channels(transport).post_urgent_packet(1, header)
+                    });
+                }
+                member.handle.signal(ahead as u64);
                 member.await_signal()
             } else {
                 member.sleeps_long = true;
@@ -208,8 +217,11 @@ impl<C: Connector + Clone> Suite<C> {
                 ahead
             } as usize;
             member.sleeps_long = true;
-            member.write_run(ahead..ahead + MORE, LEN);
-            member.read_run(1..ahead + MORE, LEN);
+            let rest = ahead + URGENT_PACKETS;
+            member.write_run(rest..rest + MORE, LEN);
+            member.read_run(1..ahead, LEN);
+            member.read_run(ahead..rest, 0);
+            member.read_run(rest..rest + MORE, LEN);
             member.barrier();
         });
     }

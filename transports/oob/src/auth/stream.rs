@@ -17,7 +17,7 @@ static OPEN: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
 type OpenGuard = MutexGuard<'static, BTreeSet<RawFd>>;
 
 thread_local! {
-    /// It has no destructor, so that a thread can fork at any point of its life.
+    /// The lock during a fork. This variable has no destructor, so that a thread can fork at any point of its life.
     static FORKING: Cell<Option<ManuallyDrop<OpenGuard>>> = const { Cell::new(None) };
 }
 

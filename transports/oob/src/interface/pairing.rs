@@ -51,7 +51,7 @@ impl Offer {
     }
 }
 
-/// How likely an address is to join its host with an offer, from least to most.
+/// How likely an address is to connect its host with an offer, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fit {
     Impossible,
@@ -59,11 +59,11 @@ pub(super) enum Fit {
     Guess,
     /// The route to the offer has another source address.
     OffRoute,
-    /// The same, but the offer is in the address's subnet.
+    /// The route has another source address, but the offer is in the address's subnet.
     SameSubnet,
     /// The address is the source of the route to the offer.
     Routed,
-    /// The same, and the offer is in the address's subnet.
+    /// The address is the route's source, and the offer is in the address's subnet.
     Direct,
 }
 

@@ -12,7 +12,7 @@ const RETRY: Duration = Duration::from_millis(50);
 /// The time between calls to a peer whose host has been silent for too long, but may come back.
 const RETRY_SILENT: Duration = Duration::from_secs(1);
 
-/// A rank passes on at most so many losses in a second. At the end of a job all ranks are lost.
+/// The most losses that a rank passes on in a second. At the end of a job all ranks are lost.
 const NEWS_PER_SECOND: usize = 64;
 
 /// What a driver reports of its connections to one peer. It has at most one call to a peer at a time.
@@ -37,7 +37,7 @@ pub(crate) enum LinkEvent {
 pub(crate) enum Cause {
     /// Nobody listens at the peer's port, or somebody else does.
     Refused,
-    /// The connection stood, and then the peer's host answered nothing for at least so long.
+    /// The connection stood, and then the peer's host answered nothing for at least this time.
     Silent(Duration),
     /// Anything else.
     Other,

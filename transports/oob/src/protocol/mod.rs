@@ -26,10 +26,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
-/// For so many communicators that it has left, a rank keeps its last board for peers that ask.
+/// The most communicators for which a rank keeps its last board after leaving, for peers that ask.
 const KEPT_BOARDS: usize = 64;
 
-/// In one communicator, a rank passes on the last boards of so many peers. At the end of a job all leave.
+/// The most peers whose last boards a rank passes on in one communicator. At the end of a job all leave.
 const RELAYED_BOARDS: usize = 4;
 
 /// A communicator that this rank is in. The keys are ranks in the job.

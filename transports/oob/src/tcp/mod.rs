@@ -38,7 +38,7 @@ struct Shared {
     /// Notified after each turn of the thread.
     changed: Condvar,
     waker: EventFd,
-    /// It guards no data, so it pairs with nothing.
+    /// Tells the thread to end. The flag guards no data, so it pairs with nothing.
     is_stopping: AtomicBool,
     /// The thread's turns so far. It only says when to take the lock, so it pairs with nothing.
     turns: AtomicU64,

@@ -21,7 +21,7 @@ pub struct Accepted {
 #[derive(Default)]
 pub(super) struct Queue {
     accepted: Mutex<Accepted>,
-    /// It only spares the rank the lock, so it pairs with nothing.
+    /// This flag only spares the rank the lock, so it pairs with nothing.
     has_news: AtomicBool,
 }
 

@@ -22,7 +22,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(8);
 /// For this long, a refused call is taken to mean that rank 0 does not listen yet, and its later
 /// addresses are not tried. Otherwise timing would decide which network the job starts on. A longer
 /// time delays a job whose first address is rejected by a firewall.
-const PATIENCE: Duration = Duration::from_millis(500);
+const REFUSAL_TIME: Duration = Duration::from_millis(500);
 
 /// Why this rank cannot join rank 0. These words go between rank 0's name and its address.
 const OF_ANOTHER_JOB: &str =
@@ -116,8 +116,8 @@ fn dial(roster: &Roster, root: &Root, launch: &Launch, deadline: Deadline) -> Re
     let key = launch.key();
     let claim = Claim { rank: launch.rank, size: launch.size, deadline };
     let mut has_answered = vec![false; root.addresses.len()];
-    let (patience, may_be_rank_0) =
-        (deadline.earlier(Deadline::after(Some(PATIENCE))), root.may_be_rank_0());
+    let (refusals_end, may_be_rank_0) =
+        (deadline.earlier(Deadline::after(Some(REFUSAL_TIME))), root.may_be_rank_0());
     loop {
         let (mut refusal, mut causes) = (None, Vec::new());
         for (index, address) in root.addresses.iter().enumerate() {
@@ -141,7 +141,7 @@ fn dial(roster: &Roster, root: &Root, launch: &Launch, deadline: Deadline) -> Re
                 }
                 Err(CallError::Unanswered(error)) => {
                     causes.push(error.to_string());
-                    let is_early = may_be_rank_0[index] && !patience.has_passed();
+                    let is_early = may_be_rank_0[index] && !refusals_end.has_passed();
                     if is_early && error.kind() == ConnectionRefused {
                         break;
                     }

@@ -5,7 +5,7 @@
 
 use super::packet::{Header, Link};
 use super::peer::{Peer, unless_waiting};
-use super::receiver::Trouble;
+use super::receiver::PairError;
 use crate::base::PairTask;
 use crate::exec::stager::Stager;
 use allfold_transport::{Channels, PACKET_BYTES};
@@ -42,7 +42,7 @@ impl Peer {
         channels: &mut dyn Channels,
         stager: &mut Stager,
         task: &PairTask,
-    ) -> Result<Shortcut, Trouble> {
+    ) -> Result<Shortcut, PairError> {
         let link = &mut Link {
             channels,
             peer: self.rank,
@@ -65,7 +65,7 @@ impl Peer {
         channels: &mut dyn Channels,
         task: &PairTask,
         spins: u32,
-    ) -> Result<Shortcut, Trouble> {
+    ) -> Result<Shortcut, PairError> {
         let Self { rank, sender, receiver, packets, .. } = self;
         if !receiver.is_empty() {
             return Ok(Shortcut::default());
@@ -102,7 +102,7 @@ impl Peer {
 
     /// Flushes any packets that have been posted, if that is possible at once.
     #[inline(always)]
-    fn flush(&mut self, channels: &mut dyn Channels) -> Result<Option<(u64, bool)>, Trouble> {
+    fn flush(&mut self, channels: &mut dyn Channels) -> Result<Option<(u64, bool)>, PairError> {
         if self.packets.posted == self.flushed {
             return Ok(None);
         }

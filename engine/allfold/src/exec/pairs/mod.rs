@@ -23,7 +23,7 @@ pub(crate) use express::suits_shortcut;
 use packet::OwnChannel;
 use peer::Peer;
 pub(crate) use peer::Turn;
-pub(super) use receiver::Trouble;
+pub(super) use receiver::PairError;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -55,7 +55,6 @@ impl Matcher {
         if !std::mem::replace(&mut peer.is_active, true) {
             self.active.push(index);
         }
-        peer.calls += 1;
         peer
     }
 
@@ -69,7 +68,7 @@ impl Matcher {
         &mut self,
         call: &Arc<PairCall>,
         turn: &mut Turn,
-    ) -> Result<(), (Rank, Trouble)> {
+    ) -> Result<(), (Rank, PairError)> {
         if let Some(to) = call.task.route.to {
             self.activate(to).sender.push(Arc::clone(call));
         }
@@ -77,7 +76,7 @@ impl Matcher {
         // SAFETY: passed on from our caller.
         let pushed =
             unsafe { self.activate(from).receiver.push(Arc::clone(call), &mut turn.complete) };
-        pushed.map_err(|trouble| (from, trouble))
+        pushed.map_err(|error| (from, error))
     }
 
     /// Takes the [shortcut](express) for the send of `task` if it has one, and otherwise for its receive.
@@ -91,7 +90,7 @@ impl Matcher {
         (channels, stager): (&mut dyn Channels, &mut Stager),
         (rank, task): (Rank, &PairTask),
         spins: u32,
-    ) -> Result<Shortcut, Trouble> {
+    ) -> Result<Shortcut, PairError> {
         let is_idle = |&index: &usize| self.peers[index].is_near && !self.peers[index].is_active;
         let Some(index) = self.indices.get(&rank).copied().filter(is_idle) else {
             return Ok(Shortcut::default());
@@ -123,13 +122,13 @@ impl Matcher {
     }
 
     /// The fault detector's state for `peer`, the packets that have come from the peer unless this rank's own
-    /// are not flushed, and a number that changes whenever anything happens between the two ranks.
+    /// are not flushed, and a number that changes whenever a packet passes between the two ranks.
     pub(super) fn watch(&mut self, peer: Rank) -> (&mut PairWatch, Option<u64>, u64) {
-        let Peer { watch, packets, flushed, calls, .. } = &mut self.peers[self.indices[&peer]];
+        let Peer { watch, packets, flushed, .. } = &mut self.peers[self.indices[&peer]];
         (
             watch,
             (*flushed == packets.posted).then_some(packets.popped),
-            packets.popped + packets.posted + *calls,
+            packets.popped + packets.posted,
         )
     }
 
@@ -147,14 +146,14 @@ impl Matcher {
         channels: &mut dyn Channels,
         stager: &mut Stager,
         turn: &mut Turn,
-    ) -> Result<(), (Rank, Trouble)> {
+    ) -> Result<(), (Rank, PairError)> {
         turn.awaited = (0, None);
         // Backwards, so that a removal moves no unvisited peer.
         for position in (0..self.active.len()).rev() {
             let peer = &mut self.peers[self.active[position]];
             let channels: &mut dyn Channels =
                 if peer.rank == self.rank { &mut self.own_channel } else { channels };
-            peer.advance(channels, stager, turn).map_err(|trouble| (peer.rank, trouble))?;
+            peer.advance(channels, stager, turn).map_err(|error| (peer.rank, error))?;
             peer.is_sending = !peer.sender.is_idle();
             if peer.is_sending || !peer.receiver.is_idle() {
                 let (peers, one) = turn.awaited;

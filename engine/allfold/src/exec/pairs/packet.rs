@@ -10,10 +10,11 @@ use std::ptr::NonNull;
 
 /// The most *weight* that a sender may have spent on messages that no receive has matched. A channel holds that
 /// much, so a send within the window never waits for its reader.
-pub(super) const WINDOW: usize = CHANNEL_BYTES;
+pub(super) const WINDOW: usize = CHANNEL_PACKETS * MESSAGE_WEIGHT;
+const _: () = assert!(WINDOW <= CHANNEL_BYTES);
 
 /// What a message weighs beside its bytes.
-pub(super) const MESSAGE_WEIGHT: usize = WINDOW / CHANNEL_PACKETS;
+pub(super) const MESSAGE_WEIGHT: usize = 256;
 
 /// A packet's header. The messages from one rank to another are numbered from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,9 +112,16 @@ impl Link<'_> {
         Ok(())
     }
 
-    pub(super) fn post_header(&mut self, header: Header) -> Poll<()> {
+    pub(super) fn post_grant(&mut self, number: u64) -> Poll<()> {
         // SAFETY: there are no bytes.
-        unsafe { self.post(header, NonNull::dangling().as_ptr(), 0) }
+        unsafe { self.post(Header::Grant(number), NonNull::dangling().as_ptr(), 0) }
+    }
+
+    /// A credit is urgent: the receive that has caused it is complete, so the rank may make no further call.
+    pub(super) fn post_credit(&mut self, weight: usize) -> Poll<()> {
+        self.channels.post_urgent_packet(self.peer, Header::Credit(weight).encode())?;
+        self.packets.posted += 1;
+        Ok(())
     }
 
     /// The next packet's header and payload. The payload is valid until the link is next used.
@@ -145,6 +153,10 @@ unsafe impl Channels for OwnChannel {
 
     fn post_packet(&mut self, _: Rank, header: [u64; 2], _: usize) {
         self.0.back_mut().expect("it has just been reserved").header = header;
+    }
+
+    fn post_urgent_packet(&mut self, reader: Rank, header: [u64; 2]) -> Poll<()> {
+        self.reserve_packet(reader, 0).map(|_| self.post_packet(reader, header, 0))
     }
 
     fn flush_packets(&mut self, _: Rank) -> Poll<()> {

@@ -1,7 +1,7 @@
 //! One turn of the exchange of packets with one peer.
 
 use super::packet::{Header, Link, Packets};
-use super::receiver::{Receiver, Trouble};
+use super::receiver::{PairError, Receiver};
 use super::sender::Sender;
 use crate::base::PairCall;
 use crate::exec::stager::Stager;
@@ -25,8 +25,6 @@ pub(super) struct Peer {
     pub(super) packets: Packets,
     /// The packets that had been posted at the last flush.
     pub(super) flushed: u64,
-    /// The calls that have involved the peer.
-    pub(super) calls: u64,
     pub(super) watch: PairWatch,
 }
 
@@ -45,7 +43,7 @@ pub(crate) struct Turn {
 
 /// `None` if `outcome` has to wait.
 #[inline]
-pub(super) fn unless_waiting<T>(outcome: Poll<T>) -> Result<Option<T>, Trouble> {
+pub(super) fn unless_waiting<T>(outcome: Poll<T>) -> Result<Option<T>, PairError> {
     match outcome {
         Err(Stall::Waiting(_)) => Ok(None),
         outcome => Ok(Some(outcome?)),
@@ -54,7 +52,7 @@ pub(super) fn unless_waiting<T>(outcome: Poll<T>) -> Result<Option<T>, Trouble> 
 
 impl Peer {
     pub(super) fn new(rank: Rank, is_near: bool, kernels: Kernels) -> Self {
-        let (is_active, is_sending, sender, packets, flushed, calls, watch) = Default::default();
+        let (is_active, is_sending, sender, packets, flushed, watch) = Default::default();
         Self {
             rank,
             is_near,
@@ -64,7 +62,6 @@ impl Peer {
             receiver: Receiver::new(kernels),
             packets,
             flushed,
-            calls,
             watch,
         }
     }
@@ -75,7 +72,7 @@ impl Peer {
         channels: &mut dyn Channels,
         stager: &mut Stager,
         turn: &mut Turn,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), PairError> {
         let Self { rank, is_near, is_sending, sender, receiver, packets, flushed, .. } = self;
         let before = *packets;
         let link = &mut Link { channels, peer: *rank, stager: is_near.then_some(stager), packets };
@@ -119,7 +116,7 @@ impl Peer {
         sender: &mut Sender,
         receiver: &mut Receiver,
         turn: &mut Turn,
-    ) -> Result<bool, Trouble> {
+    ) -> Result<bool, PairError> {
         let Some((header, payload)) = unless_waiting(link.peek())? else { return Ok(false) };
         // SAFETY: the payload is valid until the pop, and the caller of `push` keeps the outputs valid.
         unsafe {
@@ -133,7 +130,7 @@ impl Peer {
                     receiver.data(number, payload, &mut turn.complete)?
                 }
                 Header::Grant(number) => {
-                    sender.grant(number).then_some(()).ok_or(Trouble::Garbled)?
+                    sender.grant(number).then_some(()).ok_or(PairError::Garbled)?
                 }
                 Header::Credit(weight) => sender.credit(weight),
             }

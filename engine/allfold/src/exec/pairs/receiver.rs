@@ -1,21 +1,22 @@
 //! A rank's receives from one peer, and that peer's messages that have not been received in full.
 
-use super::packet::{Header, Link, MESSAGE_WEIGHT, WINDOW, needs_grant};
+use super::packet::{Link, MESSAGE_WEIGHT, WINDOW, needs_grant};
 use crate::base::{Error, ErrorKind, PairCall, Roster};
 use crate::plan::STREAM_BYTES;
 use allfold_kernels::Kernels;
 use allfold_transport::support::OwnedPacket;
-use allfold_transport::{Poll, Rank, Stall};
+use allfold_transport::{Poll, Rank, Stall, URGENT_PACKETS};
 use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 /// A credit is sent once this much weight has been matched. Less would take more packets, and more would
-/// shrink the part of the window that a sender can count on.
-const CREDIT_WEIGHT: usize = WINDOW / 4;
+/// shrink the 48 KiB of the window that a sender can count on.
+const CREDIT_WEIGHT: usize = WINDOW - (48 << 10);
+const _: () = assert!(WINDOW / CREDIT_WEIGHT <= URGENT_PACKETS);
 
 /// Why the messages from a peer cannot go on.
-pub(in crate::exec) enum Trouble {
+pub(in crate::exec) enum PairError {
     /// A message of this many bytes does not fit the receive that matches it.
     Misfit(usize, Arc<PairCall>),
     /// A packet makes no sense.
@@ -24,8 +25,8 @@ pub(in crate::exec) enum Trouble {
     Failed,
 }
 
-impl Trouble {
-    /// The error for this trouble with `peer`. `None` if the transport has to say what is wrong.
+impl PairError {
+    /// The error for this fault with `peer`. `None` if the transport has to say what is wrong.
     pub(in crate::exec) fn diagnose(self, roster: &Roster, peer: Rank) -> Option<Error> {
         let (len, task) = match self {
             Self::Failed => return None,
@@ -49,7 +50,7 @@ impl Trouble {
     }
 }
 
-impl From<Stall> for Trouble {
+impl From<Stall> for PairError {
     fn from(_: Stall) -> Self {
         Self::Failed
     }
@@ -125,7 +126,7 @@ impl Receiver {
         &mut self,
         call: Arc<PairCall>,
         complete: &mut Vec<Arc<PairCall>>,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), PairError> {
         let fits = |message: &Incoming| {
             message.tag == call.task.route.tag && matches!(message.target, Target::Buffer(_))
         };
@@ -161,9 +162,9 @@ impl Receiver {
         number: u64,
         len: usize,
         weight: usize,
-    ) -> Result<Target, Trouble> {
+    ) -> Result<Target, PairError> {
         if !call.task.takes(len) {
-            return Err(Trouble::Misfit(len, call));
+            return Err(PairError::Misfit(len, call));
         }
         (self.matched, self.credit) = (self.matched + 1, self.credit + weight);
         if needs_grant(len, weight) {
@@ -183,11 +184,11 @@ impl Receiver {
         (tag, len, weight): (u32, usize, usize),
         payload: NonNull<[u8]>,
         complete: &mut Vec<Arc<PairCall>>,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), PairError> {
         let (number, index) =
             (self.messages, self.posted.iter().position(|call| call.task.route.tag == tag));
         let target = match index.and_then(|index| self.posted.remove(index)) {
-            _ if weight > WINDOW => return Err(Trouble::Garbled),
+            _ if weight > WINDOW => return Err(PairError::Garbled),
             Some(call) => self.accept(call, number, len, weight)?,
             None => Target::Buffer(OwnedPacket::new(weight.saturating_sub(MESSAGE_WEIGHT))),
         };
@@ -204,18 +205,18 @@ impl Receiver {
         Ok(())
     }
 
-    fn index_of(&self, number: u64) -> Result<usize, Trouble> {
+    fn index_of(&self, number: u64) -> Result<usize, PairError> {
         let index = self.incoming.binary_search_by_key(&number, |message| message.number);
-        index.or(Err(Trouble::Garbled))
+        index.or(Err(PairError::Garbled))
     }
 
     /// Prepares for the rest of the message with that `number`, which comes without a grant.
-    pub(super) fn expect_rest(&mut self, number: u64) -> Result<(), Trouble> {
+    pub(super) fn expect_rest(&mut self, number: u64) -> Result<(), PairError> {
         let index = self.index_of(number)?;
         let message = &mut self.incoming[index];
         let weight = message.len.saturating_add(MESSAGE_WEIGHT);
         if weight > WINDOW || weight <= message.weight {
-            return Err(Trouble::Garbled);
+            return Err(PairError::Garbled);
         }
         match &mut message.target {
             Target::Buffer(early) => {
@@ -243,7 +244,7 @@ impl Receiver {
         number: u64,
         payload: NonNull<[u8]>,
         complete: &mut Vec<Arc<PairCall>>,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), PairError> {
         let index = self.index_of(number)?;
         self.incoming[index].awaits_data = false;
         // SAFETY: passed on from our caller.
@@ -269,11 +270,12 @@ impl Receiver {
     #[inline]
     pub(super) fn reply(&mut self, link: &mut Link<'_>) -> Poll<()> {
         while let Some(&number) = self.grants.front() {
-            link.post_header(Header::Grant(number))?;
+            link.post_grant(number)?;
             self.grants.pop_front();
         }
+        // Before its grant, a message's own credit would let its sender go beyond the window.
         if self.credit >= CREDIT_WEIGHT {
-            link.post_header(Header::Credit(self.credit))?;
+            link.post_credit(self.credit)?;
             self.credit = 0;
         }
         Ok(())
@@ -290,7 +292,7 @@ impl Incoming {
     ///
     /// `payload` can be read. If the target is a receive, its output can be written.
     #[inline]
-    unsafe fn append(&mut self, payload: NonNull<[u8]>, kernels: Kernels) -> Result<(), Trouble> {
+    unsafe fn append(&mut self, payload: NonNull<[u8]>, kernels: Kernels) -> Result<(), PairError> {
         let (to, room) = match &mut self.target {
             Target::Buffer(buffer) => {
                 (buffer.slot(), self.len.min(self.weight.saturating_sub(MESSAGE_WEIGHT)))
@@ -298,7 +300,7 @@ impl Incoming {
             Target::Receive(call) => (call.task.output.cast(), self.len),
         };
         if payload.len() > room - self.arrived {
-            return Err(Trouble::Garbled);
+            return Err(PairError::Garbled);
         }
         // SAFETY: the bytes fit the buffer, or the message, which `accept` has found to fit the output.
         unsafe {

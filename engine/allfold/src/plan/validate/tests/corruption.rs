@@ -17,7 +17,7 @@ use allfold_schedule::Collective::{self, *};
 
 const ROUND_BYTES: usize = 16 << 10;
 
-/// The `f64` elements in a round. A message of so many is long.
+/// The `f64` elements in a round. A message of that length is long.
 const ROUND: usize = ROUND_BYTES / 8;
 
 struct Call<'a> {

@@ -76,7 +76,7 @@ fn random_counts(rng: &mut Rng, total: usize, parts: usize) -> Vec<usize> {
     counts
 }
 
-/// So many block counts or offsets, whichever `spec` takes, for a vector of `count` elements.
+/// The block counts or the offsets, whichever `spec` takes, for a vector of `count` elements.
 fn random_cuts(rng: &mut Rng, spec: Spec<'_>, count: usize, cuts: usize) -> Vec<usize> {
     if spec.collective == Collective::ReduceScatter {
         return random_counts(rng, count, cuts);
