@@ -64,7 +64,10 @@ pub(crate) unsafe fn start(
     unsafe {
         let call = built_in_call(mpi, collective, arguments, calls.rank_and_size(), counts)?;
         let slot = outstanding::spare()?;
-        slot.fill(|request| request.start(call, calls, attached));
+        slot.fill(
+            #[inline(always)]
+            |request| request.start(call, calls, attached),
+        );
         mpi.write(arguments.request(), slot.handle);
     }
     Some(())
