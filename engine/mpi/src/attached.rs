@@ -156,9 +156,11 @@ impl Attached {
             check(unsafe { (mpi.call.Comm_get_attr)(comm, key, &mut value, &mut is_there) })?;
         }
         let attached = match is_there {
-            _ if !is_for_a_call => {
-                return Ok(if is_there == 0 { ptr::null() } else { value.cast() });
+            0 if !is_for_a_call => {
+                let unstored = callbacks::with_frame(comm, Change::Attributes, |frame| frame?.unstored.get());
+                return Ok(unstored.map_or(ptr::null(), |attached| attached.as_ptr()));
             }
+            _ if !is_for_a_call => return Ok(value.cast()),
             0 => Self::attach(mpi, comm)?.as_ptr(),
             _ => value.cast(),
         };

@@ -63,11 +63,32 @@ static void try(enum way way, int *keys, int count) {
     MPI_Comm_free(&comm);
 }
 
+static int reduce_and_duplicate(MPI_Comm comm, int key, void *value, void *state) {
+    (void)key, (void)value, (void)state;
+    MPI_Comm copy;
+    reduce_on(comm, 4);
+    MPI_Comm_dup(comm, &copy);
+    reduce_on(copy, 5);
+    return MPI_Comm_free(&copy);
+}
+
+static void only_rank_0_is_in_a_callback(void) {
+    MPI_Comm comm;
+    int key;
+    MPI_Comm_split(MPI_COMM_WORLD, 0, rank, &comm);
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, reduce_and_duplicate, &key, NULL);
+    if (rank == 0) MPI_Comm_set_attr(comm, key, NULL), MPI_Comm_delete_attr(comm, key);
+    if (rank > 0) reduce_and_duplicate(comm, key, NULL, NULL);
+    reduce_on(comm, 6);
+    MPI_Comm_free(&comm);
+}
+
 int main(void) {
     begin(MPI_THREAD_SINGLE);
     int keys[MOST_KEYS];
     for (int i = 0; i < MOST_KEYS; i++) MPI_Comm_create_keyval(at_copy, at_delete, &keys[i], NULL);
     for (enum way way = DUP; way < WAYS; way++)
         for (int count = 1; count <= MOST_KEYS; count++) try(way, keys, count);
+    only_rank_0_is_in_a_callback();
     return end();
 }

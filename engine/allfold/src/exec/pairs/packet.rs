@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::ptr::NonNull;
 
 /// The most *weight* that a sender may have spent on messages that no receive has matched. A channel holds that
-/// much, so a send within the window never waits for its reader.
+/// much beside its urgent packets.
 pub(super) const WINDOW: usize = CHANNEL_PACKETS * MESSAGE_WEIGHT;
 const _: () = assert!(WINDOW <= CHANNEL_BYTES);
 
