@@ -157,7 +157,8 @@ impl Attached {
         }
         let attached = match is_there {
             0 if !is_for_a_call => {
-                let unstored = callbacks::with_frame(comm, Change::Attributes, |frame| frame?.unstored.get());
+                let unstored =
+                    callbacks::with_frame(comm, Change::Attributes, |frame| frame?.unstored.get());
                 return Ok(unstored.map_or(ptr::null(), |attached| attached.as_ptr()));
             }
             _ if !is_for_a_call => return Ok(value.cast()),

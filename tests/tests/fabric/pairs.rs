@@ -5,8 +5,9 @@ mod traffic;
 
 use crate::{job, run};
 use allfold::ErrorKind::Died;
-use allfold::Progress;
+use allfold::{Call, Progress};
 use allfold_harness::{assert_fails, exit};
+use std::time::Duration;
 use traffic::{every_length, message, random_traffic, ring_of_blocking_sends};
 
 #[test]
@@ -28,6 +29,24 @@ fn a_ring_of_blocking_sends_within_the_promise_never_deadlocks() {
     for size in [2, 3] {
         run(&job(size), |comm| ring_of_blocking_sends(&comm, 1000));
     }
+}
+
+/// Each test of the last message may read only a few of the frames before it.
+#[test]
+fn rare_tests_find_the_message_of_a_sender_that_has_exited() {
+    run(&job(2), |comm| {
+        let twins = Vec::from_iter((0..24).map(|_| comm.duplicate().unwrap()));
+        if comm.rank() == 0 {
+            twins.iter().for_each(|twin| twin.send(&message(0, 20_000), 1, 0).unwrap());
+            comm.send(&[7], 1, 0).unwrap();
+            exit();
+        }
+        let mut last = comm.start(Call::receive([0], 0, 0));
+        while !last.test().unwrap() {
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        assert_eq!(last.wait().unwrap().output, [7]);
+    });
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use allfold::ErrorKind::{Aborted, Died, Excluded, InvalidArgument, Left, Mismatch, Resources};
 use allfold::op::Sum;
-use allfold::{Call, Error, InPlace};
+use allfold::{Algorithm, Call, Error, InPlace};
 use allfold_harness::{Job, Medium, assert_fails, on_every_medium};
 use std::sync::Barrier;
 use std::time::Duration;
@@ -124,6 +124,31 @@ fn with_late_ranks(size: usize, on_time: usize) {
 #[test]
 fn late_ranks_are_fenced_off() {
     with_late_ranks(5, 3);
+}
+
+/// The leaves of the reduce return at once. Its root waits for the last rank until after their time-out.
+#[test]
+fn a_rank_that_a_late_one_holds_up_is_not_fenced_off() {
+    let (mut job, returned) = (Job::new(4, Medium::SharedMemory), Barrier::new(4));
+    job.config.timeout = Some(Duration::from_millis(700));
+    job.run(|comm| {
+        if comm.rank() < 3 {
+            std::thread::sleep(Duration::from_millis(if comm.rank() == 0 { 200 } else { 0 }));
+            let _ = comm.run(Call::reduce([1], [0], Sum, 0).algorithm(Algorithm::Flat));
+            assert_eq!(comm.shrink().unwrap().gone(), [3]);
+        }
+        returned.wait();
+    });
+}
+
+#[test]
+fn a_rank_that_waits_for_ever_in_another_call_is_fenced_off() {
+    let mut job = Job::new(3, Medium::SharedMemory);
+    job.config.timeout = Some(Duration::from_millis(400));
+    job.run(|comm| match comm.rank() {
+        0 => assert!(comm.run(Call::barrier().timeout(Duration::MAX)).is_err()),
+        _ => assert_eq!(comm.shrink().unwrap().gone(), [0]),
+    });
 }
 
 #[test]

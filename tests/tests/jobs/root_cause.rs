@@ -1,6 +1,7 @@
 //! If a rank leaves or panics after an error, its other peers still learn the original cause.
 
-use allfold::ErrorKind::{Died, Left, Panicked};
+use allfold::Call;
+use allfold::ErrorKind::{Abandoned, Died, Left, Panicked};
 use allfold::op::Sum;
 use allfold_harness::{Job, Medium, assert_fails, die, on_every_medium, panic_quietly};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -37,6 +38,30 @@ fn a_death() {
             }
         });
     }
+}
+
+/// As above, but rank 0 has started calls, and drops their requests first.
+#[test]
+fn a_death_and_then_dropped_requests() {
+    Job::new(3, Medium::Processes).run(|comm| {
+        let [duplicate, pair, side] =
+            [3, 2, 2].map(|size| comm.split(comm.rank() / size, 0).unwrap());
+        match comm.rank() {
+            2 => die(),
+            0 => {
+                let request = pair.start(Call::barrier());
+                assert_fails(comm.barrier(), Died, &[2], &[]);
+                drop((request, duplicate.start(Call::barrier())));
+                side.barrier().unwrap();
+            }
+            _ => {
+                side.barrier().unwrap();
+                assert_fails(duplicate.barrier(), Died, &[2], &["rank 2 died"]);
+                let outcome = pair.barrier().and_then(|()| pair.barrier());
+                assert_fails(outcome, Abandoned, &[0], &["after this error", "rank 2 died"]);
+            }
+        }
+    });
 }
 
 #[test]

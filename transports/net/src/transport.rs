@@ -24,6 +24,9 @@ const IDLE_RINGS: u32 = 256;
 /// The most polls in one ring, so that a `test` does a bounded amount of work.
 const POLLS_PER_RING: usize = 64;
 
+/// The most polls before an inquiry. Credits bound what a peer can have sent, unless other threads go on receiving.
+const POLLS_PER_INQUIRY: usize = 1 << 14;
+
 /// One rank's end of a communicator that spans hosts.
 pub struct Network {
     shared: Arc<Shared>,
@@ -267,7 +270,15 @@ unsafe impl Transport for Network {
         Some(self.state.membership.with(|oob, id| oob.departed(id)))
     }
 
+    /// The engine is about to judge a peer whose message is missing. The message may lie behind other communicators' frames,
+    /// which a rank that seldom tests has not read yet.
     fn inquire(&mut self, peer: Rank) -> bool {
+        // A failure is kept for the next call that can report it.
+        let _ = self.attempt(None, |_, endpoint| {
+            let mut polls = 0..POLLS_PER_INQUIRY;
+            while polls.next().is_some() && endpoint.poll(Focus::All)? {}
+            Ok(())
+        });
         self.state.membership.with(|oob, id| oob.inquire(id, peer))
     }
 

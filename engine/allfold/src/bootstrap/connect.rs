@@ -3,7 +3,7 @@
 use super::fabric::Fabric;
 use crate::base::{AbortHandle, Config, Error, Order, Roster, mix};
 use crate::exec::{self, Engine, FIRST_TAG, Team};
-use crate::fault::{Carrier, Control, ErrorLog, Spare};
+use crate::fault::{Carrier, Control, ErrorLog, Heartbeat, Spare};
 use crate::plan::{Neighbours, Setting};
 use crate::progress::Waiting;
 use crate::record::Record;
@@ -27,8 +27,9 @@ pub(crate) struct Context {
     pub(crate) waiting: Waiting,
     pub(crate) record: Option<Record>,
     pub(crate) errors: Arc<ErrorLog>,
+    pub(crate) heartbeat: Heartbeat,
     /// The control boards, or why the job cannot recover.
-    pub(crate) control: Result<Control, Error>,
+    pub(crate) control: Result<Arc<Control>, Error>,
 }
 
 impl Context {
@@ -134,6 +135,7 @@ impl Connected {
             kernels: context.kernels,
             team: context.team.clone(),
             errors: Arc::clone(&context.errors),
+            heartbeat: context.heartbeat.clone(),
             roster: roster.clone(),
             abort: abort.clone(),
         };

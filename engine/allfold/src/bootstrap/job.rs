@@ -5,7 +5,7 @@ use super::hello::{self, Hardware};
 use super::log;
 use crate::base::{Config, Error, ErrorKind, Progress, Result, Roster, check_rank};
 use crate::exec::Team;
-use crate::fault::{Control, MOST_RANKS};
+use crate::fault::{Control, Heartbeat, MOST_RANKS};
 use crate::progress::{Hook, SPINS, Waiting, start_thread};
 use crate::record::Record;
 use allfold_transport::support::StartUpLog;
@@ -74,6 +74,7 @@ pub(crate) fn connect_job(
         waiting,
         record,
         errors: Arc::default(),
+        heartbeat: Heartbeat::default(),
         control,
     };
     let log = context.config.log.then(|| StartUpLog::begin(rank));
@@ -84,10 +85,11 @@ pub(crate) fn connect_job(
     if spawner.can_recover() && size <= MOST_RANKS {
         // A job that lacks only the resources to recover still starts. All its ranks get the refusal.
         context.control = match connected.spawner.carrier(&group_of(&roster), &mut exchange) {
-            Ok(carrier) => Ok(Control::new(carrier)),
+            Ok(carrier) => Ok(Arc::new(Control::new(carrier))),
             Err(error @ ConnectError::Refused { .. }) => Err(roster.connect_error(error)),
             Err(error) => return Err(roster.connect_error(error)),
         };
+        context.control.iter().for_each(|control| context.heartbeat.attach(control));
     }
     tracing::debug!(rank, size, transport = connected.transport, is_crowded_here, "connected");
     Ok((context, roster, connected))

@@ -9,7 +9,9 @@ use super::team::Team;
 use crate::base::{
     AbortHandle, Config, Error, ErrorKind, PairCall, PairTask, Purpose, Result, Roster, Task,
 };
-use crate::fault::{ErrorLog, Journal, Posted, Wait, Watchdog, post_notice, post_packets};
+use crate::fault::{
+    ErrorLog, Heartbeat, Journal, Posted, Wait, Watchdog, post_notice, post_packets,
+};
 use crate::plan::{PlanHandle, Plans, Setting};
 use allfold_kernels::Kernels;
 use allfold_schedule::{Algorithm, Refusal};
@@ -30,20 +32,21 @@ pub(crate) struct Setup<'a> {
     pub(crate) kernels: Kernels,
     pub(crate) team: Option<Arc<Team>>,
     pub(crate) errors: Arc<ErrorLog>,
+    pub(crate) heartbeat: Heartbeat,
     pub(crate) roster: Roster,
     pub(crate) abort: AbortHandle,
 }
 
 /// Puts an engine on `transport`, whose first round starts at [`FIRST_TAG`](super::FIRST_TAG).
 pub(crate) fn engine(transport: impl Transport, setup: Setup<'_>) -> Box<dyn Engine> {
-    let Setup { setting, config, kernels, team, errors, roster, abort } = setup;
+    let Setup { setting, config, kernels, team, errors, heartbeat, roster, abort } = setup;
     Box::new(Core {
         executor: Executor::new(kernels, team),
         counts: CountExchange::new((roster.rank, roster.size())),
         matcher: Matcher::new(roster.rank, setting.neighbours.clone(), kernels),
         plans: Plans::new(setting),
         journal: Journal::default(),
-        watchdog: Watchdog::new(roster.clone(), config.longest_silence()),
+        watchdog: Watchdog::new(roster.clone(), config.longest_silence(), heartbeat),
         roster,
         default_timeout: config.timeout.filter(|timeout| !timeout.is_zero()),
         timeout: None,
@@ -221,10 +224,8 @@ impl<T: Transport> Engine for Core<T> {
 
     #[cold]
     fn fail(&mut self, cause: Error) -> Error {
-        if self.failure.is_none() && !self.process.is_inherited() {
-            self.errors.record(&cause);
-        }
-        self.break_with(cause)
+        let is_news = self.failure.is_none() && !self.process.is_inherited();
+        self.break_with(if is_news { self.errors.record(&self.roster, cause) } else { cause })
     }
 
     fn failure(&self) -> Option<&Error> {

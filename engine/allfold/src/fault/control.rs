@@ -1,9 +1,10 @@
 //! The *control boards*: one board for each rank of a job, which outlasts every broken communicator.
 //!
 //! Only a board's owner writes, always with release stores. They pair with the acquire loads with which peers
-//! copy the board in ascending order. A board has three parts:
+//! copy the board in ascending order. A board has four parts:
 //!
 //! - The communicators that the rank has dropped last, so that no peer waits for it there.
+//! - A [`Heartbeat`], which tells a rank that is held up in another call from one that is late.
 //! - A *slot* for each call under way, with the rank's messages of two rounds of the call's [session](super::session).
 //! - The *fence*: a bit for each rank of the job that this rank has taken for silent. The rank's own bit says
 //!   that it has given up. The fence comes last, so a copy with an overwritten message also has the fence.
@@ -13,7 +14,7 @@ use allfold_transport::support::ForkGuard;
 use allfold_transport::{BOARD_WORDS, Board, Presence, Rank, Transport};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 /// The most ranks in a job that can recover. Every rank reads every peer's board in each round.
 pub(crate) const MOST_RANKS: usize = 4096;
@@ -22,8 +23,10 @@ pub(crate) const MOST_RANKS: usize = 4096;
 const SLOTS: usize = 4;
 
 const DROPPED_WORDS: usize = 64;
+const WAITING: usize = DROPPED_WORDS;
+const FIRST_SLOT: usize = WAITING + 1;
 const FENCE: usize = BOARD_WORDS - MOST_RANKS / 64;
-const SLOT_WORDS: usize = (FENCE - DROPPED_WORDS) / SLOTS;
+const SLOT_WORDS: usize = (FENCE - FIRST_SLOT) / SLOTS;
 
 /// The words of a slot. The key names the session, and is 0 between sessions.
 const KEY: usize = 0;
@@ -100,6 +103,25 @@ impl Control {
     }
 }
 
+/// Lets a job's watchdogs show on the control board that their rank waits in a call.
+#[derive(Clone, Default)]
+pub(crate) struct Heartbeat(Arc<OnceLock<Weak<Control>>>);
+
+impl Heartbeat {
+    /// The control boards are connected after the job's first communicator, if at all.
+    pub(crate) fn attach(&self, control: &Arc<Control>) {
+        self.0.get_or_init(|| Arc::downgrade(control));
+    }
+
+    pub(super) fn beat(&self) {
+        if let Some(control) =
+            self.0.get().and_then(Weak::upgrade).filter(|it| !it.0.is_inherited())
+        {
+            control.lock().carrier.own()[WAITING].fetch_add(1, Release);
+        }
+    }
+}
+
 struct Boards {
     carrier: Box<dyn Carrier>,
     drops: usize,
@@ -107,7 +129,7 @@ struct Boards {
 }
 
 fn first_word(slot: usize) -> usize {
-    DROPPED_WORDS + slot * SLOT_WORDS
+    FIRST_SLOT + slot * SLOT_WORDS
 }
 
 /// One of this rank's slots, and through it a call's access to the boards.
@@ -183,6 +205,11 @@ pub(super) struct Copied([u64; BOARD_WORDS]);
 impl Copied {
     pub(super) fn has_dropped(&self, id: u64) -> bool {
         self.0[..DROPPED_WORDS].contains(&id)
+    }
+
+    /// Changes while the rank waits in a collective, a send or a receive.
+    pub(super) fn heartbeat(&self) -> u64 {
+        self.0[WAITING]
     }
 
     pub(super) fn has_fenced(&self, job_rank: Rank) -> bool {

@@ -22,7 +22,7 @@ mod timer;
 mod watchdog;
 
 pub(crate) use board::{Journal, Phase, Position, Posted, post_notice, post_packets};
-pub(crate) use control::{Carrier, Control, MOST_RANKS, Slot, Spare};
+pub(crate) use control::{Carrier, Control, Heartbeat, MOST_RANKS, Slot, Spare};
 pub(crate) use session::{Participants, Session};
 pub(crate) use teardown::ErrorLog;
 pub(crate) use timer::Wait;

@@ -14,6 +14,10 @@ use std::time::{Duration, Instant};
 /// A longer time between two looks at the boards means that this rank was suspended, and counts only as this.
 const LONGEST_GAP: Duration = Duration::from_millis(200);
 
+/// For this many time-outs, a peer that waits in another call is not silent. Each rank that is late for that call can hold
+/// the peer up for one time-out. The limit ends the wait for a call that has none.
+const HELD_UP_TIMEOUTS: u32 = 3;
+
 /// Looks at the boards at the given time, and returns whether the wait is over.
 type Look<'l> = &'l mut dyn FnMut(Instant) -> bool;
 
@@ -24,7 +28,7 @@ pub(crate) struct Participants<'a> {
     pub(crate) roster: &'a Roster,
     /// The id of the communicator on which the ranks have made the call.
     pub(crate) communicator: u64,
-    /// A peer that shows no sign of life in the session for this long is silent.
+    /// A peer that shows no sign of life for this long is silent.
     pub(crate) timeout: Duration,
     /// Takes one look after another, until the wait is over.
     pub(crate) wait: &'a dyn Fn(Look<'_>),
@@ -126,14 +130,17 @@ impl<'a> Session<'a> {
         // Each peer with its latest heartbeat, and the time waited since that changed.
         let awaited = roster.peers().filter(|&peer| self.losses[peer].is_none());
         let mut awaited = Vec::from_iter(awaited.map(|peer| (peer, None, Duration::ZERO)));
-        let mut last_look = None;
+        let (mut last_look, mut held_up_time) = (None, timeout.saturating_mul(HELD_UP_TIMEOUTS));
         wait(&mut |now| {
             let stretch = (now - last_look.replace(now).unwrap_or(now)).min(LONGEST_GAP);
+            held_up_time = held_up_time.saturating_sub(stretch);
             own.beat();
             awaited.retain_mut(|(peer, heartbeat, waited)| {
                 let (presence, board) = own.read(self.job_ranks[*peer]);
                 let slot = board.slot(self.key);
-                let latest = slot.map(CopiedSlot::heartbeat);
+                let elsewhere =
+                    (slot.is_none() && !held_up_time.is_zero()).then(|| board.heartbeat());
+                let latest = Some([slot.map(CopiedSlot::heartbeat), elsewhere]);
                 let is_still = std::mem::replace(heartbeat, latest) == latest;
                 *waited = if is_still { *waited + stretch } else { Duration::ZERO };
                 let has_left =

@@ -26,7 +26,17 @@ impl ErrorLog {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn record(&self, cause: &Error) {
+    /// Notes what has broken the communicator of `roster`, and returns the error that its ranks should get. Dropping a
+    /// request and panicking are often how a program answers an earlier error.
+    pub(crate) fn record(&self, roster: &Roster, cause: Error) -> Error {
+        let is_own = cause.culprits().iter().all(|culprit| culprit.rank == roster.rank);
+        if let (ErrorKind::Abandoned | ErrorKind::Panicked, true) = (cause.kind(), is_own)
+            && let Some(after) = self.after()
+        {
+            let explained =
+                || roster.blame(cause.kind(), &[roster.rank], format!("{cause}{after}"));
+            return self.death_in(roster).unwrap_or_else(explained);
+        }
         let mut errors = self.lock();
         if errors.cause.as_ref().is_none_or(|kept| kept.kind() != ErrorKind::Died) {
             errors.cause = Some(cause.clone());
@@ -34,6 +44,13 @@ impl ErrorLog {
         if cause.kind() == ErrorKind::Died {
             errors.dead.extend(cause.culprits().iter().map(|culprit| culprit.job_rank));
         }
+        cause
+    }
+
+    /// The words that add any earlier error to a message.
+    fn after(&self) -> Option<String> {
+        let earlier = self.lock().cause.clone()?;
+        Some(format!(", after this error on another communicator: {earlier}"))
     }
 
     /// Notes that the rank has gone on with `survivors`, which may have ranks that were only silent for a while.
@@ -58,10 +75,7 @@ impl ErrorLog {
     /// Returns the error with which to break the communicator of `roster` as it is dropped, if there is one.
     /// Otherwise it leaves any earlier error on `board`, for a peer that misses this rank.
     pub(crate) fn teardown(&self, roster: &Roster, board: &Board) -> Option<Error> {
-        let earlier = self.lock().cause.clone();
-        let after = earlier.as_ref().map_or(String::new(), |earlier| {
-            format!(", after this error on another communicator: {earlier}")
-        });
+        let after = self.after().unwrap_or_default();
         if let Some(death) = self.death_in(roster) {
             return Some(death);
         }

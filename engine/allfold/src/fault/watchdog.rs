@@ -2,6 +2,7 @@
 //! rank's board. A check allocates nothing unless a peer has gone or a time-out is near.
 
 use super::board::{Journal, Position, Snapshot, post_blocker, post_wait};
+use super::control::Heartbeat;
 use super::detector::{Detector, Fault, Report};
 use super::diagnosis::diagnose;
 use super::pair::History;
@@ -48,6 +49,7 @@ pub(crate) struct PairWatch {
 pub(crate) struct Watchdog {
     roster: Roster,
     detector: Detector,
+    heartbeat: Heartbeat,
     /// The timer of the latest stall.
     timer: Option<Timer>,
     /// Kept between checks for its capacity.
@@ -55,9 +57,9 @@ pub(crate) struct Watchdog {
 }
 
 impl Watchdog {
-    pub(crate) fn new(roster: Roster, silence: Duration) -> Self {
+    pub(crate) fn new(roster: Roster, silence: Duration, heartbeat: Heartbeat) -> Self {
         let detector = Detector::new(roster.rank, roster.size(), silence);
-        Self { roster, detector, timer: None, reports: Vec::with_capacity(1) }
+        Self { roster, detector, heartbeat, timer: None, reports: Vec::with_capacity(1) }
     }
 
     /// Notes that an attempt has stalled. Returns whether the call has moved on since the previous stall.
@@ -100,9 +102,10 @@ impl Watchdog {
         position: &dyn Fn() -> Position,
         waits_for: &dyn Fn(Rank, Rank) -> bool,
     ) -> Result<Duration> {
-        let Self { roster, detector, timer, reports } = self;
+        let Self { roster, detector, heartbeat, timer, reports } = self;
         let timer = timer.as_mut().expect("a check follows a stall");
         if timer.take_check() {
+            heartbeat.beat();
             let (awaited, call, position) = (timer.wait.peer, journal.call(), position());
             reports.clear();
             for peer in detector.watched(timer) {
@@ -152,6 +155,7 @@ impl Watchdog {
             call.waited_before(wait.peer, *earlier + timer.waited).saturating_sub(*earlier);
         journal.beat(boards.board());
         if timer.take_check() {
+            self.heartbeat.beat();
             let (mut report, mut posted) = (Report::of(wait.peer), None);
             if wait.peer != self.roster.rank {
                 let mut theirs = Snapshot([0; BOARD_WORDS]);
