@@ -36,11 +36,15 @@ fn a_ring_of_blocking_sends_within_the_promise_never_deadlocks() {
 fn rare_tests_find_the_message_of_a_sender_that_has_exited() {
     run(&job(2), |comm| {
         let twins = Vec::from_iter((0..24).map(|_| comm.duplicate().unwrap()));
+        // Long messages widen the sockets' buffers, so that the sender below waits for nothing.
+        (0..20).for_each(|_| comm.broadcast(&mut vec![0_u8; 1 << 20], 0).map(drop).unwrap());
+        comm.barrier().unwrap();
         if comm.rank() == 0 {
             twins.iter().for_each(|twin| twin.send(&message(0, 20_000), 1, 0).unwrap());
             comm.send(&[7], 1, 0).unwrap();
             exit();
         }
+        std::thread::sleep(Duration::from_millis(200));
         let mut last = comm.start(Call::receive([0], 0, 0));
         while !last.test().unwrap() {
             std::thread::sleep(Duration::from_millis(200));

@@ -132,12 +132,23 @@ fn a_rank_that_a_late_one_holds_up_is_not_fenced_off() {
     let (mut job, returned) = (Job::new(4, Medium::SharedMemory), Barrier::new(4));
     job.config.timeout = Some(Duration::from_millis(700));
     job.run(|comm| {
+        scopeguard::defer!(returned.wait(););
         if comm.rank() < 3 {
             std::thread::sleep(Duration::from_millis(if comm.rank() == 0 { 200 } else { 0 }));
             let _ = comm.run(Call::reduce([1], [0], Sum, 0).algorithm(Algorithm::Flat));
             assert_eq!(comm.shrink().unwrap().gone(), [3]);
         }
-        returned.wait();
+    });
+}
+
+/// The last rank comes more than a time-out after the first, but well within one of the rank before.
+#[test]
+fn ranks_that_come_one_after_another_all_go_on() {
+    let mut job = Job::new(4, Medium::SharedMemory);
+    job.config.timeout = Some(Duration::from_millis(1000));
+    job.run(|comm| {
+        std::thread::sleep(Duration::from_millis(400) * comm.rank() as u32);
+        assert_eq!(comm.shrink().unwrap().size(), 4);
     });
 }
 

@@ -28,7 +28,7 @@ pub(crate) struct Participants<'a> {
     pub(crate) roster: &'a Roster,
     /// The id of the communicator on which the ranks have made the call.
     pub(crate) communicator: u64,
-    /// A peer that shows no sign of life for this long is silent.
+    /// The awaited peers are silent once none has shown a sign of life for this long.
     pub(crate) timeout: Duration,
     /// Takes one look after another, until the wait is over.
     pub(crate) wait: &'a dyn Fn(Look<'_>),
@@ -127,22 +127,25 @@ impl<'a> Session<'a> {
     fn collect<T>(&mut self, find: impl Fn(Option<CopiedSlot<'_>>) -> Option<T>) -> Vec<Option<T>> {
         let Participants { slot: own, roster, communicator, timeout, wait } = self.participants;
         let mut found = Vec::from_iter(self.job_ranks.iter().map(|_| None));
-        // Each peer with its latest heartbeat, and the time waited since that changed.
+        // Each peer with its latest heartbeat. The time-out counts from the last sign of life of any of them, so that all
+        // ranks judge a late peer at about the same time.
         let awaited = roster.peers().filter(|&peer| self.losses[peer].is_none());
-        let mut awaited = Vec::from_iter(awaited.map(|peer| (peer, None, Duration::ZERO)));
+        let mut awaited = Vec::from_iter(awaited.map(|peer| (peer, None)));
         let (mut last_look, mut held_up_time) = (None, timeout.saturating_mul(HELD_UP_TIMEOUTS));
+        let mut waited = Duration::ZERO;
         wait(&mut |now| {
             let stretch = (now - last_look.replace(now).unwrap_or(now)).min(LONGEST_GAP);
-            held_up_time = held_up_time.saturating_sub(stretch);
+            (waited, held_up_time) = (waited + stretch, held_up_time.saturating_sub(stretch));
             own.beat();
-            awaited.retain_mut(|(peer, heartbeat, waited)| {
+            awaited.retain_mut(|(peer, heartbeat)| {
                 let (presence, board) = own.read(self.job_ranks[*peer]);
                 let slot = board.slot(self.key);
                 let elsewhere =
                     (slot.is_none() && !held_up_time.is_zero()).then(|| board.heartbeat());
                 let latest = Some([slot.map(CopiedSlot::heartbeat), elsewhere]);
-                let is_still = std::mem::replace(heartbeat, latest) == latest;
-                *waited = if is_still { *waited + stretch } else { Duration::ZERO };
+                if std::mem::replace(heartbeat, latest) != latest {
+                    waited = Duration::ZERO;
+                }
                 let has_left =
                     board.has_fenced(self.job_ranks[*peer]) || board.has_dropped(communicator);
                 let loss = match presence {
@@ -151,16 +154,16 @@ impl<'a> Session<'a> {
                     Presence::Left | Presence::Dead => Loss::Ended,
                     Presence::Present => {
                         found[*peer] = find(slot);
-                        if found[*peer].is_some() || *waited < timeout {
-                            return found[*peer].is_none();
-                        }
-                        Loss::Silent
+                        return found[*peer].is_none();
                     }
                     _ => Loss::Silent,
                 };
                 self.lose(*peer, loss);
                 false
             });
+            if waited >= timeout {
+                awaited.drain(..).for_each(|(peer, _)| self.lose(peer, Loss::Silent));
+            }
             awaited.is_empty()
         });
         found
