@@ -141,6 +141,25 @@ fn a_rank_that_a_late_one_holds_up_is_not_fenced_off() {
     });
 }
 
+/// Rank 3 is late in a column. The row has no late rank, but two of its ranks recover in the column first.
+#[test]
+fn ranks_that_recover_on_another_communicator_first_are_not_fenced_off() {
+    let (mut job, returned) = (Job::new(4, Medium::SharedMemory), Barrier::new(4));
+    job.config.timeout = Some(Duration::from_millis(700));
+    job.run(|comm| {
+        scopeguard::defer!(returned.wait(););
+        let [column, row] =
+            [0, 3].map(|other| comm.split((comm.rank() == other).into(), 0).unwrap());
+        if matches!(comm.rank(), 1 | 2) {
+            std::thread::sleep(Duration::from_millis(100));
+            assert_eq!(column.shrink().unwrap().gone(), [2]);
+        }
+        if comm.rank() < 3 {
+            assert_eq!(row.shrink().unwrap().size(), 3);
+        }
+    });
+}
+
 /// The last rank comes more than a time-out after the first, but well within one of the rank before.
 #[test]
 fn ranks_that_come_one_after_another_all_go_on() {

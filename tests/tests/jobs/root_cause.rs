@@ -65,6 +65,22 @@ fn a_death_and_then_dropped_requests() {
 }
 
 #[test]
+fn a_death_is_still_the_cause_after_a_shrink() {
+    Job::new(3, Medium::Processes).run(|comm| {
+        let duplicate = comm.duplicate().unwrap();
+        if comm.rank() == 2 {
+            die();
+        }
+        assert_fails(comm.barrier(), Died, &[2], &[]);
+        let _survivors = comm.shrink().unwrap();
+        match comm.rank() {
+            0 => drop(duplicate.start(Call::send(vec![0_u8; 1 << 20], 1, 0))),
+            _ => _ = assert_fails(duplicate.receive(&mut [0], 0, 1).map(drop), Died, &[2], &[]),
+        }
+    });
+}
+
+#[test]
 fn a_fault_that_breaks_only_its_own_communicator() {
     on_every_medium(2, |comm| {
         let duplicate = comm.duplicate().unwrap();

@@ -166,7 +166,10 @@ impl Slot<'_> {
     }
 
     pub(super) fn beat(&self) {
-        self.write(|own| _ = own[HEARTBEAT].fetch_add(1, Release));
+        let boards = self.control.lock();
+        for word in [WAITING, first_word(self.index) + HEARTBEAT] {
+            boards.carrier.own()[word].fetch_add(1, Release);
+        }
     }
 
     pub(super) fn finish(&self) {
@@ -207,7 +210,7 @@ impl Copied {
         self.0[..DROPPED_WORDS].contains(&id)
     }
 
-    /// Changes while the rank waits in a collective, a send or a receive.
+    /// Changes while the rank waits in any call, of recovery too.
     pub(super) fn heartbeat(&self) -> u64 {
         self.0[WAITING]
     }

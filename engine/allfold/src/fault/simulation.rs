@@ -202,7 +202,7 @@ impl Scenario {
         roster.rank = rank;
         Engine {
             journal,
-            watchdog: Watchdog::new(roster, self.silence),
+            watchdog: Watchdog::new(roster, self.silence, Default::default()),
             injections,
             rounds,
             rounds_sent: 0,

@@ -30,12 +30,12 @@ impl ErrorLog {
     /// request and panicking are often how a program answers an earlier error.
     pub(crate) fn record(&self, roster: &Roster, cause: Error) -> Error {
         let is_own = cause.culprits().iter().all(|culprit| culprit.rank == roster.rank);
-        if let (ErrorKind::Abandoned | ErrorKind::Panicked, true) = (cause.kind(), is_own)
-            && let Some(after) = self.after()
-        {
-            let explained =
-                || roster.blame(cause.kind(), &[roster.rank], format!("{cause}{after}"));
-            return self.death_in(roster).unwrap_or_else(explained);
+        if is_own && matches!(cause.kind(), ErrorKind::Abandoned | ErrorKind::Panicked) {
+            let with =
+                |after| roster.blame(cause.kind(), &[roster.rank], format!("{cause}{after}"));
+            if let Some(explained) = self.death_in(roster).or_else(|| self.after().map(with)) {
+                return explained;
+            }
         }
         let mut errors = self.lock();
         if errors.cause.as_ref().is_none_or(|kept| kept.kind() != ErrorKind::Died) {
