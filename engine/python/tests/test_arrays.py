@@ -153,6 +153,7 @@ def test_other_scalars_keep_their_types(comm):
 @on_ranks(2)
 def test_a_shared_buffer_takes_the_shape_of_its_type(comm):
     assert_same(comm.shared_buffer(3, "(2,)f4"), np.zeros(3, "(2,)f4"))
+    assert comm.shared_buffer(np.array(3)).shape == (3,)
 
 
 X = np.ones(6)
@@ -185,6 +186,8 @@ REFUSALS = [
     (lambda comm: comm.reduce(X, root=2), "root 2 is out of range"),
     (lambda comm: comm.gatherv(X, [6, 6], root=-1), "-1 is out of range"),
     (lambda comm: comm.broadcast(read_only(X)), "read-only"),
+    (lambda comm: comm.broadcast(np.zeros(2, "f8,i8,f8")[["f0", "f2"]]), "leaves out fields"),
+    (lambda comm: comm.allreduce(pairs := np.zeros(2, "f8,i4,i4")[["f0", "f1"]], "minloc", out=pairs), "leaves out"),
     (lambda comm: comm.allgather(np.array([X, None], object)), "object"),
     (lambda comm: comm.allgather(np.zeros(1, "i4,O")), "does not hold its data"),
     (lambda comm: comm.allgather(X, np.ones(11)), "out has 11 elements, but must have 12"),

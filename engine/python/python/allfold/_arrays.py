@@ -8,7 +8,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias, cast
 
 import numpy as np
 
@@ -37,11 +37,28 @@ def describe(x: object, writes: bool) -> Description:
         raise TypeError(f"an array of {array.dtype} does not hold its data in its elements")
     if writes and not array.flags.writeable:
         raise ValueError("the output is read-only")
+    if writes and array.dtype.names and _hides_fields(array):
+        raise ValueError("the output leaves out fields of its array, which would be overwritten; pass all fields")
     if not (array.flags.c_contiguous and array.dtype.isnative):
         if writes:
             raise ValueError(f"the output is {'not C-contiguous' if array.dtype.isnative else 'byte-swapped'}")
         array = array.astype(array.dtype.newbyteorder("="), order="C")
     return array, None, array.size, _element_type(array.dtype), None
+
+
+def _hides_fields(view: Array) -> bool:
+    """NumPy makes padding of the fields that a view such as `a[["x", "y"]]` leaves out, and calls write whole elements."""
+    base = view.base
+    if not isinstance(base, np.ndarray) or not base.dtype.names:
+        return False
+    return bool(_data_bytes(view.dtype) * base.itemsize < _data_bytes(base.dtype) * view.itemsize)
+
+
+def _data_bytes(dtype: np.dtype[Any]) -> int:
+    """The bytes of an element that are not padding."""
+    if dtype.base.fields is None:
+        return dtype.itemsize
+    return math.prod(dtype.shape) * sum(_data_bytes(field[0]) for field in dtype.base.fields.values())
 
 
 def describe_reduced(x: object, writes: bool) -> Description:
@@ -174,7 +191,8 @@ def start_of(x: Any, length: int) -> Array:
 
 def plan_shared(shape: SupportsIndex | Iterable[SupportsIndex], dtype: Any) -> tuple[int, Callable[[object], Array]]:
     """The bytes of a shared buffer, and a function that makes the array from its memory."""
-    lengths = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    is_sequence = isinstance(shape, Iterable) and getattr(shape, "ndim", 1) > 0
+    lengths = tuple(map(operator.index, cast(Any, shape if is_sequence else [shape])))
     if min(lengths, default=0) < 0:
         raise ValueError(f"the shape {lengths} has a negative length")
     torch = sys.modules.get("torch")
