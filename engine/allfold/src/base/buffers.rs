@@ -22,7 +22,9 @@ pub(crate) enum Rejection {
     PartOfAnElement { bytes: usize, element: usize },
     #[error("the list has {operators} operators for {count} elements")]
     ListLength { operators: usize, count: usize },
-    #[error("the input and the output overlap; for a collective in place, pass the one buffer as such")]
+    #[error(
+        "the input and the output overlap; for a collective in place, pass the one buffer as such"
+    )]
     Overlap,
     #[error("the {name} is a null pointer, but must have {count} elements")]
     Null { name: &'static str, count: usize },
